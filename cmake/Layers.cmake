@@ -1,0 +1,29 @@
+set(braze_sources ${PROJECT_SOURCE_DIR}/src/braze)
+
+# A static library of a folder's sources. Those in a subfolder named `cuda` need the toolkit's headers.
+function(braze_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 layer "" "" USES)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${braze_sources}/${name}/*.cpp)
+  if(NOT BRAZE_HAS_CUDA)
+    list(FILTER sources EXCLUDE REGEX "/cuda/")
+  endif()
+  add_library(braze_${name} STATIC ${sources})
+  list(TRANSFORM layer_USES PREPEND braze_)
+  target_include_directories(braze_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(braze_${name} PUBLIC ${layer_USES} PRIVATE braze_settings)
+endfunction()
+
+# Builds the text of kernel sources into `target`, so that an installed compiler needs no files beside it.
+function(braze_embed target)
+  cmake_parse_arguments(PARSE_ARGV 1 embed "" "" GLOB)
+  list(TRANSFORM embed_GLOB PREPEND ${braze_sources}/)
+  file(GLOB files CONFIGURE_DEPENDS ${embed_GLOB})
+  set(output ${PROJECT_BINARY_DIR}/generated/embedded_files.cpp)
+  add_custom_command(
+    OUTPUT ${output}
+    COMMAND ${CMAKE_COMMAND} "-DFILES=${files}" -DROOT=${PROJECT_SOURCE_DIR}/src -DOUTPUT=${output}
+            -P ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake
+    DEPENDS ${files} ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake
+    VERBATIM)
+  target_sources(${target} PRIVATE ${output})
+endfunction()

@@ -1,0 +1,25 @@
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+# The compiler's own speed gains nothing from -O3, and its build time loses.
+string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+
+find_program(BRAZE_CCACHE ccache)
+if(BRAZE_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${BRAZE_CCACHE})
+endif()
+
+# What every target made of Braze's own code is built with.
+add_library(braze_settings INTERFACE)
+target_compile_options(braze_settings INTERFACE
+  -Wall -Wextra -Wshadow -Wno-missing-field-initializers $<$<BOOL:${BRAZE_WERROR}>:-Werror>
+  # g++ 12 and 13 report these falsely inside std::string and std::variant.
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-maybe-uninitialized>)
+target_compile_definitions(braze_settings INTERFACE BRAZE_VERSION="${PROJECT_VERSION}")

@@ -1,0 +1,62 @@
+// The compiler's public interface: a model in, one .braze file out.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "braze/shape/dim.h"
+#include "braze/support/progress.h"
+
+namespace braze {
+
+// A file, or else a serialised ONNX ModelProto.
+struct ModelSource {
+  std::string path;
+  std::string_view onnx_bytes;
+};
+
+// Values are spelled as on the command line. A wrong one is an Error that lists the right ones.
+struct CompileOptions {
+  std::string target = "auto";
+  std::string precision = "keep";
+  std::map<std::string, Bounds> dims;
+  std::vector<SymbolValues> opt_shapes;
+  std::string keep_f32;  // a regular expression, searched for in nodes' names and module paths
+  std::string tune = "fast";
+  std::vector<std::string> backends;  // empty: all that the target has
+  int jobs = 0;                       // 0: one for each core
+  std::string dump_folder;
+  Reporter reporter;
+};
+
+struct CompileReport {
+  std::string target;
+  double seconds = 0;
+  int64_t kernels_compiled = 0;
+  int64_t candidates_measured = 0;
+  int64_t cache_hits = 0;
+  int64_t launches = 0;  // in the largest bucket
+  int64_t weight_bytes = 0;
+  int64_t artifact_bytes = 0;
+
+  std::string to_json() const;
+};
+
+// If it fails, a file already at `output_path` stays as it was.
+CompileReport compile(const ModelSource& source, const std::string& output_path, const CompileOptions& options = {});
+
+// One line for each thing in the model that is unsupported. Compiles nothing.
+std::vector<std::string> check(const ModelSource& source, const std::map<std::string, Bounds>& dims = {});
+
+// A compiler that a backend drives.
+struct ToolStatus {
+  std::string name;
+  bool found = false;
+  std::string detail;  // its version and path, or what needs it and how to get it
+};
+std::vector<ToolStatus> find_tools();
+
+}  // namespace braze

@@ -1,0 +1,175 @@
+// The Graph: pure tensor values in SSA form, over a small set of ops. Frontends decompose everything else.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "braze/graph/constant.h"
+#include "braze/graph/elementwise.h"
+#include "braze/shape/shape.h"
+
+namespace braze {
+
+// A node has one result, so this names both.
+using ValueId = int32_t;
+
+// In the ops below, index i of an expression is the position on axis i of the result.
+
+// The entry of Graph::inputs with this position.
+struct InputOp {
+  int position = 0;
+  bool operator==(const InputOp&) const = default;
+};
+
+struct ConstantOp {
+  ConstantPtr data;
+  bool operator==(const ConstantOp&) const = default;
+};
+
+// Each element is an integer expression of its position and the symbols: a range, an extent, a causal mask.
+struct IotaOp {
+  Dim value;
+  bool operator==(const IotaOp&) const = default;
+};
+
+// The operands have the result's shape: broadcasting is a view.
+struct ElementwiseOp {
+  Function function = Function::kAdd;
+  bool operator==(const ElementwiseOp&) const = default;
+};
+
+// result[i] = operand[map(i)]: any chain of reshapes, transposes, slices and broadcasts.
+struct ViewOp {
+  Index map;
+  bool operator==(const ViewOp&) const = default;
+};
+
+// Folds the last axis away.
+struct ReduceOp {
+  Reduction reduction = Reduction::kSum;
+  bool operator==(const ReduceOp&) const = default;
+};
+
+// The inclusive running fold along the last axis.
+struct ScanOp {
+  Reduction reduction = Reduction::kSum;
+  bool operator==(const ScanOp&) const = default;
+};
+
+struct ConcatOp {
+  int axis = 0;
+  bool operator==(const ConcatOp&) const = default;
+};
+
+// Operands: the data, then one index tensor of the result's shape for each of `axes`. A view, but for those axes,
+// where the position is read from the index tensor (and `map` holds 0). A negative index counts from the end, and one
+// out of range is an error at run time.
+struct GatherOp {
+  std::vector<int> axes;
+  Index map;
+  bool operator==(const GatherOp&) const = default;
+};
+
+// Operands: data [R, ...], indices [U], updates [U, ...]. The data with row indices[u] replaced by updates[u]. Indices
+// are read as a gather's are, and of two equal ones the later wins.
+struct ScatterOp {
+  bool operator==(const ScatterOp&) const = default;
+};
+
+// [batch..., M, K] x [batch..., K, N], with one batch shape and one type.
+struct MatMulOp {
+  bool operator==(const MatMulOp&) const = default;
+};
+
+// One step of what attention does to its scores. Operand 0 is the raw product q.k, 1 to E are the attention's E extra
+// operands, and the results of earlier steps follow.
+struct ScoreStep {
+  Function function = Function::kAdd;
+  DType dtype = DType::kF32;
+  std::vector<int> operands;
+  bool operator==(const ScoreStep&) const = default;
+};
+
+// softmax(score(q k^T)) v. Operands: q [batch..., M, D], k [batch..., N, D], v [batch..., N, E], and then the extra
+// operands of the score steps (scales, masks, biases), each [batch..., M, N].
+struct AttentionOp {
+  std::vector<ScoreStep> score;
+  // Whether a row whose softmax is NaN, as a row of -inf is, gives zeros.
+  bool zero_nan_rows = false;
+  bool operator==(const AttentionOp&) const = default;
+};
+
+using Op = std::variant<InputOp, ConstantOp, IotaOp, ElementwiseOp, ViewOp, ReduceOp, ScanOp, ConcatOp, GatherOp,
+                        ScatterOp, MatMulOp, AttentionOp>;
+
+// Positions in Graph::sources, sorted and unique.
+using Origins = std::vector<int32_t>;
+Origins merge_origins(const Origins& a, const Origins& b);
+
+// What a pass has recognised a node to be the result of. It names launches, and tells backends what they may offer.
+enum class Idiom : uint8_t { kNone, kLayerNorm, kRmsNorm, kSoftmax };
+
+struct Node {
+  Op op;
+  std::vector<ValueId> operands;
+  TensorType type;
+  Origins origins;
+  Idiom idiom = Idiom::kNone;
+
+  template <class Kind>
+  const Kind* as() const {
+    return std::get_if<Kind>(&op);
+  }
+  template <class Kind>
+  bool is() const {
+    return std::holds_alternative<Kind>(op);
+  }
+  bool applies(Function function) const { return is<ElementwiseOp>() && as<ElementwiseOp>()->function == function; }
+};
+
+// A node of the user's model.
+struct SourceNode {
+  std::string name;
+  std::string op_type;
+  std::string scope;  // the module path that the exporter recorded, if any
+
+  // "node '/encoder/Add' (Add)"
+  std::string describe() const;
+};
+
+struct GraphPort {
+  std::string name;
+  ValueId value = 0;
+  std::vector<std::string> axis_names;  // of an input: the symbol that the model gave each axis, or empty
+};
+
+// One entry point of a model. Entry points share weights by sharing Constants.
+struct Graph {
+  std::deque<Node> nodes;  // operands come before their users; references survive appending
+  std::vector<GraphPort> inputs;
+  std::vector<GraphPort> outputs;
+  std::vector<SymbolInfo> symbols;
+  std::vector<ShapeCheck> checks;
+  std::vector<SourceNode> sources;
+
+  const Node& operator[](ValueId value) const { return nodes[static_cast<size_t>(value)]; }
+  ValueId size() const { return static_cast<ValueId>(nodes.size()); }
+  // Names the first of `origins`, for a message.
+  std::string describe(const Origins& origins) const;
+};
+
+// For each value, the nodes that read it, once for each operand.
+std::vector<std::vector<ValueId>> users_of(const Graph& graph);
+
+// Throws an InternalError that names the node if the graph breaks a rule of this file.
+void verify(const Graph& graph);
+
+// "add", "view", "reduce_sum"
+std::string op_name(const Op& op);
+// One line a node.
+std::string to_text(const Graph& graph);
+
+}  // namespace braze

@@ -1,0 +1,160 @@
+// The Plan: all that the runtime needs to run a model, with sizes left as expressions of the symbols.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "braze/shape/shape.h"
+
+namespace braze {
+
+// Arena buffers and weights start on this boundary. Kernels may assume kBufferAlignment of every buffer: the runtime
+// stages a caller's buffer that lacks it.
+constexpr int64_t kArenaAlignment = 256;
+constexpr int64_t kBufferAlignment = 16;
+
+struct Port {
+  std::string name;
+  TensorType type;
+  std::vector<std::string> axis_names;  // of an input: the symbol that the model gave each axis, or empty
+};
+
+struct Buffer {
+  enum class Space : uint8_t { kInput, kOutput, kWeight, kArena };
+  Space space = Space::kArena;
+  int index = 0;  // in EntryPoint::inputs, EntryPoint::outputs or Plan::weights; unused in the arena
+  TensorType type;
+};
+
+// An address: `offset` bytes into an entry of Bucket::buffers.
+struct BufferRef {
+  int buffer = 0;
+  Dim offset;
+};
+
+// The address of two int64s, zero until a kernel meets a bad index: it then writes 1 and that index.
+struct FaultSlot {
+  int site = 0;  // in EntryPoint::fault_sites
+};
+
+using Argument = std::variant<BufferRef, Dim, FaultSlot>;
+
+// A generated kernel. Each argument is one 64-bit word, and the words are its one parameter, a struct by value. For the
+// CPU's form see host_abi.h. With no blocks, nothing is launched.
+struct KernelCall {
+  int kernel = 0;  // in Plan::kernels
+  std::vector<Argument> arguments;
+  Dim blocks;         // a one-dimensional grid; on the CPU, tasks
+  int threads = 1;    // to a block
+  Dim scratch_bytes;  // dynamic shared memory for a block; on the CPU, memory for a task
+};
+
+// Strides are in elements.
+struct MatrixRef {
+  BufferRef data;
+  bool column_major = false;
+  Dim leading_stride;
+  Dim batch_stride;
+};
+
+// cuBLASLt: result[M, N] = activation(alpha * left[M, K] right[K, N] + residual + bias[N]), accumulated in f32 (in f64
+// for f64), and never in TF32. The result and the residual are row-major. K is 0 only when the result is empty, and
+// then nothing is launched.
+struct GemmCall {
+  enum class Activation : uint8_t { kNone, kRelu, kGeluTanh };
+  DType operand_type = DType::kF16;
+  DType result_type = DType::kF16;  // of the bias and the residual too
+  Dim batch, m, n, k;
+  MatrixRef left, right, result;
+  std::optional<MatrixRef> residual;
+  std::optional<BufferRef> bias;
+  double alpha = 1;
+  Activation activation = Activation::kNone;
+  int workspace = 0;  // in Bucket::buffers
+};
+
+// A way to run a launch's region that was weighed against the others.
+struct Rival {
+  std::string name;
+  std::string backend;
+  double microseconds = 0;
+};
+
+struct Launch {
+  std::string name;
+  std::string backend;
+  std::vector<int> nodes;  // in Plan::source_nodes
+  std::variant<KernelCall, GemmCall> call;
+  // Every buffer that it touches, for liveness. A workspace is written.
+  std::vector<int> reads;
+  std::vector<int> writes;
+  // The work that it must do at the least.
+  Dim flops;
+  Dim bytes;
+  // Why this kernel, in a sentence, and the candidates, best first. Only a region's first launch has rivals.
+  std::string reason;
+  std::vector<Rival> rivals;
+};
+
+// The launches for the shapes whose EntryPoint::rows is above the previous bucket's limit and at most this one's.
+struct Bucket {
+  std::optional<int64_t> max_rows;  // none in the last bucket
+  SymbolValues typical;             // the shape that its kernels were chosen for
+  std::vector<Buffer> buffers;
+  std::vector<Launch> launches;
+};
+
+// A place where a kernel reads an index from the user's data.
+struct FaultSite {
+  std::string what;  // "node '/embeddings/Gather' (Gather)"
+  Dim extent;        // valid indices are -extent to extent - 1
+  int input = -1;    // the input that the index comes from, if there is just one
+};
+
+struct EntryPoint {
+  std::string name;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;  // each has its own buffer, even if two have one name and value
+  // Each that isn't pinned is the whole extent of some axis of an input. Other axes may be expressions of them.
+  std::vector<SymbolInfo> symbols;
+  std::vector<ShapeCheck> checks;
+  std::vector<FaultSite> fault_sites;
+  Dim rows;  // picks the bucket
+  std::vector<Bucket> buckets;
+};
+
+// A cubin, or a shared library for the CPU. Its entry is named kKernelEntry.
+struct Kernel {
+  std::string name;
+  std::string image;
+};
+constexpr const char* kKernelEntry = "braze_kernel";
+
+struct Weight {
+  std::string name;
+  int64_t bytes = 0;
+};
+
+// What the machine that runs the artifact must have.
+struct Requirements {
+  int driver_version = 0;              // as CUDA numbers it: 13000 for 13.0. 0 for the CPU
+  std::vector<std::string> libraries;  // kCublasLtLibrary, kOpenBlasLibrary
+  std::string machine;                 // the processor that embedded host code is for, as `uname -m` has it
+};
+constexpr const char* kCublasLtLibrary = "libcublasLt.so.13";
+constexpr const char* kOpenBlasLibrary = "libopenblas.so.0";
+
+struct Plan {
+  std::string target;     // a Target's name
+  std::string precision;  // as --precision had it
+  Requirements requirements;
+  std::vector<std::string> source_nodes;
+  std::vector<Kernel> kernels;
+  std::vector<Weight> weights;
+  std::vector<EntryPoint> entry_points;  // an ONNX model has one, "main"
+};
+
+}  // namespace braze

@@ -1,0 +1,70 @@
+#include "braze/support/tensor.h"
+
+#include <cstdlib>
+
+#include "braze/support/arithmetic.h"
+
+namespace braze {
+
+int64_t element_count(std::span<const int64_t> extents) {
+  int64_t count = 1;
+  for (const int64_t extent : extents) {
+    if (extent < 0) fail("a tensor has the negative extent {}", extent);
+    count = checked_multiply(count, extent);
+  }
+  return count;
+}
+
+Tensor::Tensor(DType dtype, Extents extents)
+    : dtype_(dtype), extents_(std::move(extents)), size_(element_count(extents_)) {
+  constexpr int64_t kAlignment = 64;
+  const int64_t bytes = checked_add(checked_multiply(size_, size_of(dtype)), kAlignment) / kAlignment * kAlignment;
+  void* memory = std::aligned_alloc(kAlignment, static_cast<size_t>(bytes));
+  if (memory == nullptr) fail("out of host memory: a tensor needs {} bytes", bytes);
+  data_ = memory;
+  owner_ = std::shared_ptr<void>(memory, std::free);
+}
+
+Tensor::Tensor(DType dtype, Extents extents, const void* data, std::shared_ptr<const void> owner)
+    : dtype_(dtype),
+      extents_(std::move(extents)),
+      size_(element_count(extents_)),
+      data_(data),
+      owner_(std::move(owner)) {}
+
+Tensor Tensor::from_doubles(DType dtype, Extents extents, std::span<const double> values) {
+  BRAZE_ASSERT(element_count(extents) == std::ssize(values));
+  return Tensor(DType::kF64, std::move(extents), values.data(), nullptr).cast(dtype);
+}
+
+Tensor Tensor::from_integers(DType dtype, Extents extents, std::span<const int64_t> values) {
+  BRAZE_ASSERT(element_count(extents) == std::ssize(values));
+  return Tensor(DType::kI64, std::move(extents), values.data(), nullptr).cast(dtype);
+}
+
+double Tensor::double_at(int64_t index) const {
+  return visit_dtype(dtype_, [&]<class T>(T) { return convert_element<double>(data<T>()[index]); });
+}
+
+int64_t Tensor::integer_at(int64_t index) const {
+  return visit_dtype(dtype_, [&]<class T>(T) { return convert_element<int64_t>(data<T>()[index]); });
+}
+
+Tensor Tensor::reshaped(Extents extents) const {
+  BRAZE_ASSERT(element_count(extents) == size_);
+  return {dtype_, std::move(extents), data_, owner_};
+}
+
+Tensor Tensor::cast(DType dtype) const {
+  Tensor result(dtype, extents_);
+  visit_dtype(dtype_, [&]<class From>(From) {
+    visit_dtype(dtype, [&]<class To>(To) {
+      const From* from = data<From>();
+      To* to = result.mutable_data<To>();
+      for (int64_t i = 0, count = size_; i < count; ++i) to[i] = convert_element<To>(from[i]);
+    });
+  });
+  return result;
+}
+
+}  // namespace braze

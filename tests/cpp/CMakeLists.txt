@@ -1,0 +1,16 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+# One program for each folder here, linked with the layer of its name, so that a change rebuilds little.
+file(GLOB folders LIST_DIRECTORIES true CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
+foreach(layer IN LISTS folders)
+  file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.cpp)
+  if(NOT sources)
+    continue()
+  endif()
+  add_executable(${layer}_tests ${sources})
+  target_include_directories(${layer}_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(${layer}_tests PRIVATE braze_${layer} braze_settings GTest::gtest_main)
+  target_compile_options(${layer}_tests PRIVATE -O0)
+  gtest_discover_tests(${layer}_tests DISCOVERY_MODE PRE_TEST)
+endforeach()
