@@ -1,0 +1,71 @@
+"""Fixtures that all the Python tests share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import braze
+
+ROOT = Path(__file__).resolve().parents[2]
+GPU_TARGET = braze.gpu_target()
+NO_GPU = "needs an NVIDIA GPU, and none was found"
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` deselects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "gpu" in getattr(item, "fixturenames", ()):
+            item.add_marker(pytest.mark.gpu)
+        if GPU_TARGET is None and item.get_closest_marker("gpu"):
+            item.add_marker(pytest.mark.skip(reason=NO_GPU))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    """Keeps the tests out of the user's kernel cache, unless BRAZE_CACHE_DIR asks for one."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not os.environ.get("BRAZE_CACHE_DIR"):
+            patch.setenv("BRAZE_CACHE_DIR", str(tmp_path_factory.mktemp("braze-cache")))
+        yield
+
+
+@pytest.fixture(scope="session", params=["cpu", pytest.param(GPU_TARGET, id="gpu", marks=pytest.mark.gpu)])
+def target(request):
+    """Each target that can run here: "cpu", then this machine's GPU, such as "sm_90"."""
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    """This machine's GPU target. A test that asks for it is marked `gpu`, and skipped where there is none."""
+    if GPU_TARGET is None:
+        pytest.skip(NO_GPU)
+    return GPU_TARGET
+
+
+@pytest.fixture(scope="session")
+def braze_program():
+    """The path of the `braze` program under test."""
+    if named := os.environ.get("BRAZE_BIN"):
+        return Path(named).absolute()
+    for path in (Path(sys.executable).with_name("braze"), ROOT / "build/bin/braze"):
+        if path.exists():
+            return path
+    pytest.fail("The braze program was not found. Run `make build`, or name it in BRAZE_BIN.")
+
+
+@pytest.fixture(scope="session")
+def braze_cli(braze_program):
+    """Runs `braze` with the given arguments, and returns the CompletedProcess with its output as text.
+
+    Keyword arguments (cwd, env) go to subprocess.run.
+    """
+
+    def run(*arguments, **options):
+        options = {"capture_output": True, "text": True, "check": False, **options}
+        return subprocess.run([braze_program, *map(str, arguments)], **options)
+
+    return run
