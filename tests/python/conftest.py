@@ -5,9 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 import braze
+import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 GPU_TARGET = braze.gpu_target()
@@ -64,8 +63,8 @@ def braze_cli(braze_program):
     Keyword arguments (cwd, env) go to subprocess.run.
     """
 
-    def run(*arguments, **options):
-        options = {"capture_output": True, "text": True, "check": False, **options}
-        return subprocess.run([braze_program, *map(str, arguments)], **options)
+    def run(*arguments, check=False, **options):
+        options = {"capture_output": True, "text": True, **options}
+        return subprocess.run([braze_program, *map(str, arguments)], check=check, **options)
 
     return run

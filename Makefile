@@ -1,0 +1,63 @@
+# Each goal sets up what it needs, so any of them can be the first command in a fresh clone. See docs/development.md.
+
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+export PYTHON OFFLINE
+
+BIN := .venv/bin
+TOOLS := PATH="$(CURDIR)/$(BIN):$$PATH"
+NINJA := cmake --build build --parallel $(JOBS)
+CXX_FILES = $(shell find src tests examples bench -regex '.*\.\(cpp\|h\|cu\|cuh\)')
+
+.PHONY: build test demo bench bench-memory lint format pins clean setup-system FORCE
+.NOTPARALLEL:
+
+build: build/build.ninja
+	@$(NINJA) --target src/braze/cli/all src/braze/python/all
+
+test: setup-test build/build.ninja
+	@$(NINJA)
+	ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error
+	$(BIN)/python -m pytest $(ARGS)
+
+demo: setup-demo build
+	$(BIN)/python examples/embed.py $(ARGS)
+
+bench: setup-bench build
+	$(BIN)/python bench/bert.py $(ARGS)
+
+bench-memory: setup-bench build
+	$(BIN)/python bench/compile_memory.py $(ARGS)
+
+lint: setup-lint build/build.ninja
+	$(BIN)/python scripts/check_layers.py
+	$(BIN)/python -m ruff check
+	$(BIN)/python -m ruff format --check
+	$(BIN)/python -m mypy
+	@echo clang-format --dry-run; $(TOOLS) clang-format --dry-run --Werror $(CXX_FILES)
+	@$(NINJA) --target braze_onnx_proto
+	$(TOOLS) $(BIN)/python scripts/tidy.py --jobs $(JOBS)
+
+format: setup-lint
+	$(BIN)/python -m ruff check --select I --fix
+	$(BIN)/python -m ruff format
+	@echo clang-format -i; $(TOOLS) clang-format -i $(CXX_FILES)
+
+# Keeps the versions that are there. To move one: make pins ARGS='--upgrade-package onnx'
+pins: setup-build
+	echo uv | UV_SYSTEM_CERTS=1 $(BIN)/uv pip compile - requirements/test.txt requirements/lint.txt \
+	  --quiet --universal --python-version 3.11 --no-annotate --custom-compile-command 'make pins' \
+	  --output-file requirements/pins.txt $(ARGS)
+
+clean:
+	rm -rf build
+
+# Once it exists, Ninja reconfigures by itself whenever it must.
+build/build.ninja: $(if $(CMAKE_FLAGS),FORCE) | setup-build
+	cmake -S . -B build -G Ninja -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" $(CMAKE_FLAGS)
+
+setup-system:
+	@scripts/setup_system.sh
+
+setup-%: setup-system
+	@$(PYTHON) scripts/setup_python.py $*
