@@ -1,0 +1,47 @@
+// A parsed ONNX model, whose weights are still where the user left them.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+
+#include "braze/frontends/onnx/import.h"
+#include "braze/support/file.h"
+#include "braze_onnx.pb.h"
+
+namespace braze::onnx {
+
+// Bytes, and what keeps them alive: a file, the parsed message, or neither if they are the caller's.
+struct StoredBytes {
+  std::string_view bytes;
+  std::shared_ptr<const MappedFile> file;
+  std::shared_ptr<const proto::ModelProto> message;
+};
+
+class Model {
+ public:
+  // Fails, with the likely cause, unless `source` is a whole ONNX model.
+  explicit Model(const OnnxSource& source);
+
+  const proto::ModelProto& message() const { return *message_; }
+
+  // Bytes of message(), kept alive.
+  StoredBytes share(std::string_view bytes) const { return {bytes, nullptr, message_}; }
+  // What `tensor` has as raw_data. The initializers' is left in the source, and missing from message().
+  std::optional<StoredBytes> raw_data(const proto::TensorProto& tensor) const;
+  // The whole of an external data file.
+  StoredBytes external_file(const std::string& location);
+
+ private:
+  void parse(std::string_view bytes);
+
+  std::string path_;  // empty for a model in memory
+  std::shared_ptr<const MappedFile> file_;
+  std::shared_ptr<proto::ModelProto> message_ = std::make_shared<proto::ModelProto>();
+  std::unordered_map<const proto::TensorProto*, std::string_view> raw_data_;
+  std::map<std::string, std::shared_ptr<const MappedFile>> external_files_;
+};
+
+}  // namespace braze::onnx

@@ -1,0 +1,72 @@
+// Softmax and the norms.
+#include "braze/frontends/onnx/ops/common.h"
+
+namespace braze::onnx {
+namespace {
+
+using enum Function;
+
+ValueId log_softmax(Builder& builder, ValueId x, int axis) {
+  const std::vector<int> axes{axis};
+  const ValueId wide = widened(builder, x);
+  const ValueId shifted = builder.apply(kSub, {wide, builder.reduce(Reduction::kMax, wide, axes, true)});
+  const ValueId total = builder.reduce(Reduction::kSum, builder.apply(kExp, {shifted}), axes, true);
+  return stored_as(builder, builder.apply(kSub, {shifted, builder.apply(kLog, {total})}), builder.dtype(x));
+}
+
+template <ValueId (*normalize)(Builder&, ValueId, int)>
+Values along_axis(Builder& builder, Call& call) {
+  const ValueId x = call.operand(0);
+  if (call.opset() >= 13) return {normalize(builder, x, resolve_axis(call.integer("axis", -1), builder.rank(x)))};
+
+  // Before opset 13, the axis and all those after it are taken as one.
+  const int axis = resolve_axis(call.integer("axis", 1), builder.rank(x));
+  const std::span shape(builder.shape(x));
+  const ValueId rows = builder.reshape(x, joined(shape.first(axis), Shape{product(shape.subspan(axis))}));
+  return {builder.reshape(normalize(builder, rows, axis), builder.shape(x))};
+}
+
+// The type of a norm's statistics.
+DType stash_type(Call& call) {
+  const DType dtype = call.has("stash_type") ? call.dtype("stash_type") : DType::kF32;
+  if (dtype == DType::kF32 || dtype == DType::kF64) return dtype;
+  unsupported("a stash_type of {} is not supported. Export with FLOAT or DOUBLE.", name_of(dtype));
+}
+
+Normalized normalize(Builder& builder, Call& call, Normalized (*norm)(Builder&, ValueId, int, double)) {
+  ValueId x = call.operand(0);
+  if (stash_type(call) == DType::kF64) x = builder.cast(x, DType::kF64);
+  return norm(builder, x, resolve_axis(call.integer("axis", -1), builder.rank(x)), call.real("epsilon", 1e-5F));
+}
+
+// A gain or a bias may not make `x` larger.
+ValueId apply_weight(Builder& builder, Function function, ValueId x, ValueId weight) {
+  return builder.apply(function, {x, builder.broadcast(weight, builder.shape(x))});
+}
+
+Values layer_normalization(Builder& builder, Call& call) {
+  const Normalized normalized = normalize(builder, call, layer_norm);
+  ValueId y = apply_weight(builder, kMul, normalized.value, call.operand(1));
+  if (const auto bias = call.optional_operand(2)) y = apply_weight(builder, kAdd, y, *bias);
+  return {stored_as(builder, y, builder.dtype(call.operand(0))), stored_as(builder, normalized.mean, stash_type(call)),
+          stored_as(builder, normalized.inverse_deviation, stash_type(call))};
+}
+
+Values rms_normalization(Builder& builder, Call& call) {
+  const ValueId gain = call.operand(1);
+  const ValueId y = apply_weight(builder, kMul, normalize(builder, call, rms_norm).value, gain);
+  return {stored_as(builder, y, builder.dtype(gain))};
+}
+
+constexpr Operator kOperators[] = {
+    {"LayerNormalization", 17, layer_normalization},
+    {"LogSoftmax", 1, along_axis<log_softmax>},
+    {"RMSNormalization", 23, rms_normalization},
+    {"Softmax", 1, along_axis<softmax>},
+};
+
+}  // namespace
+
+std::span<const Operator> normalization_operators() { return kOperators; }
+
+}  // namespace braze::onnx

@@ -1,0 +1,67 @@
+#include "braze/frontends/onnx/wire.h"
+
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/message_lite.h>
+
+#include <climits>
+
+namespace braze::onnx {
+namespace {
+
+enum WireType : uint8_t { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 5 };
+
+std::string_view take(std::string_view& bytes, uint64_t count) {
+  if (count > bytes.size()) throw WireFault::kCutShort;
+  const std::string_view taken = bytes.substr(0, count);
+  bytes.remove_prefix(count);
+  return taken;
+}
+
+uint64_t take_varint(std::string_view& bytes) {
+  uint64_t value = 0;
+  for (int shift = 0; shift < 64; shift += 7) {
+    const auto byte = static_cast<uint8_t>(take(bytes, 1).front());
+    value |= uint64_t{byte & 0x7FU} << shift;
+    if (byte < 0x80) return value;
+  }
+  throw WireFault::kMalformed;
+}
+
+void skip_value(std::string_view& bytes, uint64_t wire_type) {
+  switch (wire_type) {
+    // clang-format off
+    case kVarint: take_varint(bytes); break;
+    case kFixed64: take(bytes, 8); break;
+    case kDelimited: take(bytes, take_varint(bytes)); break;
+    case kFixed32: take(bytes, 4); break;
+    default: throw WireFault::kMalformed;
+      // clang-format on
+  }
+}
+
+void merge(std::string_view field, google::protobuf::MessageLite& message) {
+  if (field.size() > INT_MAX) throw WireFault::kMalformed;
+  google::protobuf::io::CodedInputStream stream(reinterpret_cast<const uint8_t*>(field.data()),
+                                                static_cast<int>(field.size()));
+  if (!message.MergeFromCodedStream(&stream) || !stream.ConsumedEntireMessage()) throw WireFault::kMalformed;
+}
+
+}  // namespace
+
+std::vector<std::string_view> merge_except(std::string_view bytes, int number, google::protobuf::MessageLite& message) {
+  const uint64_t kept_tag = static_cast<uint64_t>(number) << 3 | kDelimited;
+  std::vector<std::string_view> kept;
+  while (!bytes.empty()) {
+    const char* const start = bytes.data();
+    const uint64_t tag = take_varint(bytes);
+    if (tag == kept_tag) {
+      kept.push_back(take(bytes, take_varint(bytes)));
+    } else {
+      skip_value(bytes, tag & 7U);
+      merge({start, bytes.data()}, message);
+    }
+  }
+  return kept;
+}
+
+}  // namespace braze::onnx
