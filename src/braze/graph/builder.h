@@ -82,6 +82,8 @@ class Builder {
  private:
   ValueId add(Op op, std::vector<ValueId> operands, TensorType type);
   void require(ShapeCheck::Relation relation, Dim left, Dim right, std::string_view what);
+  // The position that `indices` give on an axis, if it is a formula. Its range is then checked for each shape.
+  std::optional<Dim> known_position(ValueId indices, Dim extent);
   // The value with extents that are equal by a check written as `shape` has them.
   ValueId assume_shape(ValueId value, const Shape& shape);
 

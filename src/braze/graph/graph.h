@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -111,6 +112,7 @@ Origins merge_origins(const Origins& a, const Origins& b);
 
 // What a pass has recognised a node to be the result of. It names launches, and tells backends what they may offer.
 enum class Idiom : uint8_t { kNone, kLayerNorm, kRmsNorm, kSoftmax };
+std::string_view name_of(Idiom idiom);
 
 struct Node {
   Op op;
@@ -157,12 +159,31 @@ struct Graph {
 
   const Node& operator[](ValueId value) const { return nodes[static_cast<size_t>(value)]; }
   ValueId size() const { return static_cast<ValueId>(nodes.size()); }
-  // Names the first of `origins`, for a message.
+  // Names the last of `origins`, for a message.
   std::string describe(const Origins& origins) const;
 };
 
 // For each value, the nodes that read it, once for each operand.
 std::vector<std::vector<ValueId>> users_of(const Graph& graph);
+
+// One element of a value. The index may be in any variables.
+struct Element {
+  ValueId value = 0;
+  Index index;
+  bool operator==(const Element&) const = default;
+};
+
+// The element that is really read, once views are seen through.
+Element through_views(const Graph& graph, Element element);
+// The same for an operand of an elementwise node.
+Element operand_element(const Graph& graph, const Element& of, size_t operand);
+// The same for a concat, if `index` provably stays within one of its parts.
+std::optional<Element> concat_part(const Graph& graph, const Node& concat, Index index);
+ValueId base_of(const Graph& graph, ValueId value);
+// Whether `value` has all the elements of its base, in their order.
+bool is_reshape(const Graph& graph, ValueId value);
+// The number that every element is, if `value` is a scalar constant or a broadcast of one.
+std::optional<double> uniform_value(const Graph& graph, ValueId value);
 
 // Throws an InternalError that names the node if the graph breaks a rule of this file.
 void verify(const Graph& graph);

@@ -26,6 +26,10 @@ class SymbolTable {
   bool learn(const ShapeCheck& check);
   bool learn_at_most(Dim left, Dim right, const std::string& reason);
   bool learn_alias(Dim left, Dim right);
+  // The bounds of a symbol that became an alias must now hold for its expression.
+  void add_checks_of_aliases(Graph& graph);
+  // An expression from an earlier round, under what is known now.
+  Dim current(Dim stale);
   SymbolInfo* find(const std::string& name);
 
   DimLimits limits_;

@@ -130,8 +130,9 @@ struct std::hash<braze::Dim> {
 };
 
 template <>
-struct fmt::formatter<braze::Dim> : fmt::formatter<fmt::string_view> {
-  auto format(const braze::Dim& dim, fmt::format_context& context) const {
-    return fmt::formatter<fmt::string_view>::format(dim.str(), context);
+struct fmt::formatter<braze::Dim> {
+  static constexpr auto parse(fmt::format_parse_context& context) { return context.begin(); }
+  static auto format(const braze::Dim& dim, fmt::format_context& context) {
+    return fmt::format_to(context.out(), "{}", dim.str());
   }
 };

@@ -58,6 +58,25 @@ Index compose(std::span<const Dim> map, std::span<const Dim> index) {
   return result;
 }
 
+std::optional<Affine> as_affine(Dim dim, int rank) {
+  Affine affine{dim.offset(), std::vector<Dim>(static_cast<size_t>(rank))};
+  for (const Term& term : dim.terms()) {
+    Term stride{term.coefficient, {}};
+    Dim* total = &affine.base;
+    for (const Atom* atom : term.atoms) {
+      if (!atom->has_index) {
+        stride.atoms.push_back(atom);
+      } else if (atom->kind == AtomKind::kIndex && atom->id < rank && total == &affine.base) {
+        total = &affine.strides[static_cast<size_t>(atom->id)];
+      } else {
+        return std::nullopt;
+      }
+    }
+    *total = *total + to_dim(stride);
+  }
+  return affine;
+}
+
 std::string to_string(std::span<const Dim> dims) { return "[" + join(dims) + "]"; }
 std::string to_string(const TensorType& type) { return std::string(name_of(type.dtype)) + to_string(type.shape); }
 

@@ -57,6 +57,14 @@ Index delinearize(Dim offset, std::span<const Dim> shape);
 // `map` at the position `index`.
 Index compose(std::span<const Dim> map, std::span<const Dim> index);
 
+// base + the sum of strides[i] * index i
+struct Affine {
+  Dim base;
+  std::vector<Dim> strides;
+};
+// Only if `dim` has that form in the indices below `rank`, and no others.
+std::optional<Affine> as_affine(Dim dim, int rank);
+
 // "[batch, 128]" and "f32[batch, 128]"
 std::string to_string(std::span<const Dim> dims);
 std::string to_string(const TensorType& type);

@@ -1,0 +1,154 @@
+// The rules of graph.h, checked.
+#include <algorithm>
+#include <utility>
+
+#include "braze/graph/graph.h"
+
+namespace braze {
+namespace {
+
+class NodeVerifier {
+ public:
+  NodeVerifier(const Graph& graph, ValueId value) : graph_(graph), value_(value), node_(graph[value]) {}
+
+  void run() const {
+    for (const ValueId id : node_.operands) need(id >= 0 && id < value_, "operands come first");
+    need(std::ranges::none_of(shape(), &Dim::has_index), "a shape has no indices");
+    need(std::ranges::is_sorted(node_.origins), "origins are sorted");
+    std::visit(*this, node_.op);
+  }
+
+  void operator()(const InputOp& op) const {
+    need(op.position < std::ssize(graph_.inputs) && graph_.inputs[op.position].value == value_, "the graph lists it");
+  }
+  void operator()(const ConstantOp& op) const {
+    need(node_.type == TensorType{op.data->dtype(), to_shape(op.data->extents())}, "it has its data's type");
+  }
+  void operator()(const IotaOp& op) const {
+    need(!is_float(dtype()), "an iota is of integers or bools");
+    need_own_indices(op.value);
+  }
+  void operator()(const ElementwiseOp& op) const {
+    need_operands(static_cast<size_t>(info_of(op.function).arity));
+    std::vector<DType> types;
+    for (const ValueId id : node_.operands) {
+      need(graph_[id].type.shape == shape(), "operands have the result's shape");
+      types.push_back(graph_[id].type.dtype);
+    }
+    if (op.function != Function::kCast) need_stored_form_of(result_type(op.function, types));
+  }
+  void operator()(const ViewOp& op) const {
+    need_operands(1);
+    need_map(op.map);
+  }
+  void operator()(const ReduceOp& /*op*/) const {
+    need_operands(1);
+    need(operand(0).rank() > 0 && leading(operand(0).shape, 1) == shape(), "it drops the last axis");
+    need_stored_form_of(operand(0).dtype);
+  }
+  void operator()(const ScanOp& /*op*/) const {
+    need_operands(1);
+    need(!shape().empty() && operand(0).shape == shape(), "it keeps the shape");
+    need_stored_form_of(operand(0).dtype);
+  }
+  void operator()(const ConcatOp& op) const {
+    need(op.axis >= 0 && op.axis < node_.type.rank(), "the axis exists");
+    Dim total = 0;
+    for (const ValueId id : node_.operands) {
+      TensorType part = graph_[id].type;
+      need(part.rank() == node_.type.rank(), "parts have the result's rank");
+      total = total + std::exchange(part.shape[op.axis], shape()[op.axis]);
+      need(part.shape == shape(), "parts agree on the other axes");
+      need_stored_form_of(part.dtype);
+    }
+    need(total == shape()[op.axis], "the parts add up");
+  }
+  void operator()(const GatherOp& op) const {
+    need_operands(1 + op.axes.size());
+    need_map(op.map);
+    for (size_t i = 1; i < node_.operands.size(); ++i) {
+      need(is_integer(operand(i).dtype) && operand(i).shape == shape(), "indices are integers of the result's shape");
+    }
+  }
+  void operator()(const ScatterOp& /*op*/) const {
+    need_operands(3);
+    need(operand(0) == node_.type && !shape().empty(), "it has the data's type");
+    need(is_integer(operand(1).dtype) && operand(1).rank() == 1, "indices are a vector of integers");
+    TensorType updates = node_.type;
+    updates.shape[0] = operand(1).shape[0];
+    need(operand(2) == updates, "there is a row of updates for each index");
+  }
+  void operator()(const MatMulOp& /*op*/) const {
+    need_operands(2);
+    need_matrices(2);
+    need(rows(0) == last(shape(), 2) && columns(0) == rows(1) && columns(1) == last(shape(), 1), "M, N and K agree");
+  }
+  void operator()(const AttentionOp& op) const {
+    need_matrices(3);
+    need(
+        rows(0) == last(shape(), 2) && columns(0) == columns(1) && rows(1) == rows(2) && columns(2) == last(shape(), 1),
+        "M, N, D and E agree");
+    Shape scores = shape();
+    scores.back() = rows(1);
+    for (size_t i = 3; i < node_.operands.size(); ++i)
+      need(operand(i).shape == scores, "extras have the scores' shape");
+    auto defined = std::ssize(node_.operands) - 2;
+    for (const ScoreStep& step : op.score) {
+      need(std::ssize(step.operands) == info_of(step.function).arity, "a score step has its function's operands");
+      for (const int id : step.operands) need(id >= 0 && id < defined, "a score step's operands come first");
+      ++defined;
+    }
+  }
+
+ private:
+  static Shape leading(const Shape& dims, int dropped) { return {dims.begin(), dims.end() - dropped}; }
+  static Dim last(const Shape& dims, int from_end) { return *(dims.end() - from_end); }
+  const Shape& shape() const { return node_.type.shape; }
+  DType dtype() const { return node_.type.dtype; }
+  const TensorType& operand(size_t i) const { return graph_[node_.operands[i]].type; }
+  Dim rows(size_t i) const { return last(operand(i).shape, 2); }
+  Dim columns(size_t i) const { return last(operand(i).shape, 1); }
+
+  void need(bool holds, std::string_view rule) const {
+    if (holds) return;
+    internal_error("%{} ({} {}, from {}) breaks the rule that {}", value_, op_name(node_.op), to_string(node_.type),
+                   graph_.describe(node_.origins), rule);
+  }
+  void need_operands(size_t count) const { need(node_.operands.size() == count, "it has its op's operands"); }
+  void need_stored_form_of(DType type) const {
+    need(dtype() == type || (is_float(dtype()) && is_float(type)), "its type follows from its operands'");
+  }
+  void need_own_indices(Dim dim) const {
+    for_each_variable(dim, [&](const Atom& atom) {
+      need(atom.kind != AtomKind::kIndex || (atom.id < node_.type.rank() && atom.left == shape()[atom.id]),
+           "expressions are over the result's indices");
+    });
+  }
+  void need_map(const Index& map) const {
+    need(std::ssize(map) == operand(0).rank(), "the map has an entry for each axis of the operand");
+    need(dtype() == operand(0).dtype, "it has its operand's element type");
+    for (const Dim& position : map) need_own_indices(position);
+  }
+  void need_matrices(size_t count) const {
+    need(node_.operands.size() >= count && shape().size() >= 2, "it is a product of matrices");
+    for (size_t i = 0; i < count; ++i) {
+      need(operand(i).rank() == node_.type.rank() && leading(operand(i).shape, 2) == leading(shape(), 2),
+           "operands have the result's batch shape");
+      need(operand(i).dtype == operand(0).dtype, "operands have one type");
+    }
+    need_stored_form_of(operand(0).dtype);
+  }
+
+  const Graph& graph_;
+  ValueId value_;
+  const Node& node_;
+};
+
+}  // namespace
+
+void verify(const Graph& graph) {
+  for (ValueId value = 0; value < graph.size(); ++value) NodeVerifier(graph, value).run();
+  for (const GraphPort& port : graph.outputs) BRAZE_ASSERT(port.value >= 0 && port.value < graph.size());
+}
+
+}  // namespace braze
