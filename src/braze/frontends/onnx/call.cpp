@@ -42,9 +42,8 @@ std::vector<Dim> Call::known_dims(size_t position, std::string_view role) {
   if (auto dims = builder_.known_integers(value)) return *dims;
   const std::optional<Tensor> tensor = builder_.known_tensor(value);
   if (!tensor) refuse_unknown(position, role);
-  std::vector<Dim> dims;
-  for (int64_t i = 0; i < tensor->size(); ++i) dims.emplace_back(tensor->integer_at(i));
-  return dims;
+  const Tensor integers = tensor->cast(DType::kI64);
+  return {integers.data<int64_t>(), integers.data<int64_t>() + integers.size()};
 }
 
 Dim Call::known_dim(size_t position, std::string_view role) { return only_element(known_dims(position, role), role); }

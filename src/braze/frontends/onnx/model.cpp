@@ -46,9 +46,9 @@ Model::Model(const OnnxSource& source) : path_(source.path) {
 
   try {
     parse(bytes);
-  } catch (const WireFault fault) {
+  } catch (const Error& symptom) {
     if (!starts_as_model(bytes)) fail_as_foreign(bytes, what);
-    fail_as_damaged(what, fault == WireFault::kCutShort ? "it ends in the middle of a field" : "it can't be decoded");
+    fail_as_damaged(what, symptom.what());
   }
   if (file_) file_->release(file_->bytes());
 

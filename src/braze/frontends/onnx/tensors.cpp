@@ -77,7 +77,7 @@ Elements find_elements(Model& model, const TensorProto& tensor, DType dtype, int
 
 // In place if it is aligned. A file's pages leave the resident set when the last copy of the tensor goes.
 Tensor view_or_copy(const Elements& elements, const Extents& extents) {
-  const std::string_view bytes = elements.stored.bytes;
+  const std::span<const std::byte> bytes = bytes_of(elements.stored.bytes);
   if (bytes.empty()) return {elements.dtype, extents};
   const std::shared_ptr<const void> lease(bytes.data(), [stored = elements.stored](const void*) {
     if (stored.file) stored.file->release(bytes_of(stored.bytes));

@@ -4,14 +4,19 @@
 #include <google/protobuf/message_lite.h>
 
 #include <climits>
+#include <cstdint>
+
+#include "braze/support/error.h"
 
 namespace braze::onnx {
 namespace {
 
 enum WireType : uint8_t { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 5 };
 
+[[noreturn]] void fail_to_decode() { fail("it can't be decoded"); }
+
 std::string_view take(std::string_view& bytes, uint64_t count) {
-  if (count > bytes.size()) throw WireFault::kCutShort;
+  if (count > bytes.size()) fail("it ends in the middle of a field");
   const std::string_view taken = bytes.substr(0, count);
   bytes.remove_prefix(count);
   return taken;
@@ -19,12 +24,12 @@ std::string_view take(std::string_view& bytes, uint64_t count) {
 
 uint64_t take_varint(std::string_view& bytes) {
   uint64_t value = 0;
-  for (int shift = 0; shift < 64; shift += 7) {
+  for (unsigned shift = 0; shift < 64; shift += 7) {
     const auto byte = static_cast<uint8_t>(take(bytes, 1).front());
     value |= uint64_t{byte & 0x7FU} << shift;
     if (byte < 0x80) return value;
   }
-  throw WireFault::kMalformed;
+  fail_to_decode();
 }
 
 void skip_value(std::string_view& bytes, uint64_t wire_type) {
@@ -34,31 +39,31 @@ void skip_value(std::string_view& bytes, uint64_t wire_type) {
     case kFixed64: take(bytes, 8); break;
     case kDelimited: take(bytes, take_varint(bytes)); break;
     case kFixed32: take(bytes, 4); break;
-    default: throw WireFault::kMalformed;
+    default: fail_to_decode();
       // clang-format on
   }
 }
 
 void merge(std::string_view field, google::protobuf::MessageLite& message) {
-  if (field.size() > INT_MAX) throw WireFault::kMalformed;
+  if (field.size() > INT_MAX) fail_to_decode();
   google::protobuf::io::CodedInputStream stream(reinterpret_cast<const uint8_t*>(field.data()),
                                                 static_cast<int>(field.size()));
-  if (!message.MergeFromCodedStream(&stream) || !stream.ConsumedEntireMessage()) throw WireFault::kMalformed;
+  if (!message.MergeFromCodedStream(&stream) || !stream.ConsumedEntireMessage()) fail_to_decode();
 }
 
 }  // namespace
 
 std::vector<std::string_view> merge_except(std::string_view bytes, int number, google::protobuf::MessageLite& message) {
-  const uint64_t kept_tag = static_cast<uint64_t>(number) << 3 | kDelimited;
+  const uint64_t kept_tag = static_cast<uint64_t>(number) << 3U | kDelimited;
   std::vector<std::string_view> kept;
   while (!bytes.empty()) {
-    const char* const start = bytes.data();
+    const std::string_view start = bytes;
     const uint64_t tag = take_varint(bytes);
     if (tag == kept_tag) {
       kept.push_back(take(bytes, take_varint(bytes)));
     } else {
       skip_value(bytes, tag & 7U);
-      merge({start, bytes.data()}, message);
+      merge(start.substr(0, start.size() - bytes.size()), message);
     }
   }
   return kept;

@@ -1,5 +1,6 @@
 // Operators that rearrange elements by their position alone. Nearly all are views.
 #include <algorithm>
+#include <numeric>
 
 #include "braze/frontends/onnx/ops/common.h"
 #include "braze/support/text.h"
@@ -137,7 +138,7 @@ Values split(Builder& builder, Call& call) {
 }
 
 // No axis is longer than this, and sums of a few such numbers don't overflow.
-int64_t longest(Dim length) { return std::clamp<int64_t>(length.bounds().max, 1, int64_t{1} << 60); }
+int64_t longest(Dim length) { return std::clamp<int64_t>(length.bounds().max, 1, int64_t{1} << 60U); }
 
 // A start or end of a Slice as a position, not yet clamped to the axis.
 Dim slice_position(Builder& builder, Dim bound, Dim length) {
@@ -177,9 +178,9 @@ Values slice(Builder& builder, Call& call) {
   const auto ends = call.moved_dims("ends", 2, 10);
   if (!starts || !ends) fail("its starts or ends are missing");
   const size_t count = starts->size();
-  const auto given_axes = call.moved_integers("axes", 3, 10);
-  const std::vector<int> axes =
-      given_axes ? resolve_axes(*given_axes, builder.rank(x)) : axes_from(0, static_cast<int>(count));
+  Integers leading(count);
+  std::iota(leading.begin(), leading.end(), 0);
+  const std::vector<int> axes = resolve_axes(call.moved_integers("axes", 3, 10).value_or(leading), builder.rank(x));
   const Integers steps = call.optional_operand(4) ? call.known_integers(4, "steps") : Integers(count, 1);
   require_length(ends->size(), count, "ends");
   require_length(axes.size(), count, "axes");
