@@ -1,0 +1,83 @@
+// Dead and repeated nodes.
+#include <algorithm>
+#include <unordered_map>
+
+#include "braze/passes/passes.h"
+#include "braze/passes/rewrite.h"
+#include "braze/support/hash.h"
+
+namespace braze {
+namespace {
+
+uint64_t hash_of(const Node& node) {
+  uint64_t hash = hash_combine(node.op.index(), static_cast<uint64_t>(node.type.dtype));
+  for (const ValueId operand : node.operands) hash = hash_combine(hash, static_cast<uint64_t>(operand));
+  for (const Dim& extent : node.type.shape) hash = hash_combine(hash, extent.hash());
+  if (const auto* iota = node.as<IotaOp>()) hash = hash_combine(hash, iota->value.hash());
+  if (const auto* view = node.as<ViewOp>()) {
+    for (const Dim& position : view->map) hash = hash_combine(hash, position.hash());
+  }
+  if (const auto* constant = node.as<ConstantOp>()) {
+    if (!constant->data->is_small()) return hash_combine(hash, reinterpret_cast<uintptr_t>(constant->data.get()));
+    const Tensor tensor = constant->data->load();
+    hash = hash_text(hash, {tensor.data<char>(), tensor.bytes().size()});
+  }
+  return hash;
+}
+
+bool computes_the_same(const Node& a, const Node& b) {
+  if (a.operands != b.operands || a.type != b.type) return false;
+  const auto* x = a.as<ConstantOp>();
+  const auto* y = b.as<ConstantOp>();
+  if (x == nullptr || y == nullptr || !x->data->is_small()) return a.op == b.op;
+  return std::ranges::equal(x->data->load().bytes(), y->data->load().bytes());
+}
+
+}  // namespace
+
+Graph remove_dead_nodes(const Graph& graph) {
+  std::vector<bool> live(graph.nodes.size());
+  for (const GraphPort& port : graph.inputs) live[port.value] = true;
+  for (const GraphPort& port : graph.outputs) live[port.value] = true;
+  for (ValueId value = graph.size(); value-- > 0;) {
+    if (!live[value]) continue;
+    for (const ValueId operand : graph[value].operands) live[operand] = true;
+  }
+  Graph result = without_nodes(graph);
+  std::vector<ValueId> new_values(graph.nodes.size());
+  for (ValueId value = 0; value < graph.size(); ++value) {
+    if (!live[value]) continue;
+    new_values[value] = result.size();
+    for (ValueId& operand : result.nodes.emplace_back(graph[value]).operands) operand = new_values[operand];
+  }
+  renumber_ports(result, new_values);
+  return result;
+}
+
+Graph merge_common_nodes(const Graph& graph) {
+  Graph result = without_nodes(graph);
+  std::vector<ValueId> new_values;
+  std::unordered_multimap<uint64_t, ValueId> seen;
+  for (Node node : graph.nodes) {
+    for (ValueId& operand : node.operands) operand = new_values[operand];
+    const uint64_t hash = hash_of(node);
+    const auto [first, last] = seen.equal_range(hash);
+    const auto twin =
+        std::find_if(first, last, [&](const auto& e) { return computes_the_same(result[e.second], node); });
+    if (twin == last) {
+      new_values.push_back(seen.emplace(hash, result.size())->second);
+      result.nodes.push_back(std::move(node));
+      continue;
+    }
+    new_values.push_back(twin->second);
+    // A leaf that every layer repeats would otherwise charge each launch with all the layers' nodes.
+    Node& kept = result.nodes[twin->second];
+    if (!result[base_of(result, twin->second)].operands.empty())
+      kept.origins = merge_origins(kept.origins, node.origins);
+    kept.idiom = std::max(kept.idiom, node.idiom);
+  }
+  renumber_ports(result, new_values);
+  return result;
+}
+
+}  // namespace braze

@@ -1,0 +1,57 @@
+// The passes. Each takes a verified Graph and returns a new one with no dead nodes. pipeline.cpp has their order.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string_view>
+
+#include "braze/graph/graph.h"
+
+namespace braze {
+
+struct PrecisionOptions {
+  std::optional<DType> dtype;                        // none: keep the model's own
+  std::function<bool(const SourceNode&)> stays_f32;  // may be empty
+};
+
+// Runs them all. `after_pass` sees each one's result.
+Graph run_passes(Graph graph, const PrecisionOptions& precision,
+                 const std::function<void(std::string_view pass, const Graph&)>& after_pass = {});
+
+Graph remove_dead_nodes(const Graph& graph);
+
+// Nodes that compute the same thing from the same operands become one.
+Graph merge_common_nodes(const Graph& graph);
+
+// A scatter becomes a gather: each row looks for the last update aimed at it. That needs no atomics and no order
+// between threads.
+Graph lower_scatters(const Graph& graph);
+
+// Integer arithmetic on ranges and extents becomes iotas.
+Graph fold_indices(const Graph& graph);
+
+// What depends only on constants becomes a constant, unless that would be much larger than they are.
+Graph fold_constants(const Graph& graph);
+
+// Algebraic identities, and computing before a broadcast rather than after it. Floats that decide an integer or a
+// comparison keep their exact operations.
+Graph simplify(const Graph& graph);
+
+// Needs a simplified graph with common nodes merged.
+Graph recognize_attention(const Graph& graph);
+
+// Norms and softmax, however they were spelled, take one stable form with their statistics in f32. Needs a simplified
+// graph with common nodes merged, and comes after recognize_attention, which looks for a plain softmax.
+Graph recognize_row_idioms(const Graph& graph);
+
+// Chooses the type that each float is stored in. Inputs and outputs keep theirs.
+Graph lower_precision(const Graph& graph, const PrecisionOptions& options);
+
+// Products of one operand with several weights, as Q, K and V are, become one product. Needs folded constants and
+// merged common nodes.
+Graph merge_sibling_matmuls(const Graph& graph);
+
+// Stores each matmul's weight with K contiguous, which is what tensor cores load best. Needs folded constants.
+Graph lay_out_weights(const Graph& graph);
+
+}  // namespace braze

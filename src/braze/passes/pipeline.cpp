@@ -1,0 +1,37 @@
+// The order of the passes.
+#include "braze/passes/passes.h"
+
+namespace braze {
+
+Graph run_passes(Graph graph, const PrecisionOptions& precision,
+                 const std::function<void(std::string_view, const Graph&)>& after_pass) {
+  const auto run = [&](std::string_view name, const auto& pass) {
+    graph = pass(graph);
+    verify(graph);
+    if (after_pass) after_pass(name, graph);
+  };
+  run("remove_dead_nodes", remove_dead_nodes);
+  run("lower_scatters", lower_scatters);
+
+  // To a canonical form, so that patterns need not know one exporter from another.
+  run("fold_indices", fold_indices);
+  run("simplify", simplify);
+  run("fold_constants", fold_constants);
+  run("simplify", simplify);
+  run("merge_common_nodes", merge_common_nodes);
+
+  run("recognize_attention", recognize_attention);
+  run("recognize_row_idioms", recognize_row_idioms);
+  if (precision.dtype) run("lower_precision", [&](const Graph& g) { return lower_precision(g, precision); });
+
+  // The weights take their final form. Merging comes before folding, which would hide that two recipes are the same.
+  run("merge_common_nodes", merge_common_nodes);
+  run("fold_constants", fold_constants);
+  run("merge_sibling_matmuls", merge_sibling_matmuls);
+  run("merge_common_nodes", merge_common_nodes);
+  run("fold_constants", fold_constants);
+  run("lay_out_weights", lay_out_weights);
+  return graph;
+}
+
+}  // namespace braze

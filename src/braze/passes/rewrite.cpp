@@ -1,0 +1,72 @@
+#include "braze/passes/rewrite.h"
+
+#include "braze/passes/passes.h"
+
+namespace braze {
+
+Graph without_nodes(const Graph& source) {
+  return {{}, source.inputs, source.outputs, source.symbols, source.checks, source.sources};
+}
+
+void renumber_ports(Graph& graph, const std::vector<ValueId>& new_values) {
+  for (GraphPort& port : graph.inputs) port.value = new_values[port.value];
+  for (GraphPort& port : graph.outputs) port.value = new_values[port.value];
+}
+
+ValueId append_canonical(Builder& builder, Node node) {
+  if (auto* view = std::get_if<ViewOp>(&node.op)) {
+    return builder.view(node.operands[0], std::move(node.type.shape), std::move(view->map));
+  }
+  if (auto* gather = std::get_if<GatherOp>(&node.op)) {
+    return builder.gather(node.operands[0], std::move(node.type.shape), std::move(gather->map), std::move(gather->axes),
+                          {node.operands.begin() + 1, node.operands.end()});
+  }
+  if (node.applies(Function::kCast)) return builder.cast(node.operands[0], node.type.dtype);
+  return builder.append(std::move(node));
+}
+
+Graph rebuild(const Graph& graph, const RewriteStep& step) {
+  Graph result = without_nodes(graph);
+  Builder builder(result);
+  std::vector<ValueId> new_values;
+  for (ValueId value = 0; value < graph.size(); ++value) {
+    Node node = graph[value];
+    for (ValueId& operand : node.operands) operand = new_values[operand];
+    builder.set_origins(node.origins);
+    try {
+      new_values.push_back(step(builder, std::move(node), value));
+    } catch (const InternalError&) {
+      throw;
+    } catch (const Error& error) {
+      fail("{}: {}", graph.describe(graph[value].origins), error.what());
+    }
+  }
+  renumber_ports(result, new_values);
+  return remove_dead_nodes(result);
+}
+
+Graph rewrite(const Graph& graph, const RewriteRule& rule) {
+  return rebuild(graph, [&](Builder& builder, Node node, ValueId old_value) {
+    const ValueId first_new = builder.graph().size();
+    const ValueId copy = append_canonical(builder, std::move(node));
+    if (copy < first_new) return copy;  // it came to nothing, and the rule has seen its operand
+    const ValueId result = rule(builder, copy, old_value);
+    BRAZE_ASSERT(builder.type(result) == graph[old_value].type);
+    return result;
+  });
+}
+
+std::vector<bool> floats_that_must_be_exact(const Graph& graph) {
+  std::vector<bool> exact(graph.nodes.size());
+  for (ValueId value = graph.size(); value-- > 0;) {
+    const Node& node = graph[value];
+    if (node.is<MatMulOp>() || node.is<AttentionOp>() || node.applies(Function::kIsNan)) continue;
+    const bool rounds =
+        node.applies(Function::kFloor) || node.applies(Function::kCeil) || node.applies(Function::kRound);
+    if (!exact[value] && !rounds && is_float(node.type.dtype)) continue;
+    for (const ValueId operand : node.operands) exact[operand] = exact[operand] || is_float(graph[operand].type.dtype);
+  }
+  return exact;
+}
+
+}  // namespace braze

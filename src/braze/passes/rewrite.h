@@ -1,0 +1,30 @@
+// How passes rebuild a graph.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "braze/graph/builder.h"
+
+namespace braze {
+
+// A graph with all that `source` has but its nodes. Its ports still name the old values.
+Graph without_nodes(const Graph& source);
+void renumber_ports(Graph& graph, const std::vector<ValueId>& new_values);
+
+// Appends `node` as the Builder would have made it, so views of new views are composed.
+ValueId append_canonical(Builder& builder, Node node);
+
+// Given a node of the old graph, with its operands already in the new one, returns its value in the new one.
+using RewriteStep = std::function<ValueId(Builder& builder, Node node, ValueId old_value)>;
+Graph rebuild(const Graph& graph, const RewriteStep& step);
+
+// Given a node just copied into the new graph, returns it or a replacement of the same type.
+using RewriteRule = std::function<ValueId(Builder& builder, ValueId copy, ValueId old_value)>;
+Graph rewrite(const Graph& graph, const RewriteRule& rule);
+
+// The floats that an integer, a comparison or a rounding depends on through elementwise work. An error in their last
+// bit can change a result by a whole step, as in T5's position buckets.
+std::vector<bool> floats_that_must_be_exact(const Graph& graph);
+
+}  // namespace braze

@@ -1,0 +1,125 @@
+// The form that matmuls' weights are stored in.
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "braze/graph/evaluate.h"
+#include "braze/passes/passes.h"
+#include "braze/passes/rewrite.h"
+
+namespace braze {
+namespace {
+
+bool is_static_constant(const Graph& graph, ValueId value) {
+  return graph[base_of(graph, value)].is<ConstantOp>() && can_evaluate(graph, value);
+}
+
+bool multiplies_by_weight(const Graph& graph, const Node& node) {
+  return node.is<MatMulOp>() && node.type.rank() == 2 && is_static_constant(graph, node.operands[1]);
+}
+
+ValueId transposed(Builder& builder, ValueId matrix) { return builder.transpose(matrix, std::array{1, 0}); }
+
+// A product with a weight, and the bias that is added to it, if that is all that is done with it.
+struct Sibling {
+  ValueId matmul = 0;
+  ValueId result = 0;           // the sum with the bias, or else the matmul
+  std::optional<Element> bias;  // in terms of index 0, the column
+};
+
+Sibling with_bias(const Graph& graph, const std::vector<std::vector<ValueId>>& users, ValueId matmul) {
+  const auto only_user = [&](ValueId value) -> std::optional<ValueId> {
+    const bool is_output = std::ranges::count(graph.outputs, value, &GraphPort::value) > 0;
+    return users[value].size() == 1 && !is_output ? std::optional(users[value][0]) : std::nullopt;
+  };
+  const TensorType& type = graph[matmul].type;
+  ValueId product = matmul;
+  std::optional<ValueId> sum = only_user(matmul);
+  if (sum && graph[*sum].is<ViewOp>() && is_reshape(graph, *sum)) sum = only_user(product = *sum);
+  if (!sum || !graph[*sum].applies(Function::kAdd)) return {matmul, matmul};
+  const Node& add = graph[*sum];
+  const ValueId addend = add.operands[add.operands[0] == product ? 1 : 0];
+  if (add.type.dtype != type.dtype || graph[addend].type.dtype != type.dtype) return {matmul, matmul};
+  const Dim offset = Dim::index(1, type.shape[0]) * type.shape[1] + Dim::index(0, type.shape[1]);
+  const Element bias = through_views(graph, {addend, delinearize(offset, add.type.shape)});
+  const auto varies_by_row = [](const Dim& position) { return position.uses_index(1); };
+  if (!graph[bias.value].is<ConstantOp>() || std::ranges::any_of(bias.index, varies_by_row)) return {matmul, matmul};
+  return {matmul, *sum, bias};
+}
+
+// A constant of the old graph, in the new one. A later sibling's weight may not have been copied yet.
+ValueId copy_constant(Builder& builder, const Graph& graph, const Element& element, const Shape& shape) {
+  return builder.view(builder.constant(graph[element.value].as<ConstantOp>()->data), shape, element.index);
+}
+
+ValueId merged_product(Builder& builder, const Graph& graph, ValueId left, const std::vector<Sibling>& siblings) {
+  std::vector<ValueId> weights;
+  std::vector<ValueId> biases;
+  Origins origins;
+  for (const Sibling& sibling : siblings) {
+    origins = merge_origins(origins, merge_origins(graph[sibling.matmul].origins, graph[sibling.result].origins));
+    const ValueId weight = graph[sibling.matmul].operands[1];
+    const auto& [dtype, shape] = graph[sibling.matmul].type;
+    const Shape& stored = graph[weight].type.shape;
+    const Element source = through_views(graph, {weight, identity_index(stored)});
+    weights.push_back(transposed(builder, copy_constant(builder, graph, source, stored)));
+    biases.push_back(sibling.bias ? copy_constant(builder, graph, *sibling.bias, {shape[1]})
+                                  : builder.broadcast(builder.scalar(dtype, 0), {shape[1]}));
+  }
+  const ValueId right = transposed(builder, builder.concat(weights, 0));
+  const TensorType type{graph[siblings[0].matmul].type.dtype, {builder.shape(left)[0], builder.shape(right)[1]}};
+  const ValueId product = builder.append({MatMulOp{}, {left, right}, type, origins});
+  if (std::ranges::none_of(siblings, [](const Sibling& sibling) { return sibling.bias.has_value(); })) return product;
+  return builder.apply(Function::kAdd, {product, builder.concat(biases, 0)});
+}
+
+}  // namespace
+
+Graph merge_sibling_matmuls(const Graph& graph) {
+  const auto users = users_of(graph);
+  std::map<std::pair<ValueId, DType>, std::vector<Sibling>> families;
+  for (ValueId value = 0; value < graph.size(); ++value) {
+    const Node& node = graph[value];
+    if (!multiplies_by_weight(graph, node) || node.type.shape[1] == 0) continue;
+    families[{node.operands[0], node.type.dtype}].push_back(with_bias(graph, users, value));
+  }
+  std::map<ValueId, ValueId> slices;  // by the old result that each replaces
+  return rewrite(graph, [&](Builder& builder, ValueId value, ValueId old_value) {
+    const Node& node = graph[old_value];
+    const auto family = node.is<MatMulOp>() ? families.find({node.operands[0], node.type.dtype}) : families.end();
+    if (family != families.end() && family->second.size() > 1 && family->second[0].matmul == old_value) {
+      const ValueId merged = merged_product(builder, graph, builder.graph()[value].operands[0], family->second);
+      builder.set_origins({});
+      Dim start = 0;
+      for (const Sibling& sibling : family->second) {
+        const Dim width = graph[sibling.matmul].type.shape[1];
+        slices[sibling.result] = builder.slice(merged, 1, start, width);
+        start = start + width;
+      }
+    }
+    const auto slice = slices.find(old_value);
+    if (slice == slices.end()) return value;
+    builder.set_origins({});
+    return builder.reshape(slice->second, node.type.shape);
+  });
+}
+
+Graph lay_out_weights(const Graph& graph) {
+  std::map<ValueId, ValueId> laid_out;
+  return rewrite(graph, [&](Builder& builder, ValueId value, ValueId) {
+    const Graph& current = builder.graph();
+    Node node = current[value];
+    if (!multiplies_by_weight(current, node)) return value;
+    const ValueId by_rows = transposed(builder, node.operands[1]);
+    if (is_reshape(current, by_rows)) return value;
+    const auto [entry, is_new] = laid_out.try_emplace(node.operands[1]);
+    if (is_new) {
+      const ConstantPtr stored = current[base_of(current, by_rows)].as<ConstantOp>()->data;
+      entry->second = transposed(builder, builder.constant(defer_node(current[by_rows], {stored})));
+    }
+    node.operands[1] = entry->second;
+    return builder.append(std::move(node));
+  });
+}
+
+}  // namespace braze
