@@ -1,0 +1,102 @@
+#include <nlohmann/json.hpp>
+
+#include "braze/plan/arena.h"
+#include "braze/plan/inspect.h"
+#include "braze/plan/schema.h"
+
+namespace braze {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+template <class T, class Describe>
+Json list_of(const std::vector<T>& items, const Describe& describe) {
+  Json list = Json::array();
+  for (const T& item : items) list.push_back(describe(item));
+  return list;
+}
+
+Json describe_dim(Dim dim) { return dim.is_constant() ? Json(dim.value()) : Json(dim.str()); }
+
+Json describe_port(const Port& port) {
+  return {{"name", port.name}, {"dtype", name_of(port.type.dtype)}, {"shape", list_of(port.type.shape, describe_dim)}};
+}
+
+Json describe_symbol(const SymbolInfo& symbol) {
+  return {{"name", symbol.name},
+          {"min", symbol.bounds.min},
+          {"max", symbol.bounds.max},
+          {"min_reason", symbol.min_reason},
+          {"max_reason", symbol.max_reason}};
+}
+
+Json describe_check(const ShapeCheck& check) {
+  return {{"left", describe_dim(check.left)},
+          {"relation", enumerator_name(check.relation)},
+          {"right", describe_dim(check.right)},
+          {"reason", check.reason}};
+}
+
+Json describe_buffer(const Buffer& buffer) {
+  return {{"space", enumerator_name(buffer.space)},
+          {"dtype", name_of(buffer.type.dtype)},
+          {"shape", list_of(buffer.type.shape, describe_dim)}};
+}
+
+Json describe_rival(const Rival& rival) {
+  return {{"name", rival.name}, {"backend", rival.backend}, {"microseconds", rival.microseconds}};
+}
+
+Json describe_kernel(const Kernel& kernel) { return {{"name", kernel.name}, {"bytes", kernel.image.size()}}; }
+
+Json describe_launch(const Plan& plan, const Launch& launch) {
+  const auto* call = std::get_if<KernelCall>(&launch.call);
+  return {{"name", launch.name},
+          {"backend", launch.backend},
+          {"nodes", list_of(launch.nodes, [&](int node) { return plan.source_nodes[node]; })},
+          {"kernel", call != nullptr ? Json(call->kernel) : Json()},
+          {"reads", launch.reads},
+          {"writes", launch.writes},
+          {"flops", describe_dim(launch.flops)},
+          {"bytes", describe_dim(launch.bytes)},
+          {"reason", launch.reason},
+          {"rivals", list_of(launch.rivals, describe_rival)}};
+}
+
+Json describe_bucket(const Plan& plan, const Bucket& bucket) {
+  Json typical = Json::object();
+  for (const auto& [name, value] : bucket.typical) typical[name] = value;
+  return {{"max_rows", bucket.max_rows ? Json(*bucket.max_rows) : Json()},
+          {"typical", std::move(typical)},
+          {"arena_bytes", plan_arena(bucket, bucket.typical).bytes},
+          {"buffers", list_of(bucket.buffers, describe_buffer)},
+          {"launches", list_of(bucket.launches, [&](const Launch& launch) { return describe_launch(plan, launch); })}};
+}
+
+}  // namespace
+
+std::string inspect_as_json(const Plan& plan) {
+  const Requirements& needs = plan.requirements;
+  const EntryPoint& entry = plan.entry_points.front();
+  int64_t weight_bytes = 0;
+  for (const Weight& weight : plan.weights) weight_bytes += weight.bytes;
+  const Json report{
+      {"target", plan.target},
+      {"precision", plan.precision},
+      {"requires",
+       {{"driver", needs.driver_version != 0 ? Json(cuda_version_text(needs.driver_version)) : Json()},
+        {"libraries", needs.libraries},
+        {"machine", needs.machine.empty() ? Json() : Json(needs.machine)}}},
+      {"weight_bytes", weight_bytes},
+      {"entry_points", list_of(plan.entry_points, [](const EntryPoint& each) { return each.name; })},
+      {"inputs", list_of(entry.inputs, describe_port)},
+      {"outputs", list_of(entry.outputs, describe_port)},
+      {"symbols", list_of(entry.symbols, describe_symbol)},
+      {"checks", list_of(entry.checks, describe_check)},
+      {"rows", describe_dim(entry.rows)},
+      {"kernels", list_of(plan.kernels, describe_kernel)},
+      {"buckets", list_of(entry.buckets, [&](const Bucket& bucket) { return describe_bucket(plan, bucket); })}};
+  return report.dump(2, ' ', false, Json::error_handler_t::replace);
+}
+
+}  // namespace braze

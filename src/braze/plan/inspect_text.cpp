@@ -1,0 +1,100 @@
+#include "braze/plan/arena.h"
+#include "braze/plan/inspect.h"
+#include "braze/plan/schema.h"
+#include "braze/support/text.h"
+
+namespace braze {
+namespace {
+
+class Report {
+ public:
+  explicit Report(const Plan& plan) : plan_(plan) {}
+
+  std::string finish() {
+    add_summary();
+    for (const EntryPoint& entry : plan_.entry_points) add_entry_point(entry);
+    return std::move(text_);
+  }
+
+ private:
+  // Whole lines are made printable, so that no name can be missed.
+  template <class... Args>
+  void line(fmt::format_string<Args...> format, Args&&... args) {
+    text_ += printable(fmt::format(format, std::forward<Args>(args)...)) + "\n";
+  }
+
+  void add_summary() {
+    std::vector<std::string> needs = plan_.requirements.libraries;
+    if (const int version = plan_.requirements.driver_version; version != 0) {
+      needs.insert(needs.begin(), "a driver for CUDA " + cuda_version_text(version));
+    }
+    if (!plan_.requirements.machine.empty()) needs.push_back(plan_.requirements.machine);
+    int64_t weight_bytes = 0;
+    int64_t kernel_bytes = 0;
+    for (const Weight& weight : plan_.weights) weight_bytes += weight.bytes;
+    for (const Kernel& kernel : plan_.kernels) kernel_bytes += std::ssize(kernel.image);
+    line("target     {}", plan_.target);
+    line("precision  {}", plan_.precision);
+    line("requires   {}", needs.empty() ? "nothing" : join(needs));
+    line("weights    {}, {}", plan_.weights.size(), format_bytes(weight_bytes));
+    line("kernels    {}, {}", plan_.kernels.size(), format_bytes(kernel_bytes));
+  }
+
+  void add_entry_point(const EntryPoint& entry) {
+    line("");
+    line("entry point {}", entry.name);
+    for (const Port& port : entry.inputs) line("  input   {}: {}", port.name, to_string(port.type));
+    for (const Port& port : entry.outputs) line("  output  {}: {}", port.name, to_string(port.type));
+    for (const SymbolInfo& symbol : entry.symbols) {
+      const std::string& reason = symbol.max_reason.empty() ? symbol.min_reason : symbol.max_reason;
+      line("  symbol  {}: {} {}{}", symbol.name, symbol.bounds.min,
+           symbol.bounds.max == kMaxExtent ? "or more" : fmt::format("to {}", symbol.bounds.max),
+           reason.empty() ? "" : " (" + reason + ")");
+    }
+    for (const ShapeCheck& check : entry.checks) {
+      line("  check   {} {} {} ({})", check.left, enumerator_name(check.relation), check.right, check.reason);
+    }
+    for (const Bucket& bucket : entry.buckets) {
+      line("");
+      line("  bucket for {}: {} launches, and an arena of {}{}",
+           bucket.max_rows             ? fmt::format("{} <= {}", entry.rows, *bucket.max_rows)
+           : entry.buckets.size() == 1 ? "every shape"
+                                       : "larger shapes",
+           bucket.launches.size(), format_bytes(plan_arena(bucket, bucket.typical).bytes),
+           bucket.typical.empty() ? "" : " at " + to_string(bucket.typical));
+      for (size_t i = 0; i < bucket.launches.size(); ++i) add_launch(i, bucket.launches[i]);
+    }
+  }
+
+  void add_launch(size_t position, const Launch& launch) {
+    constexpr size_t kNodesShown = 4;
+    const auto shown = std::span(launch.nodes).first(std::min(launch.nodes.size(), kNodesShown));
+    const size_t hidden = launch.nodes.size() - shown.size();
+    line("  {:>4}  {} [{}]", position, launch.name, launch.backend);
+    if (!shown.empty()) {
+      line("          nodes   {}{}", join(shown, ", ", [&](int node) { return plan_.source_nodes[node]; }),
+           hidden == 0 ? "" : fmt::format(" and {} more", hidden));
+    }
+    if (!launch.reason.empty()) line("          why     {}", launch.reason);
+    if (launch.rivals.size() > 1) {
+      line("          rivals  {}", join(launch.rivals, ", ", [](const Rival& rival) {
+             return fmt::format("{} [{}] {:.1f} us", rival.name, rival.backend, rival.microseconds);
+           }));
+    }
+  }
+
+  const Plan& plan_;
+  std::string text_;
+};
+
+}  // namespace
+
+std::string inspect_as_text(const Plan& plan) { return Report(plan).finish(); }
+
+std::string to_string(const SymbolValues& values) {
+  return join(values, ", ", [](const auto& pair) { return fmt::format("{}={}", printable(pair.first), pair.second); });
+}
+
+std::string cuda_version_text(int version) { return fmt::format("{}.{}", version / 1000, version % 1000 / 10); }
+
+}  // namespace braze

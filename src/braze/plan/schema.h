@@ -1,0 +1,83 @@
+// The names under which a Plan's fields and enumerators are stored.
+//
+// A struct that gains a field won't compile until its line here has it too, in the struct's own order. A variant may
+// gain alternatives only at its end.
+#pragma once
+
+#include <array>
+#include <string_view>
+#include <tuple>
+#include <type_traits>
+
+#include "braze/plan/plan.h"
+
+namespace braze {
+
+template <class T>
+struct Schema;
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define BRAZE_FIELDS(Struct, ...)                            \
+  template <>                                                \
+  struct Schema<Struct> {                                    \
+    static constexpr std::string_view kNames = #__VA_ARGS__; \
+    static auto fields(auto& whole) {                        \
+      auto& [__VA_ARGS__] = whole;                           \
+      return std::tie(__VA_ARGS__);                          \
+    }                                                        \
+  }
+
+#define BRAZE_ENUMERATORS(Enum, ...)                                               \
+  template <>                                                                      \
+  struct Schema<Enum> {                                                            \
+    static constexpr auto kNames = std::to_array<std::string_view>({__VA_ARGS__}); \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+
+BRAZE_ENUMERATORS(ShapeCheck::Relation, "==", "<=");
+BRAZE_ENUMERATORS(Buffer::Space, "input", "output", "weight", "arena");
+BRAZE_ENUMERATORS(GemmCall::Activation, "none", "relu", "gelu_tanh");
+
+BRAZE_FIELDS(Bounds, min, max);
+BRAZE_FIELDS(TensorType, dtype, shape);
+BRAZE_FIELDS(ShapeCheck, relation, left, right, reason);
+BRAZE_FIELDS(SymbolInfo, name, bounds, min_reason, max_reason);
+BRAZE_FIELDS(Port, name, type, axis_names);
+BRAZE_FIELDS(Buffer, space, index, type);
+BRAZE_FIELDS(BufferRef, buffer, offset);
+BRAZE_FIELDS(FaultSlot, site);
+BRAZE_FIELDS(KernelCall, kernel, arguments, blocks, threads, scratch_bytes);
+BRAZE_FIELDS(MatrixRef, data, column_major, leading_stride, batch_stride);
+BRAZE_FIELDS(GemmCall, operand_type, result_type, batch, m, n, k, left, right, result, residual, bias, alpha,
+             activation, workspace);
+BRAZE_FIELDS(Rival, name, backend, microseconds);
+BRAZE_FIELDS(Launch, name, backend, nodes, call, reads, writes, flops, bytes, reason, rivals);
+BRAZE_FIELDS(Bucket, max_rows, typical, buffers, launches);
+BRAZE_FIELDS(FaultSite, what, extent, input);
+BRAZE_FIELDS(EntryPoint, name, inputs, outputs, symbols, checks, fault_sites, rows, buckets);
+BRAZE_FIELDS(Weight, name, bytes);
+BRAZE_FIELDS(Requirements, driver_version, libraries, machine);
+BRAZE_FIELDS(Plan, target, precision, requirements, source_nodes, kernels, weights, entry_points);
+
+#undef BRAZE_FIELDS
+#undef BRAZE_ENUMERATORS
+
+template <class Enum>
+std::string_view enumerator_name(Enum value) {
+  return Schema<Enum>::kNames.at(static_cast<size_t>(value));
+}
+
+// Calls `visitor` with the name of each field, and the field.
+template <class Struct, class Visitor>
+void for_each_field(Struct& whole, const Visitor& visitor) {
+  using Description = Schema<std::remove_const_t<Struct>>;
+  std::string_view rest = Description::kNames;
+  const auto next_name = [&] {
+    const std::string_view name = rest.substr(0, rest.find(", "));
+    rest.remove_prefix(std::min(rest.size(), name.size() + 2));
+    return name;
+  };
+  std::apply([&](auto&... fields) { (visitor(next_name(), fields), ...); }, Description::fields(whole));
+}
+
+}  // namespace braze

@@ -1,0 +1,201 @@
+#include "braze/support/npy.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+#include <optional>
+
+#include "braze/support/arithmetic.h"
+#include "braze/support/file.h"
+#include "braze/support/text.h"
+
+namespace braze {
+namespace {
+
+constexpr std::string_view kMagic = "\x93NUMPY";
+constexpr size_t kVersionBytes = 2;
+
+// "f4" for f32
+std::string type_code(DType dtype) {
+  const char kind = dtype == DType::kBool ? 'b' : is_float(dtype) ? 'f' : is_unsigned(dtype) ? 'u' : 'i';
+  return fmt::format("{}{}", kind, size_of(dtype));
+}
+
+struct Header {
+  DType dtype = DType::kF32;
+  bool big_endian = false;
+  bool fortran_order = false;
+  Extents extents;
+};
+
+// Reads a Python literal such as {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }.
+class HeaderParser {
+ public:
+  explicit HeaderParser(std::string_view text) : rest_(text) {}
+
+  Header parse() {
+    std::vector<std::string_view> missing{"descr", "fortran_order", "shape"};
+    expect("{");
+    for_each_item("}", [&] {
+      const std::string_view key = string();
+      if (std::erase(missing, key) == 0) malformed();
+      expect(":");
+      if (key == "descr") read_type();
+      if (key == "fortran_order") read_order();
+      if (key == "shape") read_shape();
+    });
+    if (!missing.empty()) malformed();
+    return header_;
+  }
+
+ private:
+  [[noreturn]] static void malformed() { fail("its header is malformed. Save it again with numpy.save"); }
+
+  bool accept(std::string_view token) {
+    rest_.remove_prefix(std::min(rest_.size(), rest_.find_first_not_of(" \t\r\n")));
+    if (!rest_.starts_with(token)) return false;
+    rest_.remove_prefix(token.size());
+    return true;
+  }
+
+  void expect(std::string_view token) {
+    if (!accept(token)) malformed();
+  }
+
+  void for_each_item(std::string_view closer, const auto& read_item) {
+    while (!accept(closer)) {
+      read_item();
+      if (!accept(",")) return expect(closer);
+    }
+  }
+
+  std::string_view string() {
+    const size_t length = accept("'") ? rest_.find('\'') : accept("\"") ? rest_.find('"') : std::string_view::npos;
+    if (length == std::string_view::npos) malformed();
+    const std::string_view text = rest_.substr(0, length);
+    rest_.remove_prefix(length + 1);
+    return text;
+  }
+
+  void read_type() {
+    if (accept("[")) fail("it holds records. Save one field, as a plain array");
+    const std::string_view descriptor = string();
+    header_.big_endian = descriptor.starts_with('>');
+    const std::string_view code = descriptor.substr(descriptor.find_first_of("<>|=") == 0 ? 1 : 0);
+    for (int i = 0; i <= static_cast<int>(DType::kF64); ++i) {
+      header_.dtype = static_cast<DType>(i);
+      if (header_.dtype != DType::kBF16 && code == type_code(header_.dtype)) return;
+    }
+    fail("its element type is {}. Save it as bool, integers, or float16, float32 or float64", in_quotes(descriptor));
+  }
+
+  void read_order() {
+    header_.fortran_order = accept("True");
+    if (!header_.fortran_order) expect("False");
+  }
+
+  void read_shape() {
+    expect("(");
+    for_each_item(")", [&] {
+      int64_t& extent = header_.extents.emplace_back();
+      const auto [end, error] = std::from_chars(rest_.begin(), rest_.end(), extent);
+      if (error != std::errc() || extent < 0) malformed();
+      rest_ = {end, rest_.end()};
+      accept("L");  // Python 2 wrote its long integers so
+    });
+  }
+
+  std::string_view rest_;
+  Header header_;
+};
+
+// Takes the header off the front of `file`.
+Header take_header(std::string_view& file) {
+  if (file.starts_with("PK")) fail("it is an .npz archive. Save each array with numpy.save");
+  if (!kMagic.starts_with(file.substr(0, kMagic.size()))) fail("it is not an .npy file. Make one with numpy.save");
+  const auto take = [&](size_t bytes) {
+    if (file.size() < bytes) fail("it is truncated, in its header. Save it again");
+    const std::string_view taken = file.substr(0, bytes);
+    file.remove_prefix(bytes);
+    return taken;
+  };
+  const int version = static_cast<uint8_t>(take(kMagic.size() + kVersionBytes)[kMagic.size()]);
+  if (version < 1 || version > 3) fail("it has format version {}. Save it in version 1, 2 or 3", version);
+  const std::string_view length_field = take(version == 1 ? 2 : 4);
+  uint32_t length = 0;
+  std::memcpy(&length, length_field.data(), length_field.size());
+  return HeaderParser(take(length)).parse();
+}
+
+void copy_from_fortran_order(const char* from, Tensor& tensor) {
+  const Extents& extents = tensor.extents();
+  const int64_t width = size_of(tensor.dtype());
+  for (int64_t source = 0; source < tensor.size(); ++source) {
+    int64_t target = 0;
+    int64_t rest = source;
+    for (const int64_t extent : extents) {
+      target = target * extent + rest % extent;
+      rest /= extent;
+    }
+    std::memcpy(tensor.mutable_data() + target * width, from + source * width, width);
+  }
+}
+
+Tensor parse_npy(std::string_view file) {
+  const Header header = take_header(file);
+  const int64_t width = size_of(header.dtype);
+  const int64_t bytes = checked_multiply(element_count(header.extents), width);
+  if (std::ssize(file) != bytes) {
+    fail("it is {}: {}[{}] takes {} bytes, and it has {}. Save it again",
+         std::ssize(file) < bytes ? "truncated" : "too long", name_of(header.dtype), join(header.extents), bytes,
+         file.size());
+  }
+  Tensor tensor(header.dtype, header.extents);
+  std::byte* const data = tensor.mutable_data();
+  if (header.fortran_order) {
+    copy_from_fortran_order(file.data(), tensor);
+  } else {
+    std::memcpy(data, file.data(), file.size());
+  }
+  if (header.big_endian) {
+    for (int64_t at = 0; at < bytes; at += width) std::reverse(data + at, data + at + width);
+  }
+  // NumPy takes any byte but 0 as true, and C++ only 1.
+  if (header.dtype == DType::kBool) {
+    std::replace_if(
+        data, data + bytes, [](std::byte byte) { return byte != std::byte{0}; }, std::byte{1});
+  }
+  return tensor;
+}
+
+}  // namespace
+
+Tensor read_npy(const std::string& path) {
+  const auto file = MappedFile::open(path, "the array");
+  try {
+    return parse_npy(file->text());
+  } catch (const Error& error) {
+    fail("can't read the array {}: {}.", in_quotes(path), error.what());
+  }
+}
+
+void write_npy(const std::string& path, const Tensor& tensor) {
+  if (tensor.dtype() == DType::kBF16) return write_npy(path, tensor.cast(DType::kF32));
+  constexpr int64_t kAlignment = 64;
+  constexpr int64_t kPrefixBytes = kMagic.size() + kVersionBytes + 2;
+  std::string dictionary = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
+                                       size_of(tensor.dtype()) == 1 ? '|' : '<', type_code(tensor.dtype()),
+                                       join(tensor.extents()), tensor.extents().size() == 1 ? "," : "");
+  const int64_t length = round_up(kPrefixBytes + std::ssize(dictionary) + 1, kAlignment) - kPrefixBytes;
+  BRAZE_ASSERT(length <= UINT16_MAX);
+  dictionary.resize(length - 1, ' ');
+  const std::string header = std::string(kMagic) +
+                             std::string{'\1', '\0', static_cast<char>(length & 0xFF), static_cast<char>(length >> 8)} +
+                             dictionary + '\n';
+  AtomicFile file(path);
+  file.write_at(0, bytes_of(header));
+  file.write_at(std::ssize(header), tensor.bytes());
+  file.commit();
+}
+
+}  // namespace braze
