@@ -1,0 +1,133 @@
+#include "braze/runtime/cpu/cpu_device.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cstdlib>
+#include <cstring>
+
+#include "braze/runtime/argument_words.h"
+#include "braze/runtime/cpu/openblas.h"
+#include "braze/runtime/cpu/thread_pool.h"
+#include "braze/support/arithmetic.h"
+#include "braze/support/file.h"
+#include "braze/support/shared_library.h"
+#include "braze/support/text.h"
+
+namespace braze {
+namespace {
+
+Memory allocate_on_host(int64_t bytes, std::string_view purpose) {
+  const int64_t rounded = checked_add(bytes, kArenaAlignment) / kArenaAlignment * kArenaAlignment;
+  void* address = std::aligned_alloc(kArenaAlignment, static_cast<size_t>(rounded));
+  if (address == nullptr) {
+    fail("out of memory: {} more is needed for {}. Use smaller shapes.", format_bytes(bytes), purpose);
+  }
+  return {static_cast<std::byte*>(address), std::free};
+}
+
+void* thread_scratch(int64_t bytes) {
+  thread_local Memory memory;
+  thread_local int64_t capacity = 0;
+  if (bytes > capacity) {
+    memory = allocate_on_host(bytes, "a kernel's scratch space");
+    capacity = bytes;
+  }
+  return memory.get();
+}
+
+class KernelStep final : public Step {
+ public:
+  KernelStep(HostKernel* kernel, const HostServices* services, const KernelCall& call, const SymbolValues& symbols)
+      : kernel_(kernel),
+        services_(services),
+        arguments_(call, symbols),
+        tasks_(call.blocks.evaluate(symbols)),
+        scratch_bytes_(call.scratch_bytes.evaluate(symbols)) {}
+
+  void launch(const Bindings& bindings, Stream /*stream*/) override {
+    const long long* words = arguments_.bind(bindings);
+    run_tasks(tasks_, [this, words](int64_t task) { kernel_(words, task, thread_scratch(scratch_bytes_), services_); });
+  }
+
+ private:
+  HostKernel* kernel_;
+  const HostServices* services_;
+  ArgumentWords arguments_;
+  int64_t tasks_;
+  int64_t scratch_bytes_;
+};
+
+class CpuProgram final : public Program {
+ public:
+  explicit CpuProgram(const Plan& plan) {
+    if (std::ranges::count(plan.requirements.libraries, kOpenBlasLibrary) != 0) services_ = openblas_services();
+    for (const Kernel& kernel : plan.kernels) {
+      libraries_.push_back(SharedLibrary::from_bytes(bytes_of(kernel.image)));
+      kernels_.push_back(libraries_.back().function<HostKernel>(kKernelEntry));
+    }
+  }
+
+  std::vector<std::unique_ptr<Step>> prepare(std::span<const Launch> launches, std::span<const Buffer> /*buffers*/,
+                                             const SymbolValues& symbols) const override {
+    std::vector<std::unique_ptr<Step>> steps(launches.size());
+    for (size_t i = 0; i < launches.size(); ++i) {
+      const auto& call = std::get<KernelCall>(launches[i].call);
+      if (call.blocks.evaluate(symbols) <= 0) continue;
+      steps[i] = std::make_unique<KernelStep>(kernels_[call.kernel], &services_, call, symbols);
+    }
+    return steps;
+  }
+
+ private:
+  HostServices services_{};
+  std::vector<SharedLibrary> libraries_;
+  std::vector<HostKernel*> kernels_;
+};
+
+class CpuQueue final : public Queue {
+ public:
+  Stream own_stream() const override { return nullptr; }
+  void submit(Stream stream, const Work& work) override { work(stream); }
+  void synchronize() override {}
+
+  void copy(void* to, const void* from, int64_t bytes, Direction /*direction*/, Stream /*stream*/) override {
+    if (bytes != 0) std::memcpy(to, from, static_cast<size_t>(bytes));
+  }
+  uint64_t capture_id() const override { return 0; }
+  void attach_to_capture(std::shared_ptr<const void> /*resource*/) override { internal_error("the CPU can't capture"); }
+
+  std::unique_ptr<Recording> record(const Work& /*work*/) override { return nullptr; }
+  double time(const Work& work) override {
+    work(nullptr);
+    const auto start = std::chrono::steady_clock::now();
+    work(nullptr);
+    return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+  }
+};
+
+class CpuDevice final : public Device {
+ public:
+  bool is_gpu() const override { return false; }
+
+  Memory allocate(int64_t bytes, std::string_view purpose) override { return allocate_on_host(bytes, purpose); }
+  Memory allocate_shared(int64_t bytes) override {
+    Memory memory = allocate_on_host(bytes, "fault slots");
+    std::memset(memory.get(), 0, static_cast<size_t>(bytes));
+    return memory;
+  }
+  Memory place(std::span<const std::byte> bytes, std::string_view /*purpose*/) override {
+    return {Memory(), const_cast<std::byte*>(bytes.data())};
+  }
+
+  std::unique_ptr<Program> load(const Plan& plan) override { return std::make_unique<CpuProgram>(plan); }
+  std::unique_ptr<Queue> make_queue() override { return std::make_unique<CpuQueue>(); }
+};
+
+}  // namespace
+
+Device& cpu_device() {
+  static auto* const device = new CpuDevice;
+  return *device;
+}
+
+}  // namespace braze

@@ -1,0 +1,50 @@
+#include "braze/runtime/cuda/cublaslt.h"
+
+#include <map>
+#include <mutex>
+
+#include "braze/plan/plan.h"
+#include "braze/support/error.h"
+
+namespace braze::cuda {
+
+const CublasLt& cublaslt() {
+  static const CublasLt* const api = [] {
+    std::string why_not;
+    const std::optional<SharedLibrary> library = SharedLibrary::open(cuda_library_names(kCublasLtLibrary), why_not);
+    if (!library) {
+      fail(
+          "cuBLASLt can't be loaded ({}). Install CUDA 13's cuBLAS and set CUDA_HOME, or compile with --backends "
+          "native.",
+          why_not);
+    }
+    return new CublasLt{*library};
+  }();
+  return *api;
+}
+
+std::string describe_cublaslt() {
+  const size_t version = cublaslt().cublasLtGetVersion();
+  return fmt::format("{}.{}.{}, at {}", version / 10000, version / 100 % 100, version % 100, cublaslt().library.path());
+}
+
+cublasLtHandle_t cublaslt_handle(CUcontext context) {
+  // Never destroyed: that would synchronise the device, and spoil any capture under way.
+  static std::mutex mutex;
+  static auto* const handles = new std::map<CUcontext, cublasLtHandle_t>;
+  const std::lock_guard lock(mutex);
+  if (!handles->contains(context)) {
+    const ContextScope scope(context);
+    cublasLtHandle_t handle = nullptr;
+    check(cublaslt().cublasLtCreate(&handle), "start");
+    handles->emplace(context, handle);
+  }
+  return handles->at(context);
+}
+
+void check(cublasStatus_t status, std::string_view action) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  fail("cuBLASLt failed to {}: {}", action, cublaslt().cublasLtGetStatusString(status));
+}
+
+}  // namespace braze::cuda

@@ -1,0 +1,101 @@
+#include "braze/runtime/cuda/driver.h"
+
+#include <array>
+
+#include "braze/plan/inspect.h"
+#include "braze/runtime/gpu.h"
+#include "braze/support/error.h"
+
+namespace braze {
+namespace cuda {
+namespace {
+
+constexpr int kOldestDriver = CUDA_VERSION / 1000 * 1000;
+
+std::string describe(const Driver& api, CUresult result) {
+  const char* name = nullptr;
+  const char* meaning = nullptr;
+  if (api.cuGetErrorName(result, &name) != CUDA_SUCCESS || api.cuGetErrorString(result, &meaning) != CUDA_SUCCESS) {
+    return fmt::format("error {}", static_cast<int>(result));
+  }
+  return fmt::format("{}, {}", name, meaning);
+}
+
+Driver load_driver() {
+  std::string why_not;
+  const std::optional<SharedLibrary> library = SharedLibrary::open({"libcuda.so.1"}, why_not);
+  if (!library) fail("this machine has no NVIDIA driver ({})", why_not);
+  // First, since an old driver lacks some of the functions.
+  int version = 0;
+  library->function<decltype(cuDriverGetVersion)>("cuDriverGetVersion")(&version);
+  if (version < kOldestDriver) {
+    fail("this machine's NVIDIA driver is for CUDA {}, and must be upgraded to one for CUDA {}",
+         cuda_version_text(version), cuda_version_text(kOldestDriver));
+  }
+  Driver api{*library};
+  const CUresult started = api.cuInit(0);
+  if (started != CUDA_SUCCESS) fail("the NVIDIA driver finds no GPU that it can use ({})", describe(api, started));
+  return api;
+}
+
+GpuInfo query_gpu(int ordinal) {
+  const Driver& api = driver();
+  int count = 0;
+  check(api.cuDeviceGetCount(&count), "count the GPUs");
+  if (ordinal < 0 || ordinal >= count)
+    fail("there is no GPU {} among the {} that this process can see", ordinal, count);
+  CUdevice device = 0;
+  check(api.cuDeviceGet(&device, ordinal), "find the GPU");
+  const auto attribute = [&](CUdevice_attribute which) {
+    int value = 0;
+    check(api.cuDeviceGetAttribute(&value, which, device), "query the GPU");
+    return value;
+  };
+  std::array<char, 256> name{};
+  size_t memory = 0;
+  int version = 0;
+  check(api.cuDeviceGetName(name.data(), name.size() - 1, device), "query the GPU");
+  check(api.cuDeviceTotalMem(&memory, device), "query the GPU");
+  check(api.cuDriverGetVersion(&version), "query the driver");
+  return {.name = name.data(),
+          .compute_capability = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                                attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+          .multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+          .memory_bytes = static_cast<int64_t>(memory),
+          .driver_version = version};
+}
+
+}  // namespace
+
+const Driver& driver() {
+  // Never destroyed, since other objects' destructors use it while the process exits.
+  static const Driver* const api = new Driver(load_driver());
+  return *api;
+}
+
+void check(CUresult result, std::string_view action) {
+  if (result != CUDA_SUCCESS) fail("CUDA failed to {}: {}", action, describe(driver(), result));
+}
+
+ContextScope::ContextScope(CUcontext context) noexcept : pushed_(driver().cuCtxPushCurrent(context) == CUDA_SUCCESS) {
+  driver().cuThreadExchangeStreamCaptureMode(&mode_);
+}
+
+ContextScope::~ContextScope() {
+  driver().cuThreadExchangeStreamCaptureMode(&mode_);
+  CUcontext popped = nullptr;
+  if (pushed_) driver().cuCtxPopCurrent(&popped);
+}
+
+}  // namespace cuda
+
+std::optional<GpuInfo> find_gpu(int ordinal, std::string& why_not) {
+  try {
+    return cuda::query_gpu(ordinal);
+  } catch (const Error& error) {
+    why_not = error.what();
+    return std::nullopt;
+  }
+}
+
+}  // namespace braze

@@ -1,0 +1,258 @@
+// cuBLASLt is column-major, and a row-major matrix is its transpose in column-major order. So `result = left right` is
+// posed as `D = A B`, with D the result's transpose, A the right operand's and B the left's. No data moves, and the
+// bias runs along D's rows, as cuBLASLt wants it.
+#include "braze/runtime/cuda/gemm.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "braze/plan/arena.h"
+#include "braze/support/error.h"
+#include "braze/support/text.h"
+
+namespace braze::cuda {
+namespace {
+
+// A column-major matrix, as it is stored.
+struct Matrix {
+  DType dtype = DType::kF32;
+  bool transposed = false;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t leading_stride = 0;
+  int64_t batch_stride = 0;
+  int64_t alignment = 0;  // in bytes, of every column of every batch
+  bool operator==(const Matrix&) const = default;
+};
+
+// All that the choice of algorithm depends on.
+struct Problem {
+  int64_t batch = 0;
+  Matrix a, b, c, d;
+  bool has_residual = false;
+  int64_t bias_alignment = 0;  // 0 with no bias
+  GemmCall::Activation activation = GemmCall::Activation::kNone;
+  int64_t workspace_bytes = 0;
+  bool operator==(const Problem&) const = default;
+};
+
+struct Address {
+  int buffer = -1;  // none
+  int64_t offset = 0;
+
+  std::byte* in(const Bindings& bindings) const { return buffer < 0 ? nullptr : bindings.buffers[buffer] + offset; }
+};
+
+struct Operands {
+  Address a, b, c, d, bias, workspace;
+  double alpha = 1;
+};
+
+template <class Handle>
+using Descriptor = std::unique_ptr<std::remove_pointer_t<Handle>, cublasStatus_t (*)(Handle)>;
+
+cudaDataType_t data_type(DType dtype) {
+  if (dtype == DType::kF16) return CUDA_R_16F;
+  if (dtype == DType::kBF16) return CUDA_R_16BF;
+  return dtype == DType::kF32 ? CUDA_R_32F : CUDA_R_64F;
+}
+
+cublasLtEpilogue_t epilogue_of(const Problem& problem) {
+  const bool bias = problem.bias_alignment != 0;
+  if (problem.activation == GemmCall::Activation::kRelu) {
+    return bias ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
+  }
+  if (problem.activation == GemmCall::Activation::kGeluTanh) {
+    return bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
+  }
+  return bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
+}
+
+// An attribute's size must be exactly its documented type's, so each caller names the type.
+template <class T, class Handle, class Attribute>
+void set(const Descriptor<Handle>& descriptor, cublasStatus_t (*setter)(Handle, Attribute, const void*, size_t),
+         Attribute attribute, auto value) {
+  const auto typed = static_cast<T>(value);
+  check(setter(descriptor.get(), attribute, &typed, sizeof typed), "describe a matmul");
+}
+
+Descriptor<cublasLtMatrixLayout_t> describe_matrix(const Matrix& matrix, int64_t batch) {
+  cublasLtMatrixLayout_t handle = nullptr;
+  check(cublaslt().cublasLtMatrixLayoutCreate(&handle, data_type(matrix.dtype), static_cast<uint64_t>(matrix.rows),
+                                              static_cast<uint64_t>(matrix.columns), matrix.leading_stride),
+        "describe a matrix");
+  Descriptor<cublasLtMatrixLayout_t> layout(handle, cublaslt().cublasLtMatrixLayoutDestroy);
+  if (batch > 1) {
+    const auto setter = cublaslt().cublasLtMatrixLayoutSetAttribute;
+    set<int32_t>(layout, setter, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, batch);
+    set<int64_t>(layout, setter, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrix.batch_stride);
+  }
+  return layout;
+}
+
+Descriptor<cublasLtMatmulDesc_t> describe_operation(const Problem& problem) {
+  const bool f64 = problem.a.dtype == DType::kF64;
+  cublasLtMatmulDesc_t handle = nullptr;
+  check(cublaslt().cublasLtMatmulDescCreate(&handle, f64 ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
+                                            f64 ? CUDA_R_64F : CUDA_R_32F),
+        "describe a matmul");
+  Descriptor<cublasLtMatmulDesc_t> operation(handle, cublaslt().cublasLtMatmulDescDestroy);
+  const auto setter = cublaslt().cublasLtMatmulDescSetAttribute;
+  set<int32_t>(operation, setter, CUBLASLT_MATMUL_DESC_TRANSA, problem.a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+  set<int32_t>(operation, setter, CUBLASLT_MATMUL_DESC_TRANSB, problem.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+  set<uint32_t>(operation, setter, CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue_of(problem));
+  // The heuristic reads nothing through this pointer, but takes the bias's alignment from its value.
+  if (problem.bias_alignment != 0) {
+    set<uintptr_t>(operation, setter, CUBLASLT_MATMUL_DESC_BIAS_POINTER, problem.bias_alignment);
+  }
+  return operation;
+}
+
+Descriptor<cublasLtMatmulPreference_t> describe_limits(const Problem& problem) {
+  cublasLtMatmulPreference_t handle = nullptr;
+  check(cublaslt().cublasLtMatmulPreferenceCreate(&handle), "describe a matmul");
+  Descriptor<cublasLtMatmulPreference_t> limits(handle, cublaslt().cublasLtMatmulPreferenceDestroy);
+  const auto setter = cublaslt().cublasLtMatmulPreferenceSetAttribute;
+  set<uint64_t>(limits, setter, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, problem.workspace_bytes);
+  // The other schemes round a split K's partial sums to the result's type.
+  set<uint32_t>(limits, setter, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+  set<uint32_t>(limits, setter, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, problem.a.alignment);
+  set<uint32_t>(limits, setter, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, problem.b.alignment);
+  set<uint32_t>(limits, setter, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, problem.c.alignment);
+  set<uint32_t>(limits, setter, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, problem.d.alignment);
+  return limits;
+}
+
+// Puts a GemmCall's expressions into numbers.
+struct Evaluator {
+  std::span<const Buffer> buffers;
+  const SymbolValues& symbols;
+
+  Address address(const BufferRef& ref) const { return {ref.buffer, ref.offset.evaluate(symbols)}; }
+
+  int64_t alignment(const BufferRef& ref) const {
+    const Buffer::Space space = buffers[ref.buffer].space;
+    const bool is_callers = space == Buffer::Space::kInput || space == Buffer::Space::kOutput;
+    return std::gcd(is_callers ? kBufferAlignment : kArenaAlignment, ref.offset.evaluate(symbols));
+  }
+
+  // The transpose of a matrix of `rows` by `columns`.
+  Matrix transpose(const MatrixRef& ref, DType dtype, int64_t batch, int64_t rows, int64_t columns) const {
+    Matrix matrix{dtype, ref.column_major, columns, rows};
+    if (ref.column_major) std::swap(matrix.rows, matrix.columns);
+    // Along an extent of 1 a stride may be anything, but cuBLASLt checks it all the same.
+    matrix.leading_stride = matrix.columns > 1 ? ref.leading_stride.evaluate(symbols) : matrix.rows;
+    matrix.batch_stride = batch > 1 ? ref.batch_stride.evaluate(symbols) : 0;
+    matrix.alignment =
+        std::gcd(alignment(ref.data), std::gcd(matrix.leading_stride, matrix.batch_stride) * size_of(dtype));
+    return matrix;
+  }
+
+  Problem problem(const GemmCall& call) const {
+    const int64_t batch = call.batch.evaluate(symbols);
+    const int64_t m = call.m.evaluate(symbols);
+    const int64_t n = call.n.evaluate(symbols);
+    const int64_t k = call.k.evaluate(symbols);
+    return {.batch = batch,
+            .a = transpose(call.right, call.operand_type, batch, k, n),
+            .b = transpose(call.left, call.operand_type, batch, m, k),
+            .c = transpose(call.residual.value_or(call.result), call.result_type, batch, m, n),
+            .d = transpose(call.result, call.result_type, batch, m, n),
+            .has_residual = call.residual.has_value(),
+            .bias_alignment = call.bias ? alignment(*call.bias) : 0,
+            .activation = call.activation,
+            .workspace_bytes = byte_size(buffers[call.workspace].type, symbols)};
+  }
+
+  Operands operands(const GemmCall& call) const {
+    return {.a = address(call.right.data),
+            .b = address(call.left.data),
+            .c = address(call.residual.value_or(call.result).data),
+            .d = address(call.result.data),
+            .bias = call.bias ? address(*call.bias) : Address(),
+            .workspace = {call.workspace},
+            .alpha = call.alpha};
+  }
+};
+
+}  // namespace
+
+class Matmul {
+ public:
+  Matmul(cublasLtHandle_t handle, const Problem& problem, const std::string& name)
+      : handle_(handle),
+        problem_(problem),
+        operation_(describe_operation(problem)),
+        a_(describe_matrix(problem.a, problem.batch)),
+        b_(describe_matrix(problem.b, problem.batch)),
+        c_(describe_matrix(problem.c, problem.batch)),
+        d_(describe_matrix(problem.d, problem.batch)) {
+    cublasLtMatmulHeuristicResult_t best{};
+    int found = 0;
+    const cublasStatus_t status =
+        cublaslt().cublasLtMatmulAlgoGetHeuristic(handle, operation_.get(), a_.get(), b_.get(), c_.get(), d_.get(),
+                                                  describe_limits(problem).get(), 1, &best, &found);
+    if (status != CUBLAS_STATUS_SUCCESS || found == 0) {
+      fail(
+          "cuBLASLt has no algorithm for launch {}, whose result is {}[{}, {}, {}] ({}). Compile with --backends "
+          "native.",
+          in_quotes(name), name_of(problem.d.dtype), problem.batch, problem.d.columns, problem.d.rows,
+          cublaslt().cublasLtGetStatusString(status));
+    }
+    algorithm_ = best.algo;
+  }
+
+  const Problem& problem() const { return problem_; }
+
+  void launch(const Operands& operands, const Bindings& bindings, Stream stream) {
+    if (const void* bias = operands.bias.in(bindings)) {
+      set<const void*>(operation_, cublaslt().cublasLtMatmulDescSetAttribute, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
+    }
+    const auto with_scales = [&]<class Scale>(Scale alpha) {
+      const Scale beta = problem_.has_residual ? 1 : 0;
+      void* workspace = problem_.workspace_bytes > 0 ? operands.workspace.in(bindings) : nullptr;
+      check(cublaslt().cublasLtMatmul(handle_, operation_.get(), &alpha, operands.a.in(bindings), a_.get(),
+                                      operands.b.in(bindings), b_.get(), &beta, operands.c.in(bindings), c_.get(),
+                                      operands.d.in(bindings), d_.get(), &algorithm_, workspace,
+                                      static_cast<size_t>(problem_.workspace_bytes), stream),
+            "launch a matmul");
+    };
+    problem_.a.dtype == DType::kF64 ? with_scales(operands.alpha) : with_scales(static_cast<float>(operands.alpha));
+  }
+
+ private:
+  cublasLtHandle_t handle_;
+  Problem problem_;
+  Descriptor<cublasLtMatmulDesc_t> operation_;
+  Descriptor<cublasLtMatrixLayout_t> a_, b_, c_, d_;
+  cublasLtMatmulAlgo_t algorithm_{};
+};
+
+namespace {
+
+class GemmStep final : public Step {
+ public:
+  GemmStep(std::shared_ptr<Matmul> matmul, const Operands& operands)
+      : matmul_(std::move(matmul)), operands_(operands) {}
+  void launch(const Bindings& bindings, Stream stream) override { matmul_->launch(operands_, bindings, stream); }
+
+ private:
+  std::shared_ptr<Matmul> matmul_;
+  Operands operands_;
+};
+
+}  // namespace
+
+std::unique_ptr<Step> GemmPreparer::prepare(const std::string& name, const GemmCall& call) {
+  const Evaluator evaluator{buffers_, symbols_};
+  const Problem problem = evaluator.problem(call);
+  if (problem.batch == 0 || problem.d.rows == 0 || problem.d.columns == 0) return nullptr;
+  auto found = std::ranges::find(matmuls_, problem, &Matmul::problem);
+  if (found == matmuls_.end()) {
+    found = matmuls_.insert(found, std::make_shared<Matmul>(cublaslt_handle(context_), problem, name));
+  }
+  return std::make_unique<GemmStep>(*found, evaluator.operands(call));
+}
+
+}  // namespace braze::cuda

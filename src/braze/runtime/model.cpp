@@ -1,0 +1,95 @@
+#include "braze/runtime/model.h"
+
+#include <algorithm>
+#include <array>
+#include <mutex>
+
+#include "braze/runtime/signature.h"
+
+namespace braze {
+
+struct Model::Contexts {
+  struct Lane {
+    std::mutex mutex;
+    std::unique_ptr<Context> context;
+  };
+  // Streams past this many share lanes, and so wait for each other.
+  static constexpr size_t kLanes = 8;
+
+  Lane& lane_for(Stream stream) {
+    const std::lock_guard lock(mutex);
+    const auto known = static_cast<size_t>(std::ranges::find(streams, stream) - streams.begin());
+    if (known < streams.size()) return lanes[known];
+    const size_t oldest = streams_seen++ % kLanes;
+    streams.resize(std::min(streams_seen, kLanes));
+    streams[oldest] = stream;
+    return lanes[oldest];
+  }
+
+  std::unique_ptr<Context> take_idle() {
+    const std::lock_guard lock(mutex);
+    if (idle.empty()) return nullptr;
+    std::unique_ptr<Context> warmest = std::move(idle.back());
+    idle.pop_back();
+    return warmest;
+  }
+
+  void put_idle(std::unique_ptr<Context> context) {
+    const std::lock_guard lock(mutex);
+    idle.push_back(std::move(context));
+  }
+
+  std::mutex mutex;
+  std::vector<std::unique_ptr<Context>> idle;  // for run
+  std::array<Lane, kLanes> lanes;              // for enqueue
+  std::vector<Stream> streams;                 // of each lane
+  size_t streams_seen = 0;
+};
+
+Model::Model(std::shared_ptr<const Artifact> artifact, int device)
+    : executable_(std::make_shared<Executable>(std::move(artifact), device)), contexts_(std::make_shared<Contexts>()) {}
+
+std::vector<Extents> Model::output_shapes(const SymbolValues& dimensions) const {
+  return extents_of(outputs(), bind_symbols(entry_point(), dimensions));
+}
+
+std::vector<Extents> Model::output_shapes(std::span<const Extents> inputs) const {
+  return extents_of(outputs(), bind_symbols(entry_point(), inputs));
+}
+
+std::unique_ptr<Context> Model::make_context() const { return std::make_unique<Context>(executable_, entry_point()); }
+
+std::vector<NamedTensor> Model::run(std::span<const NamedTensor> inputs) const {
+  const std::vector<Tensor> ordered = in_port_order(entry_point().inputs, inputs, &NamedTensor::tensor, "input");
+
+  std::unique_ptr<Context> context = contexts_->take_idle();
+  if (!context) context = make_context();
+  const auto give_back = [this](Context* used) { contexts_->put_idle(std::unique_ptr<Context>(used)); };
+  const std::unique_ptr<Context, decltype(give_back)> borrowed(context.release(), give_back);
+  std::vector<Tensor> results = borrowed->run(ordered);
+
+  std::vector<NamedTensor> named;
+  for (size_t i = 0; i < results.size(); ++i) named.push_back({outputs()[i].name, std::move(results[i])});
+  return named;
+}
+
+void Model::enqueue(std::span<const TensorView> inputs, std::span<const TensorView> outputs, Stream stream) const {
+  Contexts::Lane& lane = contexts_->lane_for(stream);
+  const std::lock_guard lock(lane.mutex);
+  if (!lane.context) lane.context = make_context();
+  try {
+    lane.context->check_faults();
+  } catch (const Error& error) {
+    fail("in an earlier run, {}", error.what());
+  }
+  lane.context->enqueue(inputs, outputs, stream);
+}
+
+void Model::synchronize() const {
+  for (Contexts::Lane& lane : contexts_->lanes) {
+    const std::lock_guard lock(lane.mutex);
+    if (lane.context) lane.context->synchronize();
+  }
+}
+
+}  // namespace braze

@@ -1,0 +1,65 @@
+// An entry point at one shape: its launches, with every size and arena offset worked out.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "braze/plan/arena.h"
+#include "braze/runtime/executable.h"
+
+namespace braze {
+
+// How the work was done so far.
+struct LaunchCounters {
+  int64_t direct_launches = 0;
+  int64_t graph_replays = 0;
+  int64_t graphs_recorded = 0;
+  int64_t shapes_prepared = 0;
+};
+
+// Where one run's data is on the device.
+struct RunAddresses {
+  std::span<std::byte* const> inputs;
+  std::span<std::byte* const> outputs;
+  std::byte* arena = nullptr;
+  Fault* faults = nullptr;
+};
+
+class Schedule {
+ public:
+  // Fails if the entry point can't take inputs of these extents.
+  Schedule(const Executable& executable, const EntryPoint& entry, std::vector<Extents> inputs);
+
+  const std::vector<Extents>& input_extents() const { return inputs_; }
+  const std::vector<Extents>& output_extents() const { return outputs_; }
+  const SymbolValues& symbols() const { return symbols_; }
+  int64_t arena_bytes() const { return layout_.bytes; }
+
+  // From within work that `queue` runs. From the second run on, all that doesn't touch an input or an output is
+  // replayed from recordings, so the caller's addresses may change freely. Into a capture it all goes directly.
+  void run(const RunAddresses& addresses, Queue& queue, Stream stream, LaunchCounters& counters);
+
+ private:
+  // A longest run of launches that all touch the caller's buffers, or all don't.
+  struct Segment {
+    bool touches_caller = false;
+    std::vector<std::unique_ptr<Step>> steps;
+    std::unique_ptr<Recording> recording;
+  };
+
+  Bindings bind(const RunAddresses& addresses);
+  void forget_recordings_unless_for(const std::byte* arena);
+
+  std::vector<Extents> inputs_;
+  SymbolValues symbols_;
+  std::vector<Extents> outputs_;
+  const Bucket& bucket_;
+  ArenaLayout layout_;
+  std::vector<Segment> segments_;
+  std::vector<std::byte*> buffers_;
+  const std::byte* recorded_arena_ = nullptr;
+  bool has_run_ = false;
+};
+
+}  // namespace braze
