@@ -1,0 +1,86 @@
+"""Compiling and checking models."""
+
+import json
+import logging
+import operator
+import os
+import tempfile
+from collections.abc import Iterable, Mapping
+from typing import Any, Protocol, TypeAlias
+
+from braze import _core
+from braze._model import Model, PathLike
+
+_log = logging.getLogger("braze")
+
+
+class ModelProto(Protocol):
+    def SerializeToString(self) -> bytes: ...
+
+
+Source: TypeAlias = PathLike | ModelProto
+Dims: TypeAlias = Mapping[str, int | tuple[int, int]]
+
+
+def compile(
+    source: Source,
+    target: str = "auto",
+    precision: str = "keep",
+    *,
+    dims: Dims | None = None,
+    tune: str = "fast",
+    backends: str | Iterable[str] | None = None,
+    opt_shape: Mapping[str, int] | Iterable[Mapping[str, int]] | None = None,
+    keep_f32: str | None = None,
+    jobs: int | None = None,
+    dump: PathLike | None = None,
+) -> Model:
+    """Compiles an .onnx file or an onnx.ModelProto. The options are those of `braze compile`.
+
+    `dims` pins or bounds dimensions: {"seq": 128, "batch": (1, 32)}. `opt_shape` is one shape to tune on, or several.
+    Notes go to the logger "braze". No GPU is needed until the model runs.
+    """
+    shapes = [opt_shape] if isinstance(opt_shape, Mapping) else opt_shape or []
+    settings = {
+        "target": target,
+        "precision": precision,
+        "dims": _bounds(dims),
+        "tune": tune,
+        "backends": backends.split(",") if isinstance(backends, str) else list(backends or []),
+        "opt_shapes": [{name: _size(f"opt_shape[{name!r}]", size) for name, size in shape.items()} for shape in shapes],
+        "keep_f32": keep_f32 or "",
+        "jobs": _size("jobs", jobs or 0, bits=32),
+        "dump": os.fsdecode(dump or ""),
+    }
+    # The mapping outlives the file's name, so nothing is left to clean up.
+    with tempfile.TemporaryDirectory(prefix="braze-") as folder:
+        path = os.path.join(folder, "model.braze")
+        report = _core.compile(_path_or_bytes(source), path, settings, _log.warning)
+        return Model(_core.Artifact.open(path), compile_report=json.loads(report))
+
+
+def check(source: Source, *, dims: Dims | None = None) -> list[str]:
+    """One line for each thing in the model that Braze doesn't support. Compiles nothing."""
+    return _core.check(_path_or_bytes(source), _bounds(dims))
+
+
+def _path_or_bytes(source: Source) -> str | bytes:
+    if isinstance(source, str | os.PathLike):
+        return os.fsdecode(source)
+    if not hasattr(source, "SerializeToString"):
+        raise _core.Error(f"the model is a {type(source).__name__}. Give a path or an onnx.ModelProto.")
+    return source.SerializeToString()
+
+
+def _bounds(dims: Dims | None) -> dict[str, tuple[int, int]]:
+    bounds = {}
+    for name, value in (dims or {}).items():
+        lowest, highest = value if isinstance(value, tuple | list) and len(value) == 2 else (value, value)
+        bounds[name] = (_size(f"dims[{name!r}]", lowest), _size(f"dims[{name!r}]", highest))
+    return bounds
+
+
+def _size(what: str, value: Any, bits: int = 64) -> int:
+    if not hasattr(value, "__index__") or not 0 <= operator.index(value) < 2 ** (bits - 1):
+        raise _core.Error(f"{what} has {value!r}. Give a whole number from 0 to 2**{bits - 1} - 1.")
+    return operator.index(value)

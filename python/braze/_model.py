@@ -1,0 +1,178 @@
+"""Compiled models, and the contexts that they run in."""
+
+import json
+import operator
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+from braze import _core, _dlpack, _numpy, _torch
+from braze._core import Error
+from braze._tensors import Description
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Tensors: TypeAlias = Mapping[str, Any]
+
+
+def load(path: PathLike, *, device: int = 0) -> "Model":
+    """Maps and checks an artifact. It goes to the GPU `device` when it is first run on NumPy arrays."""
+    return Model(_core.Artifact.open(os.fsdecode(path)), device=device)
+
+
+def gpu_target(device: int = 0) -> str | None:
+    """The target for this machine's GPU, such as "sm_90", or None if it has none that Braze can use."""
+    return _core.gpu_target(device)
+
+
+class Model:
+    """A compiled model, from `compile` or `load`. Safe to use from many threads."""
+
+    def __init__(
+        self, artifact: _core.Artifact, *, device: int = 0, compile_report: dict[str, Any] | None = None
+    ) -> None:
+        self.target = artifact.target
+        self.compile_report = compile_report  # what `braze compile --json` prints; None for a loaded model
+        self._artifact = artifact
+        self._device = device
+        self._loaded: dict[int, _core.Model] = {}
+        self._loading = threading.Lock()
+
+    def run(self, inputs: Tensors) -> dict[str, Any]:
+        """The outputs by name, in the model's order.
+
+        Arrays on the host give NumPy arrays. PyTorch's CUDA tensors give PyTorch's, on its current stream and without
+        waiting: a bad index then fails `synchronize`, or a later run. Other CUDA tensors give `CudaArray`s.
+        """
+        gpu = self._gpu_holding(inputs)
+        if gpu is None:
+            return self._run_on_host(inputs)
+        if all(map(_torch.is_tensor, inputs.values())):
+            return self._run_on_torch(inputs, gpu)
+        return self._run_on_dlpack(inputs, gpu)
+
+    def synchronize(self) -> None:
+        """Waits for runs on PyTorch's CUDA tensors, and raises if one met an index out of range."""
+        for model in list(self._loaded.values()):
+            model.synchronize()
+
+    def output_shapes(self, input_shapes: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]:
+        """The shape of each output, for inputs of these shapes."""
+        shapes: dict[str, Sequence[int]] = {
+            name: [operator.index(extent) for extent in shape] for name, shape in input_shapes.items()
+        }
+        return {name: tuple(shape) for name, (_, shape) in self._artifact.output_types(shapes).items()}
+
+    def context(self, device: int | None = None) -> "Context":
+        """A context with an arena of its own, for running on the caller's tensors and stream."""
+        device = self._device if device is None else device
+        return Context(self._on(device).context(), None if self.target == "cpu" else device)
+
+    def inspect(self) -> dict[str, Any]:
+        """What `braze inspect --json` prints."""
+        report: dict[str, Any] = json.loads(self._artifact.inspect())
+        return report
+
+    def save(self, path: PathLike) -> None:
+        """Writes the artifact. If that fails, a file already at `path` stays as it was."""
+        self._artifact.save(os.fsdecode(path))
+
+    def __repr__(self) -> str:
+        return f"<braze.Model for {self.target}>"
+
+    def _on(self, device: int) -> _core.Model:
+        if device not in self._loaded:
+            with self._loading:
+                if device not in self._loaded:
+                    self._loaded[device] = self._artifact.load(device)
+        return self._loaded[device]
+
+    def _gpu_holding(self, inputs: Tensors) -> int | None:
+        if not isinstance(inputs, Mapping):
+            raise Error(f"the inputs are a {type(inputs).__name__}. Pass a dict from each input's name to its tensor.")
+        gpu = _gpu_of(*next(iter(inputs.items()))) if inputs and self.target != "cpu" else None
+        _check_places(inputs, gpu)
+        return gpu
+
+    def _run_on_host(self, inputs: Tensors) -> dict[str, Any]:
+        arrays = {name: _numpy.dense(name, value) for name, value in inputs.items()}
+        outputs = self._on(self._device).run({name: _numpy.describe(name, array) for name, array in arrays.items()})
+        return {name: _numpy.from_bytes(*output) for name, output in outputs.items()}
+
+    def _run_on_torch(self, inputs: Tensors, gpu: int) -> dict[str, Any]:
+        # PyTorch reuses a freed tensor's memory in stream order, so these copies need not outlive the call.
+        tensors = {name: _torch.dense(tensor) for name, tensor in inputs.items()}
+        types = self._artifact.output_types({name: tensor.shape for name, tensor in tensors.items()})
+        outputs = {name: _torch.empty(dtype, shape, gpu) for name, (dtype, shape) in types.items()}
+        self._on(gpu).enqueue(
+            {name: _torch.describe(name, tensor) for name, tensor in tensors.items()},
+            {name: (outputs[name].data_ptr(), dtype, shape) for name, (dtype, shape) in types.items()},
+            _torch.current_stream(gpu),
+        )
+        return outputs
+
+    def _run_on_dlpack(self, inputs: Tensors, gpu: int) -> dict[str, Any]:
+        model, stream = self._on(gpu), _dlpack.LEGACY_STREAM
+        keep: list[object] = []
+        described = {name: _dlpack.describe(name, value, stream, keep) for name, value in inputs.items()}
+        types = self._artifact.output_types({name: shape for name, (_, _, shape) in described.items()})
+        outputs = {name: _dlpack.CudaArray(model, gpu, dtype, shape) for name, (dtype, shape) in types.items()}
+        model.enqueue(described, {name: _dlpack.describe(name, outputs[name], stream, keep) for name in types}, stream)
+        # There is no telling when the inputs' owner will reuse their memory, or on which stream the outputs are read.
+        model.synchronize()
+        return outputs
+
+
+class Context:
+    """One line of execution of a model, from `Model.context`. Its runs happen in order, even on different streams."""
+
+    def __init__(self, context: _core.Context, gpu: int | None) -> None:
+        self._context = context
+        self._gpu = gpu
+
+    def enqueue(self, inputs: Tensors, outputs: Tensors, stream: int = 0) -> None:
+        """Starts a run that writes into `outputs`. `stream` is a cudaStream_t, and may be capturing.
+
+        The tensors must be contiguous, of the model's types, on its device, and alive until the run ends.
+        """
+        keep: list[object] = []
+        self._context.enqueue(
+            self._describe(inputs, stream, keep, are_outputs=False),
+            self._describe(outputs, stream, keep, are_outputs=True),
+            stream,
+        )
+
+    def synchronize(self) -> None:
+        """Waits for the runs enqueued, and raises if a run that has ended met an index out of range."""
+        self._context.synchronize()
+
+    @property
+    def counters(self) -> dict[str, int]:
+        """direct_launches, graph_replays, graphs_recorded and shapes_prepared, so far."""
+        return self._context.counters()
+
+    def _describe(self, tensors: Tensors, stream: int, keep: list[object], are_outputs: bool) -> dict[str, Description]:
+        _check_places(tensors, self._gpu)
+        if self._gpu is None:
+            return {name: _numpy.describe(name, value, is_output=are_outputs) for name, value in tensors.items()}
+        return {
+            name: _torch.describe(name, value)
+            if _torch.is_tensor(value)
+            else _dlpack.describe(name, value, stream, keep)
+            for name, value in tensors.items()
+        }
+
+
+def _gpu_of(name: str, value: Any) -> int | None:
+    if not _torch.is_tensor(value):
+        return _dlpack.gpu_of(value)
+    if not value.is_cuda and not value.is_cpu:
+        raise Error(f"tensor {name!r} is on the device {value.device}. Move it to the CPU or to an NVIDIA GPU.")
+    return int(value.get_device()) if value.is_cuda else None
+
+
+def _check_places(tensors: Tensors, gpu: int | None) -> None:
+    for name, value in tensors.items():
+        if (found := _gpu_of(name, value)) != gpu:
+            here, there = ("the host" if place is None else f"GPU {place}" for place in (found, gpu))
+            raise Error(f"tensor {name!r} is on {here}, but this run's tensors must be on {there}. Move it there.")

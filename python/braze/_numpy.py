@@ -1,0 +1,64 @@
+"""Tensors in host memory, as NumPy arrays."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from braze import _torch
+from braze._core import Error
+from braze._tensors import LONG_NAMES, SHORT_NAMES, Description, refuse_layout, refuse_type
+
+Array: TypeAlias = npt.NDArray[Any]
+
+
+def dense(name: str, value: Any) -> Any:
+    """`value` in a form that `describe` takes, copied only if it must be."""
+    if _torch.is_tensor(value):
+        return _torch.dense(value)
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise Error(f"input {name!r} can't be made an array ({error}). Pass a NumPy array.") from error
+    if _is_dense(array):
+        return array
+    return np.array(array, array.dtype.newbyteorder("="), order="C")
+
+
+def describe(name: str, value: Any, *, is_output: bool = False) -> Description:
+    if _torch.is_tensor(value):
+        return _torch.describe(name, value)
+    if not isinstance(value, np.ndarray):
+        raise Error(f"tensor {name!r} is a {type(value).__name__}. Pass a NumPy array.")
+    if not _is_dense(value):
+        refuse_layout(name)
+    if is_output and not value.flags.writeable:
+        raise Error(f"output {name!r} is read-only. Pass a writable array.")
+    return value.ctypes.data, _short_name(value.dtype) or refuse_type(name, value.dtype), value.shape
+
+
+def from_bytes(data: Array, dtype: str, shape: Sequence[int]) -> Array:
+    return np.reshape(data.view(_numpy_type(dtype)), shape)
+
+
+def _is_dense(array: Array) -> bool:
+    flags = array.flags
+    return flags.c_contiguous and flags.aligned and array.dtype.isnative
+
+
+@functools.lru_cache(maxsize=64)  # NumPy works out a type's name each time, in microseconds
+def _short_name(dtype: np.dtype[Any]) -> str | None:
+    return SHORT_NAMES.get(dtype.name)
+
+
+@functools.cache
+def _numpy_type(dtype: str) -> Any:
+    if dtype != "bf16":
+        return np.dtype(LONG_NAMES[dtype])
+    try:
+        import ml_dtypes
+    except ImportError as error:
+        raise Error("an output is bf16, which NumPy gets from ml_dtypes. Run `pip install ml_dtypes`.") from error
+    return np.dtype(ml_dtypes.bfloat16)

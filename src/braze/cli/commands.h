@@ -1,0 +1,72 @@
+// The subcommands, each with its arguments as they were typed. A failure is an Error.
+#pragma once
+
+#include <map>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "braze/compiler/compiler.h"
+
+namespace braze::cli {
+
+struct InputFile {
+  std::string name;
+  std::string path;
+};
+
+struct CompileCommand {
+  std::string model;
+  std::string output;
+  CompileOptions options;
+  bool json = false;
+};
+
+struct CheckCommand {
+  std::string model;
+  std::map<std::string, Bounds> dims;
+};
+
+struct RunCommand {
+  std::string artifact;
+  std::vector<InputFile> inputs;
+  std::string output_folder;
+  int device = 0;
+};
+
+struct InspectCommand {
+  std::string artifact;
+  bool json = false;
+};
+
+struct BenchCommand {
+  std::string artifact;
+  SymbolValues dims;
+  std::vector<InputFile> inputs;
+  int device = 0;
+  bool json = false;
+};
+
+struct DoctorCommand {
+  std::string artifact;  // may be empty
+  int device = 0;
+};
+
+// Parsing has already printed the help, the version or what was wrong.
+struct Exit {
+  int status = 0;
+};
+
+using Command =
+    std::variant<Exit, CompileCommand, CheckCommand, RunCommand, InspectCommand, BenchCommand, DoctorCommand>;
+
+Command parse_command_line(int count, const char* const* arguments);
+
+void execute(const CompileCommand& command);
+void execute(const CheckCommand& command);
+void execute(const RunCommand& command);
+void execute(const InspectCommand& command);
+void execute(const BenchCommand& command);
+void execute(const DoctorCommand& command);
+
+}  // namespace braze::cli

@@ -1,0 +1,32 @@
+// `braze compile` and `braze check`
+#include <filesystem>
+
+#include "braze/cli/commands.h"
+#include "braze/cli/progress_display.h"
+#include "braze/support/error.h"
+#include "braze/support/text.h"
+
+namespace braze::cli {
+
+void execute(const CompileCommand& command) {
+  std::error_code missing;
+  if (std::filesystem::equivalent(command.model, command.output, missing)) {
+    fail("the output {} is the model itself. Give -o another path.", in_quotes(command.output));
+  }
+  ProgressDisplay display;
+  CompileOptions options = command.options;
+  options.reporter = display.reporter();
+  const CompileReport report = compile({.path = command.model}, command.output, options);
+  options.reporter.note(fmt::format("wrote {} for {} in {:.1f} s: {}, {} launches", command.output, report.target,
+                                    report.seconds, format_bytes(report.artifact_bytes), report.launches));
+  if (command.json) fmt::print("{}\n", report.to_json());
+}
+
+void execute(const CheckCommand& command) {
+  const std::vector<std::string> problems = check({.path = command.model}, command.dims);
+  if (problems.empty()) return fmt::print("Braze supports everything in {}.\n", in_quotes(command.model));
+  unsupported("Braze can't compile {}:\n  {}\nExport the model without {}.", in_quotes(command.model),
+              join(problems, "\n  ", printable), problems.size() == 1 ? "this" : "these");
+}
+
+}  // namespace braze::cli

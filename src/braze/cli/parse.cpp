@@ -1,0 +1,176 @@
+// The only file that includes CLI11, which is slow to compile.
+#include <CLI/CLI.hpp>
+#include <charconv>
+
+#include "braze/cli/commands.h"
+#include "braze/support/text.h"
+
+namespace braze::cli {
+namespace {
+
+constexpr int kWrongUsage = 2;
+
+// An option whose values are NAME=something.
+struct Assignments {
+  std::string flag;
+  std::string form;
+
+  [[noreturn]] void refuse(std::string_view text) const {
+    throw CLI::ValidationError(fmt::format("{} takes {}, and was given {}", flag, form, in_quotes(text)));
+  }
+
+  // At the last '=' for a number, since only the name can hold one; at the first for a path.
+  std::pair<std::string, std::string> split(const std::string& text, size_t at) const {
+    if (at == std::string::npos || at == 0 || at + 1 == text.size()) refuse(text);
+    return {text.substr(0, at), text.substr(at + 1)};
+  }
+
+  int64_t size(std::string_view digits, std::string_view text) const {
+    int64_t value = 0;
+    const auto [end, error] = std::from_chars(digits.begin(), digits.end(), value);
+    if (error != std::errc() || end != digits.end() || value < 0) refuse(text);
+    return value;
+  }
+
+  template <class Table, class Value>
+  void insert(Table& table, const std::string& name, const Value& value) const {
+    if (!table.emplace(name, value).second) throw CLI::ValidationError(flag + " names " + in_quotes(name) + " twice");
+  }
+
+  // "batch=8,seq=128"
+  void read_sizes(const std::string& text, SymbolValues& sizes) const {
+    for (size_t start = 0, end = 0; start <= text.size(); start = end + 1) {
+      end = std::min(text.find(',', start), text.size());
+      const std::string item = text.substr(start, end - start);
+      const auto [name, digits] = split(item, item.rfind('='));
+      insert(sizes, name, size(digits, text));
+    }
+  }
+
+  // The option may be repeated, and takes one value each time, so that it can't swallow the model's path.
+  CLI::Option* add(CLI::App& app, const std::string& help,
+                   const std::function<void(const Assignments&, const std::string&)>& read) const {
+    const auto read_all = [self = *this, read](const CLI::results_t& values) {
+      for (const std::string& value : values) read(self, value);
+      return true;
+    };
+    return app.add_option(flag, CLI::callback_t(read_all), help)->type_name(form)->take_all();
+  }
+};
+
+void add_bounds(CLI::App& app, std::map<std::string, Bounds>& dims) {
+  Assignments{"--dim", "NAME=N|NAME=MIN:MAX"}.add(
+      app, "Pin or bound a symbolic dimension; repeatable", [&](const Assignments& option, const std::string& text) {
+        const auto [name, range] = option.split(text, text.rfind('='));
+        const size_t colon = range.find(':');
+        const int64_t lowest = option.size(range.substr(0, colon), text);
+        const int64_t highest = colon == std::string::npos ? lowest : option.size(range.substr(colon + 1), text);
+        option.insert(dims, name, Bounds{lowest, highest});
+      });
+}
+
+CLI::Option* add_inputs(CLI::App& app, std::vector<InputFile>& inputs) {
+  return Assignments{"--input", "NAME=FILE.npy"}.add(app, "An input of the model; repeatable",
+                                                     [&](const Assignments& option, const std::string& text) {
+                                                       const auto [name, path] = option.split(text, text.find('='));
+                                                       inputs.push_back({name, path});
+                                                     });
+}
+
+void add_device(CLI::App& app, int& device) {
+  app.add_option("--device", device, "The GPU, as a CUDA ordinal (default 0)")->type_name("N");
+}
+
+void describe(CLI::App& app, CompileCommand& command) {
+  CompileOptions& options = command.options;
+  app.add_option("MODEL", command.model, "An .onnx file")->required();
+  app.add_option("-o,--output", command.output, "The artifact to write")->type_name("OUT.braze")->required();
+  app.add_option("--target", options.target, "auto (default): this machine's GPU, else the CPU")
+      ->type_name("auto|cpu|sm_80|sm_86|sm_89|sm_90");
+  app.add_option("--precision", options.precision, "The type to compute in (default keep)")
+      ->type_name("keep|f32|f16|bf16");
+  add_bounds(app, options.dims);
+  Assignments{"--opt-shape", "NAME=N,..."}.add(app, "A shape to choose kernels for; repeatable",
+                                               [&](const Assignments& option, const std::string& text) {
+                                                 option.read_sizes(text, options.opt_shapes.emplace_back());
+                                               });
+  app.add_option("--keep-f32", options.keep_f32, "Nodes that --precision leaves alone")->type_name("REGEX");
+  app.add_option("--tune", options.tune, "How hard to look for kernels (default fast)")->type_name("off|fast|full");
+  app.add_option("--backends", options.backends, "The backends to choose from (default all)")
+      ->type_name("NAME,...")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  app.add_option("--jobs", options.jobs, "Kernels to build at once (default one for each core)")
+      ->type_name("N")
+      ->check(CLI::Range(0, 4096).description(""));
+  app.add_option("--dump", options.dump_folder, "Write each stage's graph and the kernels' sources here")
+      ->type_name("DIR");
+  app.add_flag("--json", command.json, "Print a report as JSON");
+}
+
+void describe(CLI::App& app, CheckCommand& command) {
+  app.add_option("MODEL", command.model, "An .onnx file")->required();
+  add_bounds(app, command.dims);
+}
+
+void describe(CLI::App& app, RunCommand& command) {
+  app.add_option("ARTIFACT", command.artifact, "A .braze file")->required();
+  add_inputs(app, command.inputs);
+  app.add_option("--output-dir", command.output_folder, "Where to write <output>.npy")->type_name("DIR")->required();
+  add_device(app, command.device);
+}
+
+void describe(CLI::App& app, InspectCommand& command) {
+  app.add_option("ARTIFACT", command.artifact, "A .braze file")->required();
+  app.add_flag("--json", command.json, "Print it all as JSON");
+}
+
+void describe(CLI::App& app, BenchCommand& command) {
+  app.add_option("ARTIFACT", command.artifact, "A .braze file")->required();
+  Assignments{"--dim", "NAME=N"}
+      .add(app, "A dimension of the made-up inputs; repeatable",
+           [&](const Assignments& option, const std::string& text) { option.read_sizes(text, command.dims); })
+      ->excludes(add_inputs(app, command.inputs));
+  add_device(app, command.device);
+  app.add_flag("--json", command.json, "Print the result as JSON");
+}
+
+void describe(CLI::App& app, DoctorCommand& command) {
+  app.add_option("ARTIFACT", command.artifact, "A .braze file to try to load");
+  add_device(app, command.device);
+}
+
+template <class Subcommand>
+void add_subcommand(CLI::App& app, const std::string& name, const std::string& help, Command& chosen) {
+  const auto command = std::make_shared<Subcommand>();
+  describe(*app.add_subcommand(name, help)->callback([command, &chosen] { chosen = *command; }), *command);
+}
+
+}  // namespace
+
+Command parse_command_line(int count, const char* const* arguments) {
+  CLI::App app("Braze compiles transformer models ahead of time, and runs them.", "braze");
+  app.set_version_flag("--version", "braze " BRAZE_VERSION);
+  app.require_subcommand(0, 1);
+  Command chosen;
+  add_subcommand<CompileCommand>(app, "compile", "Compile a model into one .braze file", chosen);
+  add_subcommand<RunCommand>(app, "run", "Run an artifact on .npy files", chosen);
+  add_subcommand<CheckCommand>(app, "check", "List all that is unsupported in a model, compiling nothing", chosen);
+  add_subcommand<InspectCommand>(app, "inspect", "Show an artifact's inputs, outputs, memory and launches", chosen);
+  add_subcommand<BenchCommand>(app, "bench", "Time an artifact", chosen);
+  add_subcommand<DoctorCommand>(app, "doctor", "Show the GPU, libraries and compilers found, and what is missing",
+                                chosen);
+  try {
+    app.parse(count, arguments);
+    // Not left to CLI11, which would say this of a misspelt subcommand too, rather than name it.
+    if (app.get_subcommands().empty()) throw CLI::RequiredError("A subcommand");
+    return chosen;
+  } catch (const CLI::ParseError& error) {
+    if (error.get_exit_code() == 0) return Exit{app.exit(error)};
+    const std::string subcommand = app.get_subcommands().empty() ? "" : app.get_subcommands().front()->get_name() + " ";
+    fmt::print(stderr, "braze: {}. See `braze {}--help`.\n", printable(error.what()), subcommand);
+    return Exit{kWrongUsage};
+  }
+}
+
+}  // namespace braze::cli

@@ -1,0 +1,21 @@
+// The module braze._core. It deals in addresses and names; python/braze turns arrays into those.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <string>
+#include <string_view>
+
+namespace braze::python {
+
+namespace nb = nanobind;
+
+void bind_compiler(nb::module_& module);
+void bind_runtime(nb::module_& module);
+void bind_dlpack(nb::module_& module);
+
+// Names and paths are any bytes. Those that aren't UTF-8 go to Python and back as surrogates, as file names do.
+std::string from_python(nb::handle text);
+nb::str to_python(std::string_view text);
+
+}  // namespace braze::python

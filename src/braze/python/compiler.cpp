@@ -1,0 +1,94 @@
+#include "braze/compiler/compiler.h"
+
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <atomic>
+#include <chrono>
+#include <future>
+
+#include "braze/python/bindings.h"
+#include "braze/support/error.h"
+
+namespace braze::python {
+namespace {
+
+// A path, or a serialised ModelProto, which must outlive the result.
+ModelSource source_from(nb::handle source) {
+  if (!nb::isinstance<nb::bytes>(source)) return {.path = from_python(source)};
+  const auto bytes = nb::borrow<nb::bytes>(source);
+  return {.onnx_bytes = {bytes.c_str(), bytes.size()}};
+}
+
+std::map<std::string, Bounds> bounds_from(const nb::dict& dims) {
+  std::map<std::string, Bounds> bounds;
+  for (const auto [name, range] : dims) {
+    const auto [lowest, highest] = nb::cast<std::pair<int64_t, int64_t>>(range);
+    bounds[from_python(name)] = {lowest, highest};
+  }
+  return bounds;
+}
+
+CompileOptions options_from(const nb::dict& settings) {
+  CompileOptions options{.target = from_python(settings["target"]),
+                         .precision = from_python(settings["precision"]),
+                         .dims = bounds_from(nb::cast<nb::dict>(settings["dims"])),
+                         .keep_f32 = from_python(settings["keep_f32"]),
+                         .tune = from_python(settings["tune"]),
+                         .jobs = nb::cast<int>(settings["jobs"]),
+                         .dump_folder = from_python(settings["dump"])};
+  for (const nb::handle backend : settings["backends"]) options.backends.push_back(from_python(backend));
+  for (const nb::handle shape : settings["opt_shapes"]) {
+    SymbolValues& values = options.opt_shapes.emplace_back();
+    for (const auto [name, value] : nb::cast<nb::dict>(shape)) values[from_python(name)] = nb::cast<int64_t>(value);
+  }
+  return options;
+}
+
+// Python sees signals on its main thread alone, and the compiler reports from any. So the compiler runs on another,
+// while this one watches for Ctrl-C.
+std::string compile_interruptibly(nb::handle model, nb::handle output, const nb::dict& settings, nb::handle on_note) {
+  std::atomic<bool> interrupted = false;
+  const ModelSource source = source_from(model);
+  const std::string path = from_python(output);
+  CompileOptions options = options_from(settings);
+  options.reporter.on_progress = [&](std::string_view, int64_t, int64_t) {
+    if (interrupted) fail("the compile was interrupted");
+  };
+  options.reporter.on_note = [&](std::string_view message) {
+    const nb::gil_scoped_acquire gil;
+    on_note(to_python(message));
+  };
+
+  std::future<CompileReport> report = std::async(std::launch::async, [&] { return compile(source, path, options); });
+  const auto is_done = [&] {
+    const nb::gil_scoped_release released;
+    return report.wait_for(std::chrono::milliseconds(50)) == std::future_status::ready;
+  };
+  while (!is_done()) interrupted = interrupted || PyErr_CheckSignals() != 0;
+  if (interrupted) throw nb::python_error();
+  return report.get().to_json();
+}
+
+nb::list check_model(nb::handle model, const nb::dict& dims) {
+  const ModelSource source = source_from(model);
+  const std::map<std::string, Bounds> bounds = bounds_from(dims);
+  std::vector<std::string> problems;
+  {
+    const nb::gil_scoped_release released;
+    problems = check(source, bounds);
+  }
+  nb::list lines;
+  for (const std::string& problem : problems) lines.append(to_python(problem));
+  return lines;
+}
+
+}  // namespace
+
+void bind_compiler(nb::module_& module) {
+  module.def("compile", compile_interruptibly);
+  module.def("check", check_model);
+}
+
+}  // namespace braze::python

@@ -1,0 +1,183 @@
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <mutex>
+
+#include "braze/plan/inspect.h"
+#include "braze/python/bindings.h"
+#include "braze/runtime/gpu.h"
+#include "braze/runtime/model.h"
+#include "braze/runtime/signature.h"
+#include "braze/support/target.h"
+
+namespace braze::python {
+namespace {
+
+template <class Function>
+auto without_gil(const Function& function) {
+  const nb::gil_scoped_release released;
+  return function();
+}
+
+// A tensor as python/braze describes it: (address, element type, shape).
+struct Described {
+  void* data = nullptr;
+  DType dtype = DType::kF32;
+  Extents extents;
+};
+
+struct NamedDescription {
+  std::string name;
+  Described tensor;
+};
+
+std::vector<NamedDescription> read_tensors(const nb::dict& tensors) {
+  std::vector<NamedDescription> items;
+  for (const auto [name, description] : tensors) {
+    auto [address, dtype, extents] = nb::cast<std::tuple<uintptr_t, std::string, Extents>>(description);
+    items.push_back(
+        {from_python(name), {reinterpret_cast<void*>(address), dtype_named(dtype).value(), std::move(extents)}});
+  }
+  return items;
+}
+
+// A dict of tensors, as views in the model's order.
+class Views {
+ public:
+  Views(std::span<const Port> ports, const nb::dict& tensors, std::string_view role)
+      : tensors_(in_port_order(ports, read_tensors(tensors), &NamedDescription::tensor, role)) {
+    for (const Described& tensor : tensors_) views_.push_back({tensor.data, tensor.dtype, tensor.extents});
+  }
+  std::span<const TensorView> get() const { return views_; }
+
+ private:
+  std::vector<Described> tensors_;
+  std::vector<TensorView> views_;
+};
+
+// For a Model or a PythonContext.
+template <class Runner>
+void enqueue(Runner& runner, const nb::dict& inputs, const nb::dict& outputs, uintptr_t stream) {
+  const Views in(runner.entry_point().inputs, inputs, "input");
+  const Views out(runner.entry_point().outputs, outputs, "output");
+  without_gil([&] { runner.enqueue(in.get(), out.get(), reinterpret_cast<Stream>(stream)); });
+}
+
+// Python code can't be trusted to keep a context to one thread, and a race would crash the interpreter.
+class PythonContext {
+ public:
+  explicit PythonContext(const Model& model) : entry_(model.entry_point()), context_(model.make_context()) {}
+
+  const EntryPoint& entry_point() const { return entry_; }
+  void enqueue(std::span<const TensorView> inputs, std::span<const TensorView> outputs, Stream stream) {
+    const std::lock_guard lock(mutex_);
+    context_->enqueue(inputs, outputs, stream);
+  }
+  void synchronize() {
+    const std::lock_guard lock(mutex_);
+    context_->synchronize();
+  }
+  LaunchCounters counters() {
+    const std::lock_guard lock(mutex_);
+    return context_->counters();
+  }
+
+ private:
+  const EntryPoint& entry_;
+  std::unique_ptr<Context> context_;
+  std::mutex mutex_;
+};
+
+nb::dict counters_of(PythonContext& context) {
+  const LaunchCounters counters = without_gil([&] { return context.counters(); });
+  nb::dict named;
+  named["direct_launches"] = counters.direct_launches;
+  named["graph_replays"] = counters.graph_replays;
+  named["graphs_recorded"] = counters.graphs_recorded;
+  named["shapes_prepared"] = counters.shapes_prepared;
+  return named;
+}
+
+// Each output as (bytes, element type, shape), since NumPy itself lacks bf16.
+nb::dict run_on_host(const Model& model, const nb::dict& tensors) {
+  std::vector<NamedTensor> inputs;
+  for (auto& [name, tensor] : read_tensors(tensors)) {
+    inputs.push_back({std::move(name), Tensor(tensor.dtype, std::move(tensor.extents), tensor.data, nullptr)});
+  }
+  nb::dict results;
+  for (auto& [name, tensor] : without_gil([&] { return model.run(inputs); })) {
+    const nb::capsule owner(new Tensor(tensor), [](void* kept) noexcept { delete static_cast<Tensor*>(kept); });
+    const nb::ndarray<nb::numpy, uint8_t> bytes(tensor.mutable_data<uint8_t>(), {tensor.bytes().size()}, owner);
+    results[to_python(name)] = nb::make_tuple(bytes, name_of(tensor.dtype()), tensor.extents());
+  }
+  return results;
+}
+
+struct PythonArtifact {
+  std::shared_ptr<const Artifact> artifact;
+
+  const Plan& plan() const { return artifact->plan(); }
+};
+
+// Each output as (element type, shape).
+nb::dict output_types(const PythonArtifact& artifact, const nb::dict& shapes) {
+  struct NamedExtents {
+    std::string name;
+    Extents extents;
+  };
+  std::vector<NamedExtents> named;
+  for (const auto [name, shape] : shapes) named.push_back({from_python(name), nb::cast<Extents>(shape)});
+  const EntryPoint& entry = artifact.plan().entry_points.front();
+  const SymbolValues symbols = bind_symbols(entry, in_port_order(entry.inputs, named, &NamedExtents::extents, "input"));
+  nb::dict types;
+  for (const Port& port : entry.outputs) {
+    types[to_python(port.name)] = nb::make_tuple(name_of(port.type.dtype), evaluate(port.type.shape, symbols));
+  }
+  return types;
+}
+
+std::optional<std::string_view> gpu_target(int ordinal) {
+  std::string why_not;
+  const std::optional<GpuInfo> gpu = find_gpu(ordinal, why_not);
+  const Target* target = gpu ? best_target_for(gpu->compute_capability) : nullptr;
+  return target != nullptr ? std::optional(target->name) : std::nullopt;
+}
+
+}  // namespace
+
+void bind_runtime(nb::module_& module) {
+  using ReleasesGil = nb::call_guard<nb::gil_scoped_release>;
+  module.def("gpu_target", gpu_target, ReleasesGil());
+
+  nb::class_<PythonArtifact>(module, "Artifact")
+      .def_static("open",
+                  [](nb::handle path) {
+                    return without_gil([file = from_python(path)] { return PythonArtifact{Artifact::open(file)}; });
+                  })
+      .def("save", [](const PythonArtifact& self,
+                      nb::handle path) { without_gil([&, file = from_python(path)] { self.artifact->save(file); }); })
+      .def(
+          "inspect", [](const PythonArtifact& self) { return inspect_as_json(self.plan()); }, ReleasesGil())
+      .def("output_types", output_types)
+      .def(
+          "load", [](const PythonArtifact& self, int device) { return Model(self.artifact, device); }, ReleasesGil())
+      .def_prop_ro("target", [](const PythonArtifact& self) { return self.plan().target; });
+
+  nb::class_<Model>(module, "Model")
+      .def("run", run_on_host)
+      .def("enqueue", enqueue<const Model>)
+      .def("synchronize", &Model::synchronize, ReleasesGil())
+      .def(
+          "context", [](const Model& self) { return new PythonContext(self); }, ReleasesGil());
+
+  nb::class_<PythonContext>(module, "Context")
+      .def("enqueue", enqueue<PythonContext>)
+      .def("synchronize", &PythonContext::synchronize, ReleasesGil())
+      .def("counters", counters_of);
+}
+
+}  // namespace braze::python
