@@ -7,7 +7,7 @@
 
 namespace braze {
 
-// Continues `before`, the checksum of the bytes that precede these. Uses the processor's instruction if it has one.
+// Continues `before`, the checksum of the bytes that precede these. Uses x86's instruction where there is one.
 uint32_t crc32c(std::span<const std::byte> bytes, uint32_t before = 0);
 uint32_t crc32c_portable(std::span<const std::byte> bytes, uint32_t before = 0);
 

@@ -28,13 +28,15 @@ class CudaDevice final : public Device {
   bool is_gpu() const override { return true; }
 
   Memory allocate(int64_t bytes, std::string_view purpose) override {
-    free_what_graphs_released();
     const ContextScope scope(context_);
     CUdeviceptr address = 0;
-    const CUresult result = driver().cuMemAlloc(&address, at_least_one(bytes));
+    CUresult result = driver().cuMemAlloc(&address, at_least_one(bytes));
+    if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+      free_what_graphs_released();
+      result = driver().cuMemAlloc(&address, at_least_one(bytes));
+    }
     if (result == CUDA_ERROR_OUT_OF_MEMORY) fail_for_memory(bytes, purpose);
     check(result, "allocate memory");
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver's pointers are integers
     return {reinterpret_cast<std::byte*>(address), [context = context_](std::byte* memory) {
               const ContextScope freeing(context);
               driver().cuMemFree(device_pointer(memory));

@@ -12,10 +12,14 @@
 namespace braze::cuda {
 namespace {
 
+// What a block may have unless its kernel asks for more.
+constexpr int kDefaultSharedMemory = 48 * 1024;
+
 struct LoadedKernel {
   Owned<CUmodule> module;
   CUfunction function = nullptr;
-  int64_t max_scratch_bytes = 0;
+  int default_scratch_bytes = 0;
+  int max_scratch_bytes = 0;
 };
 
 LoadedKernel load_kernel(const Kernel& kernel, CUdevice device, CUcontext context) {
@@ -26,13 +30,11 @@ LoadedKernel load_kernel(const Kernel& kernel, CUdevice device, CUcontext contex
   // This also ends lazy loading, which could otherwise stall the first launch.
   check(driver().cuModuleGetFunction(&loaded.function, module, kKernelEntry), action);
 
-  // Raising the limit to the most there is costs nothing, and leaves the function unchanged while threads share it.
   int most = 0;
   int fixed = 0;
   check(driver().cuDeviceGetAttribute(&most, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, device), action);
   check(driver().cuFuncGetAttribute(&fixed, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, loaded.function), action);
-  check(driver().cuFuncSetAttribute(loaded.function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, most - fixed),
-        action);
+  loaded.default_scratch_bytes = kDefaultSharedMemory - fixed;
   loaded.max_scratch_bytes = most - fixed;
   return loaded;
 }
@@ -51,6 +53,12 @@ class KernelStep final : public Step {
           "at this shape, launch {} needs {} blocks with {} of shared memory each, which is past the GPU's limits. "
           "Use a smaller shape.",
           in_quotes(name), blocks_, format_bytes(scratch_bytes_));
+    }
+    // Always to the most there is, so that one thread's shape can't lower the limit under another's.
+    if (scratch_bytes_ > kernel.default_scratch_bytes) {
+      check(driver().cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                        kernel.max_scratch_bytes),
+            action_);
     }
   }
 

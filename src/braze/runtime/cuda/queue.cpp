@@ -65,6 +65,8 @@ class CudaQueue final : public Queue {
   void submit(Stream stream, const Work& work) override {
     const ContextScope scope(context_);
     CUevent marker = follow_earlier_work(stream);
+    // Freeing may wait for the whole device, which is best not done in the middle of a capture.
+    if (capture_ == 0) free_what_graphs_released();
     const std::exception_ptr failure = attempt(work, stream);
     // Now rather than when another stream comes, since the caller may have destroyed this one by then.
     const CUresult marked = driver().cuEventRecord(marker, stream);
