@@ -10,7 +10,7 @@ nb::object checked(PyObject* result) {
 }
 
 nb::object decode(std::string_view text, const char* errors) {
-  return checked(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), errors));
+  return checked(PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), errors));
 }
 
 // Not nb::exception, which can't carry a message that quotes a name that isn't UTF-8.

@@ -127,7 +127,7 @@ Header take_header(std::string_view& file) {
   return HeaderParser(take(length)).parse();
 }
 
-void copy_from_fortran_order(const char* from, Tensor& tensor) {
+void copy_from_fortran_order(std::string_view from, Tensor& tensor) {
   const Extents& extents = tensor.extents();
   const int64_t width = size_of(tensor.dtype());
   for (int64_t source = 0; source < tensor.size(); ++source) {
@@ -137,7 +137,7 @@ void copy_from_fortran_order(const char* from, Tensor& tensor) {
       target = target * extent + rest % extent;
       rest /= extent;
     }
-    std::memcpy(tensor.mutable_data() + target * width, from + source * width, width);
+    std::memcpy(tensor.mutable_data() + target * width, &from[source * width], width);
   }
 }
 
@@ -153,7 +153,7 @@ Tensor parse_npy(std::string_view file) {
   Tensor tensor(header.dtype, header.extents);
   std::byte* const data = tensor.mutable_data();
   if (header.fortran_order) {
-    copy_from_fortran_order(file.data(), tensor);
+    copy_from_fortran_order(file, tensor);
   } else {
     std::memcpy(data, file.data(), file.size());
   }

@@ -12,6 +12,7 @@
 
 // A member that points to the function `name` of a member `library`. cuda.h's macros turn many names into versioned
 // ones, such as cuMemAlloc_v2, so the name is quoted only after it has been expanded.
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define BRAZE_IMPORT(name) decltype(&::name) name = library.function<decltype(::name)>(BRAZE_QUOTE(name))
 #define BRAZE_QUOTE(text) #text
 

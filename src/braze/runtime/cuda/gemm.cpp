@@ -74,7 +74,7 @@ template <class T, class Handle, class Attribute>
 void set(const Descriptor<Handle>& descriptor, cublasStatus_t (*setter)(Handle, Attribute, const void*, size_t),
          Attribute attribute, auto value) {
   const auto typed = static_cast<T>(value);
-  check(setter(descriptor.get(), attribute, &typed, sizeof typed), "describe a matmul");
+  check(setter(descriptor.get(), attribute, static_cast<const void*>(&typed), sizeof typed), "describe a matmul");
 }
 
 Descriptor<cublasLtMatrixLayout_t> describe_matrix(const Matrix& matrix, int64_t batch) {

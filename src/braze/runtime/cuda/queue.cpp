@@ -101,7 +101,7 @@ class CudaQueue final : public Queue {
     CUuserObject object = nullptr;
     check(driver().cuUserObjectCreate(&object, attached.get(), release_later, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC),
           "attach memory to a graph");
-    static_cast<void>(attached.release());
+    attached.release();  // NOLINT(bugprone-unused-return-value): the user object owns it now
     check(driver().cuGraphRetainUserObject(capture_graph_, object, 1, CU_GRAPH_USER_OBJECT_MOVE),
           "attach memory to a graph");
   }
