@@ -129,6 +129,8 @@ struct Node {
   bool is() const {
     return std::holds_alternative<Kind>(op);
   }
+  // How many of its first operands are matrices to multiply.
+  size_t matrix_operands() const { return is<MatMulOp>() ? 2 : is<AttentionOp>() ? 3 : 0; }
   bool applies(Function function) const { return is<ElementwiseOp>() && as<ElementwiseOp>()->function == function; }
 };
 

@@ -21,8 +21,6 @@ constexpr int64_t kMinTableElements = 1 << 16;
 
 bool is_lowerable(DType dtype) { return is_float(dtype) && dtype != DType::kF64; }
 
-size_t matrix_operands(const Node& node) { return node.is<MatMulOp>() ? 2 : node.is<AttentionOp>() ? 3 : 0; }
-
 bool is_mask_like(const Constant& constant) {
   const Tensor values = constant.load().cast(DType::kF32);
   return std::any_of(values.data<float>(), values.data<float>() + values.size(),
@@ -55,7 +53,7 @@ class Lowering {
       const auto* reduce = node.as<ReduceOp>();
       // A softmax's input may hold a mask that comes from outside.
       if (reduce != nullptr && reduce->reduction == Reduction::kMax) facts_of(node.operands[0]).stays_wide = true;
-      for (size_t i = 0; !facts_[value].named && i < matrix_operands(node); ++i) {
+      for (size_t i = 0; !facts_[value].named && i < node.matrix_operands(); ++i) {
         facts_of(node.operands[i]).feeds_matrix = true;
       }
     }
@@ -116,8 +114,8 @@ class Lowering {
       facts.is_activation = narrows || facts_of(old_operands[0]).is_activation;
       return;
     }
-    if (matrix_operands(node) > 0) {
-      for (size_t i = 0; i < matrix_operands(node); ++i) {
+    if (node.matrix_operands() > 0) {
+      for (size_t i = 0; i < node.matrix_operands(); ++i) {
         node.operands[i] = convert(builder, node.operands[i], facts.named ? DType::kF32 : target_);
       }
       if (auto* attention = std::get_if<AttentionOp>(&node.op)) {

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdio>
 #include <cstdlib>
 #include <filesystem>
 #include <random>
@@ -116,6 +117,15 @@ void write_file(const std::string& path, std::string_view contents) {
   AtomicFile file(path);
   file.write_at(0, bytes_of(contents));
   file.commit();
+}
+
+void write_scratch_file(const std::string& path, std::string_view contents) {
+  std::error_code ignored;  // opening the file reports it
+  fs::create_directories(fs::path(path).parent_path(), ignored);
+  std::FILE* file = std::fopen(path.c_str(), "wbe");
+  if (file == nullptr) fail_to_write(path);
+  const bool whole = std::fwrite(contents.data(), 1, contents.size(), file) == contents.size();
+  if (std::fclose(file) != 0 || !whole) fail_to_write(path);
 }
 
 TemporaryFolder::TemporaryFolder() {

@@ -50,6 +50,8 @@ class AtomicFile {
 
 std::string read_file(const std::string& path, std::string_view what);
 void write_file(const std::string& path, std::string_view contents);
+// For files that needn't survive a crash: makes the folders above it, and doesn't wait for the disk.
+void write_scratch_file(const std::string& path, std::string_view contents);
 
 // A private folder under $TMPDIR, removed with all it holds.
 class TemporaryFolder {

@@ -1,0 +1,29 @@
+#include "braze/backends/backend.h"
+
+#include <algorithm>
+#include <array>
+
+namespace braze {
+
+double Workload::estimate_us(Dim bytes, double memory_share, Dim flops, double flops_per_second) const {
+  constexpr double kLaunchUs = 2;
+  const double memory = (*this)(bytes) / (target.bytes_per_second * memory_share);
+  return kLaunchUs + 1e6 * std::max(memory, (*this)(flops) / flops_per_second);
+}
+
+std::vector<Candidate> Backend::candidates(const Region& region, const Workload& workload) const {
+  std::vector<Candidate> found = propose(region, workload);
+  for (Candidate& candidate : found) candidate.backend = name;
+  return found;
+}
+
+std::span<const Backend> all_backends() {
+  static constexpr auto kBackends = std::to_array<Backend>({
+      {"native", true, true, propose_native},
+      {"cublaslt", true, false, propose_cublaslt},
+      {"cpu", false, true, propose_cpu},
+  });
+  return kBackends;
+}
+
+}  // namespace braze

@@ -1,0 +1,67 @@
+// A backend answers one question: in which ways can this region run, at this shape, on this target?
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "braze/backends/toolchain.h"
+#include "braze/fusion/region.h"
+#include "braze/plan/plan.h"
+#include "braze/support/target.h"
+
+namespace braze {
+
+// One launch. Buffers are numbered as the region's are, with the candidate's workspaces after them, and fault sites as
+// the region's are.
+struct PlannedLaunch {
+  decltype(Launch::call) call;
+  std::optional<KernelSource> source;  // of the kernel that it calls
+  std::vector<int> reads;
+  std::vector<int> writes;
+  std::string suffix;  // tells the launches of one region apart: " (tail)"
+  // The instructions of the region's body that it performs, and whether it performs the anchor's products.
+  std::vector<int> instructions;
+  bool runs_anchor = true;
+  Dim flops;
+  Dim bytes;
+};
+
+// A way to run the whole region, for every shape.
+struct Candidate {
+  std::string name;  // unique among the backend's candidates for the region
+  std::vector<TensorType> workspaces;
+  std::vector<PlannedLaunch> launches;
+  double estimate_us = 0;
+  std::vector<std::string> libraries;  // that the runtime must load
+  std::string backend;                 // filled in by Backend::candidates
+};
+
+// The shape to choose for.
+struct Workload {
+  const Target& target;
+  const SymbolValues& symbols;
+
+  double operator()(Dim dim) const { return static_cast<double>(dim.evaluate(symbols)); }
+  // A roofline: the launch, plus the slower of memory and arithmetic, each at the given share of the target's peak.
+  double estimate_us(Dim bytes, double memory_share, Dim flops = 0, double flops_per_second = 1) const;
+};
+
+struct Backend {
+  std::string_view name;
+  bool is_for_gpu;
+  // Whether it has a candidate for every region.
+  bool is_complete;
+  std::vector<Candidate> (*propose)(const Region&, const Workload&);
+
+  std::vector<Candidate> candidates(const Region& region, const Workload& workload) const;
+};
+
+std::span<const Backend> all_backends();
+
+std::vector<Candidate> propose_native(const Region& region, const Workload& workload);
+std::vector<Candidate> propose_cublaslt(const Region& region, const Workload& workload);
+std::vector<Candidate> propose_cpu(const Region& region, const Workload& workload);
+
+}  // namespace braze

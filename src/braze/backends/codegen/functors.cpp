@@ -1,0 +1,199 @@
+#include "braze/backends/codegen/functors.h"
+
+#include <algorithm>
+#include <array>
+
+#include "braze/backends/codegen/program_printer.h"
+
+namespace braze {
+namespace {
+
+// A row is swept once for each level of folds: a value's pass is the first in which all the folds behind it are done.
+class RowPrinter {
+ public:
+  RowPrinter(KernelWriter& writer, int lanes, int slots)
+      : body_(writer.region().body),
+        printer_(writer, body_, 1, writer.region().domain[1], lanes),
+        is_scan_(writer.region().anchor == Anchor::kScan),
+        lanes_(lanes),
+        slots_(slots),
+        done_(body_.size()) {
+    for (const Instruction& instruction : body_) {
+      const Dim* expression = instruction.expression();
+      bool per_element = expression != nullptr && expression->uses_index(1);
+      int pass = 0;
+      for (const int operand : instruction.operands) {
+        per_element |= per_element_[operand];
+        pass = std::max(pass, pass_[operand]);
+      }
+      if (const auto* store = instruction.as<Store>()) per_element = !store->once_per_row;
+      per_element_.push_back(instruction.is<Fold>() ? is_scan_ : per_element);
+      pass_.push_back(pass + (instruction.is<Fold>() ? 1 : 0));
+    }
+  }
+
+  std::string print() {
+    std::string text = slots_ > 0 ? kept_declarations() : "";
+    for (int pass = 0; pass <= std::ranges::max(pass_); ++pass) text += row_statements(pass) + sweep(pass);
+    return text;
+  }
+
+ private:
+  std::vector<int> select(const auto& predicate) const {
+    std::vector<int> ids;
+    for (int id = 0; id < std::ssize(body_); ++id) {
+      if (predicate(id)) ids.push_back(id);
+    }
+    return ids;
+  }
+
+  std::vector<int> folds_in(int pass) const {
+    return select([&](int id) { return body_[id].is<Fold>() && pass_[id] == pass + 1; });
+  }
+
+  // The per-element instructions that a pass runs, given those in `available`.
+  std::vector<int> swept_in(int pass, std::vector<bool> available) const {
+    std::vector<int> roots =
+        select([&](int id) { return body_[id].is<Store>() && per_element_[id] && pass_[id] == pass; });
+    for (const int fold : folds_in(pass)) roots.push_back(body_[fold].operands[0]);
+    for (size_t id = 0; id < body_.size(); ++id) available[id] = available[id] || !per_element_[id];
+    return needed_by(body_, roots, available);
+  }
+
+  std::string kept_declarations() {
+    std::vector<bool> earlier(body_.size());
+    std::vector<bool> crosses(body_.size());
+    for (int pass = 0; pass <= std::ranges::max(pass_); ++pass) {
+      std::vector<int> readers = swept_in(pass, earlier);
+      const size_t swept = readers.size();
+      std::ranges::copy(folds_in(pass), std::back_inserter(readers));
+      for (const int id : readers) {
+        for (const int operand : body_[id].operands) crosses[operand] = crosses[operand] || earlier[operand];
+      }
+      for (size_t i = 0; i < swept; ++i) earlier[readers[i]] = true;
+    }
+    std::string text;
+    for (const int id : select([&](int i) { return crosses[i]; })) text += "    " + printer_.keep(id, slots_) + "\n";
+    return text;
+  }
+
+  std::string row_statements(int pass) {
+    std::string text;
+    for (const int id : select([&](int i) { return pass_[i] == pass; })) {
+      if (body_[id].is<Fold>() && is_scan_) {
+        text += fmt::format("    auto running{0} = row.prefix(total{0});\n", id);
+      } else if (body_[id].is<Fold>()) {
+        text += fmt::format("    const {0} v{1} = row.fold(total{1});\n", name_of(body_[id].dtype), id);
+      } else if (!per_element_[id]) {
+        text += printer_.statements({id}, body_[id].is<Store>() ? "    if (row.is_leader()) " : "    ");
+      }
+    }
+    return text;
+  }
+
+  std::string sweep(int pass) {
+    constexpr std::array<std::string_view, 4> kFolds{"Sum", "Product", "Least", "Greatest"};
+    std::string before;
+    std::string loop;
+    for (const int id : swept_in(pass, done_)) {
+      done_[id] = slots_ > 0;
+      loop += body_[id].is<Fold>() ? fmt::format("      const {0} v{1} = running{1}.add(0, {2});\n",
+                                                 name_of(body_[id].dtype), id, printer_.value(body_[id].operands[0]))
+                                   : printer_.statements({id}, "      ");
+    }
+    for (const int id : folds_in(pass)) {
+      before += fmt::format("    auto total{} = row.template total<op::{}, {}>();\n", id,
+                            kFolds[static_cast<size_t>(body_[id].as<Fold>()->reduction)], name_of(body_[id].dtype));
+      loop += fmt::format("      BRAZE_LANES({}) total{}.add(lane, {});\n", lanes_, id,
+                          printer_.value(body_[id].operands[0]));
+    }
+    return loop.empty() ? "" : before + "    row.for_each([&](int slot, i64 i1) BRAZE_INLINE {\n" + loop + "    });\n";
+  }
+
+  const ScalarProgram& body_;
+  ProgramPrinter printer_;
+  bool is_scan_;
+  int lanes_;
+  int slots_;
+  std::vector<bool> per_element_;
+  std::vector<int> pass_;
+  std::vector<bool> done_;
+};
+
+std::string whole_body(KernelWriter& writer, int axis, int lanes) {
+  const Region& region = writer.region();
+  ProgramPrinter printer(writer, region.body, axis, region.domain[axis], lanes);
+  return printer.statements(needed_by(region.body, stores_of(region.body)), "    ");
+}
+
+void write_products(KernelWriter& writer, std::span<const std::string_view> names, int lanes) {
+  const Region& region = writer.region();
+  writer.add_member(
+      fmt::format("  using Operand = {};\n  using Accumulator = {};\n  static constexpr int kLanes = {};\n",
+                  name_of(region.matrix_type()), name_of(compute_type(region.matrix_type())), lanes));
+  writer.add_size("batches", region.domain[0]);
+  writer.add_size("rows", region.domain[1]);
+  writer.add_size("columns", region.domain[2]);
+  writer.add_size("depth", region.depth);
+  for (size_t i = 0; i < names.size(); ++i) {
+    const Matrix& matrix = region.matrices[i];
+    const std::array parts{writer.read_buffer(matrix.buffer), writer.integer(matrix.base),
+                           writer.integer(matrix.row_stride), writer.integer(matrix.column_stride)};
+    writer.add_member(fmt::format("  BRAZE_FN Matrix<Operand> {}(i64 i0) const {{ return {{{} + ({}), {}, {}}}; }}\n",
+                                  names[i], parts[0], parts[1], parts[2], parts[3]));
+  }
+  writer.add_member("  BRAZE_FN void finish(i64 i0, i64 i1, i64 i2, const Accumulator* accumulated) const {\n" +
+                    whole_body(writer, 2, lanes) + "  }\n");
+}
+
+// The factor, if all that the score program does is multiply by positive numbers.
+std::optional<double> plain_scale(const ScalarProgram& score) {
+  double scale = 1;
+  for (auto id = static_cast<int>(score.size()) - 1; !score[id].is<Accumulated>();) {
+    if (!score[id].applies(Function::kMul)) return std::nullopt;
+    const size_t side = score[score[id].operands[0]].is<Literal>() ? 0 : 1;
+    const auto* factor = score[score[id].operands[side]].as<Literal>();
+    if (factor == nullptr) return std::nullopt;
+    scale *= factor->real;
+    id = score[id].operands[1 - side];
+  }
+  return scale > 1e-20 && scale < 1e20 ? std::optional(scale) : std::nullopt;
+}
+
+}  // namespace
+
+void write_pointwise(KernelWriter& writer, int lanes) {
+  writer.add_size("vectors", floor_div(writer.region().domain[0], lanes));
+  writer.add_member("  BRAZE_FN void operator()(i64 i0) const {\n" + whole_body(writer, 0, lanes) + "  }\n");
+}
+
+void write_rows(KernelWriter& writer, int lanes, int slots) {
+  writer.add_size("rows", writer.region().domain[0]);
+  writer.add_size("vectors", floor_div(writer.region().domain[1], lanes));
+  writer.add_member(
+      "  template <class Row>\n  BRAZE_FN void operator()(Row& row) const {\n    const i64 i0 = row.index;\n" +
+      RowPrinter(writer, lanes, slots).print() + "  }\n");
+}
+
+void write_matmul(KernelWriter& writer, int lanes) {
+  write_products(writer, std::array<std::string_view, 2>{"left", "right"}, lanes);
+}
+
+void write_attention(KernelWriter& writer, int lanes) {
+  const Region& region = writer.region();
+  write_products(writer, std::array<std::string_view, 3>{"q", "k", "v"}, lanes);
+  writer.add_size("keys", region.keys);
+  const std::optional<double> scale = plain_scale(region.score);
+  writer.add_member(
+      fmt::format("  static constexpr bool kZeroNanRows = {};\n  static constexpr bool kOnlyScales = {};\n"
+                  "  static constexpr f32 kScale = {:#}f;\n",
+                  region.zero_nan_rows, scale.has_value(), static_cast<float>(scale.value_or(1))));
+  ProgramPrinter printer(writer, region.score, 2, region.keys, 1);
+  const auto last = static_cast<int>(region.score.size()) - 1;
+  writer.add_member(
+      "  BRAZE_FN Accumulator score(i64 i0, i64 i1, i64 i2, Accumulator product) const {\n"
+      "    const Accumulator accumulated[] = {product};\n" +
+      printer.statements(needed_by(region.score, {last}), "    ") + "    return " + printer.value(last) + ";\n  }\n");
+}
+
+}  // namespace braze

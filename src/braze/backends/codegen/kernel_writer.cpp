@@ -1,0 +1,110 @@
+#include "braze/backends/codegen/kernel_writer.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "braze/support/text.h"
+
+namespace braze {
+
+std::string KernelWriter::field(const std::string& declaration, const std::string& name, Argument argument) {
+  if (std::ranges::count(field_names_, name) == 0) {
+    field_names_.push_back(name);
+    arguments_.push_back(argument);
+    fields_ += fmt::format("  {} {};\n", declaration, name);
+  }
+  return name;
+}
+
+std::string KernelWriter::read_buffer(int buffer) {
+  if (std::ranges::count(reads_, buffer) == 0) reads_.push_back(buffer);
+  const std::string_view type = name_of(region_.buffers[buffer].type.dtype);
+  return field(fmt::format("const {}*", type), fmt::format("in{}", buffer), BufferRef{buffer});
+}
+
+std::string KernelWriter::written_buffer(int buffer) {
+  if (std::ranges::count(writes_, buffer) == 0) writes_.push_back(buffer);
+  const std::string_view type = name_of(region_.buffers[buffer].type.dtype);
+  return field(fmt::format("{}*", type), fmt::format("out{}", buffer), BufferRef{buffer});
+}
+
+std::string KernelWriter::fault_slot(int site) { return field("i64*", fmt::format("fault{}", site), FaultSlot{site}); }
+
+std::string KernelWriter::uniform(Dim dim) {
+  if (dim == INT64_MIN) return "i64(u64(1) << 63)";
+  if (dim.is_constant())
+    return fmt::format(dim.value() < 0 ? fmt::runtime("({}LL)") : fmt::runtime("{}LL"), dim.value());
+  auto found = std::ranges::find(uniforms_, dim);
+  if (found == uniforms_.end()) found = uniforms_.insert(found, dim);
+  return field("i64", fmt::format("n{}", found - uniforms_.begin()), dim);
+}
+
+std::string KernelWriter::atom(const Atom& atom, const std::vector<int>& per_lane) {
+  if (atom.kind == AtomKind::kIndex) {
+    if (atom.id == kLaneVariable) return "lane";
+    return fmt::format("i{}{}", atom.id, std::ranges::count(per_lane, atom.id) > 0 ? "[lane]" : "");
+  }
+  const std::string left = integer(atom.left, per_lane);
+  if (atom.kind == AtomKind::kMin || atom.kind == AtomKind::kMax) {
+    return fmt::format("op::{}<i64>({}, {})", atom.kind == AtomKind::kMin ? "min" : "max", left,
+                       integer(atom.right, per_lane));
+  }
+  const bool is_quotient = atom.kind == AtomKind::kFloorDiv;
+  if (atom.left.bounds().min < 0 || atom.right.bounds().min < 0 || atom.right.has_index()) {
+    return fmt::format("op::floor_{}({}, {})", is_quotient ? "div" : "mod", left, integer(atom.right, per_lane));
+  }
+  // Unsigned division is cheaper. A divisor is 0 only for an empty tensor, whose offsets are computed but never used.
+  return fmt::format("i64(u64({}) {} u64({}))", left, is_quotient ? '/' : '%', uniform(max(atom.right, 1)));
+}
+
+std::string KernelWriter::integer(Dim dim, const std::vector<int>& per_lane) {
+  std::vector<std::pair<std::vector<const Atom*>, Dim>> strides;
+  Dim base = dim.offset();
+  for (const Term& term : dim.terms()) {
+    Term stride{term.coefficient, {}};
+    std::vector<const Atom*> position;
+    for (const Atom* factor : term.atoms) (factor->has_index ? position : stride.atoms).push_back(factor);
+    const auto known = std::ranges::find(strides, position, &decltype(strides)::value_type::first);
+    Dim& total = position.empty()         ? base
+                 : known != strides.end() ? known->second
+                                          : strides.emplace_back(position, 0).second;
+    total = total + to_dim(stride);
+  }
+  std::vector<std::string> parts;
+  for (const auto& [position, stride] : strides) {
+    parts.push_back(join(position, " * ", [&](const Atom* factor) { return atom(*factor, per_lane); }));
+    if (stride != 1) parts.back() += " * " + uniform(stride);
+  }
+  if (base != 0 || parts.empty()) parts.push_back(uniform(base));
+  return join(parts, " + ");
+}
+
+void KernelWriter::add_size(std::string_view name, Dim value) {
+  members_ += fmt::format("  BRAZE_FN i64 {}() const {{ return {}; }}\n", name, uniform(value));
+}
+
+void KernelWriter::add_schedule(std::string_view name, int64_t value) {
+  schedule_ += fmt::format("  static constexpr int {} = {};\n", name, value);
+}
+
+PlannedLaunch KernelWriter::finish(ToolchainKind toolchain, std::string_view skeleton, KernelCall call) const {
+  const std::string header = toolchain == ToolchainKind::kHost ? fmt::format("cpu/kernels/{}.h", skeleton)
+                                                               : fmt::format("native/kernels/{}.cuh", skeleton);
+  std::string text = fmt::format(
+      "#include \"braze/backends/{}\"\n\nnamespace braze {{\n\nstruct Region {{\n{}\n{}}};\n\nstruct Schedule "
+      "{{\n{}}};\n\n"
+      "BRAZE_KERNEL({})\n\n}}  // namespace braze\n",
+      header, fields_, members_, schedule_, skeleton);
+  call.arguments = arguments_;
+  PlannedLaunch launch{.call = std::move(call),
+                       .source = KernelSource{toolchain, std::string(skeleton), std::move(text)},
+                       .reads = reads_,
+                       .writes = writes_,
+                       .instructions = std::vector<int>(region_.body.size()),
+                       .flops = region_.flops(),
+                       .bytes = region_.bytes()};
+  std::iota(launch.instructions.begin(), launch.instructions.end(), 0);
+  return launch;
+}
+
+}  // namespace braze

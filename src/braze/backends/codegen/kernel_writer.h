@@ -1,0 +1,56 @@
+// Assembles one kernel's source: an include of its skeleton, a `Region` struct whose fields are the launch's arguments
+// and whose members are the generated functors, and a `Schedule` of constants.
+//
+// Buffers and sizes get numbered names, so nothing that a user typed reaches the source, and regions that differ only
+// in their symbols share a kernel.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "braze/backends/backend.h"
+
+namespace braze {
+
+// The index variable that stands for an element's place within a vector.
+constexpr int kLaneVariable = 3;
+
+class KernelWriter {
+ public:
+  explicit KernelWriter(const Region& region) : region_(region) {}
+
+  const Region& region() const { return region_; }
+
+  // C expressions. Each adds the arguments that it needs.
+  std::string read_buffer(int buffer);
+  std::string written_buffer(int buffer);
+  std::string fault_slot(int site);
+  // Index i is `i<i>`, but for the lane and for the variables in `per_lane`, which are arrays. Whatever has no index is
+  // computed on the host.
+  std::string integer(Dim dim, const std::vector<int>& per_lane = {});
+
+  void add_member(const std::string& text) { members_ += text; }
+  // `i64 name() const`
+  void add_size(std::string_view name, Dim value);
+  void add_schedule(std::string_view name, int64_t value);
+
+  // `skeleton` is a function template in the kernel header of its name. The launch covers the whole region.
+  PlannedLaunch finish(ToolchainKind toolchain, std::string_view skeleton, KernelCall call) const;
+
+ private:
+  std::string field(const std::string& declaration, const std::string& name, Argument argument);
+  std::string uniform(Dim dim);
+  std::string atom(const Atom& atom, const std::vector<int>& per_lane);
+
+  const Region& region_;
+  std::vector<std::string> field_names_;
+  std::vector<Argument> arguments_;
+  std::vector<Dim> uniforms_;
+  std::vector<int> reads_;
+  std::vector<int> writes_;
+  std::string fields_;
+  std::string members_;
+  std::string schedule_;
+};
+
+}  // namespace braze

@@ -1,0 +1,155 @@
+#include "braze/backends/codegen/program_printer.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+namespace braze {
+namespace {
+
+std::string literal_text(const Literal& literal, DType dtype) {
+  const std::string_view type = name_of(dtype);
+  if (!is_float(dtype)) return fmt::format("{}({}ULL)", type, static_cast<uint64_t>(literal.integer));
+  if (std::isnan(literal.real)) return fmt::format("op::not_a_number<{}>()", type);
+  if (std::isinf(literal.real)) return fmt::format("{}op::infinity<{}>()", literal.real < 0 ? "-" : "", type);
+  return dtype == DType::kF64 ? fmt::format("{:#}", literal.real)
+                              : fmt::format("{:#}f", static_cast<float>(literal.real));
+}
+
+}  // namespace
+
+ProgramPrinter::ProgramPrinter(KernelWriter& writer, ScalarProgram program, int axis, Dim extent, int lanes)
+    : writer_(writer), program_(std::move(program)), lanes_(lanes), kept_(program_.size()) {
+  const Dim element = Dim::index(axis, floor_div(extent, lanes)) * lanes + Dim::index(kLaneVariable, lanes);
+  for (Instruction& instruction : program_) {
+    bool varying = std::ranges::any_of(instruction.operands, [&](int operand) { return varies_[operand]; });
+    if (Dim* dim = instruction.expression()) {
+      *dim = substitute(*dim, [&](const Atom& atom) {
+        return atom.kind == AtomKind::kIndex && atom.id == axis ? std::optional(element) : std::nullopt;
+      });
+      // x < 0 just when x // lanes < 0, which is the same for all lanes if a concat's parts are whole vectors.
+      if (instruction.is<IsNegative>() && !varies(floor_div(*dim, lanes))) *dim = floor_div(*dim, lanes);
+      varying |= varies(*dim);
+    }
+    varying = lanes > 1 && !instruction.is<Fold>() && (varying || instruction.is<Accumulated>());
+    if (const auto* check = instruction.as<CheckIndex>(); check != nullptr && varying) {
+      per_lane_variables_.push_back(check->variable);
+    }
+    varies_.push_back(varying);
+  }
+}
+
+bool ProgramPrinter::varies(Dim dim) const {
+  return dim.uses_index(kLaneVariable) ||
+         std::ranges::any_of(per_lane_variables_, [&](int variable) { return dim.uses_index(variable); });
+}
+
+std::string ProgramPrinter::name(int instruction) const {
+  return fmt::format("v{}{}", instruction, kept_[instruction] ? "[slot]" : "");
+}
+
+std::string ProgramPrinter::value(int instruction) const {
+  return name(instruction) + (varies_[instruction] ? "[lane]" : "");
+}
+
+std::string ProgramPrinter::type(int instruction) const {
+  return std::string(name_of(compute_type(program_[instruction].dtype)));
+}
+
+std::string ProgramPrinter::guard(const Instruction& instruction, size_t position) const {
+  return instruction.operands.size() > position ? value(instruction.operands[position]) : "";
+}
+
+std::string ProgramPrinter::keep(int instruction, int slots) {
+  kept_[instruction] = true;
+  return fmt::format("{} v{}[{}]{};", type(instruction), instruction, slots,
+                     varies_[instruction] ? fmt::format("[{}]", lanes_) : "");
+}
+
+std::optional<std::pair<std::string, std::string>> ProgramPrinter::as_vector(Dim offset) {
+  const Dim first = offset - Dim::index(kLaneVariable, lanes_);
+  if (lanes_ == 1 || varies(first)) return std::nullopt;
+  int alignment = lanes_;
+  while (!exact_div(first, alignment)) alignment /= 2;
+  return std::pair(fmt::format("<{}, {}>", lanes_, alignment), writer_.integer(first));
+}
+
+std::string ProgramPrinter::expression(int id) {
+  const Instruction& instruction = program_[id];
+  if (const auto* literal = instruction.as<Literal>()) return literal_text(*literal, instruction.dtype);
+  if (instruction.is<Accumulated>()) return varies_[id] ? "accumulated[lane]" : "accumulated[0]";
+  if (const auto* apply = instruction.as<Apply>()) {
+    std::array<std::string, 3> x;
+    for (size_t i = 0; i < instruction.operands.size(); ++i) x[i] = value(instruction.operands[i]);
+    if (apply->function == Function::kCast) return fmt::format("op::cast<{}>({})", name_of(instruction.dtype), x[0]);
+    return fmt::format(fmt::runtime(info_of(apply->function).expression), x[0], x[1], x[2]);
+  }
+  std::string result;
+  if (const auto* check = instruction.as<CheckIndex>()) {
+    result = fmt::format("op::check_index({}, {}, i{}{}, {})", value(instruction.operands[0]),
+                         writer_.integer(check->extent), check->variable, varies_[id] ? "[lane]" : "",
+                         writer_.fault_slot(check->site));
+  } else {
+    result = writer_.integer(*instruction.expression(), per_lane_variables_);
+  }
+  if (const auto* load = instruction.as<Load>())
+    result = fmt::format("read({} + ({}))", writer_.read_buffer(load->buffer), result);
+  if (instruction.is<IsNegative>()) result += " < 0";
+  const std::string condition = guard(instruction, instruction.is<CheckIndex>() ? 1 : 0);
+  return condition.empty() ? result : fmt::format("{0} ? {1}({2}) : {1}(0)", condition, type(id), result);
+}
+
+std::string ProgramPrinter::declaration(int id) const {
+  return kept_[id] ? "" : fmt::format("{} v{}[{}]; ", type(id), id, lanes_);
+}
+
+std::string ProgramPrinter::statement(int id) {
+  const Instruction& instruction = program_[id];
+  const std::string for_lanes = fmt::format("BRAZE_LANES({}) ", lanes_);
+  if (const auto* store = instruction.as<Store>()) {
+    const int stored = instruction.operands[0];
+    const std::string buffer = writer_.written_buffer(store->buffer);
+    if (const auto vector = as_vector(store->offset); vector && varies_[stored]) {
+      return fmt::format("store{}({} + ({}), {});", vector->first, buffer, vector->second, name(stored));
+    }
+    return fmt::format("{}{}[{}] = narrow<{}>({});", varies_[id] ? for_lanes : "", buffer,
+                       writer_.integer(store->offset), name_of(instruction.dtype), value(stored));
+  }
+  std::string text;
+  if (const auto* check = instruction.as<CheckIndex>()) {
+    text = varies_[id] ? fmt::format("i64 i{}[{}] = {{}}; ", check->variable, lanes_)
+                       : fmt::format("i64 i{} = 0; ", check->variable);
+  }
+  if (!varies_[id])
+    return text + fmt::format("{}{} = {};", kept_[id] ? "" : "const " + type(id) + " ", name(id), expression(id));
+  const auto* load = instruction.as<Load>();
+  const bool guard_varies = !instruction.operands.empty() && varies_[instruction.operands[0]];
+  if (const auto vector = load != nullptr && !guard_varies ? as_vector(load->offset) : std::nullopt) {
+    const std::string condition = guard(instruction, 0);
+    const std::string wide = fmt::format("load{}({}, {} + ({}));", vector->first, name(id),
+                                         writer_.read_buffer(load->buffer), vector->second);
+    return declaration(id) + (condition.empty() ? wide
+                                                : fmt::format("if ({}) {{ {} }} else {{ {}{} = 0; }}", condition, wide,
+                                                              for_lanes, value(id)));
+  }
+  return text + fmt::format("{}{}{} = {};", declaration(id), for_lanes, value(id), expression(id));
+}
+
+std::string ProgramPrinter::statements(const std::vector<int>& instructions, std::string_view indent) {
+  std::string text;
+  for (const int id : instructions) text += fmt::format("{}{}\n", indent, statement(id));
+  return text;
+}
+
+int widest_vector(const ScalarProgram& program, Dim extent, int most) {
+  constexpr int64_t kVectorBytes = 16;
+  int64_t narrowest = 8;
+  for (const Instruction& instruction : program) {
+    if (instruction.is<Load>() || instruction.is<Store>()) narrowest = std::min(narrowest, size_of(instruction.dtype));
+  }
+  auto lanes = static_cast<int>(std::min<int64_t>(kVectorBytes / narrowest, most));
+  while (!exact_div(extent, lanes)) lanes /= 2;
+  return lanes;
+}
+
+}  // namespace braze

@@ -1,0 +1,229 @@
+// What generated code is written in, on the GPU and on the CPU alike. The platform's header includes this one, after
+// it has defined BRAZE_FN, BRAZE_MATH, f16, bf16, widen, to_f16 and to_bf16.
+#pragma once
+
+#define BRAZE_LANES(count) BRAZE_UNROLL for (int lane = 0; lane < (count); ++lane)
+
+namespace braze {
+
+using i8 = signed char;
+using u8 = unsigned char;
+using i16 = short;
+using u16 = unsigned short;
+using i32 = int;
+using u32 = unsigned;
+using i64 = long long;
+using u64 = unsigned long long;
+using f32 = float;
+using f64 = double;
+
+template <class A, class B>
+constexpr bool kSame = false;
+template <class A>
+constexpr bool kSame<A, A> = true;
+template <class T>
+constexpr bool kIsHalf = kSame<T, f16> || kSame<T, bf16>;
+template <class T>
+constexpr bool kIsFloat = kSame<T, f32> || kSame<T, f64>;
+
+template <class T>
+BRAZE_FN T widen(T x) {
+  return x;
+}
+// Any byte but 0 is true, whatever the caller's buffer holds.
+BRAZE_FN bool read(const bool* address) { return *reinterpret_cast<const u8*>(address) != 0; }
+template <class T>
+BRAZE_FN auto read(const T* address) {
+  return widen(*address);
+}
+
+template <class T, class Wide>
+BRAZE_FN T narrow(Wide x) {
+  if constexpr (kSame<T, f16>) {
+    return to_f16(x);
+  } else if constexpr (kSame<T, bf16>) {
+    return to_bf16(x);
+  } else {
+    return T(x);
+  }
+}
+
+// An operand of a matmul or of attention. Strides that are constants fold away once this is inlined.
+template <class T>
+struct Matrix {
+  const T* data;
+  i64 row_stride;
+  i64 column_stride;
+
+  BRAZE_FN const T* at(i64 row, i64 column) const { return data + row * row_stride + column * column_stride; }
+};
+
+template <class T>
+BRAZE_FN Matrix<T> transposed(Matrix<T> matrix) {
+  return {matrix.data, matrix.column_stride, matrix.row_stride};
+}
+
+// The part of `matrix` whose top left is (row, column).
+template <class T>
+BRAZE_FN Matrix<T> from(Matrix<T> matrix, i64 row, i64 column) {
+  return {matrix.at(row, column), matrix.row_stride, matrix.column_stride};
+}
+
+BRAZE_FN constexpr i64 ceil_div(i64 a, i64 b) { return i64(u64(a + b - 1) / u64(b)); }
+
+namespace op {
+
+template <class T>
+BRAZE_FN T infinity() {
+  return T(__builtin_huge_valf());
+}
+
+template <class T>
+BRAZE_FN T not_a_number() {
+  return T(__builtin_nanf(""));
+}
+
+#define BRAZE_FLOAT_FUNCTION(name)                            \
+  BRAZE_FN f32 name(f32 x) { return BRAZE_MATH(name##f)(x); } \
+  BRAZE_FN f64 name(f64 x) { return BRAZE_MATH(name)(x); }
+
+BRAZE_FLOAT_FUNCTION(sqrt)
+BRAZE_FLOAT_FUNCTION(exp)
+BRAZE_FLOAT_FUNCTION(log)
+BRAZE_FLOAT_FUNCTION(log1p)
+BRAZE_FLOAT_FUNCTION(erf)
+BRAZE_FLOAT_FUNCTION(tanh)
+BRAZE_FLOAT_FUNCTION(sin)
+BRAZE_FLOAT_FUNCTION(cos)
+BRAZE_FLOAT_FUNCTION(floor)
+BRAZE_FLOAT_FUNCTION(ceil)
+BRAZE_FLOAT_FUNCTION(rint)
+BRAZE_FLOAT_FUNCTION(fabs)
+
+template <class T>
+BRAZE_FN T rsqrt(T x) {
+  return inverse_root(x);
+}
+
+template <class T>
+BRAZE_FN T sigmoid(T x) {
+  return T(1) / (T(1) + op::exp(-x));
+}
+
+template <class T>
+BRAZE_FN T abs(T x) {
+  if constexpr (kIsFloat<T>) {
+    return op::fabs(x);
+  } else {
+    return x < T(0) ? T(0 - u64(x)) : x;
+  }
+}
+
+// A NaN on either side wins.
+template <class T>
+BRAZE_FN T min(T a, T b) {
+  return b < a || b != b ? b : a;
+}
+
+template <class T>
+BRAZE_FN T max(T a, T b) {
+  return b > a || b != b ? b : a;
+}
+
+template <class T>
+BRAZE_FN constexpr bool is_minus_one(T x) {
+  return T(-1) < T(0) && x == T(-1);
+}
+
+// Integer division traps on the CPU for a divisor of 0, and of -1 with the lowest dividend.
+template <class T>
+BRAZE_FN T div(T a, T b) {
+  if constexpr (kIsFloat<T>) {
+    return a / b;
+  } else {
+    return b == 0 ? T(0) : is_minus_one(b) ? T(0 - u64(a)) : T(a / b);
+  }
+}
+
+BRAZE_FN f32 rem(f32 a, f32 b) { return BRAZE_MATH(fmodf)(a, b); }
+BRAZE_FN f64 rem(f64 a, f64 b) { return BRAZE_MATH(fmod)(a, b); }
+template <class T>
+BRAZE_FN T rem(T a, T b) {
+  return b == 0 || is_minus_one(b) ? T(0) : T(a % b);
+}
+
+BRAZE_FN f32 pow(f32 a, f32 b) { return BRAZE_MATH(powf)(a, b); }
+BRAZE_FN f64 pow(f64 a, f64 b) { return BRAZE_MATH(pow)(a, b); }
+template <class T>
+BRAZE_FN T pow(T base, T exponent) {
+  if (exponent < T(0)) return base == 1 || is_minus_one(base) ? ((exponent & 1) != 0 ? base : T(1)) : T(0);
+  u64 result = 1;
+  for (u64 factor = u64(base); exponent != 0; exponent >>= 1, factor *= factor) {
+    if ((exponent & 1) != 0) result *= factor;
+  }
+  return T(result);
+}
+
+// The same rule as constant folding has, out of range too.
+template <class To, class From>
+BRAZE_FN auto cast(From x) {
+  if constexpr (kIsHalf<To>) {
+    return widen(narrow<To>(f32(x)));
+  } else if constexpr (kIsFloat<From> && !kIsFloat<To> && !kSame<To, bool>) {
+    if (kSame<To, u64> && x >= From(0x1p63) && x < From(0x1p64)) return To(u64(x));
+    return To(x >= From(-0x1p63) && x < From(0x1p63) ? u64(i64(x)) : u64(1) << 63);
+  } else {
+    return To(x);
+  }
+}
+
+BRAZE_FN i64 floor_div(i64 a, i64 b) { return op::div(a, b) - i64(op::rem(a, b) != 0 && (a < 0) != (b < 0)); }
+BRAZE_FN i64 floor_mod(i64 a, i64 b) { return a - floor_div(a, b) * b; }
+
+// Whether `index` is within `extent`, counted from either end. If not, the runtime hears of it through `fault`.
+template <class T>
+BRAZE_FN bool check_index(T index, i64 extent, i64& position, i64* fault) {
+  position = index < T(0) ? i64(index) + extent : i64(index);
+  if (u64(position) < u64(extent)) return true;
+  position = 0;
+  fault[1] = i64(index);
+  fault[0] = 1;
+  return false;
+}
+
+// The folds of reductions and scans.
+template <class T>
+BRAZE_FN T highest() {
+  if constexpr (kIsFloat<T>) {
+    return infinity<T>();
+  } else {
+    return T(-1) < T(0) ? T(~u64(0) >> (65 - 8 * sizeof(T))) : T(~u64(0));
+  }
+}
+
+template <class T>
+struct Sum {
+  static BRAZE_FN T identity() { return T(0); }
+  static BRAZE_FN T combine(T a, T b) { return T(a + b); }
+};
+
+template <class T>
+struct Product {
+  static BRAZE_FN T identity() { return T(1); }
+  static BRAZE_FN T combine(T a, T b) { return T(a * b); }
+};
+
+template <class T>
+struct Least {
+  static BRAZE_FN T identity() { return highest<T>(); }
+  static BRAZE_FN T combine(T a, T b) { return op::min(a, b); }
+};
+
+template <class T>
+struct Greatest {
+  static BRAZE_FN T identity() { return kIsFloat<T> ? T(-highest<T>()) : T(-1) < T(0) ? T(-highest<T>() - 1) : T(0); }
+  static BRAZE_FN T combine(T a, T b) { return op::max(a, b); }
+};
+
+}  // namespace op
+}  // namespace braze

@@ -1,0 +1,88 @@
+// The CPU backend: one way to run each region, as tasks for the runtime's threads.
+#include <algorithm>
+
+#include "braze/backends/codegen/functors.h"
+#include "braze/backends/codegen/program_printer.h"
+
+namespace braze {
+namespace {
+
+// Enough work that handing out the task costs little beside it.
+constexpr int64_t kTaskElements = 16384;
+
+PlannedLaunch pointwise(const Region& region) {
+  KernelWriter writer(region);
+  const int lanes = widest_vector(region.body, region.domain[0]);
+  write_pointwise(writer, lanes);
+  writer.add_schedule("kVectorsPerTask", kTaskElements / lanes);
+  return writer.finish(ToolchainKind::kHost, "pointwise", {.blocks = ceil_div(region.domain[0], kTaskElements)});
+}
+
+PlannedLaunch rows(const Region& region) {
+  constexpr int64_t kUnknownWidth = 1024;
+  KernelWriter writer(region);
+  const int lanes = region.anchor == Anchor::kScan ? 1 : widest_vector(region.body, region.domain[1]);
+  const int64_t width = std::clamp<int64_t>(region.domain[1].constant().value_or(kUnknownWidth), 1, kTaskElements);
+  write_rows(writer, lanes, 0);
+  writer.add_schedule("kLanes", lanes);
+  writer.add_schedule("kRowsPerTask", kTaskElements / width);
+  return writer.finish(ToolchainKind::kHost, "rows", {.blocks = ceil_div(region.domain[0], kTaskElements / width)});
+}
+
+// Results are held as accumulators, and 16-bit operands are widened to them.
+Dim scratch_bytes(const Region& region, Dim results, Dim operands) {
+  const DType dtype = region.matrix_type();
+  return (results + (is_half(dtype) ? operands : 0)) * size_of(compute_type(dtype));
+}
+
+PlannedLaunch matmul(const Region& region) {
+  constexpr int64_t kRows = 256;
+  constexpr int64_t kColumns = 192;
+  KernelWriter writer(region);
+  write_matmul(writer, widest_vector(region.body, region.domain[2]));
+  writer.add_schedule("kTileRows", kRows);
+  writer.add_schedule("kTileColumns", kColumns);
+  const Dim height = min(region.domain[1], kRows);
+  const Dim width = min(region.domain[2], kColumns);
+  return writer.finish(
+      ToolchainKind::kHost, "matmul",
+      {.blocks = region.domain[0] * ceil_div(region.domain[1], kRows) * ceil_div(region.domain[2], kColumns),
+       .scratch_bytes = scratch_bytes(region, height * width, (height + width) * region.depth)});
+}
+
+PlannedLaunch attention(const Region& region) {
+  constexpr int64_t kRows = 64;
+  KernelWriter writer(region);
+  write_attention(writer, widest_vector(region.body, region.domain[2]));
+  writer.add_schedule("kTileRows", kRows);
+  const Dim width = region.domain[2];
+  return writer.finish(ToolchainKind::kHost, "attention",
+                       {.blocks = region.domain[0] * ceil_div(region.domain[1], kRows),
+                        .scratch_bytes = scratch_bytes(region, kRows * (region.keys + width),
+                                                       kRows * region.depth + region.keys * (region.depth + width))});
+}
+
+PlannedLaunch launch_for(const Region& region) {
+  switch (region.anchor) {
+    case Anchor::kPointwise:
+      return pointwise(region);
+    case Anchor::kMatMul:
+      return matmul(region);
+    case Anchor::kAttention:
+      return attention(region);
+    default:
+      return rows(region);
+  }
+}
+
+}  // namespace
+
+std::vector<Candidate> propose_cpu(const Region& region, const Workload& workload) {
+  Candidate candidate{.launches = {launch_for(region)}};
+  candidate.name = candidate.launches[0].source->skeleton;
+  candidate.estimate_us = workload.estimate_us(region.bytes(), 1, region.flops(), workload.target.f32_flops);
+  if (!region.matrices.empty() && is_float(region.matrix_type())) candidate.libraries = {kOpenBlasLibrary};
+  return {candidate};
+}
+
+}  // namespace braze

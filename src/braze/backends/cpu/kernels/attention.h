@@ -1,0 +1,46 @@
+// A task is a band of one head's queries, so the scores held at once grow with the keys and not with their square.
+#pragma once
+
+#include "braze/backends/cpu/kernels/tile.h"
+
+namespace braze {
+
+template <class Schedule, class Region>
+BRAZE_FN void attention(const Region& region, Task task) {
+  using Wide = typename Region::Accumulator;
+  const i64 bands = ceil_div(region.rows(), Schedule::kTileRows);
+  const i64 batch = task.index / bands;
+  const i64 top = task.index % bands * Schedule::kTileRows;
+  const i64 height = op::min<i64>(Schedule::kTileRows, region.rows() - top);
+  const i64 keys = region.keys();
+  const i64 width = region.columns();
+
+  Scratch scratch(task);
+  Wide* weights = scratch.take<Wide>(height * keys);
+  Wide* mixed = scratch.take<Wide>(height * width);
+  const auto q = widened<Wide>(from(region.q(batch), top, 0), height, region.depth(), scratch);
+  const auto k = widened<Wide>(region.k(batch), keys, region.depth(), scratch);
+  const auto v = widened<Wide>(region.v(batch), keys, width, scratch);
+  multiply(task, q, transposed(k), weights, height, keys, region.depth());
+
+  for (i64 row = 0; row < height; ++row) {
+    Wide* line = weights + row * keys;
+    Wide peak = -op::infinity<Wide>();
+    for (i64 key = 0; key < keys; ++key) line[key] = region.score(batch, top + row, key, line[key]);
+    for (i64 key = 0; key < keys; ++key) peak = op::max(peak, line[key]);
+    f64 total = 0;
+    for (i64 key = 0; key < keys; ++key) total += line[key] = op::exp(line[key] - peak);
+    const bool zeroed = Region::kZeroNanRows && total != total;
+    const auto inverse = Wide(1 / total);
+    for (i64 key = 0; key < keys; ++key) line[key] = zeroed ? Wide(0) : line[key] * inverse;
+  }
+
+  multiply(task, Matrix<Wide>{weights, keys, 1}, v, mixed, height, width, keys);
+  for (i64 row = 0; row < height; ++row) {
+    for (i64 column = 0; column < width; column += Region::kLanes) {
+      region.finish(batch, top + row, column / Region::kLanes, mixed + row * width + column);
+    }
+  }
+}
+
+}  // namespace braze

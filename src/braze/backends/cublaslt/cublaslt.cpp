@@ -1,0 +1,165 @@
+// cuBLASLt's GEMM, with as much of the epilogue as it has: scale, bias, residual, then ReLU or GELU's tanh form.
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <map>
+#include <numbers>
+
+#include "braze/backends/library_gemm.h"
+
+namespace braze {
+namespace {
+
+using enum Function;
+
+// Follows the accumulator through the body for as long as each step is one that the library has.
+class EpilogueMatcher {
+ public:
+  EpilogueMatcher(const Region& region, GemmCall& call)
+      : region_(region), body_(region.body), users_(users_of(body_)), call_(call) {
+    value_ = static_cast<int>(std::ranges::find_if(body_, &Instruction::is<Accumulated>) - body_.begin());
+  }
+
+  // The last instruction that the call computes.
+  int match() {
+    // With an alpha of 0 the library doesn't multiply at all, and a NaN would be lost.
+    if (const std::optional<double> factor = number_operand(kMul); factor && *factor != 0) {
+      call_.alpha = *factor;
+      advance();
+    }
+    while (match_addend()) advance();
+    if (call_.result_type == DType::kF64) return value_;
+    if (number_operand(kMax) == 0) {
+      call_.activation = GemmCall::Activation::kRelu;
+      advance();
+    } else if (is_half(call_.result_type)) {  // the library's tanh is approximate
+      match_gelu();
+    }
+    return value_;
+  }
+
+ private:
+  void advance() { value_ = users_[value_][0]; }
+
+  const Instruction* other_operand(Function function) const {
+    if (users_[value_].size() != 1) return nullptr;
+    const Instruction& user = body_[users_[value_][0]];
+    if (!user.applies(function) || user.dtype != body_[value_].dtype) return nullptr;
+    return &body_[user.operands[user.operands[0] == value_ ? 1 : 0]];
+  }
+
+  std::optional<double> number_operand(Function function) const {
+    const Instruction* operand = other_operand(function);
+    return operand != nullptr && operand->is<Literal>() ? std::optional(operand->as<Literal>()->real) : std::nullopt;
+  }
+
+  bool match_addend() {
+    const Instruction* addend = other_operand(kAdd);
+    const auto* load = addend != nullptr ? addend->as<Load>() : nullptr;
+    if (load == nullptr || !addend->operands.empty() || addend->dtype != call_.result_type) return false;
+    if (const auto bias = row_ref(region_, *load); bias && !call_.bias && call_.result_type != DType::kF64) {
+      call_.bias = bias;
+      return true;
+    }
+    if (call_.residual) return false;
+    call_.residual = tile_ref(region_, load->buffer, load->offset);
+    return call_.residual.has_value();
+  }
+
+  // Exporters spell GELU in many orders. Sums, products and tanh make an analytic function, so one that agrees with
+  // GELU across its whole bend is GELU.
+  void match_gelu() {
+    constexpr std::array kPoints{-9.0, -4.0, -2.7, -1.9, -1.0, -0.4, 0.1, 0.6, 1.3, 2.2, 3.1, 5.0, 40.0, 3000.0};
+    std::map<int, std::array<double, kPoints.size()>> curves{{value_, kPoints}};
+    const auto known = [&](int id) { return curves.contains(id) || body_[id].is<Literal>(); };
+    for (int id = value_ + 1; id < std::ssize(body_); ++id) {
+      const Instruction& step = body_[id];
+      const bool is_analytic = step.applies(kAdd) || step.applies(kMul) || step.applies(kTanh);
+      if (!is_analytic || !std::ranges::all_of(step.operands, known)) continue;
+      bool is_gelu = true;
+      for (size_t point = 0; point < kPoints.size(); ++point) {
+        std::array<double, 2> operands{};
+        for (size_t i = 0; i < step.operands.size(); ++i) {
+          const auto* literal = body_[step.operands[i]].as<Literal>();
+          operands[i] = literal != nullptr ? literal->real : curves[step.operands[i]][point];
+        }
+        const double y = curves[id][point] = info_of(step.as<Apply>()->function).on_floats(operands.data());
+        is_gelu &= std::abs(y - gelu_tanh(kPoints[point])) < 1e-4;
+      }
+      const auto stays_inside = [&](const auto& curve) {
+        return curve.first == id ||
+               std::ranges::all_of(users_[curve.first], [&](int user) { return curves.contains(user); });
+      };
+      if (!is_gelu || !std::ranges::all_of(curves, stays_inside)) continue;
+      call_.activation = GemmCall::Activation::kGeluTanh;
+      value_ = id;
+      return;
+    }
+  }
+
+  static double gelu_tanh(double x) {
+    return x / 2 * (1 + std::tanh(std::numbers::sqrt2 * std::numbers::inv_sqrtpi * (x + 0.044715 * x * x * x)));
+  }
+
+  const Region& region_;
+  const ScalarProgram& body_;
+  std::vector<std::vector<int>> users_;
+  GemmCall& call_;
+  int value_ = 0;
+};
+
+Candidate gemm_into(const Region& region, const Workload& workload, DType result_type) {
+  // What NVIDIA advises for Hopper, and for the cards before it.
+  const int64_t workspace_bytes = (workload.target.compute_capability >= 90 ? 32 : 4) << 20;
+  Candidate candidate{.workspaces = {{DType::kU8, {workspace_bytes}}}, .libraries = {kCublasLtLibrary}};
+  GemmCall call{.operand_type = region.matrix_type(),
+                .result_type = result_type,
+                .batch = region.domain[0],
+                .m = region.domain[1],
+                .n = region.domain[2],
+                .k = region.depth,
+                .left = matrix_ref(region, 0),
+                .right = matrix_ref(region, 1),
+                .workspace = static_cast<int>(region.buffers.size())};
+  Handover handover = hand_over(region, workload, EpilogueMatcher(region, call).match(), result_type, candidate);
+  call.result = handover.result;
+
+  PlannedLaunch launch{.call = call,
+                       .reads = {call.left.data.buffer, call.right.data.buffer},
+                       .writes = {call.result.data.buffer, call.workspace},
+                       .instructions = std::move(handover.instructions),
+                       .flops = region.flops()};
+  if (call.bias) launch.reads.push_back(call.bias->buffer);
+  if (call.residual) launch.reads.push_back(call.residual->data.buffer);
+  launch.bytes = call.batch * (call.m + call.n) * call.k * size_of(call.operand_type) +
+                 product(region.domain) * (size_of(result_type) * (call.residual ? 2 : 1));
+  const double peak = is_half(call.operand_type) ? workload.target.tensor_flops : workload.target.f32_flops;
+  candidate.name = fmt::format("gemm to {}", name_of(result_type));
+  candidate.estimate_us = workload.estimate_us(launch.bytes, 0.8, launch.flops, 0.65 * peak);
+  candidate.launches = {std::move(launch)};
+  if (handover.tail) {
+    candidate.name += " and a tail";
+    candidate.estimate_us += handover.tail->estimate_us;
+    candidate.launches.push_back(std::move(handover.tail->launches[0]));
+  }
+  return candidate;
+}
+
+}  // namespace
+
+std::vector<Candidate> propose_cublaslt(const Region& region, const Workload& workload) {
+  if (region.anchor != Anchor::kMatMul || !is_float(region.matrix_type()) || !has_depth(region)) return {};
+  const DType wide = compute_type(region.matrix_type());
+  std::vector<Candidate> candidates;
+  if (region.product_type == region.matrix_type())
+    candidates.push_back(gemm_into(region, workload, region.product_type));
+  const auto stores_wide = [&](const Instruction& instruction) {
+    return instruction.is<Store>() && instruction.dtype == wide;
+  };
+  if (candidates.empty() || (wide != region.product_type && std::ranges::any_of(region.body, stores_wide))) {
+    candidates.push_back(gemm_into(region, workload, wide));
+  }
+  return candidates;
+}
+
+}  // namespace braze

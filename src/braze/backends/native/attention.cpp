@@ -1,0 +1,85 @@
+// Schedules for attention.
+#include <algorithm>
+
+#include "braze/backends/codegen/functors.h"
+#include "braze/backends/codegen/program_printer.h"
+#include "braze/backends/native/native.h"
+#include "braze/support/arithmetic.h"
+
+namespace braze {
+namespace {
+
+constexpr int kWarp = 32;
+
+Candidate plain_attention(const Region& region, const Workload& workload) {
+  constexpr int kWarps = 4;
+  constexpr int64_t kMaxColumns = 128;
+  const int64_t columns = round_up(std::clamp<int64_t>(region.domain[2].bounds().max, 1, kMaxColumns), kWarp);
+  KernelWriter writer(region);
+  write_attention(writer, 1);
+  writer.add_schedule("kColumns", columns);
+  const Dim warps = region.domain[0] * region.domain[1] * ceil_div(region.domain[2], columns);
+  return native_candidate(
+      writer, "plain_attention", "", {.blocks = ceil_div(warps, kWarps), .threads = kWarps * kWarp},
+      2 + workload.estimate_us(region.bytes(), 0.3, region.flops(), 0.02 * workload.target.f32_flops));
+}
+
+// The tensor-core kernels move 16 bytes at a time, and hold a head in registers.
+bool suits_tensor_cores(const Region& region) {
+  constexpr int64_t kMaxHead = 128;
+  const auto is_head_size = [](Dim size) {
+    return size.is_constant() && size.value() > 0 && size.value() <= kMaxHead && size.value() % 8 == 0;
+  };
+  const auto is_aligned = [](const Matrix& matrix) {
+    return exact_div(matrix.base, 8) && exact_div(matrix.row_stride, 8);
+  };
+  return is_half(region.matrix_type()) && is_head_size(region.depth) && is_head_size(region.domain[2]) &&
+         std::ranges::all_of(region.matrices, is_aligned);
+}
+
+struct FlashSchedule {
+  int warps;
+  int bands;  // of 16 queries, for each warp
+  int keys;   // in a tile
+};
+
+std::optional<Candidate> flash_attention(const Region& region, const Workload& workload, FlashSchedule schedule) {
+  constexpr int64_t kMaxRegisters = 190;  // for fragments and accumulators
+  const int64_t depth = round_up(region.depth.value(), 16);
+  const int64_t columns = round_up(region.domain[2].value(), 16);
+  const int queries = schedule.warps * schedule.bands * 16;
+  const int64_t tile_bytes = queries * (2 * depth + 16) + 2 * (2 * depth + 2 * columns + 32) * schedule.keys;
+  const int64_t shared_bytes = std::max(tile_bytes, (columns + 8) * schedule.warps * 16 * 4);
+  const int64_t registers = schedule.bands * (depth / 4 + columns / 2 + schedule.keys / 2);
+  if (shared_bytes > workload.target.shared_memory_bytes || registers > kMaxRegisters) return std::nullopt;
+
+  KernelWriter writer(region);
+  write_attention(writer, widest_vector(region.body, region.domain[2]));
+  writer.add_schedule("kBands", schedule.bands);
+  writer.add_schedule("kKeys", schedule.keys);
+  writer.add_schedule("kDepth", depth);
+  writer.add_schedule("kColumns", columns);
+  writer.add_schedule("kSharedBytes", shared_bytes);
+  const Dim blocks = region.domain[0] * ceil_div(region.domain[1], queries);
+  const Dim padded_flops =
+      blocks * ceil_div(region.keys, schedule.keys) * (2 * (depth + columns) * queries * schedule.keys);
+  // Each K and V fragment is loaded once for all of a warp's bands.
+  const double share = (schedule.bands > 1 ? 0.3 : 0.25) * occupancy(workload, blocks, 12.0 / schedule.warps);
+  return native_candidate(writer, "flash_attention",
+                          fmt::format("{}x{}, {} warps", queries, schedule.keys, schedule.warps),
+                          {.blocks = blocks, .threads = schedule.warps * kWarp, .scratch_bytes = shared_bytes},
+                          workload.estimate_us(region.bytes(), 1, padded_flops, share * workload.target.tensor_flops));
+}
+
+}  // namespace
+
+std::vector<Candidate> native_attentions(const Region& region, const Workload& workload) {
+  std::vector<Candidate> candidates{plain_attention(region, workload)};
+  if (!suits_tensor_cores(region)) return candidates;
+  for (const FlashSchedule schedule : {FlashSchedule{4, 1, 64}, {4, 2, 64}, {8, 1, 64}, {2, 1, 64}}) {
+    if (auto candidate = flash_attention(region, workload, schedule)) candidates.push_back(std::move(*candidate));
+  }
+  return candidates;
+}
+
+}  // namespace braze

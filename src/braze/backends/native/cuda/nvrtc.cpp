@@ -1,0 +1,86 @@
+// NVRTC, loaded at run time. It needs no GPU and no driver.
+#include <nvrtc.h>
+
+#include <vector>
+
+#include "braze/backends/embedded_files.h"
+#include "braze/backends/toolchain.h"
+#include "braze/support/error.h"
+#include "braze/support/shared_library.h"
+
+namespace braze {
+namespace {
+
+#define NVRTC(name) library_.function<decltype(name)>(#name)
+
+class Nvrtc final : public Toolchain {
+ public:
+  explicit Nvrtc(SharedLibrary library) : library_(std::move(library)) {}
+
+  std::string description() const override {
+    int major = 0;
+    int minor = 0;
+    check(NVRTC(nvrtcVersion)(&major, &minor));
+    return fmt::format("NVRTC {}.{} ({})", major, minor, library_.path());
+  }
+
+  std::string build(const std::string& source, const Target& target) const override {
+    std::vector<const char*> names;
+    std::vector<const char*> texts;
+    for (const EmbeddedFile& file : embedded_files()) {
+      names.push_back(file.name);
+      texts.push_back(file.text);
+    }
+    nvrtcProgram program = nullptr;
+    check(NVRTC(nvrtcCreateProgram)(&program, source.c_str(), "kernel.cu", static_cast<int>(names.size()), texts.data(),
+                                    names.data()));
+    const std::unique_ptr<nvrtcProgram, nvrtcResult (*)(nvrtcProgram*)> owner(&program, NVRTC(nvrtcDestroyProgram));
+    // wgmma exists only in sm_90a, which runs on the same cards.
+    const std::string architecture = fmt::format("-arch={}{}", target.name, target.compute_capability == 90 ? "a" : "");
+    const std::vector<const char*> options{architecture.c_str(), "-std=c++20", "-default-device"};
+    if (NVRTC(nvrtcCompileProgram)(program, static_cast<int>(options.size()), options.data()) != NVRTC_SUCCESS) {
+      internal_error("NVRTC rejects a generated kernel:\n{}",
+                     fetch(program, NVRTC(nvrtcGetProgramLogSize), NVRTC(nvrtcGetProgramLog)));
+    }
+    return fetch(program, NVRTC(nvrtcGetCUBINSize), NVRTC(nvrtcGetCUBIN));
+  }
+
+ private:
+  void check(nvrtcResult result) const {
+    if (result != NVRTC_SUCCESS) fail("NVRTC failed: {}", NVRTC(nvrtcGetErrorString)(result));
+  }
+
+  std::string fetch(nvrtcProgram program, nvrtcResult (*get_size)(nvrtcProgram, size_t*),
+                    nvrtcResult (*get)(nvrtcProgram, char*)) const {
+    size_t size = 0;
+    check(get_size(program, &size));
+    std::string bytes(size, '\0');
+    check(get(program, bytes.data()));
+    return bytes;
+  }
+
+  SharedLibrary library_;
+};
+
+}  // namespace
+
+std::unique_ptr<Toolchain> find_nvrtc() {
+  std::string why_not;
+  std::optional<SharedLibrary> library = SharedLibrary::open(cuda_library_names("libnvrtc.so.13"), why_not);
+  if (!library) {
+    fail(
+        "GPU kernels are built with NVRTC, which can't be loaded ({}). Install the CUDA 13 toolkit or set CUDA_HOME, "
+        "or use --target cpu.",
+        why_not);
+  }
+  // NVRTC opens its built-ins by name alone, which fails unless its folder is on the loader's path.
+  const std::string path = library->path();
+  int major = 0;
+  int minor = 0;
+  library->function<decltype(nvrtcVersion)>("nvrtcVersion")(&major, &minor);
+  SharedLibrary::open({fmt::format("{}/libnvrtc-builtins.so.{}.{}", path.substr(0, path.rfind('/')), major, minor)},
+                      why_not);
+  return std::make_unique<Nvrtc>(std::move(*library));
+}
+
+}  // namespace braze

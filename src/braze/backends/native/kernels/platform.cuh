@@ -1,0 +1,148 @@
+// What generated code needs on the GPU. It includes no CUDA header, so NVRTC builds a lean kernel in milliseconds.
+#pragma once
+
+#define BRAZE_INLINE __attribute__((always_inline))
+#define BRAZE_FN __device__ __forceinline__
+#define BRAZE_UNROLL _Pragma("unroll")
+#define BRAZE_MATH(name) ::name
+
+namespace braze {
+
+struct f16 {
+  unsigned short bits;
+};
+
+struct bf16 {
+  unsigned short bits;
+};
+
+BRAZE_FN float widen(bf16 x) { return __uint_as_float(unsigned(x.bits) << 16); }
+
+BRAZE_FN float widen(f16 x) {
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
+  return wide;
+}
+
+BRAZE_FN f16 to_f16(float x) {
+  f16 narrow;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(x));
+  return narrow;
+}
+
+BRAZE_FN bf16 to_bf16(float x) {
+  bf16 narrow;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(x));
+  return narrow;
+}
+
+BRAZE_FN float inverse_root(float x) { return ::rsqrtf(x); }
+BRAZE_FN double inverse_root(double x) { return ::rsqrt(x); }
+
+}  // namespace braze
+
+#include "braze/backends/codegen/scalar.h"
+
+namespace braze {
+
+constexpr int kWarpSize = 32;
+constexpr unsigned kWholeWarp = 0xFFFFFFFFU;
+
+// Two 16-bit floats in a register, rounded by one instruction.
+template <class Half>
+BRAZE_FN u32 pack(f32 low, f32 high) {
+  u32 pair;
+  if constexpr (kSame<Half, f16>) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  }
+  return pair;
+}
+
+// Memory moved by one instruction.
+template <int kBytes>
+struct alignas(kBytes) Words {
+  u32 word[kBytes / 4];
+};
+
+template <class T, int kAlignment>
+constexpr int kAccessBytes = kAlignment * sizeof(T) < 16 ? kAlignment * sizeof(T) : 16;
+
+// `from` is aligned to kAlignment elements.
+template <int kLanes, int kAlignment, class Wide, class T>
+BRAZE_FN void load(Wide* values, const T* from) {
+  constexpr int kBytes = kAccessBytes<T, kAlignment>;
+  if constexpr (kBytes < 4 || kBytes == sizeof(T)) {
+    BRAZE_LANES(kLanes) values[lane] = read(from + lane);
+  } else {
+    constexpr int kStep = kBytes / sizeof(T);
+    BRAZE_UNROLL for (int first = 0; first < kLanes; first += kStep) {
+      const auto words = *reinterpret_cast<const Words<kBytes>*>(from + first);
+      T elements[kStep];
+      memcpy(elements, &words, kBytes);
+      BRAZE_LANES(kStep) values[first + lane] = read(elements + lane);
+    }
+  }
+}
+
+template <int kLanes, int kAlignment, class T, class Wide>
+BRAZE_FN void store(T* to, const Wide* values) {
+  constexpr int kBytes = kAccessBytes<T, kAlignment>;
+  if constexpr (kBytes < 4 || kBytes == sizeof(T)) {
+    BRAZE_LANES(kLanes) to[lane] = narrow<T>(values[lane]);
+  } else {
+    constexpr int kStep = kBytes / sizeof(T);
+    BRAZE_UNROLL for (int first = 0; first < kLanes; first += kStep) {
+      Words<kBytes> words;
+      if constexpr (kIsHalf<T>) {
+        BRAZE_LANES(kStep / 2) words.word[lane] = pack<T>(values[first + 2 * lane], values[first + 2 * lane + 1]);
+      } else {
+        T elements[kStep];
+        BRAZE_LANES(kStep) elements[lane] = T(values[first + lane]);
+        memcpy(&words, elements, kBytes);
+      }
+      *reinterpret_cast<Words<kBytes>*>(to + first) = words;
+    }
+  }
+}
+
+// The value that lane `source` holds. The whole warp must call it.
+template <class T>
+BRAZE_FN T shuffle(T value, int source) {
+  if constexpr (sizeof(T) < 4) {
+    return T(__shfl_sync(kWholeWarp, int(value), source));
+  } else {
+    return __shfl_sync(kWholeWarp, value, source);
+  }
+}
+
+// Folds over each group of kWidth neighbouring lanes. All of a group end with the same bits.
+template <class Fold, int kWidth, class T>
+BRAZE_FN T fold_lanes(T value) {
+  BRAZE_UNROLL for (int distance = kWidth / 2; distance > 0; distance /= 2) {
+    if constexpr (sizeof(T) < 4) {
+      value = Fold::combine(value, T(__shfl_xor_sync(kWholeWarp, int(value), distance)));
+    } else {
+      value = Fold::combine(value, __shfl_xor_sync(kWholeWarp, value, distance));
+    }
+  }
+  return value;
+}
+
+// One thread's running fold.
+template <template <class> class FoldOf, class T>
+struct Total {
+  using Fold = FoldOf<T>;
+  T value = Fold::identity();
+
+  BRAZE_FN T add(int /*lane*/, T x) { return value = Fold::combine(value, x); }
+};
+
+}  // namespace braze
+
+#define BRAZE_KERNEL(skeleton)                                     \
+  extern "C" __global__ void __launch_bounds__(Schedule::kThreads) \
+      braze_kernel(const __grid_constant__ Region region) {        \
+    skeleton<Schedule>(region);                                    \
+  }

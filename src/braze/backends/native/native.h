@@ -1,0 +1,24 @@
+// The native backend's candidates, by anchor. A schedule is a few constants of a skeleton in kernels/.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "braze/backends/codegen/kernel_writer.h"
+
+namespace braze {
+
+// A candidate of one launch. It adds kThreads to the schedule.
+Candidate native_candidate(KernelWriter& writer, std::string_view skeleton, const std::string& variant, KernelCall call,
+                           double estimate_us);
+
+// How much of the card `blocks` blocks keep busy, if it runs `per_multiprocessor` of them at once on each.
+double occupancy(const Workload& workload, Dim blocks, double per_multiprocessor);
+
+Candidate native_pointwise(const Region& region, const Workload& workload);
+std::vector<Candidate> native_reductions(const Region& region, const Workload& workload);
+Candidate native_scan(const Region& region, const Workload& workload);
+std::vector<Candidate> native_matmuls(const Region& region, const Workload& workload);
+std::vector<Candidate> native_attentions(const Region& region, const Workload& workload);
+
+}  // namespace braze

@@ -1,0 +1,96 @@
+// Schedules for reductions and scans.
+#include <algorithm>
+#include <cmath>
+
+#include "braze/backends/codegen/functors.h"
+#include "braze/backends/codegen/program_printer.h"
+#include "braze/backends/native/native.h"
+#include "braze/support/arithmetic.h"
+
+namespace braze {
+namespace {
+
+constexpr int kWarp = 32;
+constexpr int kMinBlock = 128;
+constexpr int kMaxBlock = 1024;
+// Threads that a multiprocessor needs to keep its share of the memory system busy.
+constexpr double kBusyThreads = 768;
+
+// Whether a step along the rows moves less far in memory than a step along a row, for the loads that take both.
+bool results_are_neighbours(const Region& region, const Workload& workload) {
+  int votes = 0;
+  for (const Instruction& instruction : region.body) {
+    const auto* load = instruction.as<Load>();
+    if (load == nullptr || !load->offset.uses_index(0) || !load->offset.uses_index(1)) continue;
+    const auto offset_at = [&](int64_t row, int64_t column) {
+      std::vector<int64_t> position{row, column};
+      position.resize(kFirstCheckedVariable + region.fault_sites.size());
+      return load->offset.evaluate(workload.symbols, position);
+    };
+    votes += std::abs(offset_at(1, 0) - offset_at(0, 0)) < std::abs(offset_at(0, 1) - offset_at(0, 0)) ? 1 : -1;
+  }
+  return votes > 0;
+}
+
+Candidate row_reduce(const Region& region, const Workload& workload, int lanes, int threads_per_row, int slots) {
+  KernelWriter writer(region);
+  write_rows(writer, lanes, slots);
+  writer.add_schedule("kThreadsPerRow", threads_per_row);
+  writer.add_schedule("kSlots", slots);
+  const int threads = std::max(threads_per_row, kMinBlock);
+  const Dim blocks = ceil_div(region.domain[0], threads / threads_per_row);
+  const double vectors = std::max(workload(region.domain[1]) / lanes, 1.0);
+  const double each = std::ceil(vectors / threads_per_row);
+  double share = 0.85 * occupancy(workload, blocks, kBusyThreads / threads) * vectors / (each * threads_per_row);
+  share *= std::min(1.0, threads_per_row / std::min(vectors, 8.0));  // a row's threads should cover a cache line
+  share *= each / (each + (threads_per_row > kWarp ? 0.2 : 0.1));    // folding costs the same however little is folded
+  share *= each > 4 ? 0.9 : 1;                                       // registers, or a second read
+  share *= results_are_neighbours(region, workload) ? 0.1 : 1;
+  return native_candidate(writer, "row_reduce", fmt::format("{} threads a row", threads_per_row),
+                          {.blocks = blocks, .threads = threads}, workload.estimate_us(region.bytes(), share));
+}
+
+Candidate column_reduce(const Region& region, const Workload& workload, int warps) {
+  KernelWriter writer(region);
+  write_rows(writer, 1, 0);
+  const Dim blocks = ceil_div(region.domain[0], kWarp);
+  const double share = 0.6 * occupancy(workload, blocks, kBusyThreads / (warps * kWarp)) *
+                       std::clamp(workload(region.domain[1]) / (4 * warps), 0.1, 1.0);
+  return native_candidate(writer, "column_reduce", fmt::format("{} warps", warps),
+                          {.blocks = blocks, .threads = warps * kWarp}, workload.estimate_us(region.bytes(), share));
+}
+
+}  // namespace
+
+std::vector<Candidate> native_reductions(const Region& region, const Workload& workload) {
+  constexpr int64_t kMaxSlots = 8;
+  constexpr int64_t kRegistersPerBlock = 32768;  // half of them, for the elements kept
+  const int lanes = widest_vector(region.body, region.domain[1]);
+  std::vector<Candidate> candidates;
+  if (const std::optional<int64_t> width = region.domain[1].constant(); width && *width > 0) {
+    const int64_t vectors = *width / lanes;
+    for (int threads = 1; threads <= kMaxBlock && threads < 2 * vectors; threads *= 2) {
+      const int64_t slots = ceil_divide(vectors, threads);
+      if (slots > kMaxSlots || slots * lanes * threads > kRegistersPerBlock) continue;
+      candidates.push_back(row_reduce(region, workload, lanes, threads, static_cast<int>(slots)));
+    }
+  }
+  if (candidates.empty()) {
+    for (const int threads : {kWarp, 256, kMaxBlock})
+      candidates.push_back(row_reduce(region, workload, lanes, threads, 0));
+  }
+  if (results_are_neighbours(region, workload)) {
+    for (const int warps : {4, 32}) candidates.push_back(column_reduce(region, workload, warps));
+  }
+  return candidates;
+}
+
+Candidate native_scan(const Region& region, const Workload& workload) {
+  KernelWriter writer(region);
+  write_rows(writer, 1, 0);
+  return native_candidate(writer, "scan", "",
+                          {.blocks = ceil_div(region.domain[0], kMinBlock / kWarp), .threads = kMinBlock},
+                          workload.estimate_us(region.bytes(), 0.2));
+}
+
+}  // namespace braze

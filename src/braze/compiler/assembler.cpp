@@ -1,0 +1,119 @@
+#include "braze/compiler/assembler.h"
+
+#include <algorithm>
+#include <set>
+
+namespace braze {
+namespace {
+
+// From a candidate's numbering of buffers and fault sites to the bucket's.
+struct Renumbering {
+  const std::vector<int>& buffers;
+  int first_site;
+
+  void operator()(BufferRef& reference) const { reference.buffer = buffers[reference.buffer]; }
+  void operator()(FaultSlot& slot) const { slot.site += first_site; }
+  void operator()(Dim& /*size*/) const {}
+  void operator()(KernelCall& call) const {
+    for (Argument& argument : call.arguments) std::visit(*this, argument);
+  }
+  void operator()(GemmCall& call) const {
+    for (MatrixRef* matrix : {&call.left, &call.right, &call.result}) (*this)(matrix->data);
+    if (call.residual) (*this)(call.residual->data);
+    if (call.bias) (*this)(*call.bias);
+    call.workspace = buffers[call.workspace];
+  }
+  std::vector<int> operator()(std::vector<int> ids) const {
+    for (int& id : ids) id = buffers[id];
+    return ids;
+  }
+};
+
+std::vector<int> source_nodes(const Region& region, const PlannedLaunch& launch) {
+  std::set<int> nodes;
+  for (const int id : launch.instructions) nodes.insert(region.body[id].origins.begin(), region.body[id].origins.end());
+  if (launch.runs_anchor) {
+    nodes.insert(region.anchor_origins.begin(), region.anchor_origins.end());
+    for (const Instruction& step : region.score) nodes.insert(step.origins.begin(), step.origins.end());
+  }
+  return {nodes.begin(), nodes.end()};
+}
+
+std::vector<Port> ports(const Graph& graph, const std::vector<GraphPort>& of) {
+  std::vector<Port> result;
+  for (const GraphPort& port : of) result.push_back({port.name, graph[port.value].type, port.axis_names});
+  return result;
+}
+
+}  // namespace
+
+Assembler::Assembler(const Graph& graph, const FusedGraph& fused, Plan& plan)
+    : graph_(graph), fused_(fused), plan_(plan) {
+  for (const SourceNode& source : graph.sources) plan.source_nodes.push_back(source.name);
+  EntryPoint& entry = plan.entry_points.emplace_back(
+      EntryPoint{"main", ports(graph, graph.inputs), ports(graph, graph.outputs), graph.symbols, graph.checks});
+  for (const Storage& storage : fused.storages) buffers_.push_back(buffer_for(storage));
+  for (const BoundRegion& bound : fused.regions) {
+    first_sites_.push_back(static_cast<int>(entry.fault_sites.size()));
+    for (const IndexSite& site : bound.region.fault_sites)
+      entry.fault_sites.push_back({site.what, site.extent, site.input});
+  }
+}
+
+Buffer Assembler::buffer_for(const Storage& storage) {
+  if (storage.input >= 0) return {Buffer::Space::kInput, storage.input, storage.type};
+  if (storage.output >= 0)
+    return {Buffer::Space::kOutput, storage.output, graph_[graph_.outputs[storage.output].value].type};
+  if (!storage.weight) return {Buffer::Space::kArena, 0, storage.type};
+  const auto [entry, is_new] = weight_ids_.try_emplace(storage.weight.get(), static_cast<int>(weights_.size()));
+  if (is_new) {
+    weights_.push_back(storage.weight);
+    plan_.weights.push_back({storage.weight->name(), storage.weight->size() * size_of(storage.type.dtype)});
+  }
+  return {Buffer::Space::kWeight, entry->second, storage.type};
+}
+
+int Assembler::kernel_for(const KernelSource& source) {
+  const auto [entry, is_new] = kernel_ids_.try_emplace(source.text, static_cast<int>(sources_.size()));
+  if (is_new) {
+    sources_.push_back(&source);
+    plan_.kernels.push_back({fmt::format("{}_{}", source.skeleton, entry->second)});
+  }
+  return entry->second;
+}
+
+void Assembler::fill(Bucket& bucket, std::span<const Choice* const> choices) {
+  bucket.buffers = buffers_;
+  for (size_t i = 0; i < choices.size(); ++i) {
+    const auto& [region, storages] = fused_.regions[i];
+    const Candidate& winner = choices[i]->winner;
+    std::vector<int> buffers = storages;
+    for (const TensorType& workspace : winner.workspaces) {
+      buffers.push_back(static_cast<int>(bucket.buffers.size()));
+      bucket.buffers.push_back({Buffer::Space::kArena, 0, workspace});
+    }
+    const Renumbering renumber{buffers, first_sites_[i]};
+    for (const PlannedLaunch& planned : winner.launches) {
+      const bool is_first = &planned == &winner.launches.front();
+      Launch& launch = bucket.launches.emplace_back(Launch{
+          .name = region.name + planned.suffix,
+          .backend = planned.runs_anchor ? winner.backend : "native",
+          .nodes = source_nodes(region, planned),
+          .call = planned.call,
+          .reads = renumber(planned.reads),
+          .writes = renumber(planned.writes),
+          .flops = planned.flops,
+          .bytes = planned.bytes,
+          .reason = is_first ? fmt::format("{}: {}", winner.name, choices[i]->reason) : "finishes the launch before it",
+          .rivals = is_first ? choices[i]->rivals : std::vector<Rival>()});
+      std::visit(renumber, launch.call);
+      if (planned.source) std::get<KernelCall>(launch.call).kernel = kernel_for(*planned.source);
+    }
+    std::vector<std::string>& libraries = plan_.requirements.libraries;
+    for (const std::string& library : winner.libraries) {
+      if (std::ranges::count(libraries, library) == 0) libraries.push_back(library);
+    }
+  }
+}
+
+}  // namespace braze

@@ -1,0 +1,40 @@
+// Turns regions and the candidates chosen for them into a Plan.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "braze/fusion/fusion.h"
+#include "braze/tuner/tuner.h"
+
+namespace braze {
+
+class Assembler {
+ public:
+  // Starts the plan's one entry point, with no buckets yet.
+  Assembler(const Graph& graph, const FusedGraph& fused, Plan& plan);
+
+  // `choices` has one for each region, and must outlive this.
+  void fill(Bucket& bucket, std::span<const Choice* const> choices);
+
+  // For each of the plan's kernels, whose images are left empty, and for each of its weights.
+  const std::vector<const KernelSource*>& kernel_sources() const { return sources_; }
+  const std::vector<ConstantPtr>& weights() const { return weights_; }
+
+ private:
+  Buffer buffer_for(const Storage& storage);
+  int kernel_for(const KernelSource& source);
+
+  const Graph& graph_;
+  const FusedGraph& fused_;
+  Plan& plan_;
+  std::vector<Buffer> buffers_;   // one for each storage
+  std::vector<int> first_sites_;  // of each region, in the entry point's fault sites
+  std::vector<const KernelSource*> sources_;
+  std::map<std::string_view, int> kernel_ids_;
+  std::vector<ConstantPtr> weights_;
+  std::map<const Constant*, int> weight_ids_;
+};
+
+}  // namespace braze

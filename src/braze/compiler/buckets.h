@@ -1,0 +1,21 @@
+// Splits a model's shapes into ranges that each get their own kernels.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "braze/fusion/fusion.h"
+#include "braze/plan/plan.h"
+#include "braze/support/target.h"
+
+namespace braze {
+
+// What kernels are most sensitive to: the rows of the largest matmul with a weight, which is batch x tokens.
+Dim bucket_key(const FusedGraph& fused);
+
+// Buckets of entry.rows with no launches yet: geometric, the last open-ended. One of `preferred`, the user's
+// --opt-shape, is the typical shape of the bucket that it falls in, and two that fall in one split it.
+std::vector<Bucket> make_buckets(const EntryPoint& entry, const Target& target,
+                                 std::span<const SymbolValues> preferred);
+
+}  // namespace braze

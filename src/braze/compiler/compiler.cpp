@@ -1,0 +1,152 @@
+// The way of a model: import, passes, fusion, choice of kernels, Plan, artifact.
+#include "braze/compiler/compiler.h"
+
+#include <sys/utsname.h>
+
+#include <algorithm>
+#include <chrono>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "braze/compiler/assembler.h"
+#include "braze/compiler/buckets.h"
+#include "braze/compiler/settings.h"
+#include "braze/frontends/onnx/import.h"
+#include "braze/plan/artifact.h"
+#include "braze/support/text.h"
+#include "braze/tuner/kernel_builder.h"
+
+namespace braze {
+namespace {
+
+// Writes each stage's text into the --dump folder, if there is one.
+class Dump {
+ public:
+  explicit Dump(std::string folder) : folder_(std::move(folder)) {}
+
+  template <class Stage>
+  void stage(std::string_view name, const Stage& result) {
+    if (!folder_.empty()) write_scratch_file(fmt::format("{}/{:02}_{}.txt", folder_, count_++, name), to_text(result));
+  }
+  void kernel(const std::string& name, const KernelSource& source) const {
+    const char* extension = source.toolchain == ToolchainKind::kHost ? "cpp" : "cu";
+    if (!folder_.empty()) write_scratch_file(fmt::format("{}/kernels/{}.{}", folder_, name, extension), source.text);
+  }
+
+ private:
+  std::string folder_;
+  int count_ = 0;
+};
+
+Graph optimized_graph(const ModelSource& source, const CompileOptions& options, const Settings& settings, Dump& dump) {
+  options.reporter.progress("reading the model", 0, 1);
+  Graph graph = import_onnx({source.path, source.onnx_bytes}, options.dims);
+  options.reporter.progress("reading the model", 1, 1);
+  if (settings.precision.stays_f32 && std::ranges::none_of(graph.sources, settings.precision.stays_f32)) {
+    fail("--keep-f32 {} matches no node. `braze inspect` lists the nodes' names.", in_quotes(options.keep_f32));
+  }
+  dump.stage("import", graph);
+  return run_passes(std::move(graph), settings.precision,
+                    [&](auto pass, const Graph& result) { dump.stage(pass, result); });
+}
+
+// Regions that do the same work are decided once, so 24 layers cost what one does.
+struct DistinctRegions {
+  std::vector<const Region*> regions;
+  std::vector<size_t> of_region;
+
+  explicit DistinctRegions(const FusedGraph& fused) {
+    std::map<std::string, size_t> ids;
+    for (const BoundRegion& bound : fused.regions) {
+      const auto [entry, is_new] = ids.try_emplace(to_text(bound.region), regions.size());
+      if (is_new) regions.push_back(&bound.region);
+      of_region.push_back(entry->second);
+    }
+  }
+};
+
+Requirements requirements_of(const Target& target) {
+  constexpr int kCuda13 = 13000;
+  utsname system{};
+  uname(&system);
+  return target.is_gpu() ? Requirements{.driver_version = kCuda13} : Requirements{.machine = system.machine};
+}
+
+}  // namespace
+
+CompileReport compile(const ModelSource& source, const std::string& output_path, const CompileOptions& options) {
+  const auto start = std::chrono::steady_clock::now();
+  const Settings settings = resolve(options);
+  if (std::error_code absent; std::filesystem::equivalent(source.path, output_path, absent)) {
+    fail("the output {} is the model itself. Give another path, such as model.braze.", in_quotes(output_path));
+  }
+  AtomicFile output(output_path);  // now, so that a bad path costs no compile
+  Dump dump(options.dump_folder);
+  const Graph graph = optimized_graph(source, options, settings, dump);
+  const FusedGraph fused = fuse(graph);
+  dump.stage("regions", fused);
+
+  Plan plan{std::string(settings.target.name), options.precision, requirements_of(settings.target)};
+  Assembler assembler(graph, fused, plan);
+  EntryPoint& entry = plan.entry_points.back();
+  entry.rows = bucket_key(fused);
+  entry.buckets = make_buckets(entry, settings.target, options.opt_shapes);
+
+  const DistinctRegions distinct(fused);
+  std::vector<Problem> problems;
+  for (const Bucket& bucket : entry.buckets) {
+    for (const Region* region : distinct.regions) problems.push_back({region, bucket.typical});
+  }
+  const std::vector<Choice> choices = choose(problems, settings.target, settings.backends);
+  for (size_t i = 0; i < entry.buckets.size(); ++i) {
+    std::vector<const Choice*> chosen;
+    for (const size_t id : distinct.of_region) chosen.push_back(&choices[i * distinct.regions.size() + id]);
+    assembler.fill(entry.buckets[i], chosen);
+  }
+
+  const std::vector<const KernelSource*>& sources = assembler.kernel_sources();
+  for (size_t i = 0; i < sources.size(); ++i) dump.kernel(plan.kernels[i].name, *sources[i]);
+  KernelBuilder builder(settings.target, settings.jobs, options.reporter);
+  builder.build(sources);
+  for (size_t i = 0; i < sources.size(); ++i) plan.kernels[i].image = builder.image(*sources[i]);
+
+  CompileReport report{.target = plan.target,
+                       .kernels_compiled = builder.kernels_compiled(),
+                       .launches = std::ssize(entry.buckets.back().launches)};
+  for (const Weight& weight : plan.weights) report.weight_bytes += weight.bytes;
+  const auto load_weight = [&](int weight) { return assembler.weights()[weight]->load(); };
+  report.artifact_bytes = write_artifact(output, plan, load_weight, settings.jobs, options.reporter);
+  report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  return report;
+}
+
+std::vector<std::string> check(const ModelSource& source, const std::map<std::string, Bounds>& dims) {
+  return check_onnx({source.path, source.onnx_bytes}, dims);
+}
+
+std::string CompileReport::to_json() const {
+  return nlohmann::ordered_json{{"target", target},
+                                {"seconds", seconds},
+                                {"kernels_compiled", kernels_compiled},
+                                {"candidates_measured", candidates_measured},
+                                {"cache_hits", cache_hits},
+                                {"launches", launches},
+                                {"weight_bytes", weight_bytes},
+                                {"artifact_bytes", artifact_bytes}}
+      .dump(2);
+}
+
+std::vector<ToolStatus> find_tools() {
+  std::vector<ToolStatus> tools;
+  for (const auto& [name, kind] :
+       {std::pair("NVRTC", ToolchainKind::kNvrtc), std::pair("C++ compiler", ToolchainKind::kHost)}) {
+    try {
+      tools.push_back({name, true, find_toolchain(kind)->description()});
+    } catch (const Error& error) {
+      tools.push_back({name, false, error.what()});
+    }
+  }
+  return tools;
+}
+
+}  // namespace braze

@@ -1,0 +1,72 @@
+#include "braze/compiler/settings.h"
+
+#include <algorithm>
+#include <regex>
+
+#include "braze/runtime/gpu.h"
+#include "braze/support/parallel.h"
+#include "braze/support/text.h"
+
+namespace braze {
+namespace {
+
+void expect_one_of(std::string_view option, const std::string& value, const std::vector<std::string_view>& choices) {
+  if (std::ranges::count(choices, value) == 0) {
+    fail("{} can't be {}. Choose one of {}.", option, in_quotes(value), join(choices));
+  }
+}
+
+const Target& automatic_target(const Reporter& reporter) {
+  std::string why_not;
+  const std::optional<GpuInfo> gpu = find_gpu(0, why_not);
+  const Target* target = gpu ? best_target_for(gpu->compute_capability) : nullptr;
+  if (target != nullptr) {
+    reporter.note(fmt::format("compiling for {}, this machine's {}", target->name, gpu->name));
+    return *target;
+  }
+  if (gpu) why_not = fmt::format("Braze has no target for the {} (sm_{})", gpu->name, gpu->compute_capability);
+  reporter.note("compiling for the CPU: " + why_not);
+  return target_named("cpu");
+}
+
+PrecisionOptions resolve_precision(const CompileOptions& options) {
+  expect_one_of("--precision", options.precision, {"keep", "f32", "f16", "bf16"});
+  PrecisionOptions precision{.dtype = dtype_named(options.precision)};
+  if (options.keep_f32.empty()) return precision;
+  if (!precision.dtype)
+    fail("--keep-f32 names nodes for --precision to leave alone. Give --precision f16 or bf16 too.");
+  try {
+    precision.stays_f32 = [pattern = std::regex(options.keep_f32)](const SourceNode& node) {
+      return std::regex_search(node.name, pattern) || (!node.scope.empty() && std::regex_search(node.scope, pattern));
+    };
+  } catch (const std::regex_error& error) {
+    fail("--keep-f32 {} is not a regular expression: {}", in_quotes(options.keep_f32), error.what());
+  }
+  return precision;
+}
+
+std::vector<const Backend*> resolve_backends(const CompileOptions& options, const Target& target) {
+  std::vector<const Backend*> chosen;
+  std::vector<std::string_view> names;
+  for (const Backend& backend : all_backends()) {
+    if (backend.is_for_gpu != target.is_gpu()) continue;
+    names.push_back(backend.name);
+    if (options.backends.empty() || std::ranges::count(options.backends, backend.name) > 0) chosen.push_back(&backend);
+  }
+  for (const std::string& name : options.backends)
+    expect_one_of(fmt::format("for {}, --backends", target.name), name, names);
+  return chosen;
+}
+
+}  // namespace
+
+Settings resolve(const CompileOptions& options) {
+  expect_one_of("--tune", options.tune, {"off", "fast", "full"});
+  if (options.jobs < 0) fail("--jobs can't be {}. Give a positive number.", options.jobs);
+  PrecisionOptions precision = resolve_precision(options);
+  const Target& target = options.target == "auto" ? automatic_target(options.reporter) : target_named(options.target);
+  return {target, std::move(precision), resolve_backends(options, target),
+          options.jobs > 0 ? options.jobs : core_count()};
+}
+
+}  // namespace braze

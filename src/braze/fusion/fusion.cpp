@@ -1,0 +1,293 @@
+// The last step of fusion: each group becomes scalar programs.
+#include "braze/fusion/fusion.h"
+
+#include <algorithm>
+#include <map>
+
+#include "braze/fusion/grouping.h"
+#include "braze/support/text.h"
+
+namespace braze {
+namespace {
+
+constexpr int kNoGuard = -1;
+
+// Gives each stored value its Storage, when it is first asked for.
+class StorageTable {
+ public:
+  StorageTable(const Graph& graph, std::vector<Storage>& storages) : graph_(graph), storages_(storages) {
+    for (int i = 0; i < std::ssize(graph.inputs); ++i) storages_[of(graph.inputs[i].value)].input = i;
+    for (int i = 0; i < std::ssize(graph.outputs); ++i)
+      storages_[of(base_of(graph, graph.outputs[i].value))].output = i;
+  }
+
+  int of(ValueId value) {
+    const auto [entry, is_new] = ids_.try_emplace(value, static_cast<int>(storages_.size()));
+    const auto* constant = graph_[value].as<ConstantOp>();
+    if (is_new) storages_.push_back({.type = graph_[value].type, .weight = constant ? constant->data : nullptr});
+    return entry->second;
+  }
+
+ private:
+  const Graph& graph_;
+  std::vector<Storage>& storages_;
+  std::map<ValueId, int> ids_;
+};
+
+class RegionBuilder {
+ public:
+  RegionBuilder(const LaidOutGraph& laid_out, const Grouping& grouping, int id, StorageTable& storages)
+      : laid_out_(laid_out),
+        graph_(laid_out.graph),
+        placements_(grouping.placements),
+        id_(id),
+        group_(grouping.groups[id]),
+        storages_(storages) {}
+
+  BoundRegion build() {
+    region_.anchor = group_.anchor;
+    region_.domain = group_.domain;
+    const Node& root = graph_[group_.root];
+    if (root.matrix_operands() > 0) add_matrices(root);
+    if (const auto* attention = root.as<AttentionOp>()) add_score(root, *attention);
+    // Stores come last, so that no load has to wait for one that might alias it.
+    std::vector<int> values;
+    for (const ValueId value : group_.stored) values.push_back(member(value));
+    for (size_t i = 0; i < values.size(); ++i) add_store(group_.stored[i], values[i]);
+    region_.body = std::move(program_);
+    region_.name = name();
+    return {std::move(region_), std::move(bound_)};
+  }
+
+ private:
+  int buffer_of(ValueId value) {
+    const int storage = storages_.of(value);
+    const auto found = std::ranges::find(bound_, storage);
+    if (found != bound_.end()) return static_cast<int>(found - bound_.begin());
+    bound_.push_back(storage);
+    region_.buffers.push_back({graph_[value].type, placements_[value].group == id_, graph_[value].is<ConstantOp>()});
+    return static_cast<int>(bound_.size()) - 1;
+  }
+
+  void add_matrices(const Node& root) {
+    region_.anchor_origins = root.origins;
+    region_.product_type = root.type.dtype;
+    region_.depth = graph_[root.operands[0]].type.shape.back();
+    for (size_t i = 0; i < root.matrix_operands(); ++i) {
+      const std::optional<Matrix> matrix = laid_out_.as_matrix(root.operands[i]);
+      BRAZE_ASSERT(matrix.has_value());
+      region_.matrices.push_back(*matrix);
+      region_.matrices.back().buffer = buffer_of(base_of(graph_, root.operands[i]));
+      if (graph_[root.operands[i]].is<ViewOp>()) {
+        region_.anchor_origins = merge_origins(region_.anchor_origins, graph_[root.operands[i]].origins);
+      }
+    }
+  }
+
+  void add_score(const Node& root, const AttentionOp& attention) {
+    region_.keys = batched_shape(graph_[root.operands[1]].type.shape)[1];
+    region_.zero_nan_rows = attention.zero_nan_rows;
+    std::vector<int> values{emit(Accumulated{}, compute_type(region_.matrix_type()))};
+    for (size_t i = 3; i < root.operands.size(); ++i) {
+      values.push_back(read({root.operands[i], batched_index(graph_[root.operands[i]].type.shape)}, kNoGuard));
+    }
+    int score = values[0];
+    for (const ScoreStep& step : attention.score) {
+      std::vector<int> operands;
+      for (const int operand : step.operands) operands.push_back(values[operand]);
+      score = values.emplace_back(apply(step.function, step.dtype, operands));
+    }
+    if (score + 1 != std::ssize(program_) || type_of(score) != type_of(values[0])) {
+      emit(Apply{Function::kCast}, type_of(values[0]), {score});
+    }
+    region_.score = std::exchange(program_, {});
+    computed_.clear();
+  }
+
+  void add_store(ValueId value, int result) {
+    const DType dtype = graph_[value].type.dtype;
+    const Instruction& last = program_[result];
+    const Origins origins = last.origins;
+    // The store rounds anyway.
+    if (last.applies(Function::kCast) && is_half(last.dtype) && last.dtype == dtype) result = last.operands[0];
+    const bool per_row = placements_[value].per_row;
+    const Dim offset = per_row ? Dim::index(0, group_.domain[0]) : group_.offset;
+    program_[emit(Store{buffer_of(value), offset, per_row}, dtype, {result})].origins = origins;
+  }
+
+  int emit(decltype(Instruction::op) op, DType dtype, std::vector<int> operands = {}, int guard = kNoGuard) {
+    if (guard != kNoGuard) operands.push_back(guard);
+    program_.push_back({op, dtype, std::move(operands)});
+    return static_cast<int>(program_.size()) - 1;
+  }
+
+  DType type_of(int instruction) const { return compute_type(program_[instruction].dtype); }
+
+  int charge(int instruction, ValueId value) {
+    program_[instruction].origins = merge_origins(program_[instruction].origins, graph_[value].origins);
+    return instruction;
+  }
+
+  int converted(int operand, DType dtype) {
+    return type_of(operand) == dtype ? operand : emit(Apply{Function::kCast}, dtype, {operand});
+  }
+
+  int apply(Function function, DType dtype, std::vector<int> operands) {
+    if (function == Function::kCast) {
+      return converted(is_half(dtype) ? converted(operands[0], DType::kF32) : operands[0], dtype);
+    }
+    if (std::ranges::any_of(operands, [&](int operand) { return type_of(operand) == DType::kF64; })) {
+      for (int& operand : operands) operand = is_float(type_of(operand)) ? converted(operand, DType::kF64) : operand;
+    }
+    return emit(Apply{function}, compute_type(dtype), std::move(operands));
+  }
+
+  int member(ValueId value) {
+    return computed_once(own_element(graph_, group_, value, placements_[value].per_row), 0, kNoGuard);
+  }
+
+  int read(const Element& wanted, int guard) {
+    const Element element = through_views(graph_, wanted);
+    const int result = placements_[element.value].group == id_
+                           ? member(element.value)
+                           : computed_once(element, laid_out_.offset_of(element), guard);
+    return element.value == wanted.value ? result : charge(result, wanted.value);
+  }
+
+  int computed_once(const Element& element, Dim offset, int guard) {
+    for (const Computed& known : computed_[element.value]) {
+      if (known.offset == offset && known.guard == guard) return known.instruction;
+    }
+    const Node& node = graph_[element.value];
+    const auto* constant = node.as<ConstantOp>();
+    const Placement& placement = placements_[element.value];
+    int result = 0;
+    if (constant != nullptr && constant->data->size() == 1) {
+      const Tensor scalar = constant->data->load();
+      const bool real = is_float(scalar.dtype());
+      result =
+          emit(Literal{real ? scalar.double_at(0) : 0, real ? 0 : scalar.integer_at(0)}, compute_type(scalar.dtype()));
+    } else if (constant != nullptr || node.is<InputOp>() || (placement.is_stored && placement.group != id_)) {
+      result = emit(Load{buffer_of(element.value), offset}, node.type.dtype, {}, guard);
+    } else {
+      result = charge(compute(element, guard), element.value);
+      if (node.idiom != Idiom::kNone) idiom_ = node.idiom;
+    }
+    computed_[element.value].push_back({offset, guard, result});
+    return result;
+  }
+
+  int compute(const Element& element, int guard) {
+    const Node& node = graph_[element.value];
+    if (const auto* iota = node.as<IotaOp>()) {
+      return emit(Position{substitute_indices(iota->value, element.index)}, node.type.dtype, {}, guard);
+    }
+    if (const auto* elementwise = node.as<ElementwiseOp>()) {
+      std::vector<int> operands;
+      for (const ValueId operand : node.operands) operands.push_back(read({operand, element.index}, guard));
+      return apply(elementwise->function, node.type.dtype, std::move(operands));
+    }
+    if (node.is<ConcatOp>()) return concat(node, node.operands, element.index, guard);
+    if (node.is<GatherOp>()) return gather(node, element.index, guard);
+    if (node.matrix_operands() > 0) return emit(Accumulated{}, compute_type(region_.matrix_type()));
+    const Reduction reduction = node.is<ReduceOp>() ? node.as<ReduceOp>()->reduction : node.as<ScanOp>()->reduction;
+    const int term = read({node.operands[0], delinearize(group_.offset, graph_[node.operands[0]].type.shape)}, guard);
+    return emit(Fold{reduction}, type_of(term), {term});
+  }
+
+  // By halves, so that an element of a long concat is found with few tests.
+  int concat(const Node& node, std::span<const ValueId> parts, Index index, int guard) {
+    if (parts.size() == 1) return read({parts[0], index}, guard);
+    const int axis = node.as<ConcatOp>()->axis;
+    const auto front = parts.first(parts.size() / 2);
+    Index back_index = index;
+    for (const ValueId part : front) back_index[axis] = back_index[axis] - graph_[part].type.shape[axis];
+    const int in_front = emit(IsNegative{back_index[axis]}, DType::kBool, {}, guard);
+    int in_back = apply(Function::kNot, DType::kBool, {in_front});
+    if (guard != kNoGuard) in_back = apply(Function::kAnd, DType::kBool, {guard, in_back});
+    const int front_value = concat(node, front, std::move(index), in_front);
+    const int back_value = concat(node, parts.subspan(front.size()), std::move(back_index), in_back);
+    return apply(Function::kSelect, node.type.dtype, {in_front, front_value, back_value});
+  }
+
+  int gather(const Node& node, const Index& index, int guard) {
+    const GatherOp& op = *node.as<GatherOp>();
+    Element data{node.operands[0], compose(op.map, index)};
+    for (size_t i = 0; i < op.axes.size(); ++i) {
+      const Dim extent = graph_[data.value].type.shape[op.axes[i]];
+      const auto site = static_cast<int>(region_.fault_sites.size());
+      region_.fault_sites.push_back({graph_.describe(node.origins), extent, input_behind(node.operands[i + 1])});
+      const int position = read({node.operands[i + 1], index}, guard);
+      guard = emit(CheckIndex{kFirstCheckedVariable + site, extent, site}, DType::kBool, {position}, guard);
+      data.index[op.axes[i]] = Dim::index(kFirstCheckedVariable + site, extent);
+    }
+    const int value = read(data, guard);
+    // The check has to run even if the data turned out not to depend on it.
+    return program_[value].is<Load>() ? value : apply(Function::kSelect, node.type.dtype, {guard, value, value});
+  }
+
+  int input_behind(ValueId value) const {
+    while (graph_[value].is<ViewOp>() || graph_[value].applies(Function::kCast)) value = graph_[value].operands[0];
+    return graph_[value].is<InputOp>() ? graph_[value].as<InputOp>()->position : -1;
+  }
+
+  // "matmul+add+erf", "gather+add+layer_norm"
+  std::string name() const {
+    constexpr size_t kMaxParts = 5;
+    std::vector<std::string> parts;
+    const auto add = [&](std::string_view part) {
+      if (std::ranges::count(parts, part) == 0 && parts.size() < kMaxParts) parts.emplace_back(part);
+    };
+    const bool has_idiom = idiom_ != Idiom::kNone && group_.anchor == Anchor::kReduce;
+    if (group_.anchor != Anchor::kPointwise && !has_idiom) add(op_name(graph_[group_.root].op));
+    for (const Instruction& instruction : region_.body) {
+      if (instruction.is<Fold>() && has_idiom) break;
+      if (instruction.is<CheckIndex>()) add("gather");
+      if (instruction.is<IsNegative>()) add("concat");
+      if (const auto* step = instruction.as<Apply>(); step != nullptr && !has_idiom) add(info_of(step->function).name);
+    }
+    if (has_idiom) parts.emplace_back(name_of(idiom_));
+    return parts.empty() ? "copy" : join(parts, "+");
+  }
+
+  struct Computed {
+    Dim offset;
+    int guard;
+    int instruction;
+  };
+
+  const LaidOutGraph& laid_out_;
+  const Graph& graph_;
+  const std::vector<Placement>& placements_;
+  int id_;
+  const Group& group_;
+  StorageTable& storages_;
+  Region region_;
+  std::vector<int> bound_;
+  ScalarProgram program_;
+  std::map<ValueId, std::vector<Computed>> computed_;
+  Idiom idiom_ = Idiom::kNone;
+};
+
+}  // namespace
+
+FusedGraph fuse(const Graph& graph) {
+  const LaidOutGraph laid_out = lay_out(graph);
+  Grouping grouping = group_values(laid_out);
+  FusedGraph fused{.refusals = std::move(grouping.refusals)};
+  StorageTable storages(laid_out.graph, fused.storages);
+  for (int id = 0; id < std::ssize(grouping.groups); ++id) {
+    fused.regions.push_back(RegionBuilder(laid_out, grouping, id, storages).build());
+  }
+  return fused;
+}
+
+std::string to_text(const FusedGraph& fused) {
+  std::string text;
+  for (const auto& [region, storages] : fused.regions) {
+    text += fmt::format("{} on tensors {}\n{}\n", region.name, join(storages), to_text(region));
+  }
+  return text + "Not fused:\n" + join(fused.refusals, "", [](const std::string& line) { return "  " + line + "\n"; });
+}
+
+}  // namespace braze

@@ -1,0 +1,149 @@
+// A region: the work of one launch, as scalar programs over an index space. It names no graph value and no tensor, so
+// regions that do the same work are equal, whichever layer they come from.
+#pragma once
+
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "braze/graph/graph.h"
+
+namespace braze {
+
+// Expressions below are in the domain's indices, and in those that CheckIndex defines. Offsets are in elements.
+// A guard is an optional last operand, a bool: where it is false nothing is read, and the result is 0.
+
+struct Load {  // operands: [guard]
+  int buffer = 0;
+  Dim offset;
+};
+
+struct Literal {
+  double real = 0;
+  int64_t integer = 0;  // also of a bool
+};
+
+struct Position {  // operands: [guard]
+  Dim value;
+};
+
+// Whether `value` is below 0.
+struct IsNegative {  // operands: [guard]
+  Dim value;
+};
+
+struct Apply {
+  Function function = Function::kAdd;
+};
+
+// Defines index `variable` as its operand, counted from the end if negative. Its result is whether that is in range;
+// if not, it reports a fault. All that uses the variable is guarded by it.
+struct CheckIndex {  // operands: index, [guard]
+  int variable = 0;
+  Dim extent;
+  int site = 0;  // in Region::fault_sites
+};
+
+// Of its operand, over index 1: over the whole row, or in a scan up to this column.
+struct Fold {
+  Reduction reduction = Reduction::kSum;
+};
+
+// What the anchor has accumulated: an element of a matmul or of attention, or in a score program q.k.
+struct Accumulated {};
+
+struct Store {  // operands: value
+  int buffer = 0;
+  Dim offset;
+  bool once_per_row = false;
+};
+
+struct Instruction {
+  std::variant<Load, Literal, Position, IsNegative, Apply, CheckIndex, Fold, Accumulated, Store> op;
+  // A 16-bit float only for a load, a store or a cast that rounds. The value itself is of its compute_type.
+  DType dtype = DType::kF32;
+  std::vector<int> operands;  // earlier instructions
+  Origins origins;
+
+  template <class Kind>
+  const Kind* as() const {
+    return std::get_if<Kind>(&op);
+  }
+  template <class Kind>
+  bool is() const {
+    return std::holds_alternative<Kind>(op);
+  }
+  bool applies(Function function) const { return is<Apply>() && as<Apply>()->function == function; }
+  // Its offset or value, if it has one.
+  const Dim* expression() const;
+  Dim* expression() { return const_cast<Dim*>(std::as_const(*this).expression()); }
+};
+
+using ScalarProgram = std::vector<Instruction>;
+
+// CheckIndex variables are numbered from here, clear of every domain.
+constexpr int kFirstCheckedVariable = 4;
+
+// Anchor      domain                  the rest
+// kPointwise  [elements]
+// kReduce     [rows, columns]
+// kScan       [rows, columns]
+// kMatMul     [batch, M, N]           matrices: left [M, depth], right [depth, N]
+// kAttention  [batch, queries, E]     matrices: q [queries, depth], k [keys, depth], v [keys, E]; score
+enum class Anchor : uint8_t { kPointwise, kReduce, kScan, kMatMul, kAttention };
+
+// An operand of a matmul or of attention. In a matmul, `base` is affine in the batch index too.
+struct Matrix {
+  int buffer = 0;
+  Dim base;  // in terms of index 0, the batch
+  Dim row_stride;
+  Dim column_stride;
+};
+
+struct RegionBuffer {
+  TensorType type;
+  bool is_written = false;
+  bool is_weight = false;
+};
+
+struct IndexSite {
+  std::string what;
+  Dim extent;
+  int input = -1;  // the graph input that the index is read from, if it is
+};
+
+struct Region {
+  Anchor anchor = Anchor::kPointwise;
+  Shape domain;
+  std::vector<RegionBuffer> buffers;
+  ScalarProgram body;
+
+  std::vector<Matrix> matrices;
+  Dim depth;
+  DType product_type = DType::kF32;  // what a backend may store the product in, if it can't finish the body too
+  Dim keys;
+  ScalarProgram score;  // over [batch, queries, keys]; its last instruction is the score
+  bool zero_nan_rows = false;
+
+  // These differ between regions that do the same work.
+  std::string name;
+  Origins anchor_origins;
+  std::vector<IndexSite> fault_sites;
+
+  DType matrix_type() const { return buffers[matrices.front().buffer].type.dtype; }
+  // The least work that it takes.
+  Dim flops() const;
+  Dim bytes() const;
+};
+
+// The instructions that `roots` need, themselves included, in order. It doesn't look behind those marked in `given`,
+// and leaves them out.
+std::vector<int> needed_by(const ScalarProgram& program, const std::vector<int>& roots,
+                           const std::vector<bool>& given = {});
+std::vector<int> stores_of(const ScalarProgram& program);
+
+// All that decides which kernels can run the region and what they compute.
+std::string to_text(const Region& region);
+
+}  // namespace braze
