@@ -5,8 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-import braze
 import pytest
+
+import braze
 
 ROOT = Path(__file__).resolve().parents[2]
 GPU_TARGET = braze.gpu_target()

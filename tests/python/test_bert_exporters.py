@@ -1,0 +1,122 @@
+"""A small BERT in every exporter's spelling: the right results from one artifact, in few launches."""
+
+import math
+from functools import cache
+
+import pytest
+
+import braze
+from bert_exports import EXPORTERS, export, first_layers_of_minilm, make_feed, tiny_bert, worst_row_error
+from oracle import Oracle
+
+OPTIMUM = "optimum"
+each_exporter = pytest.mark.parametrize("exporter", [*EXPORTERS, OPTIMUM], ids=str)
+each_plan = pytest.mark.parametrize(("arch", "precision"), [("cpu", "f32"), ("sm_90", "f32"), ("sm_90", "f16")])
+
+TOLERANCES = {"f32": 1e-4, "f16": 1e-2, "bf16": 4e-2}  # bf16 has three bits fewer than f16
+FEEDS = {
+    "one token": make_feed(1, 1),
+    "no padding": make_feed(1, 7),
+    "a fully masked row": make_feed(4, 33, lengths=[33, 7, 0, 1]),
+    "one past a tile": make_feed(3, 129, lengths=[129, 64, 100]),
+    "the longest": make_feed(2, 512, lengths=[300, 512]),
+    "many rows": make_feed(130, 40, lengths=[row % 41 for row in range(130)]),
+}
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    @cache
+    def make(exporter, layers):
+        path = tmp_path_factory.mktemp("bert") / "model.onnx"
+        if exporter == OPTIMUM:
+            return first_layers_of_minilm(layers, path)
+        return export(tiny_bert(layers, exporter.attention), exporter, path)
+
+    return make
+
+
+@pytest.fixture(scope="module")
+def expected(source):
+    @cache
+    def run(exporter):
+        oracle = Oracle(source(exporter, 2))
+        return {name: oracle(feed) for name, feed in FEEDS.items()}
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def plan(source):
+    """What `inspect` says of an untuned artifact. No GPU is needed for any target."""
+
+    @cache
+    def inspect(exporter, layers, arch, precision):
+        try:
+            return braze.compile(source(exporter, layers), target=arch, precision=precision, tune="off").inspect()
+        except braze.Error as error:
+            if "built without CUDA" not in str(error):
+                raise
+            pytest.skip("this build has no CUDA backends")
+
+    return inspect
+
+
+@each_exporter
+@pytest.mark.parametrize("precision", TOLERANCES)
+def test_one_artifact_matches_onnxruntime_at_every_shape(source, expected, exporter, precision, target):
+    model = braze.compile(source(exporter, 2), target=target, precision=precision, tune="off")
+    errors = {name: worst_row_error(model.run(FEEDS[name]), want) for name, want in expected(exporter).items()}
+    assert all(error < TOLERANCES[precision] for error in errors.values()), errors
+
+
+@each_exporter
+def test_more_tokens_than_positions_is_an_error_that_names_the_limit(source, exporter, target):
+    model = braze.compile(source(exporter, 2), target=target, precision="f32", tune="off")
+    with pytest.raises(braze.Error, match=r"\b512\b"):
+        model.run(make_feed(1, 513))
+
+
+@each_exporter
+@each_plan
+def test_a_layer_takes_at_most_8_launches(plan, exporter, arch, precision):
+    one, two = (plan(exporter, layers, arch, precision)["buckets"] for layers in (1, 2))
+    assert two
+    for shorter, longer in zip(one, two, strict=True):
+        names = [launch["name"] for launch in longer["launches"]]
+        assert 0 < len(names) - len(shorter["launches"]) <= 8, names
+
+
+def elements(report, buffer, tokens):
+    """A buffer's size for one sequence. `inspect` spells sizes as Python does."""
+    symbols = dict(zip(report["inputs"][0]["shape"], (1, tokens), strict=True))
+    return math.prod(eval(str(extent), dict(symbols)) for extent in buffer["shape"])
+
+
+@each_exporter
+@each_plan
+def test_no_buffer_is_tokens_by_tokens(plan, exporter, arch, precision):
+    report = plan(exporter, 2, arch, precision)
+    for bucket in report["buckets"]:
+        growth = [(elements(report, b, 256), elements(report, b, 512), b) for b in bucket["buffers"]]
+        assert [buffer for short, long, buffer in growth if long > 2 * short] == []
+        assert any(long > short and buffer["space"] == "arena" for short, long, buffer in growth)
+
+
+def test_the_arena_grows_linearly_with_the_tokens(source):
+    def arena_bytes(tokens):
+        model = braze.compile(source(EXPORTERS[0], 2), target="cpu", dims={"batch": 1, "sequence": tokens}, tune="off")
+        return max(bucket["arena_bytes"] for bucket in model.inspect()["buckets"])
+
+    short, long = arena_bytes(256), arena_bytes(512)
+    assert short < long <= 2 * short
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_86", "sm_89", "sm_90"])
+@pytest.mark.parametrize("precision", ["f16", "bf16"])
+def test_every_gpu_target_compiles_on_any_machine(plan, arch, precision):
+    report = plan(EXPORTERS[0], 2, arch, precision)
+    assert report["target"] == arch
+    backends = {launch["backend"] for bucket in report["buckets"] for launch in bucket["launches"]}
+    assert "native" in backends
+    assert "cpu" not in backends
