@@ -1,0 +1,136 @@
+"""Ordinary ONNX files that have broken other compilers."""
+
+import braze
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper
+
+from onnx_sketch import INT64_MAX, INT64_MIN, Sketch, assert_same
+from oracle import relative_error, run_onnxruntime
+
+
+def weighted():
+    """A model whose second weight is misaligned wherever it is stored after the first."""
+    m = Sketch()
+    random = np.random.default_rng(1)
+    m.show("Add", m.input("bytes", [301], np.int8), random.integers(-9, 9, 301, np.int8))
+    m.show("MatMul", m.input("x", [2, 20]), random.standard_normal((20, 30), np.float32))
+    return m
+
+
+def test_external_data_in_a_hub_cache_read_from_another_folder(target, tmp_path, monkeypatch):
+    m = weighted()
+    want = run_onnxruntime(m.model, m.feed())
+    blobs, snapshot, elsewhere = (tmp_path / name for name in ("blobs", "snapshot", "elsewhere"))
+    for folder in (blobs, snapshot, elsewhere):
+        folder.mkdir()
+    onnx.save(m.model, snapshot / "model.onnx", save_as_external_data=True, location="model.data", size_threshold=0)
+    for number, file in enumerate(list(snapshot.iterdir())):
+        file.rename(blobs / str(number))
+        file.symlink_to(f"../blobs/{number}")
+    monkeypatch.chdir(elsewhere)
+    assert_same(braze.compile("../snapshot/model.onnx", target=target, tune="off").run(m.feed()), want)
+
+
+def test_external_data_beyond_four_gigabytes(target, tmp_path):
+    m = weighted()
+    want = run_onnxruntime(m.model, m.feed())
+    with (tmp_path / "sparse.data").open("wb") as file:
+        file.seek(2**32)
+        for tensor in m.graph.initializer:
+            onnx.external_data_helper.set_external_data(tensor, "sparse.data", offset=file.tell())
+            file.write(tensor.raw_data)
+            tensor.ClearField("raw_data")
+    (tmp_path / "model.onnx").write_bytes(m.model.SerializeToString())
+    assert_same(braze.compile(tmp_path / "model.onnx", target=target, tune="off").run(m.feed()), want)
+
+
+def test_weights_in_typed_fields(target):
+    m = Sketch()
+    want = {}
+    for dtype in ("bool", "int8", "uint16", "int32", "uint32", "int64", "uint64", "float16", "float32", "float64"):
+        want[dtype] = np.arange(-150, 150).astype(dtype)
+        element_type = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        m.graph.initializer.append(helper.make_tensor(dtype, element_type, [300], want[dtype].tolist()))
+        m.output(dtype)
+    assert not any(tensor.raw_data for tensor in m.graph.initializer)
+    assert_same(m.compile(target).run({}), want)
+
+
+def test_omitted_inputs_and_outputs_keep_later_positions(target):
+    m = Sketch()
+    x = m.input("x", [3, 4])
+    m.show("Clip", x, None, 0.5)
+    m.show("Slice", x, [0, 0], [3, 4], None, [2, 3])
+    m.show("LayerNormalization", x, np.ones(4, np.float32), None, results=["y", "", "inverse_deviation"])
+    m.assert_right(target)
+
+
+def test_softmax_before_opset_13_spans_the_later_axes(target):
+    m = Sketch(opset=11)
+    y = m.show("Softmax", m.input("x", [2, 3, 4]))
+    got = m.compile(target).run(m.feed())
+    np.testing.assert_allclose(got[y].reshape(2, 12).sum(axis=1), 1, rtol=1e-6)
+    assert_same(got, run_onnxruntime(m.model, m.feed()))
+
+
+def test_slice_reshape_split_and_concat_at_their_edges(target):
+    m = Sketch()
+    x, matrix, empty = m.input("x", [10]), m.input("matrix", [2, 3]), m.input("empty", [2, 0])
+    past, new = m.input("past", [1, 2, "past_length", 8]), m.input("new", [1, 2, 3, 8])
+    feed = m.feed(past_length=0)
+    want = {
+        m.show("Slice", x, [2], [INT64_MAX]): feed[x][2:],
+        m.show("Slice", x, [INT64_MIN], [3]): feed[x][:3],
+        m.show("Slice", x, [INT64_MAX], [INT64_MIN], [0], [-3]): feed[x][::-3],
+        m.show("Concat", past, new, axis=2): feed[new],
+        m.show("Reshape", matrix, [0, 3]): feed[matrix],
+        m.show("Reshape", empty, [0, 2], allowzero=1): np.zeros((0, 2), np.float32),
+    }
+    want |= zip(m.show("Split", x, num_outputs=3, results=3), np.split(feed[x], [4, 8]), strict=True)
+    assert_same(m.compile(target).run(feed), want)
+
+
+def test_masks_in_half_precision_and_fully_masked_rows(target):
+    m = Sketch()
+    q, k, v = (m.input(name, [2, 2, 6, 32]) for name in "qkv")
+    keep = m.input("keep", [2, 1, 1, 6], bool)
+    scores = m.step("Mul", m.step("MatMul", q, m.step("Transpose", k, perm=[0, 1, 3, 2])), 0.02)
+    for lowest in (-3.4e38, -65504.0, -np.inf):
+        weights = m.step("Softmax", m.step("Add", scores, m.step("Where", keep, 0.0, lowest)))
+        if lowest == -np.inf:
+            weights = m.step("Where", m.step("IsNaN", weights), 0.0, weights)
+        m.show("MatMul", weights, v)
+    feed = m.feed() | {keep: np.array([[1, 1, 1, 1, 0, 0], [0] * 6], bool).reshape(2, 1, 1, 6)}
+    got = m.compile(target, precision="f16").run(feed)
+    for name, want in run_onnxruntime(m.model, feed).items():
+        assert relative_error(got[name], want) < 5e-3, name
+
+
+def test_dimension_names_are_hints_and_value_info_is_ignored(target):
+    m = Sketch()
+    past, new = m.input("past", ["past_sequence_length"]), m.input("new", [None])
+    mask = m.input("mask", ["past_sequence_length + 1"])
+    whole = m.step("Concat", past, new, axis=0)
+    y = m.show("Mul", whole, mask)
+    m.graph.value_info.append(helper.make_tensor_value_info(whole, TensorProto.INT8, [7, 7]))
+    m.graph.output[0].CopyFrom(helper.make_tensor_value_info(y, TensorProto.FLOAT, ["past_sequence_length"]))
+    model = m.compile(target, dims={"new_dim0": (1, 4)})
+    feed = {past: np.float32([1, 2]), new: np.float32([3, 4, 5]), mask: np.float32([2, 2, 2, 2, 0])}
+    assert model.run(feed)[y].tolist() == [2, 4, 6, 8, 0]
+    with pytest.raises(braze.Error, match="mask"):
+        model.run(feed | {mask: np.float32([1, 1, 1])})
+
+
+def test_unusual_inputs_outputs_and_names(target):
+    odd = ["/a:0 \"b\" 'c'\n*/ #error", "../größe/名前\\", "{0} %s"]
+    m = Sketch()
+    x = m.input(odd[0], [odd[2], 3])
+    weight = m.constant(np.float32([1, 2, 3]), name=odd[2])
+    m.graph.input.append(helper.make_tensor_value_info(weight, TensorProto.FLOAT, [3]))
+    y = m.show("Add", x, weight, results=[odd[1]], name=odd[0])
+    m.output(x, weight, y)
+    feed = m.feed(**{odd[2]: 2})
+    want = {y: feed[x] + np.float32([1, 2, 3]), x: feed[x], weight: np.float32([1, 2, 3])}
+    assert_same(m.compile(target).run(feed), want)
