@@ -1,5 +1,5 @@
 // What generated code is written in, on the GPU and on the CPU alike. The platform's header includes this one, after
-// it has defined BRAZE_FN, BRAZE_MATH, f16, bf16, widen, to_f16 and to_bf16.
+// it has defined BRAZE_FN, BRAZE_MATH, f16, bf16, widen, to_f16, to_bf16, float_of_bits and inverse_root.
 #pragma once
 
 #define BRAZE_LANES(count) BRAZE_UNROLL for (int lane = 0; lane < (count); ++lane)
@@ -75,12 +75,12 @@ namespace op {
 
 template <class T>
 BRAZE_FN T infinity() {
-  return T(__builtin_huge_valf());
+  return T(float_of_bits(0x7F800000));
 }
 
 template <class T>
 BRAZE_FN T not_a_number() {
-  return T(__builtin_nanf(""));
+  return T(float_of_bits(0x7FC00000));
 }
 
 #define BRAZE_FLOAT_FUNCTION(name)                            \

@@ -10,6 +10,7 @@
 #define BRAZE_MATH(name) __builtin_##name
 
 namespace braze {
+BRAZE_FN float float_of_bits(unsigned bits) { return __builtin_bit_cast(float, bits); }
 BRAZE_FN float inverse_root(float x) { return 1 / __builtin_sqrtf(x); }
 BRAZE_FN double inverse_root(double x) { return 1 / __builtin_sqrt(x); }
 }  // namespace braze

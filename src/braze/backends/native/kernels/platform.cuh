@@ -36,6 +36,7 @@ BRAZE_FN bf16 to_bf16(float x) {
   return narrow;
 }
 
+BRAZE_FN float float_of_bits(unsigned bits) { return __uint_as_float(bits); }
 BRAZE_FN float inverse_root(float x) { return ::rsqrtf(x); }
 BRAZE_FN double inverse_root(double x) { return ::rsqrt(x); }
 
