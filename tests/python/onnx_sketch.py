@@ -1,10 +1,10 @@
 """Small ONNX models, written a node a line, and their comparison with an oracle."""
 
-import braze
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+import braze
 from oracle import Oracle
 
 INT64_MAX = np.iinfo(np.int64).max

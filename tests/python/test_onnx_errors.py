@@ -3,12 +3,12 @@
 import re
 from pathlib import Path
 
-import braze
 import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper
 
+import braze
 from onnx_sketch import Sketch
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 90387606\n"

@@ -1,11 +1,11 @@
 """Ordinary ONNX files that have broken other compilers."""
 
-import braze
 import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper
 
+import braze
 from onnx_sketch import INT64_MAX, INT64_MIN, Sketch, assert_same
 from oracle import relative_error, run_onnxruntime
 
@@ -134,3 +134,13 @@ def test_unusual_inputs_outputs_and_names(target):
     feed = m.feed(**{odd[2]: 2})
     want = {y: feed[x] + np.float32([1, 2, 3]), x: feed[x], weight: np.float32([1, 2, 3])}
     assert_same(m.compile(target).run(feed), want)
+
+
+def test_the_module_path_of_a_dynamo_export_names_its_node(target):
+    m = Sketch()
+    y = m.show("MatMul", m.input("x", [2, 20]), np.full((20, 30), 1 + 2**-12, np.float32))
+    scopes = "['', 'encoder', 'encoder.layer.0.dense', 'linear']"
+    m.graph.node[0].metadata_props.add(key="pkg.torch.onnx.name_scopes", value=scopes)
+    feed = {"x": np.ones((2, 20), np.float32)}
+    assert m.compile(target, precision="f16", keep_f32=r"^encoder\.layer\.0\.dense$").run(feed)[y][0, 0] > 20
+    assert m.compile(target, precision="f16").run(feed)[y][0, 0] == 20

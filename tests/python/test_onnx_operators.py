@@ -2,12 +2,12 @@
 
 import itertools
 
-import braze
 import numpy as np
 import pytest
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
+import braze
 from onnx_sketch import INT64_MAX, INT64_MIN, Sketch
 
 
