@@ -4,7 +4,7 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
-import onnx.utils
+import onnx
 import torch
 import transformers
 
@@ -96,8 +96,12 @@ def export(bert, exporter, path):
 
 def first_layers_of_minilm(layers, path):
     """Optimum's export of all-MiniLM-L6-v2, cut off after `layers` layers."""
-    last = f"/encoder/layer.{layers - 1}/output/LayerNorm/Add_1_output_0"
-    onnx.utils.extract_model(hub_file(*MINILM), path, list(INPUTS), [last])
+    model = onnx.load(hub_file(*MINILM))
+    graph = model.graph
+    last = [node.name for node in graph.node].index(f"/encoder/layer.{layers - 1}/output/LayerNorm/Add_1")
+    del graph.node[last + 1 :]
+    graph.node[last].output[0] = graph.output[0].name
+    onnx.save(model, path)
     return path
 
 
