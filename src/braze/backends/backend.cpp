@@ -13,7 +13,13 @@ double Workload::estimate_us(Dim bytes, double memory_share, Dim flops, double f
 
 std::vector<Candidate> Backend::candidates(const Region& region, const Workload& workload) const {
   std::vector<Candidate> found = propose(region, workload);
-  for (Candidate& candidate : found) candidate.backend = name;
+  for (Candidate& candidate : found) {
+    candidate.backend = name;
+    for (PlannedLaunch& launch : candidate.launches) {
+      auto* call = std::get_if<KernelCall>(&launch.call);
+      if (call != nullptr && workload.target.compute_capability < 90) call->overlaps = false;
+    }
+  }
   return found;
 }
 

@@ -51,9 +51,11 @@ struct Workload {
 struct Backend {
   std::string_view name;
   bool is_for_gpu;
-  // Whether it has a candidate for every region.
+  // Whether it has a candidate for every region. Its first is then the plainest, which others are checked against.
   bool is_complete;
   std::vector<Candidate> (*propose)(const Region&, const Workload&);
+  // If it needs tools that a machine may lack: what is missing here and how to get it, or else nothing.
+  std::optional<std::string> (*why_missing)() = nullptr;
 
   std::vector<Candidate> candidates(const Region& region, const Workload& workload) const;
 };

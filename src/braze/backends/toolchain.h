@@ -8,7 +8,7 @@
 
 namespace braze {
 
-enum class ToolchainKind : uint8_t { kNvrtc, kHost };
+enum class ToolchainKind : uint8_t { kNvrtc, kHost, kNvcc };
 
 struct KernelSource {
   ToolchainKind toolchain = ToolchainKind::kNvrtc;
@@ -21,6 +21,11 @@ class Toolchain {
   virtual ~Toolchain() = default;
   // Its name, version and path, for people.
   virtual std::string description() const = 0;
+  // All that decides what it builds from a source and the embedded headers: its version, its flags, and any headers of
+  // its own. It holds no path, so that it is the same on like machines.
+  virtual std::string fingerprint(const Target& target) const = 0;
+  // About the most memory that one build takes.
+  virtual int64_t memory_per_build() const { return int64_t{256} << 20; }
   // A cubin or a shared library. Fails with the compiler's messages. Safe to call from many threads.
   virtual std::string build(const std::string& source, const Target& target) const = 0;
 };

@@ -16,6 +16,10 @@ struct Renumbering {
   void operator()(Dim& /*size*/) const {}
   void operator()(KernelCall& call) const {
     for (Argument& argument : call.arguments) std::visit(*this, argument);
+    for (TensorMap& map : call.tensor_maps) (*this)(map.data);
+  }
+  void operator()(LibraryCall& call) const {
+    for (Argument& argument : call.arguments) std::visit(*this, argument);
   }
   void operator()(GemmCall& call) const {
     for (MatrixRef* matrix : {&call.left, &call.right, &call.result}) (*this)(matrix->data);
@@ -107,7 +111,7 @@ void Assembler::fill(Bucket& bucket, std::span<const Choice* const> choices) {
           .reason = is_first ? fmt::format("{}: {}", winner.name, choices[i]->reason) : "finishes the launch before it",
           .rivals = is_first ? choices[i]->rivals : std::vector<Rival>()});
       std::visit(renumber, launch.call);
-      if (planned.source) std::get<KernelCall>(launch.call).kernel = kernel_for(*planned.source);
+      if (planned.source) *kernel_of(launch.call) = kernel_for(*planned.source);
     }
     std::vector<std::string>& libraries = plan_.requirements.libraries;
     for (const std::string& library : winner.libraries) {

@@ -1,4 +1,4 @@
-// How the runtime calls a CPU kernel. Generated kernels include this file too, so it includes nothing.
+// How the runtime calls embedded host code. Generated kernels include this file too, so it includes nothing.
 #pragma once
 
 namespace braze {
@@ -16,5 +16,9 @@ struct HostServices {
 
 // Called once for each task, from any thread. `scratch` is aligned to 64 bytes.
 using HostKernel = void(const long long* arguments, long long task, void* scratch, const HostServices* services);
+
+// A LibraryCall's entry. It enqueues on `stream`, a cudaStream_t that may be capturing, in the current context. It is
+// called from any thread, and returns null or else a static text that says what failed.
+using LibraryEntry = const char*(const long long* arguments, void* stream);
 
 }  // namespace braze

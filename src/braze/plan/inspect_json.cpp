@@ -50,11 +50,11 @@ Json describe_rival(const Rival& rival) {
 Json describe_kernel(const Kernel& kernel) { return {{"name", kernel.name}, {"bytes", kernel.image.size()}}; }
 
 Json describe_launch(const Plan& plan, const Launch& launch) {
-  const auto* call = std::get_if<KernelCall>(&launch.call);
+  const int* kernel = kernel_of(launch.call);
   return {{"name", launch.name},
           {"backend", launch.backend},
           {"nodes", list_of(launch.nodes, [&](int node) { return plan.source_nodes[node]; })},
-          {"kernel", call != nullptr ? Json(call->kernel) : Json()},
+          {"kernel", kernel != nullptr ? Json(*kernel) : Json()},
           {"reads", launch.reads},
           {"writes", launch.writes},
           {"flops", describe_dim(launch.flops)},

@@ -42,14 +42,39 @@ struct FaultSlot {
 
 using Argument = std::variant<BufferRef, Dim, FaultSlot>;
 
-// A generated kernel. Each argument is one 64-bit word, and the words are its one parameter, a struct by value. For the
-// CPU's form see host_abi.h. With no blocks, nothing is launched.
+// A tensor as Hopper's copy engine sees it. Axes go from the innermost out. What a box reads past the edges is zeros.
+struct TensorMap {
+  BufferRef data;
+  DType dtype = DType::kF16;
+  std::vector<Dim> extents;
+  std::vector<Dim> strides;  // in elements, of each axis but the first
+  std::vector<int> box;
+  int swizzle_bytes = 0;  // 0, 32, 64 or 128
+};
+
+// A generated kernel. Each argument is one 64-bit word, and the words are its first parameter, a struct by value. For
+// the CPU's form see host_abi.h. With no blocks, nothing is launched.
 struct KernelCall {
   int kernel = 0;  // in Plan::kernels
   std::vector<Argument> arguments;
-  Dim blocks;         // a one-dimensional grid; on the CPU, tasks
-  int threads = 1;    // to a block
-  Dim scratch_bytes;  // dynamic shared memory for a block; on the CPU, memory for a task
+  Dim blocks;                          // a one-dimensional grid; on the CPU, tasks
+  int threads = 1;                     // to a block
+  Dim scratch_bytes;                   // dynamic shared memory for a block; on the CPU, memory for a task
+  std::vector<TensorMap> tensor_maps;  // if there are any, an array of them is the second parameter
+  int cluster = 1;                     // blocks to a cluster
+  // The kernel loops over its work, so only as many blocks are launched as the GPU holds at once.
+  bool is_persistent = false;
+  // It may start before the launch before it ends. Until it has waited for that, it reads only weights and writes
+  // nothing.
+  bool overlaps = false;
+};
+
+// A C function in an embedded host library, which launches GPU work that needs host code, as CUTLASS's does. See
+// host_abi.h for its form. With no work, it isn't called.
+struct LibraryCall {
+  int kernel = 0;  // in Plan::kernels
+  std::vector<Argument> arguments;
+  Dim work;
 };
 
 // Strides are in elements.
@@ -58,6 +83,14 @@ struct MatrixRef {
   bool column_major = false;
   Dim leading_stride;
   Dim batch_stride;
+};
+
+// Which of cuBLASLt's algorithms to use.
+struct GemmAlgorithm {
+  int rank = 0;  // among the heuristic's answers, if none is stored
+  // One that was measured: the words of a cublasLtMatmulAlgo_t, which hold for one version of the library.
+  std::vector<int64_t> words;
+  int64_t library_version = 0;
 };
 
 // cuBLASLt: result[M, N] = activation(alpha * left[M, K] right[K, N] + residual + bias[N]), accumulated in f32 (in f64
@@ -74,20 +107,24 @@ struct GemmCall {
   double alpha = 1;
   Activation activation = Activation::kNone;
   int workspace = 0;  // in Bucket::buffers
+  GemmAlgorithm algorithm;
 };
 
 // A way to run a launch's region that was weighed against the others.
 struct Rival {
+  enum class Outcome : uint8_t { kEstimated, kMeasured, kDropped };
   std::string name;
   std::string backend;
   double microseconds = 0;
+  Outcome outcome = Outcome::kEstimated;
+  std::string note;  // why it was dropped
 };
 
 struct Launch {
   std::string name;
   std::string backend;
   std::vector<int> nodes;  // in Plan::source_nodes
-  std::variant<KernelCall, GemmCall> call;
+  std::variant<KernelCall, GemmCall, LibraryCall> call;
   // Every buffer that it touches, for liveness. A workspace is written.
   std::vector<int> reads;
   std::vector<int> writes;
@@ -98,6 +135,14 @@ struct Launch {
   std::string reason;
   std::vector<Rival> rivals;
 };
+
+// Where a call names its kernel, or null if it has none.
+template <class Call>
+auto* kernel_of(Call& call) {
+  auto* generated = std::get_if<KernelCall>(&call);
+  auto* library = std::get_if<LibraryCall>(&call);
+  return generated != nullptr ? &generated->kernel : library != nullptr ? &library->kernel : nullptr;
+}
 
 // The launches for the shapes whose EntryPoint::rows is above the previous bucket's limit and at most this one's.
 struct Bucket {
@@ -126,7 +171,7 @@ struct EntryPoint {
   std::vector<Bucket> buckets;
 };
 
-// A cubin, or a shared library for the CPU. Its entry is named kKernelEntry.
+// A cubin, or a shared library: a CPU kernel, or a LibraryCall's. Its entry is named kKernelEntry.
 struct Kernel {
   std::string name;
   std::string image;

@@ -37,6 +37,7 @@ struct Schema;
 BRAZE_ENUMERATORS(ShapeCheck::Relation, "==", "<=");
 BRAZE_ENUMERATORS(Buffer::Space, "input", "output", "weight", "arena");
 BRAZE_ENUMERATORS(GemmCall::Activation, "none", "relu", "gelu_tanh");
+BRAZE_ENUMERATORS(Rival::Outcome, "estimated", "measured", "dropped");
 
 BRAZE_FIELDS(Bounds, min, max);
 BRAZE_FIELDS(TensorType, dtype, shape);
@@ -46,11 +47,15 @@ BRAZE_FIELDS(Port, name, type, axis_names);
 BRAZE_FIELDS(Buffer, space, index, type);
 BRAZE_FIELDS(BufferRef, buffer, offset);
 BRAZE_FIELDS(FaultSlot, site);
-BRAZE_FIELDS(KernelCall, kernel, arguments, blocks, threads, scratch_bytes);
+BRAZE_FIELDS(TensorMap, data, dtype, extents, strides, box, swizzle_bytes);
+BRAZE_FIELDS(KernelCall, kernel, arguments, blocks, threads, scratch_bytes, tensor_maps, cluster, is_persistent,
+             overlaps);
+BRAZE_FIELDS(LibraryCall, kernel, arguments, work);
+BRAZE_FIELDS(GemmAlgorithm, rank, words, library_version);
 BRAZE_FIELDS(MatrixRef, data, column_major, leading_stride, batch_stride);
 BRAZE_FIELDS(GemmCall, operand_type, result_type, batch, m, n, k, left, right, result, residual, bias, alpha,
-             activation, workspace);
-BRAZE_FIELDS(Rival, name, backend, microseconds);
+             activation, workspace, algorithm);
+BRAZE_FIELDS(Rival, name, backend, microseconds, outcome, note);
 BRAZE_FIELDS(Launch, name, backend, nodes, call, reads, writes, flops, bytes, reason, rivals);
 BRAZE_FIELDS(Bucket, max_rows, typical, buffers, launches);
 BRAZE_FIELDS(FaultSite, what, extent, input);

@@ -38,11 +38,22 @@ class LaunchChecker {
 
   void operator()(const KernelCall& call) const {
     element(plan_.kernels, call.kernel, "kernel");
-    if (call.threads < 1) fail("launch {} has no threads", in_quotes(launch_.name));
-    for (const Argument& argument : call.arguments) {
-      if (const auto* address = std::get_if<BufferRef>(&argument)) check_use(address->buffer);
-      if (const auto* slot = std::get_if<FaultSlot>(&argument)) element(entry_.fault_sites, slot->site, "fault site");
+    if (call.threads < 1 || call.cluster < 1) fail("launch {} has no threads", in_quotes(launch_.name));
+    check_arguments(call.arguments);
+    for (const TensorMap& map : call.tensor_maps) {
+      constexpr size_t kMaxRank = 5;
+      if (map.extents.size() > kMaxRank || map.box.size() != map.extents.size() ||
+          map.strides.size() + 1 != map.box.size()) {
+        fail("launch {} has a malformed tensor map", in_quotes(launch_.name));
+      }
+      check_use(map.data.buffer);
     }
+  }
+
+  void operator()(const LibraryCall& call) const {
+    if (!target_named(plan_.target).is_gpu()) fail("launch {} needs a GPU", in_quotes(launch_.name));
+    element(plan_.kernels, call.kernel, "kernel");
+    check_arguments(call.arguments);
   }
 
   void operator()(const GemmCall& call) const {
@@ -56,6 +67,13 @@ class LaunchChecker {
   }
 
  private:
+  void check_arguments(const std::vector<Argument>& arguments) const {
+    for (const Argument& argument : arguments) {
+      if (const auto* address = std::get_if<BufferRef>(&argument)) check_use(address->buffer);
+      if (const auto* slot = std::get_if<FaultSlot>(&argument)) element(entry_.fault_sites, slot->site, "fault site");
+    }
+  }
+
   // Liveness and graph replay go by the lists, and a weight matters to neither.
   void check_use(int buffer) const {
     if (element(bucket_.buffers, buffer, "buffer").space != Buffer::Space::kWeight && !listed_.contains(buffer)) {

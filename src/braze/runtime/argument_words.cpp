@@ -5,10 +5,10 @@
 namespace braze {
 
 // A struct with no members still takes up a byte, so there is always a word.
-ArgumentWords::ArgumentWords(const KernelCall& call, const SymbolValues& symbols)
-    : words_(std::max<size_t>(call.arguments.size(), 1)) {
-  for (size_t i = 0; i < call.arguments.size(); ++i) {
-    const Argument& argument = call.arguments[i];
+ArgumentWords::ArgumentWords(std::span<const Argument> arguments, const SymbolValues& symbols)
+    : words_(std::max<size_t>(arguments.size(), 1)) {
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const Argument& argument = arguments[i];
     if (const auto* address = std::get_if<BufferRef>(&argument)) {
       addresses_.push_back({i, address->buffer, address->offset.evaluate(symbols)});
     } else if (const auto* slot = std::get_if<FaultSlot>(&argument)) {

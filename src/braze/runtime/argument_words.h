@@ -10,7 +10,7 @@ namespace braze {
 // Sizes are evaluated once. Only the addresses are filled in for each launch.
 class ArgumentWords {
  public:
-  ArgumentWords(const KernelCall& call, const SymbolValues& symbols);
+  ArgumentWords(std::span<const Argument> arguments, const SymbolValues& symbols);
 
   // Valid until the next call.
   long long* bind(const Bindings& bindings);

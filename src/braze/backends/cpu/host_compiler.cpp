@@ -1,4 +1,5 @@
 // The host's C++ compiler, for CPU kernels.
+#include <array>
 #include <cstdlib>
 
 #include "braze/backends/embedded_files.h"
@@ -11,41 +12,38 @@
 namespace braze {
 namespace {
 
+// No -march: an artifact runs on any processor of its kind, and OpenBLAS picks its own kernels there.
+constexpr std::array kFlags{"-std=c++20",
+                            "-O3",
+                            "-fwrapv",
+                            "-fno-math-errno",
+                            "-fno-trapping-math",
+                            "-ffp-contract=off",
+                            "-fno-strict-aliasing",
+                            "-fno-exceptions",
+                            "-fPIC",
+                            "-shared",
+                            "-s",
+                            "-w",
+                            "-nodefaultlibs"};
+
 class HostCompiler final : public Toolchain {
  public:
   explicit HostCompiler(std::string path) : path_(std::move(path)) { write_embedded_files(headers_.path()); }
 
-  std::string description() const override {
-    const std::string version = run_process({path_, "--version"}).output;
-    return fmt::format("{} ({})", version.substr(0, version.find('\n')), path_);
+  std::string description() const override { return fmt::format("{} ({})", first_line_of("--version"), path_); }
+
+  std::string fingerprint(const Target& /*target*/) const override {
+    return fmt::format("{} for {} {}", first_line_of("--version"), first_line_of("-dumpmachine"), join(kFlags, " "));
   }
 
-  // No -march: an artifact runs on any processor of its kind, and OpenBLAS picks its own kernels there.
   std::string build(const std::string& source, const Target& /*target*/) const override {
     const TemporaryFolder folder;
     write_scratch_file(folder / "kernel.cpp", source);
-    const ProcessResult result = run_process({path_,
-                                              "-std=c++20",
-                                              "-O3",
-                                              "-fwrapv",
-                                              "-fno-math-errno",
-                                              "-fno-trapping-math",
-                                              "-ffp-contract=off",
-                                              "-fno-strict-aliasing",
-                                              "-fno-exceptions",
-                                              "-fPIC",
-                                              "-shared",
-                                              "-s",
-                                              "-w",
-                                              "-nodefaultlibs",
-                                              "-I",
-                                              headers_.path(),
-                                              folder / "kernel.cpp",
-                                              "-o",
-                                              folder / "kernel.so",
-                                              "-lm",
-                                              "-lc",
-                                              "-lgcc"});
+    std::vector<std::string> command{path_, "-I", headers_.path(), folder / "kernel.cpp", "-o", folder / "kernel.so"};
+    command.insert(command.end(), kFlags.begin(), kFlags.end());
+    command.insert(command.end(), {"-lm", "-lc", "-lgcc"});
+    const ProcessResult result = run_process(command);
     if (!result.succeeded) {
       fail("{} can't build a CPU kernel. Set BRAZE_CXX to a working C++20 compiler. It said:\n{}", in_quotes(path_),
            result.output);
@@ -54,6 +52,11 @@ class HostCompiler final : public Toolchain {
   }
 
  private:
+  std::string first_line_of(const char* option) const {
+    const std::string output = run_process({path_, option}).output;
+    return output.substr(0, output.find('\n'));
+  }
+
   std::string path_;
   TemporaryFolder headers_;
 };

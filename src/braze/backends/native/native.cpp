@@ -9,6 +9,7 @@ namespace braze {
 
 Candidate native_candidate(KernelWriter& writer, std::string_view skeleton, const std::string& variant, KernelCall call,
                            double estimate_us) {
+  call.overlaps = true;
   writer.add_schedule("kThreads", call.threads);
   return {.name = variant.empty() ? std::string(skeleton) : fmt::format("{} {}", skeleton, variant),
           .launches = {writer.finish(ToolchainKind::kNvrtc, skeleton, std::move(call))},

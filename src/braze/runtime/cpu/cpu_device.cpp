@@ -40,7 +40,7 @@ class KernelStep final : public Step {
   KernelStep(HostKernel* kernel, const HostServices* services, const KernelCall& call, const SymbolValues& symbols)
       : kernel_(kernel),
         services_(services),
-        arguments_(call, symbols),
+        arguments_(call.arguments, symbols),
         tasks_(call.blocks.evaluate(symbols)),
         scratch_bytes_(call.scratch_bytes.evaluate(symbols)) {}
 

@@ -46,7 +46,10 @@ struct Driver {
   BRAZE_IMPORT(cuModuleGetFunction);
   BRAZE_IMPORT(cuFuncGetAttribute);
   BRAZE_IMPORT(cuFuncSetAttribute);
-  BRAZE_IMPORT(cuLaunchKernel);
+  BRAZE_IMPORT(cuLaunchKernelEx);
+  BRAZE_IMPORT(cuOccupancyMaxActiveBlocksPerMultiprocessor);
+  BRAZE_IMPORT(cuOccupancyMaxActiveClusters);
+  BRAZE_IMPORT(cuTensorMapEncodeTiled);
   BRAZE_IMPORT(cuStreamCreate);
   BRAZE_IMPORT(cuStreamDestroy);
   BRAZE_IMPORT(cuStreamGetId);

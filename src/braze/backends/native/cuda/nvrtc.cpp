@@ -7,6 +7,7 @@
 #include "braze/backends/toolchain.h"
 #include "braze/support/error.h"
 #include "braze/support/shared_library.h"
+#include "braze/support/text.h"
 
 namespace braze {
 namespace {
@@ -17,12 +18,8 @@ class Nvrtc final : public Toolchain {
  public:
   explicit Nvrtc(SharedLibrary library) : library_(std::move(library)) {}
 
-  std::string description() const override {
-    int major = 0;
-    int minor = 0;
-    check(NVRTC(nvrtcVersion)(&major, &minor));
-    return fmt::format("NVRTC {}.{} ({})", major, minor, library_.path());
-  }
+  std::string description() const override { return fmt::format("{} ({})", version(), library_.path()); }
+  std::string fingerprint(const Target& target) const override { return version() + " " + join(flags(target), " "); }
 
   std::string build(const std::string& source, const Target& target) const override {
     std::vector<const char*> names;
@@ -35,9 +32,9 @@ class Nvrtc final : public Toolchain {
     check(NVRTC(nvrtcCreateProgram)(&program, source.c_str(), "kernel.cu", static_cast<int>(names.size()), texts.data(),
                                     names.data()));
     const std::unique_ptr<nvrtcProgram, nvrtcResult (*)(nvrtcProgram*)> owner(&program, NVRTC(nvrtcDestroyProgram));
-    // wgmma exists only in sm_90a, which runs on the same cards.
-    const std::string architecture = fmt::format("-arch={}{}", target.name, target.compute_capability == 90 ? "a" : "");
-    const std::vector<const char*> options{architecture.c_str(), "-std=c++20", "-default-device"};
+    const std::vector<std::string> words = flags(target);
+    std::vector<const char*> options;
+    for (const std::string& word : words) options.push_back(word.c_str());
     if (NVRTC(nvrtcCompileProgram)(program, static_cast<int>(options.size()), options.data()) != NVRTC_SUCCESS) {
       internal_error("NVRTC rejects a generated kernel:\n{}",
                      fetch(program, NVRTC(nvrtcGetProgramLogSize), NVRTC(nvrtcGetProgramLog)));
@@ -46,6 +43,19 @@ class Nvrtc final : public Toolchain {
   }
 
  private:
+  // wgmma exists only in sm_90a, which runs on the same cards.
+  static std::vector<std::string> flags(const Target& target) {
+    return {fmt::format("-arch={}{}", target.name, target.compute_capability == 90 ? "a" : ""), "-std=c++20",
+            "-default-device"};
+  }
+
+  std::string version() const {
+    int major = 0;
+    int minor = 0;
+    check(NVRTC(nvrtcVersion)(&major, &minor));
+    return fmt::format("NVRTC {}.{}", major, minor);
+  }
+
   void check(nvrtcResult result) const {
     if (result != NVRTC_SUCCESS) fail("NVRTC failed: {}", NVRTC(nvrtcGetErrorString)(result));
   }

@@ -140,10 +140,26 @@ struct Total {
   BRAZE_FN T add(int /*lane*/, T x) { return value = Fold::combine(value, x); }
 };
 
+// On sm_90 a launch may overlap the one before it. These do nothing on other GPUs, or if it was launched plainly.
+BRAZE_FN void let_next_launch_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// A thread may read only weights, and write nothing, until it has called this.
+BRAZE_FN void wait_for_previous_launch() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 }  // namespace braze
 
 #define BRAZE_KERNEL(skeleton)                                     \
   extern "C" __global__ void __launch_bounds__(Schedule::kThreads) \
       braze_kernel(const __grid_constant__ Region region) {        \
+    let_next_launch_start();                                       \
+    wait_for_previous_launch();                                    \
     skeleton<Schedule>(region);                                    \
   }
