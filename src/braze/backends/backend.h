@@ -56,6 +56,8 @@ struct Backend {
   std::vector<Candidate> (*propose)(const Region&, const Workload&);
   // If it needs tools that a machine may lack: what is missing here and how to get it, or else nothing.
   std::optional<std::string> (*why_missing)() = nullptr;
+  // Whether a kernel takes many seconds to build, which pays only if it is then measured.
+  bool is_slow_to_build = false;
 
   std::vector<Candidate> candidates(const Region& region, const Workload& workload) const;
 };
