@@ -69,3 +69,10 @@ def braze_cli(braze_program):
         return subprocess.run([braze_program, *map(str, arguments)], check=check, **options)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def cuda_build(braze_cli):
+    """For tests that compile for a GPU without running on one. Skips where there is no CUDA toolkit."""
+    if "NVRTC 13" not in braze_cli("doctor").stdout:
+        pytest.skip("needs a CUDA toolkit, and none was found")

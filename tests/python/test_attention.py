@@ -1,0 +1,131 @@
+"""Attention, fused, against float64."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from onnx import TensorProto
+
+from onnx_sketch import Sketch
+from oracle import relative_error
+from plans import launches
+
+# Twice the rounding of the weights and of the result, which is all that a right kernel adds.
+TOLERANCE = {np.float64: 1e-12, np.float32: 2e-6, np.float16: 1e-3, ml_dtypes.bfloat16: 8e-3}
+LOWEST = float(np.finfo(np.float32).min)
+
+
+def attention(dtype, depth, columns=None, heads=3, masking=None, nan_guard=False):
+    """Heads split from [batch, tokens, heads x size] and joined again, as a transformer has it."""
+    sketch = Sketch()
+
+    def split(name, tokens, size, order):
+        flat = sketch.input(name, ["batch", tokens, heads * size], dtype)
+        return sketch.step("Transpose", sketch.step("Reshape", flat, [0, 0, heads, size]), perm=order)
+
+    q, k = split("q", "queries", depth, [0, 2, 1, 3]), split("k", "keys", depth, [0, 2, 3, 1])
+    v = split("v", "keys", columns or depth, [0, 2, 1, 3])
+    scores = sketch.step("Mul", sketch.step("MatMul", q, k), np.array(0.25, dtype))
+    if masking:
+        scores = masking(sketch, scores)
+    weights = sketch.step("Softmax", scores, axis=-1)
+    if nan_guard:
+        weights = sketch.step("Where", sketch.step("IsNaN", weights), np.array(0, dtype), weights)
+    mixed = sketch.step("Transpose", sketch.step("MatMul", weights, v), perm=[0, 2, 1, 3])
+    sketch.output(sketch.step("Reshape", mixed, [0, 0, heads * (columns or depth)], results=["y"]))
+    return sketch
+
+
+def feed(sketch, batch, queries, keys):
+    random = np.random.default_rng(1)
+    return {
+        name: random.standard_normal(value.shape).astype(value.dtype) if name in "qkv" else value
+        for name, value in sketch.feed(batch=batch, queries=queries, keys=keys).items()
+    }
+
+
+def reference(inputs, heads=3, change=lambda scores: scores):
+    q, k, v = (inputs[name].astype(np.float64) for name in "qkv")
+    q, k, v = (x.reshape(*x.shape[:2], heads, x.shape[2] // heads).transpose(0, 2, 1, 3) for x in (q, k, v))
+    scores = change(q @ k.transpose(0, 1, 3, 2) / 4)
+    with np.errstate(invalid="ignore"):
+        weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-np.inf))
+        mixed = (weights / weights.sum(-1, keepdims=True) @ v).transpose(0, 2, 1, 3)
+    return mixed.reshape(*mixed.shape[:2], heads * v.shape[3])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "depth", "columns"),
+    [
+        *((np.float16, depth, None) for depth in (32, 40, 64, 80, 96, 128)),
+        (np.float16, 64, 32),
+        (np.float16, 20, None),
+        (np.float16, 160, None),
+        (ml_dtypes.bfloat16, 64, None),
+        (ml_dtypes.bfloat16, 128, None),
+        (np.float32, 64, None),
+        (np.float32, 7, 130),
+        (np.float64, 16, None),
+    ],
+)
+def test_every_head_size_is_one_launch_and_right(target, dtype, depth, columns):
+    sketch = attention(dtype, depth, columns)
+    model = sketch.compile(target)
+    assert all(len(bucket["launches"]) == 1 for bucket in model.inspect()["buckets"])
+    for shape in [(1, 1, 1), (2, 7, 9), (1, 64, 128), (3, 129, 65), (9, 200, 257), (2, 5, 0)]:
+        inputs = feed(sketch, *shape)
+        assert relative_error(model.run(inputs)["y"], reference(inputs)) < TOLERANCE[dtype], shape
+
+
+@pytest.mark.parametrize(
+    ("depth", "kernel"), [(32, "flash"), (72, "flash"), (128, "flash"), (20, "plain"), (160, "plain")]
+)
+def test_tensor_cores_take_the_head_sizes_that_suit_them(cuda_build, depth, kernel):
+    for target in ("sm_86", "sm_90"):
+        (launch,) = launches(attention(np.float16, depth).compile(target))
+        assert launch["reason"].startswith(kernel)
+
+
+def padding(value):
+    def masking(sketch, scores):
+        keep = sketch.input("keep", ["batch", 1, 1, "keys"], np.bool_)
+        return sketch.step("Add", scores, sketch.step("Where", keep, np.float32(0), np.float32(value)))
+
+    return masking
+
+
+@pytest.mark.parametrize("precision", ["f32", "f16", "bf16"])
+@pytest.mark.parametrize(("value", "nan_guard"), [(LOWEST, False), (-1e4, False), (-np.inf, False), (-np.inf, True)])
+def test_a_fully_masked_row_gives_what_the_source_graph_gives(target, precision, value, nan_guard):
+    sketch = attention(np.float32, 32, masking=padding(value), nan_guard=nan_guard)
+    inputs = feed(sketch, 3, 70, 150)
+    inputs["keep"][1] = False
+    inputs["keep"][2, ..., :100] = False  # whole tiles are masked before the first key that counts
+    want = reference(inputs, change=lambda scores: scores + np.where(inputs["keep"], 0, value))
+    got = sketch.compile(target, precision=precision).run(inputs)["y"]
+    assert np.isnan(want[1]).all() == (value == -np.inf)
+    np.testing.assert_array_equal(np.isnan(got), np.isnan(want) & (not nan_guard))
+    # Beside -10,000 an f32 score keeps only three decimals.
+    tolerance = {"f32": 1e-3 if value == -1e4 else 2e-6, "f16": 2e-3, "bf16": 1.6e-2}[precision]
+    assert relative_error(np.nan_to_num(got), np.nan_to_num(want)) < tolerance
+
+
+def test_causal_masks_biases_and_soft_caps_are_computed_in_place(target):
+    def masking(sketch, scores):
+        queries, keys = (sketch.step("Gather", sketch.step("Shape", scores), axis) for axis in (2, 3))
+        row = sketch.step("Unsqueeze", sketch.step("Range", sketch.step("Sub", keys, queries), keys, 1), [1])
+        column = sketch.step("Range", 0, keys, 1)
+        distance = sketch.step("Cast", sketch.step("Sub", row, column), to=TensorProto.FLOAT)
+        biased = sketch.step("Sub", sketch.step("Tanh", scores), sketch.step("Mul", distance, slopes))
+        return sketch.step("Where", sketch.step("LessOrEqual", column, row), biased, np.float32(-np.inf))
+
+    slopes = np.array([0.5, 0.1, 0.01], np.float32).reshape(3, 1, 1)
+    sketch = attention(np.float32, 64, masking=masking)
+    for precision, tolerance in [("f32", 2e-6), ("f16", 2e-3)]:
+        model = sketch.compile(target, precision=precision)
+        shapes = [buffer["shape"] for bucket in model.inspect()["buckets"] for buffer in bucket["buffers"]]
+        assert not any("queries" in shape and "keys" in shape for shape in shapes)
+        for queries, keys in [(1, 33), (130, 130), (70, 200)]:
+            inputs = feed(sketch, 2, queries, keys)
+            distance = np.arange(keys - queries, keys)[:, None] - np.arange(keys)
+            want = reference(inputs, change=lambda s, d=distance: np.where(d >= 0, np.tanh(s) - d * slopes, -np.inf))
+            assert relative_error(model.run(inputs)["y"], want) < tolerance
