@@ -47,6 +47,12 @@ struct BenchCommand {
   bool json = false;
 };
 
+struct ProfileCommand : BenchCommand {
+  std::string method = "auto";
+  std::string trace_file;  // either may be empty
+  std::string html_file;
+};
+
 struct DoctorCommand {
   std::string artifact;  // may be empty
   int device = 0;
@@ -57,8 +63,8 @@ struct Exit {
   int status = 0;
 };
 
-using Command =
-    std::variant<Exit, CompileCommand, CheckCommand, RunCommand, InspectCommand, BenchCommand, DoctorCommand>;
+using Command = std::variant<Exit, CompileCommand, CheckCommand, RunCommand, InspectCommand, BenchCommand,
+                             ProfileCommand, DoctorCommand>;
 
 Command parse_command_line(int count, const char* const* arguments);
 
@@ -67,6 +73,7 @@ void execute(const CheckCommand& command);
 void execute(const RunCommand& command);
 void execute(const InspectCommand& command);
 void execute(const BenchCommand& command);
+void execute(const ProfileCommand& command);
 void execute(const DoctorCommand& command);
 
 }  // namespace braze::cli

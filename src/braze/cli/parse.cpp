@@ -135,6 +135,15 @@ void describe(CLI::App& app, BenchCommand& command) {
   app.add_flag("--json", command.json, "Print the result as JSON");
 }
 
+void describe(CLI::App& app, ProfileCommand& command) {
+  describe(app, static_cast<BenchCommand&>(command));
+  app.add_option("--trace", command.trace_file, "Write a trace that Perfetto opens")->type_name("FILE.json");
+  app.add_option("--html", command.html_file, "Write a page with a timeline and a roofline plot")->type_name("FILE");
+  app.add_option("--method", command.method, "How to time a GPU. auto (default): CUPTI where allowed, else events")
+      ->type_name("auto|cupti|events")
+      ->check(CLI::IsMember({"auto", "cupti", "events"}).description(""));
+}
+
 void describe(CLI::App& app, DoctorCommand& command) {
   app.add_option("ARTIFACT", command.artifact, "A .braze file to try to load");
   add_device(app, command.device);
@@ -158,6 +167,7 @@ Command parse_command_line(int count, const char* const* arguments) {
   add_subcommand<CheckCommand>(app, "check", "List all that is unsupported in a model, compiling nothing", chosen);
   add_subcommand<InspectCommand>(app, "inspect", "Show an artifact's inputs, outputs, memory and launches", chosen);
   add_subcommand<BenchCommand>(app, "bench", "Time an artifact", chosen);
+  add_subcommand<ProfileCommand>(app, "profile", "Show where an artifact's time goes, launch by launch", chosen);
   add_subcommand<DoctorCommand>(app, "doctor", "Show the GPU, libraries and compilers found, and what is missing",
                                 chosen);
   try {

@@ -3,7 +3,7 @@ find_package(nanobind CONFIG REQUIRED HINTS ${nanobind_folder}/cmake)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS ${sources})
-target_link_libraries(_core PRIVATE braze_compiler braze_settings)
+target_link_libraries(_core PRIVATE braze_compiler braze_profiler braze_settings)
 # Braze's own symbols stay private, so that they can't clash with another module's.
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 

@@ -1,0 +1,1 @@
+target_link_libraries(braze_profiler PRIVATE nlohmann_json::nlohmann_json)
