@@ -48,7 +48,7 @@ class Row:
 def gpu_contenders(bert: Bert, model: braze.Model, with_torch_compile: bool) -> dict[str, Contender]:
     def in_braze(inputs: Inputs) -> Call:
         context = model.context()
-        output = torch.zeros(*inputs["input_ids"].shape, bert.size.hidden, dtype=bert.module.dtype, device="cuda")
+        output = torch.zeros(*inputs["input_ids"].shape, bert.size.hidden, dtype=bert.module.dtype, device=bert.device)
 
         def call() -> torch.Tensor:
             context.enqueue(inputs, {OUTPUT: output}, stream=torch.cuda.current_stream().cuda_stream)
@@ -61,11 +61,8 @@ def gpu_contenders(bert: Bert, model: braze.Model, with_torch_compile: bool) -> 
 
     def compiled(inputs: Inputs) -> Call:
         torch.compiler.reset()
-        # Frozen weights are constants, so Inductor may merge Q, K and V.
-        forward = torch.compile(bert.forward, dynamic=False, fullgraph=True)
-        with torch._inductor.config.patch(freezing=True):
-            forward(**inputs)
-        return partial(forward, **inputs)
+        torch._inductor.config.freezing = True  # weights become constants, so Inductor may merge Q, K and V
+        return partial(torch.compile(bert.forward, dynamic=False, fullgraph=True), **inputs)
 
     return {"Braze": in_braze, "PyTorch eager": eager} | ({"torch.compile": compiled} if with_torch_compile else {})
 
@@ -139,7 +136,7 @@ def main() -> None:
         setting, machine = CPU, f"{len(os.sched_getaffinity(0))} {platform.machine()} cores"
 
     size = arguments.size or setting.size
-    title = f"BERT-{size}, {setting.dtype}, {'with' if arguments.mask else 'without'} a padding mask"
+    title = f"BERT-{size}, {str(setting.dtype).removeprefix('torch.')}, {'with' if arguments.mask else 'without'} a padding mask"
     versions = {"braze": braze.__version__, "torch": str(torch.__version__), "onnxruntime": onnxruntime.__version__}
     print(f"{title}, on {machine} ({', '.join(map(' '.join, versions.items()))})", flush=True)
 
