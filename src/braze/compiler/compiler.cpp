@@ -106,12 +106,15 @@ CompileReport compile(const ModelSource& source, const std::string& output_path,
 
   const std::vector<const KernelSource*>& sources = assembler.kernel_sources();
   for (size_t i = 0; i < sources.size(); ++i) dump.kernel(plan.kernels[i].name, *sources[i]);
-  KernelBuilder builder(settings.target, settings.jobs, options.reporter);
+  Cache cache = Cache::from_environment();
+  KernelBuilder builder(settings.target, {.jobs = settings.jobs}, cache, options.reporter);
   builder.build(sources);
+  cache.trim();
   for (size_t i = 0; i < sources.size(); ++i) plan.kernels[i].image = builder.image(*sources[i]);
 
   CompileReport report{.target = plan.target,
                        .kernels_compiled = builder.kernels_compiled(),
+                       .cache_hits = builder.cache_hits(),
                        .launches = std::ssize(entry.buckets.back().launches)};
   for (const Weight& weight : plan.weights) report.weight_bytes += weight.bytes;
   const auto load_weight = [&](int weight) { return assembler.weights()[weight]->load(); };

@@ -1,34 +1,74 @@
-// Builds generated kernels, each distinct source once.
+// Builds generated kernels: each distinct source once, and none that the cache has.
 #pragma once
 
+#include <exception>
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
 #include <string>
 
 #include "braze/backends/toolchain.h"
+#include "braze/support/free_memory.h"
 #include "braze/support/progress.h"
+#include "braze/tuner/cache.h"
+#include "braze/tuner/source_digests.h"
 
 namespace braze {
 
+// What builds draw on.
+struct BuildResources {
+  int jobs = 1;
+  int64_t memory_bytes = free_memory_bytes();
+  std::function<std::unique_ptr<Toolchain>(ToolchainKind)> find_toolchain = braze::find_toolchain;
+  std::span<const EmbeddedFile> headers = embedded_files();
+};
+
 class KernelBuilder {
  public:
-  KernelBuilder(const Target& target, int jobs, const Reporter& reporter)
-      : target_(target), jobs_(jobs), reporter_(reporter) {}
+  KernelBuilder(const Target& target, BuildResources resources, Cache& cache, const Reporter& reporter)
+      : target_(target),
+        resources_(std::move(resources)),
+        cache_(cache),
+        reporter_(reporter),
+        digests_(resources_.headers) {}
 
-  // Builds those that aren't built yet, in parallel.
+  // Builds those that weren't tried yet, in parallel, starting them in order as far as memory allows. It fails if a
+  // compiler is missing, but not if one rejects a source.
   void build(std::span<const KernelSource* const> sources);
-  // Of a source that was built.
-  const std::string& image(const KernelSource& source) const { return images_.at(source.text); }
+  // Of a source that was given to build. Fails as its build did.
+  const std::string& image(const KernelSource& source) const;
 
-  int64_t kernels_compiled() const { return std::ssize(images_); }
+  // These two decide what a source is built into: its text with its headers, and its compiler with its flags.
+  const std::string& digest(const KernelSource& source) { return digests_.of(source.text); }
+  const std::string& fingerprint(ToolchainKind kind) { return tool(kind).fingerprint; }
+
+  int64_t kernels_compiled() const { return kernels_compiled_; }
+  int64_t cache_hits() const { return cache_hits_; }
 
  private:
+  struct Tool {
+    std::unique_ptr<Toolchain> toolchain;
+    std::string fingerprint;
+  };
+  struct Result {
+    std::string image;
+    std::exception_ptr failure;
+  };
+  struct Job;
+
+  const Tool& tool(ToolchainKind kind);
+  void run(const Job& job) const;
+
   const Target& target_;
-  int jobs_;
+  BuildResources resources_;
+  Cache& cache_;
   const Reporter& reporter_;
-  std::map<ToolchainKind, std::unique_ptr<Toolchain>> toolchains_;
-  std::map<std::string, std::string> images_;
+  SourceDigests digests_;
+  std::map<ToolchainKind, Tool> tools_;
+  std::map<std::string, Result> results_;  // by source
+  int64_t kernels_compiled_ = 0;
+  int64_t cache_hits_ = 0;
 };
 
 }  // namespace braze
