@@ -135,8 +135,8 @@ def main() -> None:
         print("No GPU was found, so this times the CPU backend beside ONNX Runtime.")
         setting, machine = CPU, f"{len(os.sched_getaffinity(0))} {platform.machine()} cores"
 
-    size = arguments.size or setting.size
-    title = f"BERT-{size}, {str(setting.dtype).removeprefix('torch.')}, {'with' if arguments.mask else 'without'} a padding mask"
+    size, dtype = arguments.size or setting.size, str(setting.dtype).removeprefix("torch.")
+    title = f"BERT-{size}, {dtype}, {'with' if arguments.mask else 'without'} a padding mask"
     versions = {"braze": braze.__version__, "torch": str(torch.__version__), "onnxruntime": onnxruntime.__version__}
     print(f"{title}, on {machine} ({', '.join(map(' '.join, versions.items()))})", flush=True)
 

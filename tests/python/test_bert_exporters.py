@@ -24,7 +24,8 @@ FEEDS = {
 }
 
 
-@pytest.fixture(scope="module")
+# Pytest groups tests by `target`, so it enters this module several times, and would export anew each time.
+@pytest.fixture(scope="session")
 def source(tmp_path_factory):
     @cache
     def make(exporter, layers):
@@ -36,7 +37,7 @@ def source(tmp_path_factory):
     return make
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def expected(source):
     @cache
     def run(exporter):
@@ -46,7 +47,7 @@ def expected(source):
     return run
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def plan(source):
     """What `inspect` says of an untuned artifact. No GPU is needed for any target."""
 
