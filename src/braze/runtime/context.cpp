@@ -154,7 +154,7 @@ void Context::submit(Schedule& schedule, std::span<const TensorView> inputs, std
     }
     const std::span all(addresses_);
     schedule.run({all.first(inputs.size()), all.last(outputs.size()), arena, faults().data()}, *queue_, target,
-                 counters_);
+                 counters_, observer_);
     for (size_t i = inputs.size(); i < addresses_.size(); ++i) {
       if (is_staged(i)) queue_->copy(view(i).data, addresses_[i], byte_size(view(i)), outward, target);
     }

@@ -40,6 +40,9 @@ class Context {
   // Fails if a run that has ended met an index out of range. That run's outputs are wrong, but the context is sound.
   void check_faults();
 
+  // Shows the launches of later runs to `observer`, until it is set to null.
+  void set_observer(LaunchObserver* observer) { observer_ = observer; }
+
   Stream own_stream() const { return queue_->own_stream(); }
   const LaunchCounters& counters() const { return counters_; }
 
@@ -66,6 +69,7 @@ class Context {
   Workspace captured_;  // of the latest capture, which owns it
   std::vector<std::byte*> addresses_;
   LaunchCounters counters_;
+  LaunchObserver* observer_ = nullptr;
   // A fault doesn't say which run it is from, so the symbols are known only if the suspects all have one shape.
   const Schedule* suspect_ = nullptr;
   bool has_many_suspects_ = false;

@@ -13,6 +13,9 @@ struct GpuInfo {
   int multiprocessors = 0;
   int64_t memory_bytes = 0;
   int driver_version = 0;  // as CUDA numbers it: 13000 for 13.0
+  int clock_khz = 0;       // the highest, as is the memory's
+  int memory_clock_khz = 0;
+  int memory_bus_bits = 0;
 };
 
 // The GPU of a CUDA ordinal. If there is none that Braze can use, `why_not` gets the reason. Makes no CUDA context.

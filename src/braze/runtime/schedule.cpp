@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "braze/runtime/nvtx.h"
 #include "braze/runtime/signature.h"
 
 namespace braze {
@@ -34,32 +35,43 @@ Schedule::Schedule(const Executable& executable, const EntryPoint& entry, std::v
     if (!steps[i]) continue;
     const bool touches = touches_caller(bucket_, bucket_.launches[i]);
     if (segments_.empty() || segments_.back().touches_caller != touches) segments_.push_back({touches});
-    segments_.back().steps.push_back(std::move(steps[i]));
+    segments_.back().steps.push_back({static_cast<int>(i), std::move(steps[i])});
   }
 }
 
-void Schedule::run(const RunAddresses& addresses, Queue& queue, Stream stream, LaunchCounters& counters) {
+void Schedule::run(const RunAddresses& addresses, Queue& queue, Stream stream, LaunchCounters& counters,
+                   LaunchObserver* observer) {
+  const NvtxRange run_range("run");
   const Bindings bindings = bind(addresses);
-  const bool replays = has_run_ && queue.capture_id() == 0;
+  const bool replays = has_run_ && queue.capture_id() == 0 && observer == nullptr;
   if (replays) forget_recordings_unless_for(addresses.arena);
   for (Segment& segment : segments_) {
-    const auto launch_all = [&segment, &bindings](Stream target) {
-      for (const auto& step : segment.steps) step->launch(bindings, target);
-    };
     // A graph of one launch is no cheaper than the launch.
     if (replays && !segment.recording && !segment.touches_caller && segment.steps.size() > 1) {
-      segment.recording = queue.record(launch_all);
+      const auto launch_all = [&](Stream target) { launch_each(segment, bindings, target, nullptr); };
+      segment.recording = queue.record(std::cref(launch_all));
       if (segment.recording) ++counters.graphs_recorded;
     }
     if (replays && segment.recording) {
+      const NvtxRange range("replay");
       segment.recording->replay(stream);
       ++counters.graph_replays;
     } else {
-      launch_all(stream);
+      launch_each(segment, bindings, stream, observer);
       counters.direct_launches += std::ssize(segment.steps);
     }
   }
   has_run_ = true;
+}
+
+void Schedule::launch_each(const Segment& segment, const Bindings& bindings, Stream stream,
+                           LaunchObserver* observer) const {
+  for (const auto& [launch, step] : segment.steps) {
+    const NvtxRange range(bucket_.launches[launch].name.c_str());
+    if (observer != nullptr) observer->before(launch, stream);
+    step->launch(bindings, stream);
+    if (observer != nullptr) observer->after(launch, stream);
+  }
 }
 
 Bindings Schedule::bind(const RunAddresses& addresses) {

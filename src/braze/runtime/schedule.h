@@ -26,6 +26,14 @@ struct RunAddresses {
   Fault* faults = nullptr;
 };
 
+// Called on each side of every launch that has work to do. `launch` is its index in the bucket.
+class LaunchObserver {
+ public:
+  virtual ~LaunchObserver() = default;
+  virtual void before(int launch, Stream stream) = 0;
+  virtual void after(int launch, Stream stream) = 0;
+};
+
 class Schedule {
  public:
   // Fails if the entry point can't take inputs of these extents.
@@ -37,17 +45,24 @@ class Schedule {
   int64_t arena_bytes() const { return layout_.bytes; }
 
   // From within work that `queue` runs. From the second run on, all that doesn't touch an input or an output is
-  // replayed from recordings, so the caller's addresses may change freely. Into a capture it all goes directly.
-  void run(const RunAddresses& addresses, Queue& queue, Stream stream, LaunchCounters& counters);
+  // replayed from recordings, so the caller's addresses may change freely. Into a capture, or with an observer, it
+  // all goes directly.
+  void run(const RunAddresses& addresses, Queue& queue, Stream stream, LaunchCounters& counters,
+           LaunchObserver* observer = nullptr);
 
  private:
+  struct NumberedStep {
+    int launch = 0;
+    std::unique_ptr<Step> step;
+  };
   // A longest run of launches that all touch the caller's buffers, or all don't.
   struct Segment {
     bool touches_caller = false;
-    std::vector<std::unique_ptr<Step>> steps;
+    std::vector<NumberedStep> steps;
     std::unique_ptr<Recording> recording;
   };
 
+  void launch_each(const Segment& segment, const Bindings& bindings, Stream stream, LaunchObserver* observer) const;
   Bindings bind(const RunAddresses& addresses);
   void forget_recordings_unless_for(const std::byte* arena);
 

@@ -26,6 +26,7 @@ class CudaDevice final : public Device {
   }
 
   bool is_gpu() const override { return true; }
+  CUcontext context() const { return context_; }
 
   Memory allocate(int64_t bytes, std::string_view purpose) override {
     const ContextScope scope(context_);
@@ -92,5 +93,7 @@ Device& cuda_device(int ordinal) {
   const std::lock_guard lock(mutex);
   return devices->try_emplace(ordinal, ordinal).first->second;
 }
+
+CUcontext context_of(const Device& device) { return dynamic_cast<const cuda::CudaDevice&>(device).context(); }
 
 }  // namespace braze

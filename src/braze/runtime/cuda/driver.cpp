@@ -62,7 +62,10 @@ GpuInfo query_gpu(int ordinal) {
                                 attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
           .multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
           .memory_bytes = static_cast<int64_t>(memory),
-          .driver_version = version};
+          .driver_version = version,
+          .clock_khz = attribute(CU_DEVICE_ATTRIBUTE_CLOCK_RATE),
+          .memory_clock_khz = attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE),
+          .memory_bus_bits = attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)};
 }
 
 }  // namespace

@@ -32,6 +32,7 @@ struct Driver {
   BRAZE_IMPORT(cuDevicePrimaryCtxRetain);
   BRAZE_IMPORT(cuCtxPushCurrent);
   BRAZE_IMPORT(cuCtxPopCurrent);
+  BRAZE_IMPORT(cuCtxSynchronize);
   BRAZE_IMPORT(cuThreadExchangeStreamCaptureMode);
   BRAZE_IMPORT(cuMemAlloc);
   BRAZE_IMPORT(cuMemFree);
@@ -60,9 +61,12 @@ struct Driver {
   BRAZE_IMPORT(cuEventCreate);
   BRAZE_IMPORT(cuEventDestroy);
   BRAZE_IMPORT(cuEventRecord);
+  BRAZE_IMPORT(cuEventRecordWithFlags);
   BRAZE_IMPORT(cuEventSynchronize);
   BRAZE_IMPORT(cuEventElapsedTime);
   BRAZE_IMPORT(cuGraphInstantiate);
+  BRAZE_IMPORT(cuGraphGetNodes);
+  BRAZE_IMPORT(cuGraphNodeGetType);
   BRAZE_IMPORT(cuGraphLaunch);
   BRAZE_IMPORT(cuGraphDestroy);
   BRAZE_IMPORT(cuGraphExecDestroy);
