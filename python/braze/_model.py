@@ -73,6 +73,31 @@ class Model:
         report: dict[str, Any] = json.loads(self._artifact.inspect())
         return report
 
+    def profile(
+        self, inputs: Tensors, *, method: str = "auto", trace: PathLike | None = None, html: PathLike | None = None
+    ) -> dict[str, Any]:
+        """What `braze profile --json` prints, for inputs that `run` takes. `trace` and `html` are files to write.
+
+        It waits for all work that the process has queued on the GPU, and then takes about a second.
+        """
+        gpu = self._gpu_holding(inputs)
+        keep: list[object] = []
+        stream = None
+        if gpu is None:
+            tensors = {name: _numpy.dense(name, value) for name, value in inputs.items()}
+            described = {name: _numpy.describe(name, array) for name, array in tensors.items()}
+        elif all(map(_torch.is_tensor, inputs.values())):
+            stream = _torch.current_stream(gpu)
+            tensors = {name: _torch.dense(tensor) for name, tensor in inputs.items()}
+            described = {name: _torch.describe(name, tensor) for name, tensor in tensors.items()}
+        else:
+            stream = _dlpack.LEGACY_STREAM
+            described = {name: _dlpack.describe(name, value, stream, keep) for name, value in inputs.items()}
+        device = self._device if gpu is None else gpu
+        files = (os.fsdecode(trace or ""), os.fsdecode(html or ""))
+        report: dict[str, Any] = json.loads(self._on(device).profile(described, stream, device, method, *files))
+        return report
+
     def save(self, path: PathLike) -> None:
         """Writes the artifact. If that fails, a file already at `path` stays as it was."""
         self._artifact.save(os.fsdecode(path))

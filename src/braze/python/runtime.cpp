@@ -8,10 +8,12 @@
 #include <mutex>
 
 #include "braze/plan/inspect.h"
+#include "braze/profiler/report.h"
 #include "braze/python/bindings.h"
 #include "braze/runtime/gpu.h"
 #include "braze/runtime/model.h"
 #include "braze/runtime/signature.h"
+#include "braze/support/file.h"
 #include "braze/support/target.h"
 
 namespace braze::python {
@@ -117,6 +119,35 @@ nb::dict run_on_host(const Model& model, const nb::dict& tensors) {
   return results;
 }
 
+std::vector<Tensor> on_host(Device& device, const std::vector<Described>& tensors, std::optional<uintptr_t> stream) {
+  std::vector<Tensor> copies;
+  const std::unique_ptr<Queue> queue = device.make_queue();
+  queue->submit(stream ? reinterpret_cast<Stream>(*stream) : queue->own_stream(), [&](Stream target) {
+    for (const Described& tensor : tensors) {
+      if (!stream) {
+        copies.emplace_back(tensor.dtype, tensor.extents, tensor.data, nullptr);
+        continue;
+      }
+      Tensor& copy = copies.emplace_back(tensor.dtype, tensor.extents);
+      queue->copy(copy.mutable_data<std::byte>(), tensor.data, copy.byte_size(), Queue::Direction::kToHost, target);
+    }
+  });
+  queue->synchronize();
+  return copies;
+}
+
+// With a `stream`, the tensors are on the GPU and ready on it. An empty path asks for no file.
+std::string profile(const Model& model, const nb::dict& tensors, std::optional<uintptr_t> stream, int ordinal,
+                    nb::handle method, nb::handle trace_path, nb::handle html_path) {
+  const auto inputs = in_port_order(model.inputs(), read_tensors(tensors), &NamedDescription::tensor, "input");
+  return without_gil([&, chosen = from_python(method), trace = from_python(trace_path), html = from_python(html_path)] {
+    const Profile found = profile_model(model, on_host(model.device(), inputs, stream), ordinal, chosen);
+    if (!trace.empty()) write_file(trace, profile_as_trace(found));
+    if (!html.empty()) write_file(html, profile_as_html(found));
+    return profile_as_json(found);
+  });
+}
+
 struct PythonArtifact {
   std::shared_ptr<const Artifact> artifact;
 
@@ -169,6 +200,7 @@ void bind_runtime(nb::module_& module) {
 
   nb::class_<Model>(module, "Model")
       .def("run", run_on_host)
+      .def("profile", profile, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg())
       .def("enqueue", enqueue<const Model>)
       .def("synchronize", &Model::synchronize, ReleasesGil())
       .def(
