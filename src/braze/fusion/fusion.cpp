@@ -244,7 +244,8 @@ class RegionBuilder {
       if (instruction.is<Fold>() && has_idiom) break;
       if (instruction.is<CheckIndex>()) add("gather");
       if (instruction.is<IsNegative>()) add("concat");
-      if (const auto* step = instruction.as<Apply>(); step != nullptr && !has_idiom) add(info_of(step->function).name);
+      if (const auto* step = instruction.as<Apply>(); step != nullptr && !has_idiom)
+        add(step->function == Function::kOnePlusErf ? "erf" : info_of(step->function).name);
     }
     if (has_idiom) parts.emplace_back(name_of(idiom_));
     return parts.empty() ? "copy" : join(parts, "+");

@@ -82,7 +82,12 @@ ValueId Builder::apply(Function function, std::vector<ValueId> operands) {
     common = broadcast_shapes(common, shape(operand));
   }
   const DType result = result_type(function, types);
-  for (ValueId& operand : operands) operand = broadcast(operand, common);
+  for (ValueId& operand : operands) {
+    const ValueId spread = broadcast(operand, common);
+    // Layers share the broadcasts of a mask or a scale, which would charge each with all the others.
+    if (spread > operand && graph_[spread].is<ViewOp>()) graph_.nodes[spread].origins = graph_[operand].origins;
+    operand = spread;
+  }
   return add(ElementwiseOp{function}, std::move(operands), {result, std::move(common)});
 }
 

@@ -53,6 +53,7 @@ constexpr auto kFunctions = std::to_array<FunctionInfo>({
     {kLog, "log", 1, Rule::kFloat, "op::log({0})", FLOATS(std::log(x[0]))},
     {kLog1p, "log1p", 1, Rule::kFloat, "op::log1p({0})", FLOATS(std::log1p(x[0]))},
     {kErf, "erf", 1, Rule::kFloat, "op::erf({0})", FLOATS(std::erf(x[0]))},
+    {kOnePlusErf, "one_plus_erf", 1, Rule::kFloat, "op::one_plus_erf({0})", FLOATS(std::erfc(-x[0]))},
     {kTanh, "tanh", 1, Rule::kFloat, "op::tanh({0})", FLOATS(std::tanh(x[0]))},
     {kSigmoid, "sigmoid", 1, Rule::kFloat, "op::sigmoid({0})", FLOATS(1 / (1 + std::exp(-x[0])))},
     {kSin, "sin", 1, Rule::kFloat, "op::sin({0})", FLOATS(std::sin(x[0]))},

@@ -26,6 +26,7 @@ enum class Function : uint8_t {
   kLog,
   kLog1p,
   kErf,
+  kOnePlusErf,  // as in GELU. Only its absolute error matters, which makes it half the work
   kTanh,
   kSigmoid,
   kSin,

@@ -23,7 +23,10 @@ void for_each_position(const Extents& extents, const Visitor& visitor) {
   std::vector<int64_t> position(extents.size());
   for (int64_t offset = 0, count = element_count(extents); offset < count; ++offset) {
     visitor(position, offset);
-    for (size_t axis = extents.size(); axis-- > 0 && ++position[axis] == extents[axis];) position[axis] = 0;
+    for (size_t axis = extents.size(); axis-- > 0;) {
+      if (++position[axis] < extents[axis]) break;
+      position[axis] = 0;
+    }
   }
 }
 

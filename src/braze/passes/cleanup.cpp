@@ -60,6 +60,8 @@ Graph merge_common_nodes(const Graph& graph) {
   std::unordered_multimap<uint64_t, ValueId> seen;
   for (Node node : graph.nodes) {
     for (ValueId& operand : node.operands) operand = new_values[operand];
+    // A view of a constant that every layer repeats would charge each launch with all the layers' nodes.
+    if (node.is<ViewOp>() && result[node.operands[0]].is<ConstantOp>()) node.origins.clear();
     const uint64_t hash = hash_of(node);
     const auto [first, last] = seen.equal_range(hash);
     const auto twin =
@@ -70,10 +72,8 @@ Graph merge_common_nodes(const Graph& graph) {
       continue;
     }
     new_values.push_back(twin->second);
-    // A leaf that every layer repeats would otherwise charge each launch with all the layers' nodes.
     Node& kept = result.nodes[twin->second];
-    if (!result[base_of(result, twin->second)].operands.empty())
-      kept.origins = merge_origins(kept.origins, node.origins);
+    kept.origins = merge_origins(kept.origins, node.origins);
     kept.idiom = std::max(kept.idiom, node.idiom);
   }
   renumber_ports(result, new_values);

@@ -6,7 +6,7 @@ namespace braze {
 
 Element Matcher::see(const Element& element) {
   Element base = through_views(graph_, element);
-  if (base.value != element.value && !node(base).is<ConstantOp>()) absorb(element.value);
+  if (base.value != element.value) absorb(element.value);
   return base;
 }
 

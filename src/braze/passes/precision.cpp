@@ -45,11 +45,11 @@ class Lowering {
       : graph_(graph), target_(options.dtype.value_or(DType::kF32)), facts_(graph.nodes.size()) {
     std::vector<bool> named;
     for (const SourceNode& source : graph.sources) named.push_back(options.stays_f32 && options.stays_f32(source));
-    const std::vector<bool> exact = floats_that_must_be_exact(graph);
+    const std::vector<Exactness> exactness = exactness_of_floats(graph);
     for (ValueId value = 0; value < graph.size(); ++value) {
       const Node& node = graph[value];
       facts_[value].named = std::ranges::any_of(node.origins, [&](int32_t source) { return named[source]; });
-      facts_[value].stays_wide = facts_[value].named || exact[value];
+      facts_[value].stays_wide = facts_[value].named || exactness[value] != Exactness::kFree;
       const auto* reduce = node.as<ReduceOp>();
       // A softmax's input may hold a mask that comes from outside.
       if (reduce != nullptr && reduce->reduction == Reduction::kMax) facts_of(node.operands[0]).stays_wide = true;

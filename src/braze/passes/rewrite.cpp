@@ -1,5 +1,7 @@
 #include "braze/passes/rewrite.h"
 
+#include <algorithm>
+
 #include "braze/passes/passes.h"
 
 namespace braze {
@@ -56,17 +58,21 @@ Graph rewrite(const Graph& graph, const RewriteRule& rule) {
   });
 }
 
-std::vector<bool> floats_that_must_be_exact(const Graph& graph) {
-  std::vector<bool> exact(graph.nodes.size());
+std::vector<Exactness> exactness_of_floats(const Graph& graph) {
+  std::vector<Exactness> exactness(graph.nodes.size());
   for (ValueId value = graph.size(); value-- > 0;) {
     const Node& node = graph[value];
-    if (node.is<MatMulOp>() || node.is<AttentionOp>() || node.applies(Function::kIsNan)) continue;
-    const bool rounds =
-        node.applies(Function::kFloor) || node.applies(Function::kCeil) || node.applies(Function::kRound);
-    if (!exact[value] && !rounds && is_float(node.type.dtype)) continue;
-    for (const ValueId operand : node.operands) exact[operand] = exact[operand] || is_float(graph[operand].type.dtype);
+    if (node.matrix_operands() > 0 || node.applies(Function::kIsNan)) continue;
+    const bool rounds = is_integer(node.type.dtype) || node.applies(Function::kFloor) ||
+                        node.applies(Function::kCeil) || node.applies(Function::kRound);
+    const Exactness needed = rounds                      ? Exactness::kRounded
+                             : is_float(node.type.dtype) ? exactness[value]
+                                                         : Exactness::kCompared;
+    for (const ValueId operand : node.operands) {
+      if (is_float(graph[operand].type.dtype)) exactness[operand] = std::max(exactness[operand], needed);
+    }
   }
-  return exact;
+  return exactness;
 }
 
 }  // namespace braze

@@ -23,8 +23,9 @@ Graph rebuild(const Graph& graph, const RewriteStep& step);
 using RewriteRule = std::function<ValueId(Builder& builder, ValueId copy, ValueId old_value)>;
 Graph rewrite(const Graph& graph, const RewriteRule& rule);
 
-// The floats that an integer, a comparison or a rounding depends on through elementwise work. An error in their last
-// bit can change a result by a whole step, as in T5's position buckets.
-std::vector<bool> floats_that_must_be_exact(const Graph& graph);
+// Whether a comparison, or else a rounding to a whole number, depends on a float through elementwise work. An error in
+// their last bit can change a result by a whole step, as in T5's position buckets.
+enum class Exactness : uint8_t { kFree, kCompared, kRounded };
+std::vector<Exactness> exactness_of_floats(const Graph& graph);
 
 }  // namespace braze

@@ -61,6 +61,14 @@ Replacement multiply_by_reciprocal(const Subject& x) {
   return x.builder.apply(kMul, {x[0], x.builder.scalar(compute_type(x.node.type.dtype), 1 / *divisor)});
 }
 
+Replacement one_plus_erf(const Subject& x) {
+  const std::optional<ValueId> other = x.without(1);
+  if (!other || !x.builder.graph()[*other].applies(kErf)) return std::nullopt;
+  const Node& erf = x.builder.graph()[*other];
+  x.builder.set_origins(merge_origins(x.node.origins, erf.origins));
+  return x.builder.apply(kOnePlusErf, erf.operands);
+}
+
 struct Identity {
   Function function;
   Replacement (*apply)(const Subject&);
@@ -78,6 +86,7 @@ constexpr auto kIdentities = std::to_array<Identity>({
     {kSelect, choose_branch, false},
     {kPow, square, false},
     {kPow, small_power, true},
+    {kAdd, one_plus_erf, true},
     {kDiv, inverse_root, true},
     {kDiv, multiply_by_reciprocal, true},
 });
@@ -101,22 +110,34 @@ ValueId before_broadcast(Builder& builder, ValueId value) {
   return builder.append(std::move(node));
 }
 
-ValueId apply_identity(Builder& builder, ValueId value, bool must_be_exact) {
+// Libraries differ in the last bit of these, so they are computed in f64 and rounded.
+ValueId correctly_rounded(Builder& builder, ValueId value) {
+  constexpr std::array kInexact{kPow, kRsqrt, kExp, kLog, kLog1p, kErf, kTanh, kSigmoid, kSin, kCos};
+  const Node& node = builder.graph()[value];
+  const Function function = node.as<ElementwiseOp>()->function;
+  if (node.type.dtype != DType::kF32 || std::ranges::count(kInexact, function) == 0) return value;
+  std::vector<ValueId> operands;
+  for (const ValueId operand : node.operands) operands.push_back(builder.cast(operand, DType::kF64));
+  return builder.cast(builder.apply(function, operands), DType::kF32);
+}
+
+ValueId apply_identity(Builder& builder, ValueId value, Exactness exactness) {
   const Subject subject{builder, builder.graph()[value]};
   for (const Identity& identity : kIdentities) {
-    if (!subject.node.applies(identity.function) || (identity.changes_rounding && must_be_exact)) continue;
+    if (!subject.node.applies(identity.function) || (identity.changes_rounding && exactness != Exactness::kFree))
+      continue;
     if (const Replacement result = identity.apply(subject)) return stored_as(builder, *result, builder.dtype(value));
   }
-  return value;
+  return exactness == Exactness::kRounded ? correctly_rounded(builder, value) : value;
 }
 
 }  // namespace
 
 Graph simplify(const Graph& graph) {
-  const std::vector<bool> exact = floats_that_must_be_exact(graph);
+  const std::vector<Exactness> exactness = exactness_of_floats(graph);
   return rewrite(graph, [&](Builder& builder, ValueId value, ValueId old_value) {
     if (!builder.graph()[value].is<ElementwiseOp>()) return value;
-    const ValueId compact = apply_identity(builder, before_broadcast(builder, value), exact[old_value]);
+    const ValueId compact = apply_identity(builder, before_broadcast(builder, value), exactness[old_value]);
     return builder.broadcast(compact, builder.shape(value));
   });
 }

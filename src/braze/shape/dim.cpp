@@ -102,7 +102,7 @@ std::string Dim::str() const {
     std::string digits = std::to_string(coefficient);
     if (coefficient < 0) digits.erase(0, 1);
     if (!text.empty()) text += coefficient < 0 ? " - " : " + ";
-    if (text.empty() && coefficient < 0) text += "-";
+    if (text.empty() && coefficient < 0) text += '-';
     text += factors.empty() ? digits : digits == "1" ? factors : digits + "*" + factors;
   };
   for (const Term& term : terms()) {

@@ -1,5 +1,5 @@
 // What generated code is written in, on the GPU and on the CPU alike. The platform's header includes this one, after
-// it has defined BRAZE_FN, BRAZE_MATH, f16, bf16, widen, to_f16, to_bf16, float_of_bits and inverse_root.
+// it has defined BRAZE_FN, BRAZE_MATH, f16, bf16, widen, to_f16, to_bf16, fast_exp2, float_of_bits and inverse_root.
 #pragma once
 
 #define BRAZE_LANES(count) BRAZE_UNROLL for (int lane = 0; lane < (count); ++lane)
@@ -100,6 +100,22 @@ BRAZE_FLOAT_FUNCTION(ceil)
 BRAZE_FLOAT_FUNCTION(rint)
 BRAZE_FLOAT_FUNCTION(fabs)
 
+// erfc(t) is 2^(t p(t)). This minimax p keeps it within 4e-8, and falls without bound, so nothing needs clamping.
+BRAZE_FN f32 one_plus_erf(f32 x) {
+  const f32 t = op::fabs(x);
+  f32 p = -3.87989154e-05F;
+  p = p * t + 0.00039271825F;
+  p = p * t - 0.00132238489F;
+  p = p * t - 0.00104033933F;
+  p = p * t + 0.0284786963F;
+  p = p * t - 0.148580281F;
+  p = p * t - 0.918396533F;
+  p = p * t - 1.6279099F;
+  const f32 tail = fast_exp2(p * t);
+  return x < 0 ? tail : 2 - tail;
+}
+BRAZE_FN f64 one_plus_erf(f64 x) { return BRAZE_MATH(erfc)(-x); }
+
 template <class T>
 BRAZE_FN T rsqrt(T x) {
   return inverse_root(x);
@@ -153,7 +169,12 @@ BRAZE_FN T rem(T a, T b) {
 }
 
 BRAZE_FN f32 pow(f32 a, f32 b) { return BRAZE_MATH(powf)(a, b); }
-BRAZE_FN f64 pow(f64 a, f64 b) { return BRAZE_MATH(pow)(a, b); }
+// The GPU's is within two units in the last place, which would make the integer part of 9^0.5 be 2.
+BRAZE_FN f64 pow(f64 a, f64 b) {
+  const f64 power = BRAZE_MATH(pow)(a, b);
+  const f64 whole = op::rint(power);
+  return op::fabs(power - whole) <= 0x1p-51 * op::fabs(whole) ? whole : power;
+}
 template <class T>
 BRAZE_FN T pow(T base, T exponent) {
   if (exponent < T(0)) return base == 1 || is_minus_one(base) ? ((exponent & 1) != 0 ? base : T(1)) : T(0);

@@ -11,6 +11,21 @@
 
 namespace braze {
 BRAZE_FN float float_of_bits(unsigned bits) { return __builtin_bit_cast(float, bits); }
+
+// For x up to 0. It has no branch and no call, so loops over it vectorise.
+BRAZE_FN float fast_exp2(float x) {
+  const float shifted = (x < -127 ? -127 : x) + 0x1.8p23F;  // rounds to an integer, left in the low bits
+  const float f = (x < -127 ? -127 : x) - (shifted - 0x1.8p23F);
+  float series = 1.5252734e-5F;
+  series = series * f + 1.5403530e-4F;
+  series = series * f + 1.3333558e-3F;
+  series = series * f + 9.6181291e-3F;
+  series = series * f + 5.5504109e-2F;
+  series = series * f + 0.24022651F;
+  series = series * f + 0.69314718F;
+  return (series * f + 1) * float_of_bits((__builtin_bit_cast(unsigned, shifted) + 127) << 23);
+}
+
 BRAZE_FN float inverse_root(float x) { return 1 / __builtin_sqrtf(x); }
 BRAZE_FN double inverse_root(double x) { return 1 / __builtin_sqrt(x); }
 }  // namespace braze

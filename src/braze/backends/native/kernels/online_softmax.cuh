@@ -6,10 +6,16 @@
 
 namespace braze {
 
-BRAZE_FN f32 fast_exp2(f32 x) {
-  f32 power;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
-  return power;
+struct QueryBand {
+  i64 batch;
+  int top;
+};
+
+// This block's kQueries queries. A head's blocks are neighbours, so that they find its K and V in L2.
+template <int kQueries, class Region>
+BRAZE_FN QueryBand query_band(const Region& region) {
+  const u32 blocks_per_head = ceil_div(region.rows(), kQueries);
+  return {blockIdx.x / blocks_per_head, int(blockIdx.x % blocks_per_head * kQueries)};
 }
 
 // For the two rows of one thread.
@@ -28,21 +34,21 @@ struct OnlineSoftmax {
 
   // Products to scores. `query` is the thread's first row, and `first_key` the tile's first column.
   template <int kTiles>
-  static BRAZE_FN void score(const Region& region, f32 (&scores)[kTiles][4], i64 batch, i64 query, i64 first_key) {
-    const i64 key = first_key + threadIdx.x % 4 * 2;
-    const i64 last_query = region.rows() - 1;
-    const i64 queries[2] = {op::min(query, last_query), op::min(query + 8, last_query)};
+  static BRAZE_FN void score(const Region& region, f32 (&scores)[kTiles][4], i64 batch, int query, int first_key) {
+    const int key = first_key + threadIdx.x % 4 * 2;
+    const int last_query = region.rows() - 1;
+    const int queries[2] = {op::min(query, last_query), op::min(query + 8, last_query)};
     const auto score_of = [&](int tile, int i) BRAZE_INLINE {
       if constexpr (Region::kOnlyScales) return scores[tile][i];
-      return region.score(batch, queries[i / 2], key + tile * 8 + i % 2, scores[tile][i]);
+      return region.score(batch, queries[i / 2], i64(key) + (tile * 8 + i % 2), scores[tile][i]);
     };
-    if (first_key + kTiles * 8 <= region.keys()) {
+    if (first_key + kTiles * 8 <= int(region.keys())) {
       BRAZE_UNROLL for (int tile = 0; tile < kTiles; ++tile) {
         BRAZE_LANES(4) scores[tile][lane] = score_of(tile, lane);
       }
       return;
     }
-    const int remaining = int(region.keys() - key);
+    const int remaining = int(region.keys()) - key;
     BRAZE_UNROLL for (int tile = 0; tile < kTiles; ++tile) {
       BRAZE_LANES(4) scores[tile][lane] = tile * 8 + lane % 2 < remaining ? score_of(tile, lane) : -op::infinity<f32>();
     }

@@ -36,6 +36,12 @@ BRAZE_FN bf16 to_bf16(float x) {
   return narrow;
 }
 
+BRAZE_FN float fast_exp2(float x) {
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
+  return power;
+}
+
 BRAZE_FN float float_of_bits(unsigned bits) { return __uint_as_float(bits); }
 BRAZE_FN float inverse_root(float x) { return ::rsqrtf(x); }
 BRAZE_FN double inverse_root(double x) { return ::rsqrt(x); }
@@ -70,19 +76,35 @@ struct alignas(kBytes) Words {
 template <class T, int kAlignment>
 constexpr int kAccessBytes = kAlignment * sizeof(T) < 16 ? kAlignment * sizeof(T) : 16;
 
+// A vector as it lies in memory. Holding it takes few registers, and nothing waits for the load until it is unpacked.
+template <class T, int kLanes>
+struct Packed {
+  static constexpr int kBytes = kAccessBytes<T, kLanes>;
+  static constexpr int kParts = kLanes * sizeof(T) / kBytes;
+  Words<kBytes> parts[kParts];
+
+  static BRAZE_FN Packed at(const T* from) {
+    Packed packed;
+    BRAZE_LANES(kParts) packed.parts[lane] = reinterpret_cast<const Words<kBytes>*>(from)[lane];
+    return packed;
+  }
+
+  template <class Wide>
+  BRAZE_FN void unpack(Wide* values) const {
+    T elements[kLanes];
+    memcpy(elements, parts, sizeof elements);
+    BRAZE_LANES(kLanes) values[lane] = read(elements + lane);
+  }
+};
+
 // `from` is aligned to kAlignment elements.
 template <int kLanes, int kAlignment, class Wide, class T>
 BRAZE_FN void load(Wide* values, const T* from) {
-  constexpr int kBytes = kAccessBytes<T, kAlignment>;
-  if constexpr (kBytes < 4 || kBytes == sizeof(T)) {
+  if constexpr (kAlignment * sizeof(T) < 4) {
     BRAZE_LANES(kLanes) values[lane] = read(from + lane);
   } else {
-    constexpr int kStep = kBytes / sizeof(T);
-    BRAZE_UNROLL for (int first = 0; first < kLanes; first += kStep) {
-      const auto words = *reinterpret_cast<const Words<kBytes>*>(from + first);
-      T elements[kStep];
-      memcpy(elements, &words, kBytes);
-      BRAZE_LANES(kStep) values[first + lane] = read(elements + lane);
+    BRAZE_UNROLL for (int first = 0; first < kLanes; first += kAlignment) {
+      Packed<T, kAlignment>::at(from + first).unpack(values + first);
     }
   }
 }
@@ -154,12 +176,25 @@ BRAZE_FN void wait_for_previous_launch() {
 #endif
 }
 
+// Two constants that a schedule may have. With kWaitsItself, the skeleton has weights to load before it waits.
+template <class Schedule>
+BRAZE_FN void enter_kernel() {
+  let_next_launch_start();
+  if constexpr (!requires { Schedule::kWaitsItself; }) wait_for_previous_launch();
+}
+
+template <class Schedule>
+constexpr int kResidentBlocks = 0;
+template <class Schedule>
+requires(Schedule::kResidentBlocks > 0) constexpr int kResidentBlocks<Schedule> = Schedule::kResidentBlocks;
+
 }  // namespace braze
 
-#define BRAZE_KERNEL(skeleton)                                     \
-  extern "C" __global__ void __launch_bounds__(Schedule::kThreads) \
-      braze_kernel(const __grid_constant__ Region region) {        \
-    let_next_launch_start();                                       \
-    wait_for_previous_launch();                                    \
-    skeleton<Schedule>(region);                                    \
+#define BRAZE_ENTRY \
+  extern "C" __global__ void __launch_bounds__(Schedule::kThreads, kResidentBlocks<Schedule>) braze_kernel
+
+#define BRAZE_KERNEL(skeleton)                         \
+  BRAZE_ENTRY(const __grid_constant__ Region region) { \
+    enter_kernel<Schedule>();                          \
+    skeleton<Schedule>(region);                        \
   }
