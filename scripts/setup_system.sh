@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs the Debian or Ubuntu packages that the build lacks, or prints the command that would.
+# Installs the Debian or Ubuntu packages that the build lacks, or prints the command that would. With the
+# argument `test`, those that only the tests need.
 #
 # It looks for what a package provides, not for the package, so a CMake from pip or a pyenv Python counts. What it
 # can't install isn't fatal here: CMake has the last word, and may find it under CMAKE_PREFIX_PATH.
@@ -15,23 +16,32 @@ python_says() { "$python" -c "import importlib.util, os, sys, sysconfig; sys.exi
 
 missing=()
 need() { "${@:2}" || missing+=("$1"); }
-need g++ has_command "$cxx"
-need cmake has_command cmake
-need ninja-build has_command ninja
-need protobuf-compiler has_command protoc
-need libprotobuf-dev has_header google/protobuf/message_lite.h
-need libfmt-dev has_header fmt/core.h
-need libcli11-dev has_header CLI/CLI.hpp
-need nlohmann-json3-dev has_header nlohmann/json.hpp
-need libgtest-dev has_header gtest/gtest.h
-need libopenblas-dev has_library libopenblas.so
-need python3-dev python_says 'os.path.exists(sysconfig.get_path("include") + "/Python.h")'
-need python3-venv python_says 'importlib.util.find_spec("ensurepip") or importlib.util.find_spec("pip")'
-((${#missing[@]})) || exit 0
-need ccache has_command ccache # only makes rebuilds quicker, so it is never the sole reason to call apt
+if [[ ${1:-} == test ]]; then
+  stake="Tests of the profiler's page will be skipped. To have them"
+  # Ubuntu has it only as a snap, which can't read the tests' temporary files.
+  grep -qsx ID=debian /etc/os-release || exit 0
+  need chromium has_command chromium
+  ((${#missing[@]})) || exit 0
+else
+  stake="If the build fails"
+  need g++ has_command "$cxx"
+  need cmake has_command cmake
+  need ninja-build has_command ninja
+  need protobuf-compiler has_command protoc
+  need libprotobuf-dev has_header google/protobuf/message_lite.h
+  need libfmt-dev has_header fmt/core.h
+  need libcli11-dev has_header CLI/CLI.hpp
+  need nlohmann-json3-dev has_header nlohmann/json.hpp
+  need libgtest-dev has_header gtest/gtest.h
+  need libopenblas-dev has_library libopenblas.so
+  need python3-dev python_says 'os.path.exists(sysconfig.get_path("include") + "/Python.h")'
+  need python3-venv python_says 'importlib.util.find_spec("ensurepip") or importlib.util.find_spec("pip")'
+  ((${#missing[@]})) || exit 0
+  need ccache has_command ccache # only makes rebuilds quicker, so it is never the sole reason to call apt
+fi
 
 give_up() {
-  echo "setup: $1, so going on with what is installed. If the build fails, run:" >&2
+  echo "setup: $1, so going on with what is installed. $stake, run:" >&2
   echo "    sudo apt-get update && sudo apt-get install ${missing[*]}" >&2
   exit 0
 }

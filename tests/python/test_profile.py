@@ -176,7 +176,8 @@ def test_the_page_draws_and_answers(reports, browse):
     assert "launch 1" in page["details"]
     assert all(node in page["details"] for node in launches[1]["nodes"])
     assert page["slowest"] == max(launches, key=lambda launch: launch["time_us"])["index"]
-    assert (page["zoomed"], page["filtered"]) == (True, 1)
+    assert page["zoomed"]
+    assert page["filtered"] == sum("pool" in launch["nodes"] for launch in launches) > 0
 
 
 # Each name, as JSON holds it, and as people are shown it.
