@@ -17,6 +17,7 @@ struct Renumbering {
   void operator()(KernelCall& call) const {
     for (Argument& argument : call.arguments) std::visit(*this, argument);
     for (TensorMap& map : call.tensor_maps) (*this)(map.data);
+    call.early_reads = (*this)(call.early_reads);
   }
   void operator()(LibraryCall& call) const {
     for (Argument& argument : call.arguments) std::visit(*this, argument);

@@ -67,6 +67,7 @@ struct KernelCall {
   // It may start before the launch before it ends. Until it has waited for that, it reads only weights and writes
   // nothing.
   bool overlaps = false;
+  std::vector<int> early_reads;  // the buffers that it reads before it waits
 };
 
 // A C function in an embedded host library, which launches GPU work that needs host code, as CUTLASS's does. See

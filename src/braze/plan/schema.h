@@ -49,7 +49,7 @@ BRAZE_FIELDS(BufferRef, buffer, offset);
 BRAZE_FIELDS(FaultSlot, site);
 BRAZE_FIELDS(TensorMap, data, dtype, extents, strides, box, swizzle_bytes);
 BRAZE_FIELDS(KernelCall, kernel, arguments, blocks, threads, scratch_bytes, tensor_maps, cluster, is_persistent,
-             overlaps);
+             overlaps, early_reads);
 BRAZE_FIELDS(LibraryCall, kernel, arguments, work);
 BRAZE_FIELDS(GemmAlgorithm, rank, words, library_version);
 BRAZE_FIELDS(MatrixRef, data, column_major, leading_stride, batch_stride);

@@ -13,6 +13,7 @@ class RowPrinter {
  public:
   RowPrinter(KernelWriter& writer, int lanes, int slots)
       : body_(writer.region().body),
+        buffers_(writer.region().buffers),
         printer_(writer, body_, 1, writer.region().domain[1], lanes),
         is_scan_(writer.region().anchor == Anchor::kScan),
         lanes_(lanes),
@@ -34,11 +35,42 @@ class RowPrinter {
 
   std::string print() {
     std::string text = slots_ > 0 ? kept_declarations() : "";
+    text += fetches(true);
+    text += "    row.begin();\n";
+    text += fetches(false);
     for (int pass = 0; pass <= std::ranges::max(pass_); ++pass) text += row_statements(pass) + sweep(pass);
     return text;
   }
 
+  const std::vector<int>& early_reads() const { return early_reads_; }
+
  private:
+  // All of a row's loads start together, so that they wait for memory once and not once in each pass.
+  std::string fetches(bool of_weights) {
+    constexpr int kMaxFetchedVectors = 12;
+    std::string declarations;
+    std::string loop;
+    const std::vector<int> first_pass = swept_in(0, done_);
+    std::vector<int> loads = select([&](int id) { return slots_ > 0 && printer_.is_fetchable(id); });
+    if (std::ssize(loads) * slots_ > kMaxFetchedVectors) {
+      std::erase_if(loads, [&](int id) { return std::ranges::count(first_pass, id) == 0; });
+    }
+    for (const int id : loads) {
+      const int buffer = body_[id].as<Load>()->buffer;
+      if (buffers_[buffer].is_weight != of_weights) continue;
+      if (of_weights) early_reads_.push_back(buffer);
+      const auto [type, value] = printer_.fetch(id, fmt::format("fetched{}[slot]", id));
+      declarations += fmt::format("    {} fetched{}[{}];\n", type, id, slots_);
+      loop += fmt::format("      fetched{}[slot] = {};\n", id, value);
+    }
+    return declarations + for_each(loop);
+  }
+
+  static std::string for_each(const std::string& statements) {
+    return statements.empty() ? ""
+                              : "    row.for_each([&](int slot, i64 i1) BRAZE_INLINE {\n" + statements + "    });\n";
+  }
+
   std::vector<int> select(const auto& predicate) const {
     std::vector<int> ids;
     for (int id = 0; id < std::ssize(body_); ++id) {
@@ -107,10 +139,11 @@ class RowPrinter {
       loop += fmt::format("      BRAZE_LANES({}) total{}.add(lane, {});\n", lanes_, id,
                           printer_.value(body_[id].operands[0]));
     }
-    return loop.empty() ? "" : before + "    row.for_each([&](int slot, i64 i1) BRAZE_INLINE {\n" + loop + "    });\n";
+    return before + for_each(loop);
   }
 
   const ScalarProgram& body_;
+  const std::vector<RegionBuffer>& buffers_;
   ProgramPrinter printer_;
   bool is_scan_;
   int lanes_;
@@ -118,6 +151,7 @@ class RowPrinter {
   std::vector<bool> per_element_;
   std::vector<int> pass_;
   std::vector<bool> done_;
+  std::vector<int> early_reads_;
 };
 
 std::string whole_body(KernelWriter& writer, int axis, int lanes) {
@@ -126,7 +160,7 @@ std::string whole_body(KernelWriter& writer, int axis, int lanes) {
   return printer.statements(needed_by(region.body, stores_of(region.body)), "    ");
 }
 
-void write_products(KernelWriter& writer, std::span<const std::string_view> names, int lanes) {
+void write_operands(KernelWriter& writer, std::span<const std::string_view> names, int lanes) {
   const Region& region = writer.region();
   writer.add_member(
       fmt::format("  using Operand = {};\n  using Accumulator = {};\n  static constexpr int kLanes = {};\n",
@@ -142,9 +176,15 @@ void write_products(KernelWriter& writer, std::span<const std::string_view> name
     writer.add_member(fmt::format("  BRAZE_FN Matrix<Operand> {}(i64 i0) const {{ return {{{} + ({}), {}, {}}}; }}\n",
                                   names[i], parts[0], parts[1], parts[2], parts[3]));
   }
-  writer.add_member("  BRAZE_FN void finish(i64 i0, i64 i1, i64 i2, const Accumulator* accumulated) const {\n" +
-                    whole_body(writer, 2, lanes) + "  }\n");
 }
+
+void write_finish(KernelWriter& writer, std::string_view more_parameters, const std::string& statements) {
+  writer.add_member(
+      fmt::format("  BRAZE_FN void finish(i64 i0, i64 i1, i64 i2, const Accumulator* accumulated{}) const {{\n{}  }}\n",
+                  more_parameters, statements));
+}
+
+constexpr std::array<std::string_view, 2> kMatMulOperands{"left", "right"};
 
 // The factor, if all that the score program does is multiply by positive numbers.
 std::optional<double> plain_scale(const ScalarProgram& score) {
@@ -167,21 +207,45 @@ void write_pointwise(KernelWriter& writer, int lanes) {
   writer.add_member("  BRAZE_FN void operator()(i64 i0) const {\n" + whole_body(writer, 0, lanes) + "  }\n");
 }
 
-void write_rows(KernelWriter& writer, int lanes, int slots) {
+std::vector<int> write_rows(KernelWriter& writer, int lanes, int slots) {
+  RowPrinter printer(writer, lanes, slots);
   writer.add_size("rows", writer.region().domain[0]);
   writer.add_size("vectors", floor_div(writer.region().domain[1], lanes));
   writer.add_member(
       "  template <class Row>\n  BRAZE_FN void operator()(Row& row) const {\n    const i64 i0 = row.index;\n" +
-      RowPrinter(writer, lanes, slots).print() + "  }\n");
+      printer.print() + "  }\n");
+  return printer.early_reads();
 }
 
 void write_matmul(KernelWriter& writer, int lanes) {
-  write_products(writer, std::array<std::string_view, 2>{"left", "right"}, lanes);
+  write_operands(writer, kMatMulOperands, lanes);
+  write_finish(writer, "", whole_body(writer, 2, lanes));
+}
+
+void write_pipelined_matmul(KernelWriter& writer, int lanes) {
+  const Region& region = writer.region();
+  write_operands(writer, kMatMulOperands, lanes);
+  ProgramPrinter printer(writer, region.body, 2, region.domain[2], lanes);
+  const std::vector<int> needed = needed_by(region.body, stores_of(region.body));
+  std::string fields;
+  std::string values;
+  for (const int id : needed) {
+    if (!printer.is_fetchable(id)) continue;
+    const auto [type, value] = printer.fetch(id, fmt::format("fetched.v{}", id));
+    fields += fmt::format("    {} v{};\n", type, id);
+    values += fmt::format("\n        {},", value);
+  }
+  writer.add_member(
+      fmt::format("  struct Fetched {{\n{}  }};\n  BRAZE_FN Fetched fetch(i64 i0, i64 i1, i64 i2) const {{\n"
+                  "    return {{{}}};\n  }}\n",
+                  fields, values));
+  write_finish(writer, ", const Fetched& fetched", printer.statements(needed, "    "));
 }
 
 void write_attention(KernelWriter& writer, int lanes) {
   const Region& region = writer.region();
-  write_products(writer, std::array<std::string_view, 3>{"q", "k", "v"}, lanes);
+  write_operands(writer, std::array<std::string_view, 3>{"q", "k", "v"}, lanes);
+  write_finish(writer, "", whole_body(writer, 2, lanes));
   writer.add_size("keys", region.keys);
   const std::optional<double> scale = plain_scale(region.score);
   writer.add_member(

@@ -11,17 +11,23 @@ void write_pointwise(KernelWriter& writer, int lanes);
 
 // rows(), vectors() in a row, and operator()(row) for a reduction or a scan. The skeleton's `row` has:
 //   index                     which row it is
+//   begin()                   waits for the launch before; until then only weights are read
 //   for_each(body)            calls body(slot, i1) for this thread's share of the row
 //   total<Fold, T>()          a running fold, with add(lane, x)
 //   fold(total)               the whole row's, for every thread
 //   prefix(total)             for a scan: the running fold up to this thread's share
 //   is_leader()               true for one thread of the row
 // With `slots` above 0, a thread has at most that many vectors, and keeps them between passes: a row is read once.
-void write_rows(KernelWriter& writer, int lanes, int slots);
+// Returns the buffers that it reads before begin().
+std::vector<int> write_rows(KernelWriter& writer, int lanes, int slots);
 
 // Operand and Accumulator; batches(), rows(), columns(), depth(); left() and right(), each a Matrix, given
 // the batch; and finish(i0, i1, i2, accumulated) for kLanes results.
 void write_matmul(KernelWriter& writer, int lanes);
+
+// The same for a kernel that hides the latency of its epilogue's loads: fetch(i0, i1, i2) starts them and returns a
+// Fetched, which finish takes as a last argument.
+void write_pipelined_matmul(KernelWriter& writer, int lanes);
 
 // The same with q(), k() and v(), and also keys(), score(i0, i1, i2, product), kZeroNanRows, and kOnlyScales, which
 // says that the score is the product times the positive kScale.

@@ -93,8 +93,9 @@ PlannedLaunch KernelWriter::finish(ToolchainKind toolchain, std::string_view ske
   std::string text = fmt::format(
       "#include \"braze/backends/{}\"\n\nnamespace braze {{\n\nstruct Region {{\n{}\n{}}};\n\nstruct Schedule "
       "{{\n{}}};\n\n"
-      "BRAZE_KERNEL({})\n\n}}  // namespace braze\n",
-      header, fields_, members_, schedule_, skeleton);
+      "{}({})\n\n}}  // namespace braze\n",
+      header, fields_, members_, schedule_, call.tensor_maps.empty() ? "BRAZE_KERNEL" : "BRAZE_KERNEL_WITH_MAPS",
+      skeleton);
   call.arguments = arguments_;
   PlannedLaunch launch{.call = std::move(call),
                        .source = KernelSource{toolchain, std::string(skeleton), std::move(text)},

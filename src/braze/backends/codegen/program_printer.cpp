@@ -74,6 +74,22 @@ std::optional<std::pair<std::string, std::string>> ProgramPrinter::as_vector(Dim
   return std::pair(fmt::format("<{}, {}>", lanes_, alignment), writer_.integer(first));
 }
 
+bool ProgramPrinter::is_fetchable(int instruction) const {
+  const auto* load = program_[instruction].as<Load>();
+  if (load == nullptr || !program_[instruction].operands.empty() || !varies_[instruction]) return false;
+  const Dim first = load->offset - Dim::index(kLaneVariable, lanes_);
+  return !varies(first) && exact_div(first, lanes_) && lanes_ * size_of(program_[instruction].dtype) >= 4;
+}
+
+std::pair<std::string, std::string> ProgramPrinter::fetch(int instruction, std::string holder) {
+  holders_[instruction] = std::move(holder);
+  const Load& load = *program_[instruction].as<Load>();
+  const std::string type = fmt::format("Packed<{}, {}>", name_of(program_[instruction].dtype), lanes_);
+  const std::string buffer = writer_.read_buffer(load.buffer);
+  return {type, fmt::format("{}::at({} + ({}))", type, buffer,
+                            writer_.integer(load.offset - Dim::index(kLaneVariable, lanes_)))};
+}
+
 std::string ProgramPrinter::expression(int id) {
   const Instruction& instruction = program_[id];
   if (const auto* literal = instruction.as<Literal>()) return literal_text(*literal, instruction.dtype);
@@ -115,6 +131,7 @@ std::string ProgramPrinter::statement(int id) {
     return fmt::format("{}{}[{}] = narrow<{}>({});", varies_[id] ? for_lanes : "", buffer,
                        writer_.integer(store->offset), name_of(instruction.dtype), value(stored));
   }
+  if (holders_.contains(id)) return fmt::format("{}{}.unpack({});", declaration(id), holders_.at(id), name(id));
   std::string text;
   if (const auto* check = instruction.as<CheckIndex>()) {
     text = varies_[id] ? fmt::format("i64 i{}[{}] = {{}}; ", check->variable, lanes_)

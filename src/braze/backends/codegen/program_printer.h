@@ -1,6 +1,8 @@
 // Scalar programs as C++ statements, a vector of elements at a time. Every backend's generated code comes from here.
 #pragma once
 
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,6 +25,12 @@ class ProgramPrinter {
   // Declares the instruction's value for each of `slots` vectors, so that it outlives the loop over `slot`.
   std::string keep(int instruction, int slots);
 
+  // Whether it is a load of one whole, aligned vector from a place that depends on nothing else in the program. Such a
+  // load can be issued long before its use, and its bytes held as they are.
+  bool is_fetchable(int instruction) const;
+  // The type and the expression of those bytes. The instruction then unpacks them from `holder`.
+  std::pair<std::string, std::string> fetch(int instruction, std::string holder);
+
  private:
   std::string name(int instruction) const;
   std::string type(int instruction) const;
@@ -39,6 +47,7 @@ class ProgramPrinter {
   int lanes_;
   std::vector<bool> varies_;  // from lane to lane
   std::vector<bool> kept_;
+  std::map<int, std::string> holders_;
   std::vector<int> per_lane_variables_;
 };
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "braze/backends/codegen/functors.h"
+#include "braze/backends/codegen/hidden_keys.h"
 #include "braze/backends/codegen/program_printer.h"
 #include "braze/backends/native/native.h"
 #include "braze/support/arithmetic.h"
@@ -10,6 +11,7 @@ namespace braze {
 namespace {
 
 constexpr int kWarp = 32;
+constexpr int64_t kStaticBytes = 128;  // of shared memory, for finding the visible keys
 
 Candidate plain_attention(const Region& region, const Workload& workload) {
   constexpr int kWarps = 4;
@@ -24,8 +26,9 @@ Candidate plain_attention(const Region& region, const Workload& workload) {
       2 + workload.estimate_us(region.bytes(), 0.3, region.flops(), 0.02 * workload.target.f32_flops));
 }
 
-// The tensor-core kernels move 16 bytes at a time, and hold a head in registers.
-bool suits_tensor_cores(const Region& region) {
+// The tensor-core kernels move 16 bytes at a time, and hold a head in registers. They count tokens in 32 bits:
+// more would not fit in a card's memory.
+bool suits_flash_attention(const Region& region) {
   constexpr int64_t kMaxHead = 128;
   const auto is_head_size = [](Dim size) {
     return size.is_constant() && size.value() > 0 && size.value() <= kMaxHead && size.value() % 8 == 0;
@@ -51,10 +54,12 @@ std::optional<Candidate> flash_attention(const Region& region, const Workload& w
   const int64_t tile_bytes = queries * (2 * depth + 16) + 2 * (2 * depth + 2 * columns + 32) * schedule.keys;
   const int64_t shared_bytes = std::max(tile_bytes, (columns + 8) * schedule.warps * 16 * 4);
   const int64_t registers = schedule.bands * (depth / 4 + columns / 2 + schedule.keys / 2);
-  if (shared_bytes > workload.target.shared_memory_bytes || registers > kMaxRegisters) return std::nullopt;
+  if (shared_bytes + kStaticBytes > workload.target.shared_memory_bytes || registers > kMaxRegisters)
+    return std::nullopt;
 
   KernelWriter writer(region);
   write_attention(writer, widest_vector(region.body, region.domain[2]));
+  write_hidden_keys(writer);
   writer.add_schedule("kBands", schedule.bands);
   writer.add_schedule("kKeys", schedule.keys);
   writer.add_schedule("kDepth", depth);
@@ -71,13 +76,60 @@ std::optional<Candidate> flash_attention(const Region& region, const Workload& w
                           workload.estimate_us(region.bytes(), 1, padded_flops, share * workload.target.tensor_flops));
 }
 
+struct WgmmaSchedule {
+  int groups;  // of four warps and 64 queries
+  int keys;    // in a tile
+  int stages;
+};
+
+std::optional<Candidate> wgmma_attention(const Region& region, const Workload& workload, WgmmaSchedule schedule) {
+  constexpr int64_t kRegisterFile = 65536;
+  constexpr int64_t kOtherRegisters = 48;
+  constexpr int64_t kBlockOverheadBytes = 1024;
+  const int64_t depth = round_up(region.depth.value(), 16);
+  const int64_t columns = round_up(region.domain[2].value(), 64);
+  const int queries = schedule.groups * 64;
+  const int threads = schedule.groups * 4 * kWarp;
+  const int64_t stage_bytes = 2 * (round_up(depth, 64) + columns) * schedule.keys;
+  const int64_t tile_bytes = 1024 + 2 * round_up(depth, 64) * queries + schedule.stages * stage_bytes;
+  const int64_t shared_bytes = std::max(tile_bytes, (columns + 8) * queries * 4);
+  const int64_t registers = round_up(columns / 2 + schedule.keys / 2 + kOtherRegisters, 8);
+  const int64_t resident =
+      std::min(kRegisterFile / (registers * threads), (workload.target.shared_memory_bytes + kBlockOverheadBytes) /
+                                                          (shared_bytes + kStaticBytes + kBlockOverheadBytes));
+  if (resident * schedule.groups < 2) return std::nullopt;
+
+  KernelWriter writer(region);
+  write_attention(writer, widest_vector(region.body, region.domain[2]));
+  write_hidden_keys(writer);
+  writer.add_schedule("kKeys", schedule.keys);
+  writer.add_schedule("kStages", schedule.stages);
+  writer.add_schedule("kDepth", depth);
+  writer.add_schedule("kColumns", columns);
+  writer.add_schedule("kSharedBytes", shared_bytes);
+  writer.add_schedule("kResidentBlocks", resident);
+  const Dim blocks = region.domain[0] * ceil_div(region.domain[1], queries);
+  const Dim padded_flops =
+      blocks * ceil_div(region.keys, schedule.keys) * (2 * (depth + columns) * queries * schedule.keys);
+  const double share = (schedule.groups > 1 ? 0.4 : 0.35) * occupancy(workload, blocks, 3.0 / schedule.groups);
+  return native_candidate(writer, "wgmma_attention",
+                          fmt::format("{}x{}, {} stages", queries, schedule.keys, schedule.stages),
+                          {.blocks = blocks, .threads = threads, .scratch_bytes = shared_bytes},
+                          workload.estimate_us(region.bytes(), 1, padded_flops, share * workload.target.tensor_flops));
+}
+
 }  // namespace
 
 std::vector<Candidate> native_attentions(const Region& region, const Workload& workload) {
   std::vector<Candidate> candidates{plain_attention(region, workload)};
-  if (!suits_tensor_cores(region)) return candidates;
+  if (!suits_flash_attention(region)) return candidates;
   for (const FlashSchedule schedule : {FlashSchedule{4, 1, 64}, {4, 2, 64}, {8, 1, 64}, {2, 1, 64}}) {
     if (auto candidate = flash_attention(region, workload, schedule)) candidates.push_back(std::move(*candidate));
+  }
+  if (workload.target.compute_capability != 90) return candidates;
+  for (const WgmmaSchedule schedule :
+       {WgmmaSchedule{2, 64, 2}, {2, 64, 3}, {2, 128, 2}, {3, 128, 2}, {3, 64, 3}, {1, 128, 2}, {1, 64, 2}}) {
+    if (auto candidate = wgmma_attention(region, workload, schedule)) candidates.push_back(std::move(*candidate));
   }
   return candidates;
 }

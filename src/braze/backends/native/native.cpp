@@ -26,7 +26,7 @@ Candidate native_pointwise(const Region& region, const Workload& workload) {
   const int lanes = widest_vector(region.body, region.domain[0]);
   write_pointwise(writer, lanes);
   return native_candidate(writer, "pointwise", "",
-                          {.blocks = ceil_div(region.domain[0], kThreads * lanes), .threads = kThreads},
+                          {.blocks = ceil_div(region.domain[0], int64_t{kThreads} * lanes), .threads = kThreads},
                           workload.estimate_us(region.bytes(), 0.85));
 }
 

@@ -19,6 +19,12 @@ Candidate native_pointwise(const Region& region, const Workload& workload);
 std::vector<Candidate> native_reductions(const Region& region, const Workload& workload);
 Candidate native_scan(const Region& region, const Workload& workload);
 std::vector<Candidate> native_matmuls(const Region& region, const Workload& workload);
+
+// Whether a matmul's operands are 16-bit, with K contiguous and every row on 16 bytes.
+bool suits_tensor_cores(const Region& region);
+std::vector<Candidate> native_few_rows_matmuls(const Region& region, const Workload& workload);
+std::vector<Candidate> native_wgmma_matmuls(const Region& region, const Workload& workload);
+
 std::vector<Candidate> native_attentions(const Region& region, const Workload& workload);
 
 }  // namespace braze

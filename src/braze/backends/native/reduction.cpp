@@ -1,11 +1,11 @@
 // Schedules for reductions and scans.
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "braze/backends/codegen/functors.h"
 #include "braze/backends/codegen/program_printer.h"
 #include "braze/backends/native/native.h"
-#include "braze/support/arithmetic.h"
 
 namespace braze {
 namespace {
@@ -13,6 +13,7 @@ namespace {
 constexpr int kWarp = 32;
 constexpr int kMinBlock = 128;
 constexpr int kMaxBlock = 1024;
+constexpr int kMaxCluster = 8;
 // Threads that a multiprocessor needs to keep its share of the memory system busy.
 constexpr double kBusyThreads = 768;
 
@@ -34,11 +35,13 @@ bool results_are_neighbours(const Region& region, const Workload& workload) {
 
 Candidate row_reduce(const Region& region, const Workload& workload, int lanes, int threads_per_row, int slots) {
   KernelWriter writer(region);
-  write_rows(writer, lanes, slots);
+  std::vector<int> early_reads = write_rows(writer, lanes, slots);
+  writer.add_schedule("kWaitsItself", 1);
   writer.add_schedule("kThreadsPerRow", threads_per_row);
   writer.add_schedule("kSlots", slots);
-  const int threads = std::max(threads_per_row, kMinBlock);
-  const Dim blocks = ceil_div(region.domain[0], threads / threads_per_row);
+  const int threads = std::clamp(threads_per_row, kMinBlock, kMaxBlock);
+  const int cluster = std::max(1, threads_per_row / threads);
+  const Dim blocks = ceil_div(region.domain[0], threads * cluster / threads_per_row) * cluster;
   const double vectors = std::max(workload(region.domain[1]) / lanes, 1.0);
   const double each = std::ceil(vectors / threads_per_row);
   double share = 0.85 * occupancy(workload, blocks, kBusyThreads / threads) * vectors / (each * threads_per_row);
@@ -46,8 +49,11 @@ Candidate row_reduce(const Region& region, const Workload& workload, int lanes, 
   share *= each / (each + (threads_per_row > kWarp ? 0.2 : 0.1));    // folding costs the same however little is folded
   share *= each > 4 ? 0.9 : 1;                                       // registers, or a second read
   share *= results_are_neighbours(region, workload) ? 0.1 : 1;
-  return native_candidate(writer, "row_reduce", fmt::format("{} threads a row", threads_per_row),
-                          {.blocks = blocks, .threads = threads}, workload.estimate_us(region.bytes(), share));
+  const double cluster_us = cluster > 1 ? 1 : 0;
+  return native_candidate(
+      writer, "row_reduce", fmt::format("{} threads a row{}", threads_per_row, slots > 0 ? "" : ", in passes"),
+      {.blocks = blocks, .threads = threads, .cluster = cluster, .early_reads = std::move(early_reads)},
+      cluster_us + workload.estimate_us(region.bytes(), share));
 }
 
 Candidate column_reduce(const Region& region, const Workload& workload, int warps) {
@@ -67,17 +73,17 @@ std::vector<Candidate> native_reductions(const Region& region, const Workload& w
   constexpr int64_t kRegistersPerBlock = 32768;  // half of them, for the elements kept
   const int lanes = widest_vector(region.body, region.domain[1]);
   std::vector<Candidate> candidates;
-  if (const std::optional<int64_t> width = region.domain[1].constant(); width && *width > 0) {
-    const int64_t vectors = *width / lanes;
-    for (int threads = 1; threads <= kMaxBlock && threads < 2 * vectors; threads *= 2) {
-      const int64_t slots = ceil_divide(vectors, threads);
-      if (slots > kMaxSlots || slots * lanes * threads > kRegistersPerBlock) continue;
-      candidates.push_back(row_reduce(region, workload, lanes, threads, static_cast<int>(slots)));
-    }
+  const int most_threads = kMaxBlock * (workload.target.compute_capability >= 90 ? kMaxCluster : 1);
+  const int64_t vectors = region.domain[1].bounds().max / lanes;
+  for (int threads = 1; threads <= most_threads && threads / 2 < vectors; threads *= 2) {
+    const int64_t slots = (vectors - 1) / threads + 1;
+    if (slots > kMaxSlots || slots * lanes * std::min(threads, kMaxBlock) > kRegistersPerBlock) continue;
+    candidates.push_back(row_reduce(region, workload, lanes, threads, static_cast<int>(slots)));
   }
-  if (candidates.empty()) {
-    for (const int threads : {kWarp, 256, kMaxBlock})
+  if (candidates.empty() || !region.domain[1].is_constant()) {
+    for (const int threads : std::set{kWarp, 256, kMaxBlock, most_threads}) {
       candidates.push_back(row_reduce(region, workload, lanes, threads, 0));
+    }
   }
   if (results_are_neighbours(region, workload)) {
     for (const int warps : {4, 32}) candidates.push_back(column_reduce(region, workload, warps));

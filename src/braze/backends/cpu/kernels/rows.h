@@ -35,6 +35,7 @@ struct SerialRow {
   i64 index;
   i64 vectors;
 
+  BRAZE_FN void begin() const {}
   template <class Body>
   BRAZE_FN void for_each(const Body& body) const {
     for (i64 vector = 0; vector < vectors; ++vector) body(0, vector);

@@ -15,6 +15,8 @@ struct StridedRow {
   BRAZE_FN int warp() const { return threadIdx.x / kWarpSize; }
   BRAZE_FN bool is_leader() const { return exists && warp() == 0; }
 
+  BRAZE_FN void begin() const {}
+
   template <class Body>
   BRAZE_FN void for_each(const Body& body) const {
     if (!exists) return;

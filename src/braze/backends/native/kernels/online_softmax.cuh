@@ -29,8 +29,17 @@ struct OnlineSoftmax {
     static BRAZE_FN f32 combine(f32 a, f32 b) { return fmaxf(a, b); }
   };
 
-  f32 peak[2] = {-op::infinity<f32>(), -op::infinity<f32>()};
-  f32 total[2] = {};  // of this thread's columns alone
+  f32 peak[2];
+  f32 total[2];  // of this thread's columns alone
+
+  template <int kTiles>
+  BRAZE_FN void reset(f32 (&mixed)[kTiles][4]) {
+    peak[0] = peak[1] = -op::infinity<f32>();
+    total[0] = total[1] = 0;
+    BRAZE_UNROLL for (int tile = 0; tile < kTiles; ++tile) { BRAZE_LANES(4) mixed[tile][lane] = 0; }
+  }
+
+  BRAZE_FN f32 lowest_peak() const { return fminf(peak[0], peak[1]); }
 
   // Products to scores. `query` is the thread's first row, and `first_key` the tile's first column.
   template <int kTiles>

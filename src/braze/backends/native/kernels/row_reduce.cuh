@@ -1,15 +1,17 @@
-// Reductions along contiguous rows. kThreadsPerRow threads share a row: a part of a warp for narrow rows, the block for
-// wide ones. With kSlots above 0 each holds its share in registers, so the row is read once however many folds it has.
+// Reductions along contiguous rows. kThreadsPerRow threads share a row: a part of a warp for narrow rows, a block for
+// wide ones, a cluster for the widest. With kSlots above 0 each holds its share in registers, so the row is read once
+// however many folds it has.
 #pragma once
 
-#include "braze/backends/native/kernels/platform.cuh"
+#include "braze/backends/native/kernels/cluster.cuh"
 
 namespace braze {
 
 template <class Schedule>
 struct SharedRow {
   static constexpr int kThreads = Schedule::kThreadsPerRow;
-  static constexpr int kWarps = kThreads / kWarpSize;
+  static constexpr int kBlocks = (kThreads + Schedule::kThreads - 1) / Schedule::kThreads;
+  static constexpr int kWarps = kThreads / kBlocks / kWarpSize;  // of this block
 
   i64 index;
   i64 vectors;
@@ -17,8 +19,15 @@ struct SharedRow {
   bool exists;
   int folds_done = 0;
 
-  BRAZE_FN int thread() const { return threadIdx.x % kThreads; }
+  BRAZE_FN int thread() const {
+    return kBlocks > 1 ? blockIdx.x % kBlocks * Schedule::kThreads + threadIdx.x : threadIdx.x % kThreads;
+  }
   BRAZE_FN bool is_leader() const { return exists && thread() == 0; }
+
+  BRAZE_FN void begin() const {
+    if constexpr (kBlocks > 1) announce_start_in_cluster();
+    wait_for_previous_launch();
+  }
 
   template <class Body>
   BRAZE_FN void for_each(const Body& body) const {
@@ -43,22 +52,34 @@ struct SharedRow {
       return fold_lanes<Fold<T>, kThreads>(mine.value);
     } else {
       // Folds alternate between two buffers, so that one barrier each is enough.
-      __shared__ T partials[2][Schedule::kThreads / kWarpSize];
-      T* ours = partials[folds_done++ % 2] + threadIdx.x / kThreads * kWarps;
+      __shared__ T of_warps[2][Schedule::kThreads / kWarpSize];
+      const int buffer = folds_done++ % 2;
+      const int warp = threadIdx.x / kWarpSize;
       const T of_warp = fold_lanes<Fold<T>, kWarpSize>(mine.value);
-      if (threadIdx.x % kWarpSize == 0) ours[thread() / kWarpSize] = of_warp;
+      if (threadIdx.x % kWarpSize == 0) of_warps[buffer][warp] = of_warp;
       __syncthreads();
-      return fold_lanes<Fold<T>, kWarps>(ours[threadIdx.x % kWarps]);
+      const T of_block = fold_lanes<Fold<T>, kWarps>(of_warps[buffer][warp / kWarps * kWarps + threadIdx.x % kWarps]);
+      if constexpr (kBlocks == 1) {
+        return of_block;
+      } else {
+        __shared__ T of_blocks[2][kBlocks];
+        if (folds_done == 1) wait_for_cluster();
+        if (threadIdx.x < kBlocks) *in_block(&of_blocks[buffer][blockIdx.x % kBlocks], threadIdx.x) = of_block;
+        sync_cluster();
+        return fold_lanes<Fold<T>, kBlocks>(of_blocks[buffer][threadIdx.x % kBlocks]);
+      }
     }
   }
 };
 
 template <class Schedule, class Region>
 BRAZE_FN void row_reduce(const Region& region) {
+  using Row = SharedRow<Schedule>;
   constexpr int kRowsPerBlock = Schedule::kThreads / Schedule::kThreadsPerRow;
-  const i64 index = i64(blockIdx.x) * kRowsPerBlock + (kRowsPerBlock > 1 ? threadIdx.x / Schedule::kThreadsPerRow : 0);
-  const bool exists = kRowsPerBlock == 1 || index < region.rows();
-  SharedRow<Schedule> row{exists ? index : 0, region.vectors(), exists};
+  const i64 index = kRowsPerBlock > 1 ? i64(blockIdx.x) * kRowsPerBlock + threadIdx.x / Schedule::kThreadsPerRow
+                                      : i64(blockIdx.x / Row::kBlocks);
+  const bool exists = kRowsPerBlock <= 1 || index < region.rows();
+  Row row{exists ? index : 0, region.vectors(), exists};
   region(row);
 }
 

@@ -12,6 +12,8 @@ struct SegmentedRow {
 
   BRAZE_FN int lane() const { return threadIdx.x % kWarpSize; }
 
+  BRAZE_FN void begin() const {}
+
   template <class Body>
   BRAZE_FN void for_each(const Body& body) const {
     const i64 length = ceil_div(columns, kWarpSize);

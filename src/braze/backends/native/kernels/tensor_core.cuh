@@ -10,9 +10,12 @@ namespace braze {
 
 BRAZE_FN u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
 
-// Starts copying 16 bytes to shared memory, or writing zeros there if they don't exist.
+// Starts copying 16 bytes to shared memory. If they don't exist, it reads nothing and writes zeros.
 BRAZE_FN void copy_async(u32 to, const void* from, bool exists) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(exists ? 16 : 0) : "memory");
+  asm volatile(
+      "{ .reg .pred absent; setp.eq.b32 absent, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, absent; }" ::"r"(to),
+      "l"(from), "r"(int(exists))
+      : "memory");
 }
 
 BRAZE_FN void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }

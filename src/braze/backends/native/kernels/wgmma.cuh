@@ -1,0 +1,98 @@
+// wgmma: four warps multiply 64 x 16 by 16 x N together, asynchronously, with B in shared memory. sm_90a only.
+//
+// Warp w of the group holds rows 16w to 16w + 15 of the result, as N / 8 tiles in mma.sync's layout.
+#pragma once
+
+#include "braze/backends/native/kernels/tensor_core.cuh"
+
+namespace braze {
+
+constexpr int kGroupThreads = 4 * kWarpSize;
+
+// Tiles in shared memory have rows of 64 16-bit elements, swizzled: the 16-byte piece c of row r lies at c ^ (r % 8).
+// They start on a multiple of 1,024 bytes.
+constexpr int kSwizzleWidth = 64;
+constexpr int kSwizzleRowBytes = 128;
+constexpr int kSwizzleAlignment = 1024;
+
+BRAZE_FN u32 align_for_swizzle(u32 address) { return (address + kSwizzleAlignment - 1) & ~u32(kSwizzleAlignment - 1); }
+
+// Where an operand lies. `address` may be a multiple of 32 bytes into a tile's first row. `next_tile_bytes` counts only
+// for a transposed B wider than one tile.
+BRAZE_FN u64 describe_operand(u32 address, u32 next_tile_bytes = 16) {
+  constexpr u64 kSwizzle128 = u64(1) << 62;
+  constexpr u64 kEightRows = u64(8 * kSwizzleRowBytes >> 4) << 32;
+  return kSwizzle128 | kEightRows | u64(next_tile_bytes >> 4) << 16 | (address & 0x3FFFF) >> 4;
+}
+
+BRAZE_FN u64 advanced(u64 operand, u32 bytes) { return operand >> 32 << 32 | (u32(operand) + (bytes >> 4)); }
+
+// Before the first product, and after any other write to its registers.
+BRAZE_FN void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+BRAZE_FN void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <int kPending>
+BRAZE_FN void wait_for_products() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+}
+
+// The compiler doesn't know that products end at the wait, and this keeps it from moving a use of them across.
+template <int kTiles>
+BRAZE_FN void pin(f32 (&sums)[kTiles][4]) {
+  BRAZE_UNROLL for (int tile = 0; tile < kTiles; ++tile) {
+    BRAZE_LANES(4) asm volatile("" : "+f"(sums[tile][lane])::"memory");
+  }
+}
+
+// Makes this thread's writes to shared memory visible to wgmma and to the copy engine.
+BRAZE_FN void publish_shared_writes() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+// Every accumulator is a numbered operand of the instruction, so there is an overload for each N.
+// clang-format off
+#define BRAZE_R0 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define BRAZE_R16 "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define BRAZE_R32 "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
+#define BRAZE_R48 "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define BRAZE_R64 "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
+#define BRAZE_R80 "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define BRAZE_R96 "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111"
+#define BRAZE_R112 "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define BRAZE_TILE(i) "+f"(sums[i][0]), "+f"(sums[i][1]), "+f"(sums[i][2]), "+f"(sums[i][3])
+#define BRAZE_T32(i) BRAZE_TILE(i), BRAZE_TILE(i + 1), BRAZE_TILE(i + 2), BRAZE_TILE(i + 3)
+#define BRAZE_T64(i) BRAZE_T32(i), BRAZE_T32(i + 4)
+#define BRAZE_T128(i) BRAZE_T64(i), BRAZE_T64(i + 8)
+#define BRAZE_T192(i) BRAZE_T128(i), BRAZE_T64(i + 16)
+#define BRAZE_T256(i) BRAZE_T128(i), BRAZE_T128(i + 16)
+#define BRAZE_NAMES32 BRAZE_R0
+#define BRAZE_NAMES64 BRAZE_NAMES32 ", " BRAZE_R16
+#define BRAZE_NAMES128 BRAZE_NAMES64 ", " BRAZE_R32 ", " BRAZE_R48
+#define BRAZE_NAMES192 BRAZE_NAMES128 ", " BRAZE_R64 ", " BRAZE_R80
+#define BRAZE_NAMES256 BRAZE_NAMES192 ", " BRAZE_R96 ", " BRAZE_R112
+
+#define BRAZE_WGMMA_OF(type, n, accumulates, operands, ...)                                                 \
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, " accumulates ", 0; wgmma.mma_async.sync.aligned.m64n" #n    \
+               "k16.f32." type "." type " {" BRAZE_NAMES##n "}, " operands "; }" : BRAZE_T##n(0) : __VA_ARGS__)
+#define BRAZE_WGMMA(...) \
+  if constexpr (kSame<Half, f16>) { BRAZE_WGMMA_OF("f16", __VA_ARGS__); } else { BRAZE_WGMMA_OF("bf16", __VA_ARGS__); }
+
+// sums = a b, or sums += a b. With A in shared memory, B is stored [N, K]. With A in registers, B is that too, or with
+// kTransposed [K, N]. x0 to x6 are the names of the operands that follow the accumulators.
+#define BRAZE_PRODUCTS(n, x0, x1, x2, x3, x4, x5, x6)                                                        \
+  template <class Half>                                                                                      \
+  BRAZE_FN void wgmma(f32 (&sums)[n / 8][4], u64 a, u64 b, bool accumulates) {                               \
+    BRAZE_WGMMA(n, x0, x1 ", " x2 ", p, 1, 1, 0, 0", "r"(int(accumulates)), "l"(a), "l"(b))                  \
+  }                                                                                                          \
+  template <class Half, bool kTransposed>                                                                    \
+  BRAZE_FN void wgmma(f32 (&sums)[n / 8][4], const u32 (&a)[4], u64 b, bool accumulates) {                   \
+    BRAZE_WGMMA(n, x0, "{" x1 ", " x2 ", " x3 ", " x4 "}, " x5 ", p, 1, 1, " x6, "r"(int(accumulates)),      \
+                "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int(kTransposed)))                   \
+  }
+
+BRAZE_PRODUCTS(32, "%16", "%17", "%18", "%19", "%20", "%21", "%22")
+BRAZE_PRODUCTS(64, "%32", "%33", "%34", "%35", "%36", "%37", "%38")
+BRAZE_PRODUCTS(128, "%64", "%65", "%66", "%67", "%68", "%69", "%70")
+BRAZE_PRODUCTS(192, "%96", "%97", "%98", "%99", "%100", "%101", "%102")
+BRAZE_PRODUCTS(256, "%128", "%129", "%130", "%131", "%132", "%133", "%134")
+// clang-format on
+
+}  // namespace braze

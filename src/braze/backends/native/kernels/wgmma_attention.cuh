@@ -1,0 +1,100 @@
+// Flash attention on Hopper. Each warp group of a block takes 64 of a head's queries. K and V stream through swizzled
+// shared memory, kStages - 1 tiles ahead. While one group is in its softmax, the multiprocessor's others multiply.
+//
+// Tiles are loaded with cp.async and not the copy engine, so a head may lie anywhere that its functor says.
+#pragma once
+
+#include "braze/backends/native/kernels/key_stream.cuh"
+#include "braze/backends/native/kernels/online_softmax.cuh"
+#include "braze/backends/native/kernels/wgmma.cuh"
+
+namespace braze {
+
+// kRows x kWidth 16-bit floats in shared memory, as swizzled tiles side by side.
+template <int kTileRows, int kTileWidth>
+struct SwizzledTile {
+  static constexpr int kRows = kTileRows, kWidth = kTileWidth;
+  static constexpr int kPartBytes = kRows * kSwizzleRowBytes;
+  static constexpr int kBytes = (kWidth + kSwizzleWidth - 1) / kSwizzleWidth * kPartBytes;
+  u32 base;
+
+  BRAZE_FN u32 at(int row, int column) const {
+    return base + column / kSwizzleWidth * kPartBytes + row * kSwizzleRowBytes + (column / 8 % 8 ^ row % 8) * 16;
+  }
+};
+
+template <class Schedule, class Region>
+BRAZE_FN void wgmma_attention(const Region& region) {
+  using Half = typename Region::Operand;
+  constexpr int kThreads = Schedule::kThreads, kKeys = Schedule::kKeys, kStages = Schedule::kStages;
+  constexpr int kDepth = Schedule::kDepth, kColumns = Schedule::kColumns;
+  constexpr int kQueries = kThreads / kGroupThreads * 64;
+  using QueryTile = SwizzledTile<kQueries, kDepth>;
+  using KeyTile = SwizzledTile<kKeys, kDepth>;
+  using ValueTile = SwizzledTile<kKeys, kColumns>;
+  using Stream = KeyStream<kThreads, KeyTile, ValueTile, Region>;
+  static_assert(kSwizzleAlignment + QueryTile::kBytes + kStages * Stream::kStageBytes <= Schedule::kSharedBytes);
+  static_assert(kQueries * (kColumns + 8) * sizeof(f32) <= Schedule::kSharedBytes);
+
+  extern __shared__ __align__(16) char shared[];
+  const QueryTile query_tile{align_for_swizzle(shared_address(shared))};
+
+  const auto [batch, top] = query_band<kQueries>(region);
+  const int warp = shuffle(int(threadIdx.x / kWarpSize), 0);
+  TileLoader<kThreads, QueryTile, Half>(from(region.q(batch), top, 0))
+      .start(query_tile, region.rows() - top, region.depth());
+
+  OnlineSoftmax<Region> softmax;
+  f32 mixed[kColumns / 8][4];
+  const u64 queries = describe_operand(query_tile.at(warp / 4 * 64, 0));
+  KeyRange range = visible_keys<kThreads, kQueries, kKeys>(region, batch, top);
+  do {
+    Stream stream(region, batch, range, query_tile.base + QueryTile::kBytes);
+    BRAZE_UNROLL for (int stage = 0; stage < kStages - 1; ++stage)
+        stream.start_loading(range.begin + stage * kKeys, stage);
+    softmax.reset(mixed);
+    int stage = 0;
+    for (int first = range.begin; first < range.end; first += kKeys, stage = stage + 1 < kStages ? stage + 1 : 0) {
+      wait_for_copies<kStages - 2>();
+      publish_shared_writes();
+      __syncthreads();
+
+      f32 scores[kKeys / 8][4];
+      const u64 key_rows = describe_operand(stream.keys(stage).base);
+      begin_products();
+      BRAZE_UNROLL for (int d = 0; d < kDepth / 16; ++d) {
+        wgmma<Half>(scores, advanced(queries, QueryTile{0}.at(0, d * 16)), advanced(key_rows, KeyTile{0}.at(0, d * 16)),
+                    d > 0);
+      }
+      commit_products();
+      // The barrier also said that every warp has left the stage before this one.
+      stream.start_loading(first + (kStages - 1) * kKeys, stage > 0 ? stage - 1 : kStages - 1);
+      wait_for_products<0>();
+      pin(scores);
+
+      f32 decay[2];
+      softmax.score(region, scores, batch, top + warp * 16 + threadIdx.x % kWarpSize / 4, first);
+      softmax.weigh(scores, decay);
+      softmax.scale_rows(mixed, decay);
+      u32 weights[kKeys / 16][4];
+      BRAZE_UNROLL for (int step = 0; step < kKeys / 16; ++step) as_operand<Half>(weights[step], scores, step);
+
+      const u64 values = describe_operand(stream.values(stage).base, ValueTile::kPartBytes);
+      pin(mixed);
+      begin_products();
+      BRAZE_UNROLL for (int step = 0; step < kKeys / 16; ++step) {
+        wgmma<Half, true>(mixed, weights[step], advanced(values, step * 16 * kSwizzleRowBytes), true);
+      }
+      commit_products();
+      wait_for_products<0>();
+      pin(mixed);
+    }
+  } while (widen_if_needed<kKeys>(region, range, softmax.lowest_peak()));
+
+  wait_for_copies<0>();
+  __syncthreads();  // the tiles' memory now stages the results
+  softmax.normalize(region, mixed);
+  finish_rows(region, mixed, reinterpret_cast<f32*>(shared) + warp * 16 * (kColumns + 8), batch, top + warp * 16);
+}
+
+}  // namespace braze

@@ -1,0 +1,140 @@
+// Schedules for matmul on Hopper.
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "braze/backends/codegen/functors.h"
+#include "braze/backends/codegen/program_printer.h"
+#include "braze/backends/library_gemm.h"
+#include "braze/backends/native/native.h"
+
+namespace braze {
+namespace {
+
+constexpr int kStepDepth = 64;
+constexpr int kGroupThreads = 128;
+
+struct Tiling {
+  int consumers;
+  int bands;  // of 64 rows, for each consumer
+  int columns;
+  bool takes_turns;
+  int cluster;
+
+  int rows() const { return (takes_turns ? 1 : consumers) * bands * 64; }
+  int64_t stage_bytes() const { return int64_t{2} * kStepDepth * (rows() + columns); }
+};
+
+constexpr auto kTilings = std::to_array<Tiling>({
+    {2, 1, 256, false, 2},
+    {2, 1, 256, false, 1},
+    {2, 2, 128, false, 2},
+    {2, 1, 192, false, 2},
+    {3, 1, 128, false, 2},
+    {3, 1, 128, false, 1},
+    {3, 1, 192, false, 2},
+    {2, 1, 128, false, 1},
+    {2, 1, 64, false, 1},
+    {2, 1, 64, false, 2},
+    {2, 2, 128, true, 2},
+    {2, 2, 128, true, 1},
+    {2, 1, 256, true, 2},
+    {2, 3, 128, true, 2},
+    {2, 2, 192, true, 2},
+    {2, 2, 64, true, 2},
+    {1, 1, 64, false, 1},
+    {1, 1, 32, false, 1},
+});
+
+TensorMap plain_map(const Region& region, const MatrixRef& matrix, Dim rows, int box_rows) {
+  const bool is_batched = matrix.batch_stride != 0;
+  return {matrix.data,
+          region.matrix_type(),
+          {region.depth, rows, is_batched ? region.domain[0] : 1},
+          {matrix.leading_stride, is_batched ? matrix.batch_stride : matrix.leading_stride},
+          {kStepDepth, box_rows, 1},
+          128};
+}
+
+// Thread t of a quad accumulates rows 8j + 2t + i of a tile, and wants columns t * lanes + 2j + i.
+TensorMap shuffled_map(const Region& region, const MatrixRef& matrix, int box_rows, int lanes) {
+  const Dim row = matrix.leading_stride;
+  return {matrix.data,
+          region.matrix_type(),
+          {region.depth, 2, 4, lanes / 2, floor_div(region.domain[2], 4 * lanes)},
+          {row, row * lanes, row * 2, row * (4 * lanes)},
+          {kStepDepth, 2, 4, lanes / 2, box_rows / (4 * lanes)},
+          128};
+}
+
+double estimate_us(const Region& region, const Workload& workload, const Tiling& tiling, Dim blocks) {
+  // In cycles of one multiprocessor, which does 4,096 operations in each and gets about 40 bytes from L2.
+  const double area = tiling.rows() * tiling.columns;
+  const double loaded = 2.0 * kStepDepth * (tiling.rows() + static_cast<double>(tiling.columns) / tiling.cluster);
+  const double step = std::max({area * kStepDepth * 2 / 4096 * (1 + 12.0 / tiling.columns), loaded / 44, 150.0});
+  const double products = step * std::ceil(workload(region.depth) / kStepDepth);
+  const double epilogue = 300 + area / 128 * (4 + 1.5 * static_cast<double>(region.body.size()));
+  const double waves = std::ceil(workload(blocks) / workload.target.multiprocessors);
+  const double cycles = tiling.takes_turns ? waves * products + 1.3 * epilogue : waves * (products + epilogue);
+  const double cycles_per_second = 0.8 * workload.target.tensor_flops / 4096 / workload.target.multiprocessors;
+  return std::max(workload.estimate_us(region.bytes(), 0.85), 2 + 1e6 * cycles / cycles_per_second);
+}
+
+Candidate wgmma_matmul(const Region& region, const Workload& workload, const Tiling& tiling, int lanes) {
+  constexpr int64_t kMaxStages = 12;
+  constexpr int64_t kOverheadBytes = 1024 + 16 * kMaxStages;
+  const MatrixRef left = matrix_ref(region, 0);
+  const MatrixRef right = matrix_ref(region, 1);
+  const int64_t stages =
+      std::min(kMaxStages, (workload.target.shared_memory_bytes - kOverheadBytes) / tiling.stage_bytes());
+  const int64_t shared_bytes = kOverheadBytes + stages * tiling.stage_bytes();
+
+  KernelWriter writer(region);
+  write_pipelined_matmul(writer, lanes);
+  writer.add_schedule("kConsumers", tiling.consumers);
+  writer.add_schedule("kBands", tiling.bands);
+  writer.add_schedule("kColumns", tiling.columns);
+  writer.add_schedule("kTakesTurns", tiling.takes_turns ? 1 : 0);
+  writer.add_schedule("kCluster", tiling.cluster);
+  writer.add_schedule("kStages", stages);
+  writer.add_schedule("kSharedBytes", shared_bytes);
+  writer.add_schedule("kLeftIsBatched", left.batch_stride != 0 ? 1 : 0);
+  writer.add_schedule("kRightIsBatched", right.batch_stride != 0 ? 1 : 0);
+  writer.add_schedule("kRightIsWeight", region.buffers[right.data.buffer].is_weight ? 1 : 0);
+  writer.add_schedule("kMaps", 2);
+  writer.add_schedule("kResidentBlocks", 1);
+  writer.add_schedule("kWaitsItself", 1);
+
+  const int box_columns = tiling.columns / tiling.cluster;
+  const Dim blocks = region.domain[0] * ceil_div(region.domain[1], int64_t{tiling.rows()} * tiling.cluster) *
+                     tiling.cluster * ceil_div(region.domain[2], tiling.columns);
+  KernelCall call{.blocks = blocks,
+                  .threads = (tiling.consumers + 1) * kGroupThreads,
+                  .scratch_bytes = shared_bytes,
+                  .tensor_maps = {plain_map(region, left, region.domain[1], tiling.rows()),
+                                  lanes > 2 ? shuffled_map(region, right, box_columns, lanes)
+                                            : plain_map(region, right, region.domain[2], box_columns)},
+                  .cluster = tiling.cluster,
+                  .is_persistent = true};
+  if (region.buffers[right.data.buffer].is_weight) call.early_reads = {right.data.buffer};
+  const std::string variant = fmt::format("{}x{}{}{}", tiling.rows(), tiling.columns,
+                                          tiling.takes_turns ? " in turns" : "", tiling.cluster > 1 ? ", paired" : "");
+  return native_candidate(writer, "wgmma_matmul", variant, std::move(call),
+                          estimate_us(region, workload, tiling, blocks));
+}
+
+}  // namespace
+
+std::vector<Candidate> native_wgmma_matmuls(const Region& region, const Workload& workload) {
+  if (workload.target.compute_capability != 90 || !suits_tensor_cores(region) || !exact_div(region.domain[2], 2))
+    return {};
+  // The shuffle takes all five axes of a tensor map, and whole quads of vectors.
+  int lanes = std::max(2, widest_vector(region.body, region.domain[2]));
+  while (lanes > 2 && (matrix_ref(region, 1).batch_stride != 0 || !exact_div(region.domain[2], int64_t{4} * lanes)))
+    lanes /= 2;
+  std::vector<Candidate> candidates;
+  for (const Tiling& tiling : kTilings) candidates.push_back(wgmma_matmul(region, workload, tiling, lanes));
+  return candidates;
+}
+
+}  // namespace braze
