@@ -12,11 +12,12 @@ CXX_FILES = $(shell find src tests examples bench -regex '.*\.\(cpp\|h\|cu\|cuh\
 .PHONY: build test demo bench bench-memory lint format pins clean setup-system FORCE
 .NOTPARALLEL:
 
-build: build/build.ninja
+build: build/build.ninja setup-cutlass
 	@$(NINJA) --target src/braze/cli/all src/braze/python/all
 
-test: setup-test build/build.ninja
+test: setup-test build/build.ninja setup-cutlass
 	@$(NINJA)
+	@scripts/setup_system.sh test
 	ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error
 	$(BIN)/python -m pytest $(ARGS)
 

@@ -6,6 +6,7 @@ With no network it borrows the packages of the Python that runs this script, and
 import argparse
 import hashlib
 import os
+import shutil
 import site
 import subprocess
 import sys
@@ -17,6 +18,7 @@ REQUIREMENTS = ROOT / "requirements"
 PINS = REQUIREMENTS / "pins.txt"
 VENV = ROOT / ".venv"
 PYTHON = VENV / "bin/python"
+CUTLASS = VENV / "cutlass"
 BORROWED = "borrowed.pth"
 
 
@@ -134,6 +136,28 @@ def provide(group: Path) -> None:
     say(f"{obstacle}, so going on with the Python packages that are installed, whatever their versions")
 
 
+def fetch_cutlass(group: Path) -> None:
+    """Braze works without these headers, so nothing here stops a build."""
+    stamp = CUTLASS / group.name
+    if stamp.exists() and stamp.read_bytes() == group.read_bytes():
+        return
+
+    obstacle: str | None
+    if os.environ.get("OFFLINE"):
+        obstacle = "OFFLINE is set"
+    elif (pip := find_pip()) is None:
+        obstacle = f"{sys.executable} has no pip"
+    elif not (obstacle := why_unreachable(pip, 10)):
+        say("fetching CUTLASS's headers into .venv")
+        shutil.rmtree(CUTLASS, ignore_errors=True)
+        answer = capture(*pip, "install", "--quiet", "--no-deps", "--no-compile", "--target", CUTLASS, "-r", group)
+        if answer.returncode == 0:
+            shutil.copyfile(group, stamp)
+            return
+        obstacle = f"{answer.stderr}pip failed"
+    say(f"{obstacle}, so CUTLASS's headers weren't fetched. To use the cutlass backend, set BRAZE_CUTLASS_DIR.")
+
+
 def main() -> None:
     groups = sorted(path.stem for path in REQUIREMENTS.glob("*.txt") if path != PINS)
     parser = argparse.ArgumentParser(description=__doc__)
@@ -142,7 +166,7 @@ def main() -> None:
     create_venv()
     link_build_outputs()
     try:
-        provide(REQUIREMENTS / f"{group}.txt")
+        (fetch_cutlass if group == "cutlass" else provide)(REQUIREMENTS / f"{group}.txt")
     except subprocess.CalledProcessError:
         sys.exit(f"setup: installing requirements/{group}.txt failed; the installer's message is above.")
 
