@@ -51,3 +51,7 @@ if(BRAZE_CUDA)
     message(STATUS "No CUDA 13 toolkit was found, so only the CPU backend is built. Set CUDAToolkit_ROOT to name one.")
   endif()
 endif()
+
+# Where `make build` puts CUTLASS's headers. They are read when a model is compiled, so they may be missing now.
+set_property(SOURCE src/braze/backends/cutlass/nvcc.cpp PROPERTY COMPILE_DEFINITIONS
+  BRAZE_FETCHED_CUTLASS="${PROJECT_SOURCE_DIR}/.venv/cutlass/cutlass_library/source")

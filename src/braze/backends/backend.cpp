@@ -26,6 +26,7 @@ std::vector<Candidate> Backend::candidates(const Region& region, const Workload&
 std::span<const Backend> all_backends() {
   static constexpr auto kBackends = std::to_array<Backend>({
       {"native", true, true, propose_native},
+      {"cutlass", true, false, propose_cutlass, why_cutlass_is_missing, true},
       {"cublaslt", true, false, propose_cublaslt},
       {"cpu", false, true, propose_cpu},
   });

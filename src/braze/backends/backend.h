@@ -26,6 +26,7 @@ struct PlannedLaunch {
   bool runs_anchor = true;
   Dim flops;
   Dim bytes;
+  std::vector<int> members;  // those of a pack that it runs
 };
 
 // A way to run the whole region, for every shape.
@@ -65,7 +66,10 @@ struct Backend {
 std::span<const Backend> all_backends();
 
 std::vector<Candidate> propose_native(const Region& region, const Workload& workload);
+std::vector<Candidate> propose_cutlass(const Region& region, const Workload& workload);
 std::vector<Candidate> propose_cublaslt(const Region& region, const Workload& workload);
 std::vector<Candidate> propose_cpu(const Region& region, const Workload& workload);
+
+std::optional<std::string> why_cutlass_is_missing();
 
 }  // namespace braze

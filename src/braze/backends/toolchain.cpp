@@ -7,7 +7,7 @@ namespace braze {
 std::unique_ptr<Toolchain> find_toolchain(ToolchainKind kind) {
   if (kind == ToolchainKind::kHost) return find_host_compiler();
 #ifdef BRAZE_HAS_CUDA
-  return find_nvrtc();
+  return kind == ToolchainKind::kNvcc ? find_nvcc() : find_nvrtc();
 #else
   fail("this Braze was built without CUDA. Install the CUDA 13 toolkit and build it again, or use --target cpu.");
 #endif

@@ -34,6 +34,7 @@ class Toolchain {
 std::unique_ptr<Toolchain> find_toolchain(ToolchainKind kind);
 
 std::unique_ptr<Toolchain> find_nvrtc();
+std::unique_ptr<Toolchain> find_nvcc();
 std::unique_ptr<Toolchain> find_host_compiler();
 
 }  // namespace braze
