@@ -7,7 +7,7 @@ from pathlib import Path
 
 from includes import SOURCE_SUFFIXES, includes
 
-TOP = ("cli", "python")  # programs, not libraries: each may use every layer, and nothing may use it
+TOP = ("cli", "python", "worker")  # programs, not libraries: each may use every layer, and nothing may use it
 _LAYER = re.compile(r"^\s*braze_layer\(\s*(\w+)\s*(?:USES([\w\s]*))?\)", re.MULTILINE)
 
 

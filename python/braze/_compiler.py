@@ -29,6 +29,9 @@ def compile(
     *,
     dims: Dims | None = None,
     tune: str = "fast",
+    gpu: str | None = None,
+    require_tuned: bool = False,
+    overlap: bool = True,
     backends: str | Iterable[str] | None = None,
     opt_shape: Mapping[str, int] | Iterable[Mapping[str, int]] | None = None,
     keep_f32: str | None = None,
@@ -46,6 +49,9 @@ def compile(
         "precision": precision,
         "dims": _bounds(dims),
         "tune": tune,
+        "gpu": gpu or "",
+        "require_tuned": _flag("require_tuned", require_tuned),
+        "overlap": _flag("overlap", overlap),
         "backends": backends.split(",") if isinstance(backends, str) else list(backends or []),
         "opt_shapes": [{name: _size(f"opt_shape[{name!r}]", size) for name, size in shape.items()} for shape in shapes],
         "keep_f32": keep_f32 or "",
@@ -78,6 +84,12 @@ def _bounds(dims: Dims | None) -> dict[str, tuple[int, int]]:
         lowest, highest = value if isinstance(value, tuple | list) and len(value) == 2 else (value, value)
         bounds[name] = (_size(f"dims[{name!r}]", lowest), _size(f"dims[{name!r}]", highest))
     return bounds
+
+
+def _flag(what: str, value: Any) -> bool:
+    if value not in (True, False):  # "off" is true to Python
+        raise _core.Error(f"{what} is {value!r}. Give True or False.")
+    return bool(value)
 
 
 def _size(what: str, value: Any, bits: int = 64) -> int:

@@ -53,6 +53,12 @@ struct ProfileCommand : BenchCommand {
   std::string html_file;
 };
 
+struct CacheCommand {
+  enum class Action : uint8_t { kInfo, kClear, kExport, kImport };
+  Action action = Action::kInfo;
+  std::string file;
+};
+
 struct DoctorCommand {
   std::string artifact;  // may be empty
   int device = 0;
@@ -64,7 +70,7 @@ struct Exit {
 };
 
 using Command = std::variant<Exit, CompileCommand, CheckCommand, RunCommand, InspectCommand, BenchCommand,
-                             ProfileCommand, DoctorCommand>;
+                             ProfileCommand, CacheCommand, DoctorCommand>;
 
 Command parse_command_line(int count, const char* const* arguments);
 
@@ -74,6 +80,7 @@ void execute(const RunCommand& command);
 void execute(const InspectCommand& command);
 void execute(const BenchCommand& command);
 void execute(const ProfileCommand& command);
+void execute(const CacheCommand& command);
 void execute(const DoctorCommand& command);
 
 }  // namespace braze::cli

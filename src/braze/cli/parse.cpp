@@ -96,6 +96,13 @@ void describe(CLI::App& app, CompileCommand& command) {
                                                });
   app.add_option("--keep-f32", options.keep_f32, "Nodes that --precision leaves alone")->type_name("REGEX");
   app.add_option("--tune", options.tune, "How hard to look for kernels (default fast)")->type_name("off|fast|full");
+  app.add_option("--gpu", options.gpu, "The GPU whose cached timings to use")->type_name("NAME");
+  app.add_flag("--require-tuned", options.require_tuned, "Fail rather than choose a kernel by estimate");
+  app.add_option_function<std::string>(
+         "--overlap", [&](const std::string& value) { options.overlap = value == "on"; },
+         "Whether a launch may start before the one before it ends (default on)")
+      ->type_name("on|off")
+      ->check(CLI::IsMember({"on", "off"}).description(""));
   app.add_option("--backends", options.backends, "The backends to choose from (default all)")
       ->type_name("NAME,...")
       ->delimiter(',')
@@ -144,6 +151,20 @@ void describe(CLI::App& app, ProfileCommand& command) {
       ->check(CLI::IsMember({"auto", "cupti", "events"}).description(""));
 }
 
+void describe(CLI::App& app, CacheCommand& command) {
+  using enum CacheCommand::Action;
+  const auto add = [&](const char* name, CacheCommand::Action action, const char* help) {
+    return app.add_subcommand(name, help)->callback([&command, action] { command.action = action; });
+  };
+  app.require_subcommand(1);
+  add("info", kInfo, "Show where the cache is and what it holds");
+  add("clear", kClear, "Remove all binaries and timings");
+  add("export", kExport, "Write all timings to a file")
+      ->add_option("FILE", command.file, "The file to write")
+      ->required();
+  add("import", kImport, "Add a file's timings")->add_option("FILE", command.file, "An exported file")->required();
+}
+
 void describe(CLI::App& app, DoctorCommand& command) {
   app.add_option("ARTIFACT", command.artifact, "A .braze file to try to load");
   add_device(app, command.device);
@@ -168,6 +189,7 @@ Command parse_command_line(int count, const char* const* arguments) {
   add_subcommand<InspectCommand>(app, "inspect", "Show an artifact's inputs, outputs, memory and launches", chosen);
   add_subcommand<BenchCommand>(app, "bench", "Time an artifact", chosen);
   add_subcommand<ProfileCommand>(app, "profile", "Show where an artifact's time goes, launch by launch", chosen);
+  add_subcommand<CacheCommand>(app, "cache", "Show or clear the cache, or move timings between machines", chosen);
   add_subcommand<DoctorCommand>(app, "doctor", "Show the GPU, libraries and compilers found, and what is missing",
                                 chosen);
   try {

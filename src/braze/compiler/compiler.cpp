@@ -13,8 +13,9 @@
 #include "braze/compiler/settings.h"
 #include "braze/frontends/onnx/import.h"
 #include "braze/plan/artifact.h"
+#include "braze/runtime/signature.h"
 #include "braze/support/text.h"
-#include "braze/tuner/kernel_builder.h"
+#include "braze/tuner/worker.h"
 
 namespace braze {
 namespace {
@@ -65,6 +66,31 @@ struct DistinctRegions {
   }
 };
 
+// Bucket by bucket.
+std::vector<Problem> problems_of(const EntryPoint& entry, const DistinctRegions& distinct) {
+  std::vector<Problem> problems;
+  for (const Bucket& bucket : entry.buckets) {
+    std::string why_unmeasurable;
+    try {
+      bind_symbols(entry, bucket.typical);
+    } catch (const Error&) {
+      // Kernels rely on the model's checks, and may read out of bounds at a shape that fails one.
+      why_unmeasurable = "the model can't take the bucket's typical shape. Give one that it takes with --opt-shape";
+    }
+    for (const Region* region : distinct.regions) problems.push_back({region, bucket.typical, why_unmeasurable});
+  }
+  return problems;
+}
+
+// After tuning, so that the kernels are the same with overlap and without, and so are their results.
+void forbid_overlap(EntryPoint& entry) {
+  for (Bucket& bucket : entry.buckets) {
+    for (Launch& launch : bucket.launches) {
+      if (auto* call = std::get_if<KernelCall>(&launch.call)) call->overlaps = false;
+    }
+  }
+}
+
 Requirements requirements_of(const Target& target) {
   constexpr int kCuda13 = 13000;
   utsname system{};
@@ -76,7 +102,8 @@ Requirements requirements_of(const Target& target) {
 
 CompileReport compile(const ModelSource& source, const std::string& output_path, const CompileOptions& options) {
   const auto start = std::chrono::steady_clock::now();
-  const Settings settings = resolve(options);
+  Cache cache = Cache::from_environment();
+  const Settings settings = resolve(options, cache);
   if (std::error_code absent; std::filesystem::equivalent(source.path, output_path, absent)) {
     fail("the output {} is the model itself. Give another path, such as model.braze.", in_quotes(output_path));
   }
@@ -93,28 +120,31 @@ CompileReport compile(const ModelSource& source, const std::string& output_path,
   entry.buckets = make_buckets(entry, settings.target, options.opt_shapes);
 
   const DistinctRegions distinct(fused);
-  std::vector<Problem> problems;
-  for (const Bucket& bucket : entry.buckets) {
-    for (const Region* region : distinct.regions) problems.push_back({region, bucket.typical});
+  KernelBuilder builder(settings.target, {.jobs = settings.jobs}, cache, options.reporter);
+  const Tuning tuning =
+      tune(problems_of(entry, distinct), settings.target, settings.tuning, builder, cache, options.reporter);
+  cache.trim();
+  if (const std::optional<std::string> why = cache.write_failure()) {
+    options.reporter.note(fmt::format("the cache can't keep this compile's work: {}. BRAZE_CACHE_DIR moves it.", *why));
   }
-  const std::vector<Choice> choices = choose(problems, settings.target, settings.backends);
   for (size_t i = 0; i < entry.buckets.size(); ++i) {
     std::vector<const Choice*> chosen;
-    for (const size_t id : distinct.of_region) chosen.push_back(&choices[i * distinct.regions.size() + id]);
+    for (const size_t id : distinct.of_region) chosen.push_back(&tuning.choices[i * distinct.regions.size() + id]);
     assembler.fill(entry.buckets[i], chosen);
   }
+  if (!options.overlap) forbid_overlap(entry);
 
   const std::vector<const KernelSource*>& sources = assembler.kernel_sources();
-  for (size_t i = 0; i < sources.size(); ++i) dump.kernel(plan.kernels[i].name, *sources[i]);
-  Cache cache = Cache::from_environment();
-  KernelBuilder builder(settings.target, {.jobs = settings.jobs}, cache, options.reporter);
-  builder.build(sources);
-  cache.trim();
-  for (size_t i = 0; i < sources.size(); ++i) plan.kernels[i].image = builder.image(*sources[i]);
+  for (size_t i = 0; i < sources.size(); ++i) {
+    dump.kernel(plan.kernels[i].name, *sources[i]);
+    plan.kernels[i].image = builder.image(*sources[i]);
+  }
 
   CompileReport report{.target = plan.target,
                        .kernels_compiled = builder.kernels_compiled(),
-                       .cache_hits = builder.cache_hits(),
+                       .slow_kernels_compiled = builder.kernels_compiled(ToolchainKind::kNvcc),
+                       .candidates_measured = tuning.candidates_measured,
+                       .cache_hits = builder.cache_hits() + tuning.cache_hits,
                        .launches = std::ssize(entry.buckets.back().launches)};
   for (const Weight& weight : plan.weights) report.weight_bytes += weight.bytes;
   const auto load_weight = [&](int weight) { return assembler.weights()[weight]->load(); };
@@ -131,6 +161,7 @@ std::string CompileReport::to_json() const {
   return nlohmann::ordered_json{{"target", target},
                                 {"seconds", seconds},
                                 {"kernels_compiled", kernels_compiled},
+                                {"slow_kernels_compiled", slow_kernels_compiled},
                                 {"candidates_measured", candidates_measured},
                                 {"cache_hits", cache_hits},
                                 {"launches", launches},
@@ -141,14 +172,17 @@ std::string CompileReport::to_json() const {
 
 std::vector<ToolStatus> find_tools() {
   std::vector<ToolStatus> tools;
-  for (const auto& [name, kind] :
-       {std::pair("NVRTC", ToolchainKind::kNvrtc), std::pair("C++ compiler", ToolchainKind::kHost)}) {
+  const auto probe = [&](const char* name, const auto& describe) {
     try {
-      tools.push_back({name, true, find_toolchain(kind)->description()});
+      tools.push_back({name, true, describe()});
     } catch (const Error& error) {
       tools.push_back({name, false, error.what()});
     }
-  }
+  };
+  probe("NVRTC", [] { return find_toolchain(ToolchainKind::kNvrtc)->description(); });
+  probe("nvcc", [] { return find_toolchain(ToolchainKind::kNvcc)->description(); });
+  probe("C++ compiler", [] { return find_toolchain(ToolchainKind::kHost)->description(); });
+  probe("worker", find_worker);
   return tools;
 }
 

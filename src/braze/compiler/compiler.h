@@ -26,6 +26,9 @@ struct CompileOptions {
   std::vector<SymbolValues> opt_shapes;
   std::string keep_f32;  // a regular expression, searched for in nodes' names and module paths
   std::string tune = "fast";
+  std::string gpu;                    // whose cached timings to use: its name, or a part of it
+  bool require_tuned = false;         // fail rather than choose a kernel by estimate
+  bool overlap = true;                // whether a launch may start before the one before it ends
   std::vector<std::string> backends;  // empty: all that the target has
   int jobs = 0;                       // 0: one for each core
   std::string dump_folder;
@@ -36,9 +39,10 @@ struct CompileReport {
   std::string target;
   double seconds = 0;
   int64_t kernels_compiled = 0;
+  int64_t slow_kernels_compiled = 0;  // those of them that took nvcc
   int64_t candidates_measured = 0;
-  int64_t cache_hits = 0;
-  int64_t launches = 0;  // in the largest bucket
+  int64_t cache_hits = 0;  // binaries and candidates' timings
+  int64_t launches = 0;    // in the largest bucket
   int64_t weight_bytes = 0;
   int64_t artifact_bytes = 0;
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <regex>
 
+#include "braze/compiler/venue.h"
 #include "braze/runtime/gpu.h"
 #include "braze/support/parallel.h"
 #include "braze/support/text.h"
@@ -46,27 +47,57 @@ PrecisionOptions resolve_precision(const CompileOptions& options) {
 }
 
 std::vector<const Backend*> resolve_backends(const CompileOptions& options, const Target& target) {
-  std::vector<const Backend*> chosen;
   std::vector<std::string_view> names;
   for (const Backend& backend : all_backends()) {
-    if (backend.is_for_gpu != target.is_gpu()) continue;
-    names.push_back(backend.name);
-    if (options.backends.empty() || std::ranges::count(options.backends, backend.name) > 0) chosen.push_back(&backend);
+    if (backend.is_for_gpu == target.is_gpu()) names.push_back(backend.name);
   }
   for (const std::string& name : options.backends)
     expect_one_of(fmt::format("for {}, --backends", target.name), name, names);
+
+  std::vector<const Backend*> chosen;
+  for (const Backend& backend : all_backends()) {
+    const bool is_named = std::ranges::count(options.backends, backend.name) > 0;
+    const bool is_usual = backend.is_for_gpu == target.is_gpu() && !(backend.is_slow_to_build && options.tune == "off");
+    if (options.backends.empty() ? !is_usual : !is_named) continue;
+    const std::optional<std::string> missing = backend.why_missing != nullptr ? backend.why_missing() : std::nullopt;
+    if (!missing) {
+      chosen.push_back(&backend);
+    } else if (is_named) {
+      fail("--backends names {}, which can't be used: {}", backend.name, *missing);
+    } else {
+      options.reporter.note(fmt::format("the {} backend is left out: {}", backend.name, *missing));
+    }
+  }
   return chosen;
 }
 
 }  // namespace
 
-Settings resolve(const CompileOptions& options) {
+Settings resolve(const CompileOptions& options, const Cache& cache) {
   expect_one_of("--tune", options.tune, {"off", "fast", "full"});
+  if (options.tune == "off" && (options.require_tuned || !options.gpu.empty())) {
+    fail("{} asks for timings, and --tune off for estimates. Leave out one.",
+         options.require_tuned ? "--require-tuned" : "--gpu");
+  }
   if (options.jobs < 0) fail("--jobs can't be {}. Give a positive number.", options.jobs);
   PrecisionOptions precision = resolve_precision(options);
-  const Target& target = options.target == "auto" ? automatic_target(options.reporter) : target_named(options.target);
-  return {target, std::move(precision), resolve_backends(options, target),
-          options.jobs > 0 ? options.jobs : core_count()};
+
+  const Target* asked = options.target == "auto" ? nullptr : &target_named(options.target);
+  const std::optional<Processor> gpu =
+      options.gpu.empty() ? std::nullopt : std::optional(gpu_named(options.gpu, asked, cache));
+  if (gpu) options.reporter.note(fmt::format("compiling for {}, with timings on the {}", gpu->target, gpu->name));
+  const Target& target = gpu                ? target_named(gpu->target)
+                         : asked != nullptr ? *asked
+                                            : automatic_target(options.reporter);
+
+  TuneOptions tuning{.backends = resolve_backends(options, target),
+                     .backends_were_named = !options.backends.empty(),
+                     .require_tuned = options.require_tuned};
+  if (options.tune != "off") {
+    tuning.effort = options.tune == "fast" ? kFastEffort : kFullEffort;
+    tuning.venue = find_venue(target, gpu, cache, options.reporter);
+  }
+  return {target, std::move(precision), std::move(tuning), options.jobs > 0 ? options.jobs : core_count()};
 }
 
 }  // namespace braze

@@ -44,17 +44,24 @@ Json describe_buffer(const Buffer& buffer) {
 }
 
 Json describe_rival(const Rival& rival) {
-  return {{"name", rival.name}, {"backend", rival.backend}, {"microseconds", rival.microseconds}};
+  const bool is_dropped = rival.outcome == Rival::Outcome::kDropped;
+  return {{"name", rival.name},
+          {"backend", rival.backend},
+          {"outcome", enumerator_name(rival.outcome)},
+          {"microseconds", is_dropped ? Json() : Json(rival.microseconds)},
+          {"note", rival.note}};
 }
 
 Json describe_kernel(const Kernel& kernel) { return {{"name", kernel.name}, {"bytes", kernel.image.size()}}; }
 
 Json describe_launch(const Plan& plan, const Launch& launch) {
   const int* kernel = kernel_of(launch.call);
+  const auto* generated = std::get_if<KernelCall>(&launch.call);
   return {{"name", launch.name},
           {"backend", launch.backend},
           {"nodes", list_of(launch.nodes, [&](int node) { return plan.source_nodes[node]; })},
           {"kernel", kernel != nullptr ? Json(*kernel) : Json()},
+          {"overlaps", generated != nullptr && generated->overlaps},
           {"reads", launch.reads},
           {"writes", launch.writes},
           {"flops", describe_dim(launch.flops)},

@@ -1,3 +1,5 @@
+#include <map>
+
 #include "braze/plan/arena.h"
 #include "braze/plan/inspect.h"
 #include "braze/plan/schema.h"
@@ -62,6 +64,7 @@ class Report {
                                        : "larger shapes",
            bucket.launches.size(), format_bytes(plan_arena(bucket, bucket.typical).bytes),
            bucket.typical.empty() ? "" : " at " + to_string(bucket.typical));
+      tables_.clear();
       for (size_t i = 0; i < bucket.launches.size(); ++i) add_launch(i, bucket.launches[i]);
     }
   }
@@ -76,15 +79,25 @@ class Report {
            hidden == 0 ? "" : fmt::format(" and {} more", hidden));
     }
     if (!launch.reason.empty()) line("          why     {}", launch.reason);
-    if (launch.rivals.size() > 1) {
-      line("          rivals  {}", join(launch.rivals, ", ", [](const Rival& rival) {
-             return fmt::format("{} [{}] {:.1f} us", rival.name, rival.backend, rival.microseconds);
-           }));
-    }
+    // Layers repeat their regions, and with them a table that is long.
+    if (launch.rivals.size() < 2) return;
+    const std::string table = join(launch.rivals, "\n", describe);
+    const auto [shown_at, is_new] = tables_.try_emplace(table, position);
+    if (!is_new) return line("          rivals  as for launch {}", shown_at->second);
+    for (const Rival& rival : launch.rivals)
+      line("          {:<7} {}", &rival == launch.rivals.data() ? "rivals" : "", describe(rival));
+  }
+
+  static std::string describe(const Rival& rival) {
+    const std::string name = fmt::format("{} [{}]", rival.name, rival.backend);
+    if (rival.outcome == Rival::Outcome::kDropped)
+      return fmt::format("{:12} dropped    {}: it {}", "", name, rival.note);
+    return fmt::format("{:9.2f} us {:<10} {}", rival.microseconds, enumerator_name(rival.outcome), name);
   }
 
   const Plan& plan_;
   std::string text_;
+  std::map<std::string, size_t> tables_;  // of this bucket's rivals, and the launch that shows each
 };
 
 }  // namespace

@@ -36,6 +36,9 @@ CompileOptions options_from(const nb::dict& settings) {
                          .dims = bounds_from(nb::cast<nb::dict>(settings["dims"])),
                          .keep_f32 = from_python(settings["keep_f32"]),
                          .tune = from_python(settings["tune"]),
+                         .gpu = from_python(settings["gpu"]),
+                         .require_tuned = nb::cast<bool>(settings["require_tuned"]),
+                         .overlap = nb::cast<bool>(settings["overlap"]),
                          .jobs = nb::cast<int>(settings["jobs"]),
                          .dump_folder = from_python(settings["dump"])};
   for (const nb::handle backend : settings["backends"]) options.backends.push_back(from_python(backend));

@@ -1,35 +1,96 @@
 #include "braze/runtime/timing.h"
 
 #include <algorithm>
-#include <vector>
+#include <cmath>
+#include <map>
 
 namespace braze {
+namespace {
+
+constexpr size_t kFewestSamples = 5;
+constexpr double kMostCalls = 100;
+
+// Times work that is repeated back to back, so that starting a graph and reading a clock count for little.
+class Sampler {
+ public:
+  Sampler(Queue& queue, Contender work, int calls, int copies)
+      : queue_(queue), calls_(calls), sample_([work = std::move(work), calls, copies](Stream stream) {
+          for (int i = 0; i < calls; ++i) work(stream, i % copies);
+        }) {
+    if (const std::shared_ptr<Recording> recording = queue.record(sample_)) {
+      sample_ = [recording](Stream stream) { recording->replay(stream); };
+    }
+  }
+
+  // Returns the seconds that it kept the device busy.
+  double take_sample() {
+    const double microseconds = queue_.time(sample_);
+    times_.insert(std::ranges::upper_bound(times_, microseconds / calls_), microseconds / calls_);
+    return 2e-6 * microseconds;
+  }
+
+  Timing timing() const {
+    const double median = (times_[(times_.size() - 1) / 2] + times_[times_.size() / 2]) / 2;
+    return {median, times_.front(), times_.back(), std::ssize(times_)};
+  }
+
+ private:
+  Queue& queue_;
+  int calls_;
+  Queue::Work sample_;
+  std::vector<double> times_;  // in order
+};
+
+int calls_within(double microseconds, double each) {
+  return static_cast<int>(std::clamp(microseconds / std::max(each, 1.0), 1.0, kMostCalls));
+}
+
+}  // namespace
 
 Timing measure(Queue& queue, const Queue::Work& work, double budget_seconds) {
-  constexpr size_t kFewestSamples = 5;
   constexpr size_t kMostSamples = 200;
-  // Short work is repeated back to back within a sample, so that starting a graph and reading a clock count for little.
   constexpr double kSampleMicroseconds = 1000;
-  constexpr double kMostCalls = 100;
-
-  const int calls =
-      static_cast<int>(std::clamp(kSampleMicroseconds / std::max(queue.time(work), 1.0), 1.0, kMostCalls));
-  Queue::Work sample = [&](Stream stream) {
-    for (int i = 0; i < calls; ++i) work(stream);
-  };
-  const std::unique_ptr<Recording> recording = queue.record(sample);
-  if (recording) sample = [&](Stream stream) { recording->replay(stream); };
-
-  std::vector<double> times;
-  double microseconds_left = budget_seconds * 1e6;
-  while (times.size() < kFewestSamples || (times.size() < kMostSamples && microseconds_left > 0)) {
-    const double microseconds = queue.time(sample);
-    times.push_back(microseconds / calls);
-    microseconds_left -= 2 * microseconds;
+  Sampler sampler(
+      queue, [&](Stream stream, int) { work(stream); }, calls_within(kSampleMicroseconds, queue.time(work)), 1);
+  for (size_t taken = 0; taken < kFewestSamples || (taken < kMostSamples && budget_seconds > 0); ++taken) {
+    budget_seconds -= sampler.take_sample();
   }
-  std::ranges::sort(times);
-  const double median = (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2;
-  return {median, times.front(), times.back(), std::ssize(times)};
+  return sampler.timing();
+}
+
+std::vector<double> race(Queue& queue, std::span<const Contender> contenders, const RaceRules& rules) {
+  constexpr size_t kMostRounds = 50;
+  constexpr double kShortestSample = 300;
+  // Reading every copy once takes some 60 microseconds. Beside this much work, where they come from doesn't matter.
+  constexpr double kLongestSample = 4000;
+
+  std::map<size_t, Sampler> running;
+  for (size_t i = 0; i < contenders.size(); ++i) {
+    rules.on_turn(i);
+    const double each = queue.time([&](Stream stream) { contenders[i](stream, 0); });
+    const int calls = std::clamp(rules.copies, calls_within(kShortestSample, each), calls_within(kLongestSample, each));
+    running.try_emplace(i, queue, contenders[i], calls, rules.copies);
+  }
+
+  std::vector<double> times(contenders.size());  // relative to the leader's, until the end
+  double leader = 0;
+  double seconds_left = rules.budget_seconds;
+  const auto is_undecided = [&] { return running.size() > 1 && seconds_left > 0; };
+  for (size_t round = 1; round <= kFewestSamples || (round <= kMostRounds && is_undecided()); ++round) {
+    leader = INFINITY;
+    for (auto& [i, sampler] : running) {
+      rules.on_turn(i);
+      seconds_left -= sampler.take_sample();
+      leader = std::min(leader, sampler.timing().median);
+    }
+    leader = std::max(leader, 1e-3);  // work that is empty may take no time at all
+    for (const auto& [i, sampler] : running) times[i] = sampler.timing().median / leader;
+    // The more samples there are, the less of a lead is put down to noise.
+    const double clearly_behind = 1.03 + 0.3 / static_cast<double>(round);
+    std::erase_if(running, [&](const auto& contender) { return times[contender.first] > clearly_behind; });
+  }
+  for (double& time : times) time *= leader;
+  return times;
 }
 
 }  // namespace braze

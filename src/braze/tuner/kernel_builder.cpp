@@ -73,7 +73,7 @@ void KernelBuilder::build(std::span<const KernelSource* const> sources) {
   run_within_memory(std::move(jobs), resources_.jobs, resources_.memory_bytes, memory_for, [&](const Job& job) {
     run(job);
     const std::lock_guard lock(mutex);
-    ++kernels_compiled_;
+    compiled_.push_back(job.source.toolchain);
     reporter_.progress("building kernels", ++done, total);
   });
 }

@@ -1,12 +1,14 @@
 // Builds generated kernels: each distinct source once, and none that the cache has.
 #pragma once
 
+#include <algorithm>
 #include <exception>
 #include <functional>
 #include <map>
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "braze/backends/toolchain.h"
 #include "braze/support/free_memory.h"
@@ -43,7 +45,8 @@ class KernelBuilder {
   const std::string& digest(const KernelSource& source) { return digests_.of(source.text); }
   const std::string& fingerprint(ToolchainKind kind) { return tool(kind).fingerprint; }
 
-  int64_t kernels_compiled() const { return kernels_compiled_; }
+  int64_t kernels_compiled() const { return std::ssize(compiled_); }
+  int64_t kernels_compiled(ToolchainKind kind) const { return std::ranges::count(compiled_, kind); }
   int64_t cache_hits() const { return cache_hits_; }
 
  private:
@@ -67,7 +70,7 @@ class KernelBuilder {
   SourceDigests digests_;
   std::map<ToolchainKind, Tool> tools_;
   std::map<std::string, Result> results_;  // by source
-  int64_t kernels_compiled_ = 0;
+  std::vector<ToolchainKind> compiled_;
   int64_t cache_hits_ = 0;
 };
 

@@ -1,33 +1,305 @@
 #include "braze/tuner/tuner.h"
 
 #include <algorithm>
+#include <set>
+
+#include "braze/plan/inspect.h"
+#include "braze/plan/serialize.h"
+#include "braze/support/sha256.h"
+#include "braze/support/text.h"
+#include "braze/tuner/contest.h"
+#include "braze/tuner/lone_plan.h"
+#include "braze/tuner/shortlist.h"
+#include "braze/tuner/worker.h"
 
 namespace braze {
+namespace {
 
-std::vector<Choice> choose(std::span<const Problem> problems, const Target& target,
-                           std::span<const Backend* const> backends) {
-  const Backend& complete = *std::ranges::find_if(all_backends(), [&](const Backend& backend) {
-    return backend.is_complete && backend.is_for_gpu == target.is_gpu();
-  });
-  std::vector<Choice> choices;
-  for (const Problem& problem : problems) {
-    const Workload workload{target, problem.symbols};
-    std::vector<Candidate> candidates;
-    for (const Backend* backend : backends) {
-      std::ranges::move(backend->candidates(*problem.region, workload), std::back_inserter(candidates));
-    }
-    const bool falls_back = candidates.empty();
-    if (falls_back) candidates = complete.candidates(*problem.region, workload);
-    std::ranges::stable_sort(candidates, {}, &Candidate::estimate_us);
-    Choice& choice = choices.emplace_back();
-    for (const Candidate& candidate : candidates)
-      choice.rivals.push_back({candidate.name, candidate.backend, candidate.estimate_us});
-    choice.reason =
-        candidates.size() == 1 ? "the only candidate" : fmt::format("the lowest estimate of {}", candidates.size());
-    if (falls_back) choice.reason += "; none of --backends takes this region";
-    choice.winner = std::move(candidates[0]);
+bool awaits_trial(const Entrant& entrant) { return entrant.is_shortlisted && !entrant.verdict; }
+
+bool needs_trial(const Contest* contest) {
+  return contest->why_unmeasurable.empty() && std::ranges::any_of(contest->entrants, awaits_trial);
+}
+
+// The text names the type of every buffer and every value.
+DType coarsest_float(const Region& region) {
+  const std::string text = to_text(region);
+  for (const DType dtype : {DType::kBF16, DType::kF16, DType::kF32}) {
+    if (text.find(fmt::format(" {}", name_of(dtype))) != std::string::npos) return dtype;
   }
-  return choices;
+  return DType::kF64;
+}
+
+std::string describe(const Problem& problem) {
+  const std::string shape = to_string(problem.symbols);
+  return in_quotes(problem.region->name) + (shape.empty() ? "" : " at " + shape);
+}
+
+class Tuner {
+ public:
+  Tuner(const TuneOptions& options, KernelBuilder& builder, Cache& cache, const Reporter& reporter)
+      : options_(options), venue_(options.venue), builder_(builder), cache_(cache), reporter_(reporter) {}
+
+  Tuning run(std::span<const Problem> problems, const Target& target) {
+    contests_.reserve(problems.size());
+    for (const Problem& problem : problems) {
+      Contest& contest = contests_.emplace_back(problem, target, options_);
+      if (options_.effort && contest.is_contested()) contested_.push_back(&contest);
+    }
+    if (!venue_.processor.name.empty()) {
+      for (Contest* contest : contested_) look_up(*contest);
+    }
+    if (options_.effort) shortlist(contested_, *options_.effort);
+    if (venue_.is_here) measure();
+    if (options_.require_tuned) expect_all_measured();
+    build_winners();
+    if (options_.require_tuned) expect_all_measured();
+    report_drops();
+    report_estimates();
+    for (Contest& contest : contests_) result_.choices.push_back(contest.choice(venue_.processor.name));
+    return std::move(result_);
+  }
+
+ private:
+  Plan plan_of(const Contest& contest, const Candidate& candidate) {
+    return lone_plan(*contest.problem.region, candidate, contest.workload, builder_);
+  }
+
+  std::string key_of(const Contest& contest, const Candidate& candidate) {
+    return sha256(serialize(plan_of(contest, candidate)).metadata);
+  }
+
+  std::string tools_of(const Candidate& candidate) {
+    std::string compilers;
+    for (const KernelSource* source : sources_of(candidate)) compilers += builder_.fingerprint(source->toolchain);
+    return sha256_of_parts({compilers, venue_.libraries});
+  }
+
+  // The reference spells out the region's work in full, and unlike the region it names no symbol.
+  void look_up(Contest& contest) {
+    contest.work = key_of(contest, contest.reference);
+    for (Entrant& entrant : contest.entrants) entrant.key = key_of(contest, entrant.candidate);
+    if (!records_.contains(contest.work)) records_[contest.work] = load_timings(cache_, venue_.processor, contest.work);
+    result_.cache_hits += recall(contest);
+  }
+
+  // Returns how many verdicts it found.
+  int64_t recall(Contest& contest) {
+    const Records& records = records_.at(contest.work);
+    int64_t found = 0;
+    for (Entrant& entrant : contest.entrants) {
+      const auto record = records.find(entrant.key);
+      if (entrant.verdict || record == records.end()) continue;
+      if (venue_.is_here && record->second.tools != tools_of(entrant.candidate)) continue;
+      entrant.verdict = record->second.verdict;
+      ++found;
+    }
+    return found;
+  }
+
+  void remember(const Contest& contest, const std::vector<Entrant*>& judged) {
+    Records lasting;
+    for (const Entrant* entrant : judged) {
+      const Candidate& candidate = entrant->candidate;
+      const Record record{candidate.backend + " " + candidate.name, tools_of(candidate), *entrant->verdict};
+      records_[contest.work][entrant->key] = record;
+      if (record.verdict.is_lasting) lasting[entrant->key] = record;
+    }
+    if (!lasting.empty()) store_timings(cache_, venue_.processor, contest.work, lasting);
+  }
+
+  // All builds end before any race starts, so that none disturbs a timing.
+  void measure() {
+    while (true) {
+      std::vector<Contest*> open;
+      for (Contest* contest : contested_) {
+        call_up_reserve(*contest);
+        if (needs_trial(contest)) open.push_back(contest);
+      }
+      if (open.empty()) return;
+      find_worker();  // so that its absence costs no builds
+      build_for_trials(open);
+      reporter_.progress("measuring kernels", 0, std::ssize(open));
+      for (int64_t done = 0; Contest * contest : open) {
+        recall(*contest);  // an earlier contest may have been over the same work
+        if (needs_trial(contest)) hold_trial(*contest);
+        reporter_.progress("measuring kernels", ++done, std::ssize(open));
+      }
+    }
+  }
+
+  void build_for_trials(std::span<Contest* const> contests) {
+    std::vector<const Entrant*> entrants;
+    std::vector<const Candidate*> references;
+    for (Contest* contest : contests) {
+      for (const Entrant& entrant : contest->entrants) {
+        if (awaits_trial(entrant)) entrants.push_back(&entrant);
+      }
+      if (contest->is_measured()) entrants.push_back(contest->leader());  // the yardstick
+      references.push_back(&contest->reference);
+    }
+    build(std::move(entrants), references);
+  }
+
+  // The slow ones start first, so that the others fill the gaps beside them.
+  void build(std::vector<const Entrant*> entrants, std::span<const Candidate* const> others = {}) {
+    std::ranges::stable_partition(entrants, &Entrant::is_slow_to_build);
+    std::vector<const KernelSource*> sources;
+    for (const Entrant* entrant : entrants)
+      std::ranges::copy(sources_of(entrant->candidate), std::back_inserter(sources));
+    for (const Candidate* candidate : others) std::ranges::copy(sources_of(*candidate), std::back_inserter(sources));
+    builder_.build(sources);
+  }
+
+  // Returns why not, if it didn't build.
+  std::optional<Verdict> enter(Trial& trial, const Contest& contest, const Candidate& candidate) {
+    Plan plan = plan_of(contest, candidate);
+    try {
+      for (size_t i = 0; const KernelSource* source : sources_of(candidate))
+        plan.kernels[i++].image = builder_.image(*source);
+    } catch (const Error& error) {
+      return dropped_for("failed to build", error.what());
+    }
+    trial.plans.push_back(std::move(plan));
+    return std::nullopt;
+  }
+
+  void hold_trial(Contest& contest) {
+    Trial trial{.precision = coarsest_float(*contest.problem.region), .budget_seconds = options_.effort->race_seconds};
+    if (const std::optional<Verdict> unbuilt = enter(trial, contest, contest.reference)) {
+      contest.why_unmeasurable = "the reference " + unbuilt->why_dropped;
+      return;
+    }
+    // The card may be hotter or cooler than when the cached times were taken. Their best runs again, as a yardstick.
+    Entrant* yardstick = contest.is_measured() ? contest.leader() : nullptr;
+    if (yardstick != nullptr) build({yardstick});
+    if (yardstick != nullptr && enter(trial, contest, yardstick->candidate)) yardstick = nullptr;
+
+    std::vector<Entrant*> judged;
+    std::vector<Entrant*> racing;
+    for (Entrant& entrant : contest.entrants) {
+      if (!awaits_trial(entrant)) continue;
+      entrant.verdict = enter(trial, contest, entrant.candidate);
+      (entrant.verdict ? judged : racing).push_back(&entrant);
+    }
+    if (!racing.empty()) {
+      TrialResult result = worker_.hold(std::move(trial), patience_for(contest));
+      contest.why_unmeasurable = std::move(result.why_refused);
+      if (contest.why_unmeasurable.empty()) {
+        const Verdict& again = result.verdicts.front();
+        const double drift =
+            yardstick != nullptr && again.microseconds > 0 ? again.microseconds / yardstick->verdict->microseconds : 1;
+        for (size_t i = yardstick != nullptr ? 1 : 0; Entrant * entrant : racing) {
+          entrant->verdict = std::move(result.verdicts[i++]);
+          entrant->verdict->microseconds /= drift;
+          judged.push_back(entrant);
+        }
+        result_.candidates_measured += std::ssize(racing);
+      }
+    }
+    remember(contest, judged);
+  }
+
+  Worker::Duration patience_for(const Contest& contest) const {
+    constexpr double kAllowance = 100;  // for an estimate that is far out
+    const double slowest = std::max(contest.reference.estimate_us, contest.entrants.back().candidate.estimate_us);
+    return options_.patience + Worker::Duration(static_cast<int64_t>(std::min(kAllowance * slowest / 1e3, 3600e3)));
+  }
+
+  // One that was chosen by estimate, or by another machine's timings, may yet fail to build. Then the next is.
+  void build_winners() {
+    std::exception_ptr first_failure;
+    for (bool is_settled = false; !is_settled;) {
+      std::vector<Entrant*> leaders;
+      for (Contest& contest : contests_) {
+        if (contest.leader() == nullptr && !contest.fall_back()) give_up(contest, first_failure);
+        leaders.push_back(contest.leader());
+      }
+      build({leaders.begin(), leaders.end()});
+      is_settled = true;
+      for (Entrant* leader : leaders) {
+        try {
+          for (const KernelSource* source : sources_of(leader->candidate)) builder_.image(*source);
+        } catch (const Error& error) {
+          leader->verdict = dropped_for("failed to build", error.what());
+          if (!first_failure) first_failure = std::current_exception();
+          is_settled = false;
+        }
+      }
+    }
+  }
+
+  [[noreturn]] static void give_up(const Contest& contest, const std::exception_ptr& build_failure) {
+    if (build_failure) std::rethrow_exception(build_failure);
+    const Entrant& first = *std::ranges::find_if(contest.entrants, &Entrant::is_dropped);
+    fail("every candidate for {} was dropped: {} {}. Run `braze cache clear` to try them again.",
+         describe(contest.problem), in_quotes(first.candidate.name), first.verdict->why_dropped);
+  }
+
+  std::string why_estimated(const Contest& contest) const {
+    if (!contest.why_unmeasurable.empty()) return contest.why_unmeasurable;
+    if (venue_.is_here) return "every candidate that was tried was dropped";
+    if (venue_.processor.name.empty()) return venue_.why_absent;
+    return fmt::format(
+        "the cache lacks their timings on the {}. Compile this model there, with these options, and import its timings",
+        venue_.processor.name);
+  }
+
+  void expect_all_measured() const {
+    const auto estimated = std::ranges::find_if_not(contested_, &Contest::is_measured);
+    if (estimated == contested_.end()) return;
+    fail("--require-tuned is given, but kernels such as {} would be chosen by estimate, since {}.",
+         describe((*estimated)->problem), why_estimated(**estimated));
+  }
+
+  void report_drops() const {
+    std::set<std::string> said;
+    for (const Contest& contest : contests_) {
+      for (const Entrant& entrant : contest.entrants) {
+        const Candidate& candidate = entrant.candidate;
+        const std::string name = fmt::format("{} [{}]", in_quotes(candidate.name), candidate.backend);
+        if (!entrant.is_dropped() || !said.insert(name + contest.problem.region->name).second) continue;
+        reporter_.note(
+            fmt::format("dropped {} for {}: it {}", name, describe(contest.problem), entrant.verdict->why_dropped));
+      }
+    }
+  }
+
+  void report_estimates() const {
+    std::map<std::string, size_t> counts;  // by reason
+    int64_t untimed = 0;
+    for (const Contest* contest : contested_) {
+      if (!contest->is_measured()) ++counts[why_estimated(*contest)];
+      if (contest->is_measured() && !venue_.is_here) untimed += std::ranges::count_if(contest->entrants, awaits_trial);
+    }
+    for (const auto& [reason, count] : counts) {
+      const std::string some =
+          count == contested_.size() ? "" : fmt::format("in {} of {} cases ", count, contested_.size());
+      reporter_.note(fmt::format("{}kernels are chosen by estimate, since {}", some, reason));
+    }
+    if (untimed > 0) {
+      reporter_.note(fmt::format("the cache lacks the timings of {} more candidates on the {}, so they can't win",
+                                 untimed, venue_.processor.name));
+    }
+  }
+
+  const TuneOptions& options_;
+  const Venue& venue_;
+  KernelBuilder& builder_;
+  Cache& cache_;
+  const Reporter& reporter_;
+  std::vector<Contest> contests_;
+  std::vector<Contest*> contested_;         // those that measuring could decide
+  std::map<std::string, Records> records_;  // by work
+  Worker worker_;
+  Tuning result_;
+};
+
+}  // namespace
+
+Tuning tune(std::span<const Problem> problems, const Target& target, const TuneOptions& options, KernelBuilder& builder,
+            Cache& cache, const Reporter& reporter) {
+  return Tuner(options, builder, cache, reporter).run(problems, target);
 }
 
 }  // namespace braze

@@ -1,11 +1,15 @@
-// Chooses a candidate for each region and bucket.
+// Chooses a candidate for each region and bucket: by measurement, by timings from the cache, or else by estimate.
 #pragma once
 
+#include <chrono>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "braze/backends/backend.h"
+#include "braze/tuner/kernel_builder.h"
+#include "braze/tuner/timings.h"
 
 namespace braze {
 
@@ -13,16 +17,50 @@ namespace braze {
 struct Problem {
   const Region* region = nullptr;
   SymbolValues symbols;
+  std::string why_unmeasurable;  // if the model can't take this shape
 };
 
 struct Choice {
   Candidate winner;
   std::string reason;
-  std::vector<Rival> rivals;  // the best first
+  std::vector<Rival> rivals;  // the winner first
 };
 
-// `backends` are those to choose among. A region that none of them takes goes to the target's complete backend.
-std::vector<Choice> choose(std::span<const Problem> problems, const Target& target,
-                           std::span<const Backend* const> backends);
+// How hard to look.
+struct Effort {
+  double hopeless_ratio = 0;  // of an estimate to the best one, past which a candidate isn't tried
+  size_t slow_builds = 0;     // for the whole model
+  double race_seconds = 0;
+};
+constexpr Effort kFastEffort{4, 24, 0.05};
+constexpr Effort kFullEffort{16, 192, 0.5};
+
+// The processor that the choices are for.
+struct Venue {
+  Processor processor;     // with no name if none is known
+  bool is_here = false;    // so that candidates can be measured
+  std::string libraries;   // the versions that it runs with here
+  std::string why_absent;  // and what to do about it
+};
+
+struct TuneOptions {
+  // Those to choose among. A region that none of them takes goes to the target's complete backend.
+  std::vector<const Backend*> backends;
+  bool backends_were_named = false;
+  std::optional<Effort> effort;  // with none, estimates decide
+  Venue venue;
+  bool require_tuned = false;                  // fail rather than estimate
+  std::chrono::milliseconds patience{10'000};  // with a running candidate, on top of what its estimate allows
+};
+
+struct Tuning {
+  std::vector<Choice> choices;  // one for each problem
+  int64_t candidates_measured = 0;
+  int64_t cache_hits = 0;
+};
+
+// Leaves the winners' kernels built.
+Tuning tune(std::span<const Problem> problems, const Target& target, const TuneOptions& options, KernelBuilder& builder,
+            Cache& cache, const Reporter& reporter);
 
 }  // namespace braze

@@ -145,6 +145,20 @@ Candidate gemm_into(const Region& region, const Workload& workload, DType result
   return candidate;
 }
 
+// The heuristic's first answer is often not its fastest. All have one estimate, so the first wins where none is timed.
+std::vector<Candidate> with_each_algorithm(const std::vector<Candidate>& gemms) {
+  constexpr int kAlgorithms = 4;
+  std::vector<Candidate> candidates = gemms;
+  for (int rank = 1; rank < kAlgorithms; ++rank) {
+    for (Candidate candidate : gemms) {
+      candidate.name += fmt::format(", algorithm {}", rank + 1);
+      std::get<GemmCall>(candidate.launches.front().call).algorithm.rank = rank;
+      candidates.push_back(std::move(candidate));
+    }
+  }
+  return candidates;
+}
+
 }  // namespace
 
 std::vector<Candidate> propose_cublaslt(const Region& region, const Workload& workload) {
@@ -159,7 +173,7 @@ std::vector<Candidate> propose_cublaslt(const Region& region, const Workload& wo
   if (candidates.empty() || (wide != region.product_type && std::ranges::any_of(region.body, stores_wide))) {
     candidates.push_back(gemm_into(region, workload, wide));
   }
-  return candidates;
+  return with_each_algorithm(candidates);
 }
 
 }  // namespace braze

@@ -23,9 +23,14 @@ const CublasLt& cublaslt() {
   return *api;
 }
 
+int64_t cublaslt_version() { return static_cast<int64_t>(cublaslt().cublasLtGetVersion()); }
+
+std::string cublaslt_version_text(int64_t version) {
+  return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+}
+
 std::string describe_cublaslt() {
-  const size_t version = cublaslt().cublasLtGetVersion();
-  return fmt::format("{}.{}.{}, at {}", version / 10000, version / 100 % 100, version % 100, cublaslt().library.path());
+  return fmt::format("{}, at {}", cublaslt_version_text(cublaslt_version()), cublaslt().library.path());
 }
 
 cublasLtHandle_t cublaslt_handle(CUcontext context) {

@@ -16,6 +16,8 @@ struct CublasLt {
   BRAZE_IMPORT(cublasLtGetVersion);
   BRAZE_IMPORT(cublasLtGetStatusString);
   BRAZE_IMPORT(cublasLtMatmul);
+  BRAZE_IMPORT(cublasLtMatmulAlgoCapGetAttribute);
+  BRAZE_IMPORT(cublasLtMatmulAlgoCheck);
   BRAZE_IMPORT(cublasLtMatmulAlgoGetHeuristic);
   BRAZE_IMPORT(cublasLtMatmulDescCreate);
   BRAZE_IMPORT(cublasLtMatmulDescDestroy);
@@ -30,6 +32,9 @@ struct CublasLt {
 
 // These fail, saying how to install it, if it is missing.
 const CublasLt& cublaslt();
+// As it numbers itself, 130102, and as people do, "13.1.2".
+int64_t cublaslt_version();
+std::string cublaslt_version_text(int64_t version);
 // Its version and path.
 std::string describe_cublaslt();
 // One for each context, shared by all threads.

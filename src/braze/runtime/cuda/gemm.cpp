@@ -4,6 +4,10 @@
 #include "braze/runtime/cuda/gemm.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
+#include <cstdio>
+#include <mutex>
 #include <numeric>
 #include <utility>
 
@@ -34,8 +38,40 @@ struct Problem {
   int64_t bias_alignment = 0;  // 0 with no bias
   GemmCall::Activation activation = GemmCall::Activation::kNone;
   int64_t workspace_bytes = 0;
+  int rank = 0;  // these three are the GemmAlgorithm's
+  std::vector<int64_t> words;
+  int64_t library_version = 0;
+
+  int64_t results() const { return batch * d.rows * d.columns; }
   bool operator==(const Problem&) const = default;
 };
+
+// What GemmAlgorithm::words holds.
+struct Stored {
+  cublasLtMatmulAlgo_t algorithm;
+  int64_t results;  // of the problem that it was measured on
+};
+using StoredWords = std::array<int64_t, sizeof(Stored) / sizeof(int64_t)>;
+
+// The one thing that the runtime prints: it has no caller to tell, and the model runs on, maybe slower.
+void report_other_version(int64_t measured_with) {
+  static std::once_flag once;
+  std::call_once(once, [&] {
+    fmt::print(stderr,
+               "braze: this model was tuned with cuBLASLt {}, and this is {}, so the library chooses its own "
+               "algorithms. Compile the model here to tune them again.\n",
+               cublaslt_version_text(measured_with), cublaslt_version_text(cublaslt_version()));
+  });
+}
+
+bool is_aligned_for(const cublasLtMatmulAlgo_t& algorithm, cublasLtMatmulAlgoCapAttributes_t need,
+                    const Matrix& matrix) {
+  uint32_t bytes = 0;
+  size_t written = 0;
+  const cublasStatus_t status =
+      cublaslt().cublasLtMatmulAlgoCapGetAttribute(&algorithm, need, &bytes, sizeof bytes, &written);
+  return status == CUBLAS_STATUS_SUCCESS && bytes <= matrix.alignment;
+}
 
 struct Address {
   int buffer = -1;  // none
@@ -162,7 +198,10 @@ struct Evaluator {
             .has_residual = call.residual.has_value(),
             .bias_alignment = call.bias ? alignment(*call.bias) : 0,
             .activation = call.activation,
-            .workspace_bytes = byte_size(buffers[call.workspace].type, symbols)};
+            .workspace_bytes = byte_size(buffers[call.workspace].type, symbols),
+            .rank = call.algorithm.rank,
+            .words = call.algorithm.words,
+            .library_version = call.algorithm.library_version};
   }
 
   Operands operands(const GemmCall& call) const {
@@ -188,19 +227,13 @@ class Matmul {
         b_(describe_matrix(problem.b, problem.batch)),
         c_(describe_matrix(problem.c, problem.batch)),
         d_(describe_matrix(problem.d, problem.batch)) {
-    cublasLtMatmulHeuristicResult_t best{};
-    int found = 0;
-    const cublasStatus_t status =
-        cublaslt().cublasLtMatmulAlgoGetHeuristic(handle, operation_.get(), a_.get(), b_.get(), c_.get(), d_.get(),
-                                                  describe_limits(problem).get(), 1, &best, &found);
-    if (status != CUBLAS_STATUS_SUCCESS || found == 0) {
-      fail(
-          "cuBLASLt has no algorithm for launch {}, whose result is {}[{}, {}, {}] ({}). Compile with --backends "
-          "native.",
-          in_quotes(name), name_of(problem.d.dtype), problem.batch, problem.d.columns, problem.d.rows,
-          cublaslt().cublasLtGetStatusString(status));
-    }
-    algorithm_ = best.algo;
+    const std::optional<cublasLtMatmulAlgo_t> stored = stored_algorithm();
+    algorithm_ = stored ? *stored : ask_heuristic(name);
+  }
+
+  GemmAlgorithm algorithm() const {
+    const auto words = std::bit_cast<StoredWords>(Stored{algorithm_, problem_.results()});
+    return {.words = {words.begin(), words.end()}, .library_version = cublaslt_version()};
   }
 
   const Problem& problem() const { return problem_; }
@@ -222,6 +255,53 @@ class Matmul {
   }
 
  private:
+  // The plan's, if it holds here. A bucket spans 4x in rows, and what won at one end says little of the other, where
+  // the tiles fill the card differently. The heuristic knows the shape, so it decides there.
+  std::optional<cublasLtMatmulAlgo_t> stored_algorithm() const {
+    constexpr double kReach = 1.25;
+    StoredWords words{};
+    if (problem_.words.size() != words.size()) return std::nullopt;
+    if (problem_.library_version != cublaslt_version()) {
+      report_other_version(problem_.library_version);
+      return std::nullopt;
+    }
+    std::ranges::copy(problem_.words, words.begin());
+    const auto [algorithm, results] = std::bit_cast<Stored>(words);
+    const double ratio = static_cast<double>(results) / static_cast<double>(problem_.results());
+    if (ratio > kReach || ratio < 1 / kReach) return std::nullopt;
+
+    cublasLtMatmulHeuristicResult_t needs{};
+    const cublasStatus_t status = cublaslt().cublasLtMatmulAlgoCheck(handle_, operation_.get(), a_.get(), b_.get(),
+                                                                     c_.get(), d_.get(), &algorithm, &needs);
+    // That check sees neither the workspace nor any address.
+    const bool holds = status == CUBLAS_STATUS_SUCCESS &&
+                       std::cmp_less_equal(needs.workspaceSize, problem_.workspace_bytes) &&
+                       is_aligned_for(algorithm, CUBLASLT_ALGO_CAP_MIN_ALIGNMENT_A_BYTES, problem_.a) &&
+                       is_aligned_for(algorithm, CUBLASLT_ALGO_CAP_MIN_ALIGNMENT_B_BYTES, problem_.b) &&
+                       is_aligned_for(algorithm, CUBLASLT_ALGO_CAP_MIN_ALIGNMENT_C_BYTES, problem_.c) &&
+                       is_aligned_for(algorithm, CUBLASLT_ALGO_CAP_MIN_ALIGNMENT_D_BYTES, problem_.d);
+    return holds ? std::optional(algorithm) : std::nullopt;
+  }
+
+  // Its answer of the plan's rank, or its last if it has fewer.
+  cublasLtMatmulAlgo_t ask_heuristic(const std::string& name) const {
+    constexpr int kMostAnswers = 32;
+    std::array<cublasLtMatmulHeuristicResult_t, kMostAnswers> answers{};
+    int found = 0;
+    const cublasStatus_t status = cublaslt().cublasLtMatmulAlgoGetHeuristic(
+        handle_, operation_.get(), a_.get(), b_.get(), c_.get(), d_.get(), describe_limits(problem_).get(),
+        std::clamp(problem_.rank, 0, kMostAnswers - 1) + 1, answers.data(), &found);
+    while (found > 0 && answers[found - 1].state != CUBLAS_STATUS_SUCCESS) --found;
+    if (status != CUBLAS_STATUS_SUCCESS || found == 0) {
+      fail(
+          "cuBLASLt has no algorithm for launch {}, whose result is {}[{}, {}, {}] ({}). Compile with --backends "
+          "native.",
+          in_quotes(name), name_of(problem_.d.dtype), problem_.batch, problem_.d.columns, problem_.d.rows,
+          cublaslt().cublasLtGetStatusString(status));
+    }
+    return answers[found - 1].algo;
+  }
+
   cublasLtHandle_t handle_;
   Problem problem_;
   Descriptor<cublasLtMatmulDesc_t> operation_;
@@ -236,6 +316,7 @@ class GemmStep final : public Step {
   GemmStep(std::shared_ptr<Matmul> matmul, const Operands& operands)
       : matmul_(std::move(matmul)), operands_(operands) {}
   void launch(const Bindings& bindings, Stream stream) override { matmul_->launch(operands_, bindings, stream); }
+  const Matmul& matmul() const { return *matmul_; }
 
  private:
   std::shared_ptr<Matmul> matmul_;
@@ -254,5 +335,7 @@ std::unique_ptr<Step> GemmPreparer::prepare(const std::string& name, const GemmC
   }
   return std::make_unique<GemmStep>(*found, evaluator.operands(call));
 }
+
+GemmAlgorithm algorithm_of(const Step& step) { return dynamic_cast<const GemmStep&>(step).matmul().algorithm(); }
 
 }  // namespace braze::cuda

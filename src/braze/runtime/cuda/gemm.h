@@ -29,4 +29,7 @@ class GemmPreparer {
   std::vector<std::shared_ptr<Matmul>> matmuls_;
 };
 
+// The algorithm that a step from a GemmPreparer runs, as a plan stores it.
+GemmAlgorithm algorithm_of(const Step& step);
+
 }  // namespace braze::cuda

@@ -1,0 +1,93 @@
+#include "braze/compiler/venue.h"
+
+#include <algorithm>
+#include <cctype>
+#include <set>
+
+#include "braze/runtime/gpu.h"
+#include "braze/support/error.h"
+#include "braze/support/text.h"
+
+#ifdef BRAZE_HAS_CUDA
+#include "braze/runtime/cuda/cublaslt.h"
+#endif
+
+namespace braze {
+namespace {
+
+std::string lower_case(std::string text) {
+  for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return text;
+}
+
+std::string list_of(const std::set<Processor>& gpus) {
+  return join(gpus, ", ", [](const Processor& gpu) { return fmt::format("{} ({})", in_quotes(gpu.name), gpu.target); });
+}
+
+std::set<Processor> timed_gpus(const Cache& cache, const Target* target) {
+  std::set<Processor> gpus;
+  for (const auto& [processor, races] : timed_processors(cache)) {
+    if (target == nullptr || processor.target == target->name) gpus.insert(processor);
+  }
+  return gpus;
+}
+
+std::string library_versions(const GpuInfo& gpu) {
+  std::string versions = fmt::format("driver {}", gpu.driver_version);
+#ifdef BRAZE_HAS_CUDA
+  try {
+    versions += fmt::format(", cuBLASLt {}", cuda::cublaslt_version());
+  } catch (const Error&) {
+    versions += ", no cuBLASLt";  // its candidates are dropped when they are tried, and that says why
+  }
+#endif
+  return versions;
+}
+
+}  // namespace
+
+Processor gpu_named(const std::string& name, const Target* target, const Cache& cache) {
+  if (target != nullptr && !target->is_gpu()) fail("--gpu doesn't go with --target {}. Leave out one.", target->name);
+  std::set<Processor> known = timed_gpus(cache, nullptr);
+  std::string why_not;
+  if (const std::optional<GpuInfo> local = find_gpu(0, why_not)) {
+    const Target* own = target != nullptr ? target : best_target_for(local->compute_capability);
+    if (own != nullptr && own->runs_on(local->compute_capability)) known.insert({local->name, std::string(own->name)});
+  }
+  std::set<Processor> whole;
+  std::set<Processor> partial;
+  for (const Processor& gpu : known) {
+    if (target != nullptr && gpu.target != target->name) continue;
+    if (lower_case(gpu.name) == lower_case(name)) whole.insert(gpu);
+    if (lower_case(gpu.name).find(lower_case(name)) != std::string::npos) partial.insert(gpu);
+  }
+  const std::set<Processor>& matches = whole.empty() ? partial : whole;
+  if (matches.size() == 1) return *matches.begin();
+  if (!matches.empty())
+    fail("--gpu {} could be {}. Give more of the name, or --target.", in_quotes(name), list_of(matches));
+  fail("--gpu {} names no GPU whose timings are in the cache{}. {}. Add timings with `braze cache import`.",
+       in_quotes(name), target != nullptr ? fmt::format(" for {}", target->name) : "",
+       known.empty() ? "There are none" : "The known ones are " + list_of(known));
+}
+
+Venue find_venue(const Target& target, const std::optional<Processor>& gpu, const Cache& cache,
+                 const Reporter& reporter) {
+  if (!target.is_gpu()) return {{"CPU", std::string(target.name)}, true};
+  std::string why_not;
+  const std::optional<GpuInfo> local = find_gpu(0, why_not);
+  if (local && target.runs_on(local->compute_capability) && (!gpu || gpu->name == local->name)) {
+    return {{local->name, std::string(target.name)}, true, library_versions(*local)};
+  }
+  if (gpu) return {*gpu};
+  const std::set<Processor> timed = timed_gpus(cache, &target);
+  if (timed.size() == 1) {
+    reporter.note(fmt::format("using the cache's timings on the {}", timed.begin()->name));
+    return {*timed.begin()};
+  }
+  return {.why_absent =
+              fmt::format("this machine has no GPU for {} and {}", target.name,
+                          timed.empty() ? "the cache no timings on one. `braze cache import` adds them"
+                                        : "the cache has timings on " + list_of(timed) + ". Name one with --gpu")};
+}
+
+}  // namespace braze

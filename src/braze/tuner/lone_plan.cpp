@@ -1,0 +1,66 @@
+#include "braze/tuner/lone_plan.h"
+
+#include "braze/plan/schema.h"
+
+namespace braze {
+namespace {
+
+// Replaces every Dim within a part of a plan by its value.
+struct Evaluator {
+  const SymbolValues& symbols;
+
+  void operator()(Dim& dim) const { dim = dim.evaluate(symbols); }
+  template <class T>
+  void operator()(std::vector<T>& items) const {
+    for (T& item : items) (*this)(item);
+  }
+  template <class T>
+  void operator()(std::optional<T>& value) const {
+    if (value) (*this)(*value);
+  }
+  template <class... Alternatives>
+  void operator()(std::variant<Alternatives...>& value) const {
+    std::visit(*this, value);
+  }
+  template <class T>
+  void operator()(T& value) const {
+    if constexpr (requires { Schema<T>::fields(value); }) {
+      for_each_field(value, [this](std::string_view /*name*/, auto& field) { (*this)(field); });
+    }
+  }
+};
+
+Buffer::Space space_of(const RegionBuffer& buffer) {
+  return buffer.is_written ? Buffer::Space::kOutput : buffer.is_weight ? Buffer::Space::kWeight : Buffer::Space::kInput;
+}
+
+}  // namespace
+
+Plan lone_plan(const Region& region, const Candidate& candidate, const Workload& workload, KernelBuilder& builder) {
+  Plan plan{.target = std::string(workload.target.name), .requirements = {.libraries = candidate.libraries}};
+  EntryPoint& entry = plan.entry_points.emplace_back();
+  for (const IndexSite& site : region.fault_sites) entry.fault_sites.push_back({.extent = site.extent});
+  Bucket& bucket = entry.buckets.emplace_back();
+  for (const RegionBuffer& buffer : region.buffers) bucket.buffers.push_back({space_of(buffer), 0, buffer.type});
+  for (const TensorType& workspace : candidate.workspaces)
+    bucket.buffers.push_back({Buffer::Space::kArena, 0, workspace});
+  for (const PlannedLaunch& planned : candidate.launches) {
+    Launch& launch = bucket.launches.emplace_back(
+        Launch{.name = candidate.name + planned.suffix, .backend = candidate.backend, .call = planned.call});
+    if (!planned.source) continue;
+    *kernel_of(launch.call) = static_cast<int>(plan.kernels.size());
+    plan.kernels.push_back({builder.digest(*planned.source)});
+  }
+  Evaluator{workload.symbols}(entry);
+  return plan;
+}
+
+std::vector<const KernelSource*> sources_of(const Candidate& candidate) {
+  std::vector<const KernelSource*> sources;
+  for (const PlannedLaunch& launch : candidate.launches) {
+    if (launch.source) sources.push_back(&*launch.source);
+  }
+  return sources;
+}
+
+}  // namespace braze

@@ -1,0 +1,47 @@
+// What the tuner and its worker say to each other: a Trial goes one way, and Events come back.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "braze/support/child_process.h"
+#include "braze/tuner/verdict.h"
+
+namespace braze {
+
+// The worker's first message. It changes with the form of any other.
+std::string worker_greeting();
+
+// Candidates for one region at one shape. Each is a plan of one bucket with no symbols, whose buffers are the region's
+// and then, in the arena, its own workspaces.
+struct Trial {
+  std::vector<Plan> plans;        // the first is the reference, which is run once and not timed
+  DType precision = DType::kF32;  // the coarsest float that the region rounds to
+  double budget_seconds = 0;
+};
+
+inline const Bucket& bucket_of(const Plan& plan) { return plan.entry_points.front().buckets.front(); }
+
+struct Event {
+  enum class Kind : uint8_t {
+    kLoading,  // these two say whom to blame for what happens next
+    kRunning,
+    kJudged,
+    kFaulted,  // it is dropped, and has left the device unusable
+    kRefused,  // the trial can't be held, for the verdict's reason
+    kFinished,
+  };
+  Kind kind = Kind::kFinished;
+  size_t plan = 0;
+  Verdict verdict;
+};
+
+void send(const Channel& channel, const Trial& trial);
+void send(const Channel& channel, const Event& event);
+
+// Nothing if the other end is gone, or the deadline passes.
+std::optional<Trial> receive_trial(const Channel& channel);
+std::optional<Event> receive_event(const Channel& channel, Channel::Deadline deadline);
+
+}  // namespace braze

@@ -1,0 +1,40 @@
+// Candidates are tried in a process of their own, braze-worker: a kernel that faults spoils its CUDA context for good,
+// and one that hangs can be stopped only by ending the process.
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "braze/support/child_process.h"
+#include "braze/tuner/trial.h"
+
+namespace braze {
+
+// $BRAZE_WORKER, else the one that was built or installed with this code, else the first on the PATH. Fails if there is
+// none.
+std::string find_worker();
+
+struct TrialResult {
+  std::vector<Verdict> verdicts;  // one for each plan but the reference
+  std::string why_refused;        // if the trial couldn't be held
+};
+
+// The process starts when it is first needed, and again whenever a candidate has ended it.
+class Worker {
+ public:
+  using Duration = std::chrono::milliseconds;
+
+  // A candidate that runs for longer than `patience` has hung.
+  TrialResult hold(Trial trial, Duration patience);
+
+ private:
+  void start();
+  // Passes on the verdicts until the trial ends, and returns the event that ended it.
+  Event follow(Duration patience, std::vector<std::optional<Verdict>>& verdicts);
+
+  std::optional<ChildProcess> process_;
+};
+
+}  // namespace braze

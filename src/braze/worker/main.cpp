@@ -1,0 +1,31 @@
+// braze-worker: holds the trials that a compiler sends it, until that compiler is gone.
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+
+#include "braze/worker/referee.h"
+
+int main() {
+  using namespace braze;
+  if (struct stat input{}; fstat(STDIN_FILENO, &input) != 0 || !S_ISSOCK(input.st_mode)) {
+    std::fputs("braze-worker measures kernels for `braze compile`, which starts it. It isn't for running by hand.\n",
+               stderr);
+    return 2;
+  }
+  // A kernel that hangs must not outlive the compiler, Ctrl-C is no candidate's fault, and a crash is routine.
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  std::signal(SIGINT, SIG_IGN);
+  const rlimit no_core{};
+  setrlimit(RLIMIT_CORE, &no_core);
+
+  const Channel channel = Channel::to_parent();
+  channel.send(worker_greeting());
+  worker::Referee referee(channel);
+  while (const std::optional<Trial> trial = receive_trial(channel)) referee.hold(*trial);
+  std::_Exit(0);  // unloading kernels one by one would gain nothing
+}

@@ -1,0 +1,45 @@
+#include "braze/worker/patterns.h"
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+namespace braze::worker {
+namespace {
+
+// A prime, so that no two rows or tiles of a tensor are alike, and a mix-up between them shows.
+constexpr int64_t kPeriod = 65521;
+
+template <class Wide>
+Tensor generate(DType dtype, int64_t count, const auto& next) {
+  Tensor wide(std::is_integral_v<Wide> ? DType::kI64 : DType::kF64, {count});
+  std::generate_n(wide.mutable_data<Wide>(), count, next);
+  return wide.cast(dtype);
+}
+
+}  // namespace
+
+Tensor random_pattern(const Buffer& buffer, std::optional<int64_t> index_limit, uint64_t seed) {
+  std::mt19937_64 random(seed);
+  const DType dtype = buffer.type.dtype;
+  const int64_t elements = product(buffer.type.shape).value();
+  const int64_t count = std::min(elements, kPeriod);
+  const bool is_weight = buffer.space == Buffer::Space::kWeight;
+  if (is_float(dtype)) {
+    // As in a trained model, a matrix keeps what it multiplies near 1, where activations bend and nothing overflows.
+    const bool is_matrix = is_weight && buffer.type.rank() > 1;
+    const double bound = is_matrix ? std::min(1.0, 3 / std::pow(static_cast<double>(elements), 0.25)) : 1;
+    std::uniform_real_distribution<double> values(-bound, bound);
+    return generate<double>(dtype, count, [&] { return values(random); });
+  }
+  if (is_integer(dtype) && index_limit) {
+    std::uniform_int_distribution<int64_t> indices(0, std::clamp<int64_t>(*index_limit - 1, 0, highest_integer(dtype)));
+    return generate<int64_t>(dtype, count, [&] { return indices(random); });
+  }
+  if (is_integer(dtype) && is_weight)
+    return generate<int64_t>(dtype, count, [&] { return static_cast<int64_t>(random()); });
+  // The rest are mostly masks. This one hides a little, and so lets no kernel skip work.
+  return generate<int64_t>(dtype, count, [&] { return random() % 8 != 0; });
+}
+
+}  // namespace braze::worker

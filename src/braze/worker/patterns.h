@@ -1,0 +1,15 @@
+// The made-up data that candidates are checked and timed on.
+#pragma once
+
+#include <optional>
+
+#include "braze/plan/plan.h"
+#include "braze/support/tensor.h"
+
+namespace braze::worker {
+
+// Random values to fill `buffer` with, over and over if it is large. They depend on the arguments alone. If the region
+// checks indices, `index_limit` is the least extent that it checks them against.
+Tensor random_pattern(const Buffer& buffer, std::optional<int64_t> index_limit, uint64_t seed);
+
+}  // namespace braze::worker

@@ -1,0 +1,161 @@
+#include "braze/tuner/cache.h"
+
+#include <gtest/gtest.h>
+
+#include <condition_variable>
+#include <filesystem>
+
+#include "braze/support/file.h"
+#include "braze/support/sha256.h"
+#include "braze/tuner/kernel_builder.h"
+#include "support/fails_with.h"
+
+namespace braze {
+namespace {
+
+namespace fs = std::filesystem;
+constexpr Cache::Shelf kShelf = Cache::Shelf::kBinaries;
+
+TEST(Sha256, GivesTheStandardsDigests) {
+  EXPECT_EQ(sha256(""), "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855");
+  EXPECT_EQ(sha256("abcdbcdecdefdefgefghfghighijhijkijkljklmklmnlmnomnopnopq"),
+            "248d6a61d20638b8e5c026930c3e6039a33ce45964ff2167f6ecedd419db06c1");
+  EXPECT_EQ(sha256(std::string(1'000'000, 'a')), "cdc76e5c9914fb9281a1c7e284d73e67f1809a48a497200e046d39ccc7112cd0");
+  EXPECT_NE(sha256_of_parts({"ab", "c"}), sha256_of_parts({"a", "bc"}));
+}
+
+TEST(FreeMemory, IsTheLeastThatTheMachineAndItsControlGroupsLeave) {
+  const TemporaryFolder root;
+  write_scratch_file(root / "proc/meminfo", "MemTotal: 99 kB\nMemAvailable: 10 kB\n");
+  EXPECT_EQ(free_memory_bytes(root.path()), 10240);
+  write_scratch_file(root / "proc/self/cgroup", "0::/jobs/mine\n");
+  write_scratch_file(root / "sys/fs/cgroup/jobs/mine/memory.max", "max\n");
+  write_scratch_file(root / "sys/fs/cgroup/jobs/memory.max", "5000\n");
+  write_scratch_file(root / "sys/fs/cgroup/jobs/memory.current", "3000\n");
+  write_scratch_file(root / "sys/fs/cgroup/jobs/memory.stat", "anon 2500\ninactive_file 500\n");
+  EXPECT_EQ(free_memory_bytes(root.path()), 2500);
+  write_scratch_file(root / "proc/self/cgroup", "4:memory:/elsewhere\n");
+  write_scratch_file(root / "sys/fs/cgroup/memory/memory.limit_in_bytes", "700\n");
+  EXPECT_EQ(free_memory_bytes(root.path()), 700);
+}
+
+TEST(Cache, EvictsWhatWasUsedLongestAgo) {
+  const TemporaryFolder folder;
+  Cache cache(folder.path(), 2500);
+  for (int hours = 3; const char* name : {"oldest", "older", "old"}) {
+    cache.write(kShelf, sha256(name), std::string(1000, 'x'));
+    fs::last_write_time(folder / ("binaries/" + sha256(name)),
+                        fs::file_time_type::clock::now() - std::chrono::hours(hours--));
+  }
+  EXPECT_TRUE(cache.read(kShelf, sha256("oldest")));
+  cache.trim();
+  EXPECT_TRUE(cache.read(kShelf, sha256("oldest")));
+  EXPECT_FALSE(cache.read(kShelf, sha256("older")));
+  EXPECT_TRUE(cache.read(kShelf, sha256("old")));
+}
+
+TEST(Cache, DoesNotTakeOneEntryForAnother) {
+  const TemporaryFolder folder;
+  Cache cache(folder.path(), 2500);
+  cache.write(kShelf, sha256("a"), "contents");
+  fs::copy(folder / ("binaries/" + sha256("a")), folder / ("binaries/" + sha256("b")));
+  EXPECT_EQ(cache.read(kShelf, sha256("a")), "contents");
+  EXPECT_FALSE(cache.read(kShelf, sha256("b")));
+}
+
+// What a Mock was asked to do. A build lasts until `company` of them have run at once.
+struct Log {
+  std::string fingerprint = "mock 1.0 -O2";
+  int company = 1;
+  std::mutex mutex;
+  std::condition_variable changed;
+  int running = 0;
+  int most_running = 0;
+  std::vector<std::string> built;
+};
+
+class Mock final : public Toolchain {
+ public:
+  explicit Mock(Log& log) : log_(log) {}
+  std::string description() const override { return "mock"; }
+  std::string fingerprint(const Target& /*target*/) const override { return log_.fingerprint; }
+  int64_t memory_per_build() const override { return 100; }
+
+  std::string build(const std::string& source, const Target& /*target*/) const override {
+    if (source == "bad") fail("no good");
+    std::unique_lock lock(log_.mutex);
+    log_.built.push_back(source);
+    log_.most_running = std::max(log_.most_running, ++log_.running);
+    log_.changed.notify_all();
+    log_.changed.wait(lock, [&] { return log_.most_running >= log_.company; });
+    // Leaves room for one that shouldn't start to do so.
+    log_.changed.wait_for(lock, std::chrono::milliseconds(5), [&] { return log_.most_running > log_.company; });
+    --log_.running;
+    return "image of " + source;
+  }
+
+ private:
+  Log& log_;
+};
+
+class Building : public testing::Test {
+ protected:
+  // Returns how many it built, as a new compile would.
+  int64_t build(const std::vector<std::string>& texts, std::string_view target = "sm_90") {
+    std::vector<KernelSource> sources;
+    std::vector<const KernelSource*> pointers;
+    for (const std::string& text : texts) sources.push_back({.text = text});
+    for (const KernelSource& source : sources) pointers.push_back(&source);
+    const Reporter silent;
+    KernelBuilder builder(target_named(target), resources, cache, silent);
+    builder.build(pointers);
+    for (const KernelSource& source : sources) EXPECT_EQ(builder.image(source), "image of " + source.text);
+    return builder.kernels_compiled();
+  }
+
+  TemporaryFolder folder;
+  Cache cache{folder.path(), 1 << 20};
+  Log log;
+  std::vector<EmbeddedFile> headers{
+      {"k/outer.h", "#  include \"inner.h\""}, {"k/inner.h", "#include <k/outer.h>"}, {"k/apart.h", ""}};
+  BuildResources resources{1, 1000, [this](ToolchainKind) { return std::make_unique<Mock>(log); }, headers};
+};
+
+TEST_F(Building, DoesEachSourceOnceAndInOrder) {
+  EXPECT_EQ(build({"b", "a", "b"}), 2);
+  EXPECT_EQ(build({"a", "c"}), 1);
+  EXPECT_EQ(log.built, std::vector<std::string>({"b", "a", "c"}));
+}
+
+TEST_F(Building, IsKeyedOnTheCompilerItsFlagsTheTargetAndIncludedHeaders) {
+  const std::string source = "#include \"k/outer.h\"";
+  EXPECT_EQ(build({source}), 1);
+  headers[2].text = "edited";
+  EXPECT_EQ(build({source}), 0);
+  headers[1].text = "edited";
+  EXPECT_EQ(build({source}), 1);
+  EXPECT_EQ(build({source}, "sm_80"), 1);
+  for (const char* fingerprint : {"mock 1.1 -O2", "mock 1.1 -O3"}) {
+    log.fingerprint = fingerprint;
+    EXPECT_EQ(build({source}), 1);
+  }
+}
+
+TEST_F(Building, RunsAsManyAtOnceAsMemoryAllows) {
+  resources.jobs = 8;
+  resources.memory_bytes = 10;
+  build({"x", "y", "z"});
+  EXPECT_EQ(log.most_running, 1);
+  resources.memory_bytes = 350;
+  log.company = 3;
+  build({"a", "b", "c", "d", "e", "f", "g", "h"});
+  EXPECT_EQ(log.most_running, 3);
+}
+
+TEST_F(Building, GoesOnPastAFailure) {
+  EXPECT_TRUE(fails_with([&] { build({"bad", "good"}); }, {"no good"}));
+  EXPECT_EQ(build({"good"}), 0);
+}
+
+}  // namespace
+}  // namespace braze
