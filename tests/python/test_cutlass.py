@@ -88,11 +88,14 @@ def add_residual(sketch, name, depth, columns):
 
 
 def add_gelu_with_tail(sketch):
-    value, linear = add_linear(sketch, "x", 136, 200)
-    gelu = sketch.show("Gelu", value)
+    """The right matrix is an input, so that it stays row-major: weights are stored transposed."""
+    shapes = {"x": ["rows", 136], "w": [136, 200], "bias": [200]}
+    x, w, bias = (sketch.input(name, shape, np.float16) for name, shape in shapes.items())
+    product = sketch.step("Mul", sketch.step("MatMul", x, w), np.float16(0.125))
+    gelu = sketch.show("Gelu", sketch.step("Add", product, bias))
 
     def want(feed):
-        y = linear(feed)
+        y = feed[x] @ feed[w] / 8 + feed[bias]
         return y / 2 * (1 + erf(y / np.sqrt(2)))
 
     return {gelu: want, sketch.show("Abs", gelu): lambda feed: abs(want(feed))}
