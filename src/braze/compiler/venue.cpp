@@ -32,16 +32,17 @@ std::set<Processor> timed_gpus(const Cache& cache, const Target* target) {
   return gpus;
 }
 
-std::string library_versions(const GpuInfo& gpu) {
-  std::string versions = fmt::format("driver {}", gpu.driver_version);
+Venue local_venue(const GpuInfo& gpu, const Target& target) {
+  Venue venue{{gpu.name, std::string(target.name)}, true, fmt::format("driver {}", gpu.driver_version)};
 #ifdef BRAZE_HAS_CUDA
   try {
-    versions += fmt::format(", cuBLASLt {}", cuda::cublaslt_version());
+    venue.libraries += fmt::format(", cuBLASLt {}", cuda::cublaslt_version());
+    venue.library_paths.push_back(cuda::cublaslt().library.path());
   } catch (const Error&) {
-    versions += ", no cuBLASLt";  // its candidates are dropped when they are tried, and that says why
+    venue.libraries += ", no cuBLASLt";  // its candidates are dropped when they are tried, and that says why
   }
 #endif
-  return versions;
+  return venue;
 }
 
 }  // namespace
@@ -76,7 +77,7 @@ Venue find_venue(const Target& target, const std::optional<Processor>& gpu, cons
   std::string why_not;
   const std::optional<GpuInfo> local = find_gpu(0, why_not);
   if (local && target.runs_on(local->compute_capability) && (!gpu || gpu->name == local->name)) {
-    return {{local->name, std::string(target.name)}, true, library_versions(*local)};
+    return local_venue(*local, target);
   }
   if (gpu) return {*gpu};
   const std::set<Processor> timed = timed_gpus(cache, &target);

@@ -86,8 +86,8 @@ std::vector<double> race(Queue& queue, std::span<const Contender> contenders, co
     leader = std::max(leader, 1e-3);  // work that is empty may take no time at all
     for (const auto& [i, sampler] : running) times[i] = sampler.timing().median / leader;
     // The more samples there are, the less of a lead is put down to noise.
-    const double clearly_behind = 1.03 + 0.3 / static_cast<double>(round);
-    std::erase_if(running, [&](const auto& contender) { return times[contender.first] > clearly_behind; });
+    const double clearly_behind = leader * (1.03 + 0.6 / static_cast<double>(round * round));
+    std::erase_if(running, [&](const auto& contender) { return contender.second.timing().fastest > clearly_behind; });
   }
   for (double& time : times) time *= leader;
   return times;

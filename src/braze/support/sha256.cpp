@@ -26,7 +26,7 @@ constexpr std::array<uint32_t, 64> kRoundConstants{
     0x19a4c116, 0x1e376c08, 0x2748774c, 0x34b0bcb5, 0x391c0cb3, 0x4ed8aa4a, 0x5b9cca4f, 0x682e6ff3,
     0x748f82ee, 0x78a5636f, 0x84c87814, 0x8cc70208, 0x90befffa, 0xa4506ceb, 0xbef9a3f7, 0xc67178f2};
 
-void absorb_block(State& state, const char* block) {
+void absorb_block(State& state, std::string_view block) {
   using std::rotr;
   std::array<uint32_t, 64> words{};
   for (size_t i = 0; i < kBlockBytes; ++i) words[i / 4] = words[i / 4] << 8 | static_cast<unsigned char>(block[i]);
@@ -49,7 +49,7 @@ void absorb_block(State& state, const char* block) {
 
 // Returns what is left after the whole blocks.
 std::string_view absorb(State& state, std::string_view bytes) {
-  for (; bytes.size() >= kBlockBytes; bytes.remove_prefix(kBlockBytes)) absorb_block(state, bytes.data());
+  for (; bytes.size() >= kBlockBytes; bytes.remove_prefix(kBlockBytes)) absorb_block(state, bytes);
   return bytes;
 }
 

@@ -48,7 +48,7 @@ Json json_of(const Race& race) {
           {"candidates", std::move(candidates)}};
 }
 
-const std::string& checked_digest(const std::string& text) {
+std::string checked_digest(std::string text) {
   if (!Cache::is_key(text)) fail("{} is not a digest", in_quotes(text));
   return text;
 }

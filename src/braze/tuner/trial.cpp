@@ -8,11 +8,14 @@ namespace braze {
 
 using Json = nlohmann::json;
 
-std::string worker_greeting() { return "braze-worker " BRAZE_VERSION ", protocol 1"; }
+std::string worker_greeting() { return "braze-worker " BRAZE_VERSION ", protocol 2"; }
 
 void send(const Channel& channel, const Trial& trial) {
-  channel.send(
-      Json{{"plans", trial.plans.size()}, {"precision", trial.precision}, {"budget", trial.budget_seconds}}.dump());
+  channel.send(Json{{"plans", trial.plans.size()},
+                    {"precision", trial.precision},
+                    {"budget", trial.budget_seconds},
+                    {"libraries", trial.library_paths}}
+                   .dump());
   for (const Plan& plan : trial.plans) {
     const SerializedPlan serialized = serialize(plan);
     channel.send(serialized.metadata);
@@ -24,7 +27,8 @@ std::optional<Trial> receive_trial(const Channel& channel) {
   const std::optional<std::string> message = channel.receive();
   if (!message) return std::nullopt;
   const Json header = Json::parse(*message);
-  Trial trial{std::vector<Plan>(header.at("plans").get<size_t>()), header.at("precision"), header.at("budget")};
+  Trial trial{std::vector<Plan>(header.at("plans").get<size_t>()), header.at("precision"), header.at("budget"),
+              header.at("libraries")};
   for (Plan& plan : trial.plans) {
     const std::optional<std::string> metadata = channel.receive();
     const std::optional<std::string> kernels = channel.receive();

@@ -19,6 +19,7 @@ struct Trial {
   std::vector<Plan> plans;        // the first is the reference, which is run once and not timed
   DType precision = DType::kF32;  // the coarsest float that the region rounds to
   double budget_seconds = 0;
+  std::vector<std::string> library_paths;  // to load first, as Venue has them
 };
 
 inline const Bucket& bucket_of(const Plan& plan) { return plan.entry_points.front().buckets.front(); }

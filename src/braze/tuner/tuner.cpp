@@ -51,7 +51,7 @@ class Tuner {
     }
     if (options_.effort) shortlist(contested_, *options_.effort);
     if (venue_.is_here) measure();
-    if (options_.require_tuned) expect_all_measured();
+    if (options_.require_tuned) expect_all_measured();  // now, so that failing costs no builds
     build_winners();
     if (options_.require_tuned) expect_all_measured();
     report_drops();
@@ -164,40 +164,48 @@ class Tuner {
     return std::nullopt;
   }
 
+  // The card may be hotter or cooler than when the cached times were taken, so their best runs again beside the new.
+  Entrant* enter_yardstick(Trial& trial, Contest& contest) {
+    if (!contest.is_measured()) return nullptr;
+    Entrant* const best = contest.leader();
+    build({best});
+    return enter(trial, contest, best->candidate) ? nullptr : best;
+  }
+
   void hold_trial(Contest& contest) {
-    Trial trial{.precision = coarsest_float(*contest.problem.region), .budget_seconds = options_.effort->race_seconds};
-    if (const std::optional<Verdict> unbuilt = enter(trial, contest, contest.reference)) {
-      contest.why_unmeasurable = "the reference " + unbuilt->why_dropped;
+    Trial trial{.precision = coarsest_float(*contest.problem.region),
+                .budget_seconds = options_.effort->race_seconds,
+                .library_paths = venue_.library_paths};
+    if (const std::optional<Verdict> failure = enter(trial, contest, contest.reference)) {
+      contest.why_unmeasurable = "the reference " + failure->why_dropped;
       return;
     }
-    // The card may be hotter or cooler than when the cached times were taken. Their best runs again, as a yardstick.
-    Entrant* yardstick = contest.is_measured() ? contest.leader() : nullptr;
-    if (yardstick != nullptr) build({yardstick});
-    if (yardstick != nullptr && enter(trial, contest, yardstick->candidate)) yardstick = nullptr;
-
-    std::vector<Entrant*> judged;
+    std::vector<Entrant*> unbuilt;
     std::vector<Entrant*> racing;
     for (Entrant& entrant : contest.entrants) {
       if (!awaits_trial(entrant)) continue;
       entrant.verdict = enter(trial, contest, entrant.candidate);
-      (entrant.verdict ? judged : racing).push_back(&entrant);
+      (entrant.verdict ? unbuilt : racing).push_back(&entrant);
     }
-    if (!racing.empty()) {
-      TrialResult result = worker_.hold(std::move(trial), patience_for(contest));
-      contest.why_unmeasurable = std::move(result.why_refused);
-      if (contest.why_unmeasurable.empty()) {
-        const Verdict& again = result.verdicts.front();
-        const double drift =
-            yardstick != nullptr && again.microseconds > 0 ? again.microseconds / yardstick->verdict->microseconds : 1;
-        for (size_t i = yardstick != nullptr ? 1 : 0; Entrant * entrant : racing) {
-          entrant->verdict = std::move(result.verdicts[i++]);
-          entrant->verdict->microseconds /= drift;
-          judged.push_back(entrant);
-        }
-        result_.candidates_measured += std::ssize(racing);
-      }
+    remember(contest, unbuilt);
+    if (racing.empty()) return;
+    Entrant* const yardstick = enter_yardstick(trial, contest);
+
+    auto [verdicts, why_refused] = worker_.hold(std::move(trial), patience_for(contest));
+    contest.why_unmeasurable = std::move(why_refused);
+    if (!contest.why_unmeasurable.empty()) return;
+    result_.candidates_measured += std::ssize(racing);
+    double scale = 1;
+    if (yardstick != nullptr && verdicts.back().is_dropped()) {
+      racing.push_back(yardstick);
+    } else if (yardstick != nullptr && verdicts.back().microseconds > 0) {
+      scale = yardstick->verdict->microseconds / verdicts.back().microseconds;
     }
-    remember(contest, judged);
+    for (size_t i = 0; i < racing.size(); ++i) {
+      verdicts[i].microseconds *= scale;
+      racing[i]->verdict = std::move(verdicts[i]);
+    }
+    remember(contest, racing);
   }
 
   Worker::Duration patience_for(const Contest& contest) const {

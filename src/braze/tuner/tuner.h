@@ -40,7 +40,9 @@ struct Venue {
   Processor processor;     // with no name if none is known
   bool is_here = false;    // so that candidates can be measured
   std::string libraries;   // the versions that it runs with here
-  std::string why_absent;  // and what to do about it
+  std::string why_absent;  // if no processor is known, with what to do about it
+  // Where this process has those libraries. The worker might find others: PyTorch brings a cuBLASLt of its own.
+  std::vector<std::string> library_paths;
 };
 
 struct TuneOptions {

@@ -2,6 +2,7 @@
 
 #include "braze/runtime/timing.h"
 #include "braze/support/error.h"
+#include "braze/support/shared_library.h"
 #include "braze/support/text.h"
 
 #ifdef BRAZE_HAS_CUDA
@@ -9,8 +10,16 @@
 #endif
 
 namespace braze::worker {
+namespace {
 
 using enum Event::Kind;
+
+// Whoever then asks for the library by name gets this one.
+void preload(const std::string& path) {
+  if (std::string why_not; !SharedLibrary::open({path}, why_not)) fail("{}", why_not);
+}
+
+}  // namespace
 
 // A plan, ready to launch.
 struct Referee::Runner {
@@ -39,6 +48,7 @@ struct Referee::Runner {
 void Referee::hold(const Trial& trial) {
   suspect_.reset();
   try {
+    for (const std::string& path : trial.library_paths) preload(path);
     if (!bench_) bench_.emplace(Device::for_plan(trial.plans.front(), 0));
     TrialData data(*bench_, trial);
     judge(trial, data);
