@@ -117,6 +117,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--mask", action="store_true", help="the usual export, with a padding mask and padded rows")
     parser.add_argument("--torch-compile", action="store_true", help="race torch.compile too: about 20 s a shape")
     parser.add_argument("--tune", default="fast", help="as for braze compile")
+    parser.add_argument("--untold", action="store_true", help="compile without the shapes as --opt-shape")
     parser.add_argument("--backends", type=lambda text: text.split(","), help="as for braze compile")
     parser.add_argument("--models", type=Path, default=Path("build/models"), help="keeps the export and the artifact")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the results here too")
@@ -143,7 +144,11 @@ def main() -> None:
     bert = Bert(SIZES[size], setting.device, setting.dtype, arguments.mask)
     source = bert.export(arguments.models)
     start = time.perf_counter()
-    model = braze.compile(source, target=target or "cpu", tune=arguments.tune, backends=arguments.backends)
+    shapes = arguments.shapes or setting.shapes
+    opt_shapes = [] if arguments.untold else [{"batch": batch, "sequence": tokens} for batch, tokens in shapes]
+    model = braze.compile(
+        source, target or "cpu", tune=arguments.tune, backends=arguments.backends, opt_shape=opt_shapes
+    )
     compile_seconds = time.perf_counter() - start
     artifact = source.with_suffix(".braze")
     model.save(artifact)
@@ -153,7 +158,7 @@ def main() -> None:
     print_header(list(contenders))
     rows = []
     with torch.no_grad():
-        for batch, tokens in arguments.shapes or setting.shapes:
+        for batch, tokens in shapes:
             rows.append(measure(bert, contenders, setting, batch, tokens))
             print_row(rows[-1])
 

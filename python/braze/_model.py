@@ -171,6 +171,10 @@ class Context:
         """Waits for the runs enqueued, and raises if a run that has ended met an index out of range."""
         self._context.synchronize()
 
+    def poison_arena(self) -> None:
+        """For tests: fills the intermediate tensors with NaNs, so that reading one before it is written shows."""
+        self._context.poison_arena()
+
     @property
     def counters(self) -> dict[str, int]:
         """direct_launches, graph_replays, graphs_recorded and shapes_prepared, so far."""

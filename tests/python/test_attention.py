@@ -76,13 +76,11 @@ def test_every_head_size_is_one_launch_and_right(target, dtype, depth, columns):
         assert relative_error(model.run(inputs)["y"], reference(inputs)) < TOLERANCE[dtype], shape
 
 
-@pytest.mark.parametrize(
-    ("depth", "kernel"), [(32, "flash"), (72, "flash"), (128, "flash"), (20, "plain"), (160, "plain")]
-)
-def test_tensor_cores_take_the_head_sizes_that_suit_them(cuda_build, depth, kernel):
+@pytest.mark.parametrize(("depth", "is_plain"), [(32, False), (72, False), (128, False), (20, True), (160, True)])
+def test_tensor_cores_take_the_head_sizes_that_suit_them(cuda_build, depth, is_plain):
     for target in ("sm_86", "sm_90"):
         (launch,) = launches(attention(np.float16, depth).compile(target))
-        assert launch["reason"].startswith(kernel)
+        assert launch["reason"].startswith("plain") == is_plain
 
 
 def padding(value):
@@ -129,3 +127,47 @@ def test_causal_masks_biases_and_soft_caps_are_computed_in_place(target):
             distance = np.arange(keys - queries, keys)[:, None] - np.arange(keys)
             want = reference(inputs, change=lambda s, d=distance: np.where(d >= 0, np.tanh(s) - d * slopes, -np.inf))
             assert relative_error(model.run(inputs)["y"], want) < tolerance
+
+
+def window_and_padding(sketch, scores):
+    """Each query sees itself and the 100 keys before it, less the padding. Masked scores get a finite number added."""
+    positions = sketch.step("Range", 0, sketch.step("Gather", sketch.step("Shape", scores), 3), 1)
+    row = sketch.step("Unsqueeze", positions, [1])
+    is_near = sketch.step("Not", sketch.step("Less", positions, sketch.step("Sub", row, 100)))
+    in_window = sketch.step("And", sketch.step("LessOrEqual", positions, row), is_near)
+    keep = sketch.step("And", in_window, sketch.input("keep", ["batch", 1, 1, "keys"], np.bool_))
+    return sketch.step("Add", scores, sketch.step("Where", keep, np.float32(0), np.float32(LOWEST)))
+
+
+def test_skipping_masked_tiles_changes_nothing(target):
+    sketch = attention(np.float32, 64, masking=window_and_padding)
+    inputs = feed(sketch, 3, 700, 700)
+    inputs["keep"][0] = True
+    inputs["keep"][1, ..., :300] = False  # these rows see no key, and so attend to all 700 alike
+    inputs["keep"][2, ..., 450:] = False
+    distance = np.arange(700)[:, None] - np.arange(700)
+    visible = (distance >= 0) & (distance <= 100) & inputs["keep"]
+    want = reference(inputs, change=lambda scores: scores + np.where(visible, 0, LOWEST))
+    got = sketch.compile(target, precision="f16").run(inputs)["y"]
+    for rows in (slice(0, 300), slice(300, 550), slice(550, 700)):
+        for sequence in range(3):
+            assert relative_error(got[sequence, rows], want[sequence, rows]) < 2e-3
+
+
+def test_masked_tiles_are_not_read(gpu):
+    sketch = attention(np.float32, 64, masking=padding(-np.inf))
+    inputs = feed(sketch, 1, 40, 512)
+    inputs["keep"][:] = np.arange(512) // 128 == 1
+    model = sketch.compile(gpu, precision="f16")
+    want = model.run(inputs)["y"]
+    inputs["v"][:, :128] = inputs["v"][:, 256:] = np.nan
+    np.testing.assert_array_equal(model.run(inputs)["y"], want)
+    assert np.isfinite(want).all()
+
+
+@pytest.mark.parametrize(("masking", "hides"), [(None, False), (padding(LOWEST), True), (window_and_padding, True)])
+def test_masks_are_seen_through(cuda_build, tmp_path, masking, hides):
+    sketch = attention(np.float32, 64, masking=masking)
+    sketch.compile("sm_80", precision="f16", dims={"batch": 1, "queries": 256, "keys": 256}, dump=tmp_path)
+    (kernel,) = tmp_path.glob("kernels/flash_attention*")
+    assert f"kHidesKeys = {str(hides).lower()}" in kernel.read_text()

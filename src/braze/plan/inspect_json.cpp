@@ -54,6 +54,11 @@ Json describe_rival(const Rival& rival) {
 
 Json describe_kernel(const Kernel& kernel) { return {{"name", kernel.name}, {"bytes", kernel.image.size()}}; }
 
+bool overlaps(const Launch& launch) {
+  const auto* call = std::get_if<KernelCall>(&launch.call);
+  return call != nullptr && call->overlaps;
+}
+
 Json describe_launch(const Plan& plan, const Launch& launch) {
   const int* kernel = kernel_of(launch.call);
   const auto* generated = std::get_if<KernelCall>(&launch.call);
@@ -62,6 +67,7 @@ Json describe_launch(const Plan& plan, const Launch& launch) {
           {"nodes", list_of(launch.nodes, [&](int node) { return plan.source_nodes[node]; })},
           {"kernel", kernel != nullptr ? Json(*kernel) : Json()},
           {"overlaps", generated != nullptr && generated->overlaps},
+          {"overlaps", overlaps(launch)},
           {"reads", launch.reads},
           {"writes", launch.writes},
           {"flops", describe_dim(launch.flops)},

@@ -83,6 +83,10 @@ class PythonContext {
     const std::lock_guard lock(mutex_);
     context_->synchronize();
   }
+  void poison_arena() {
+    const std::lock_guard lock(mutex_);
+    context_->poison_arena();
+  }
   LaunchCounters counters() {
     const std::lock_guard lock(mutex_);
     return context_->counters();
@@ -209,6 +213,7 @@ void bind_runtime(nb::module_& module) {
   nb::class_<PythonContext>(module, "Context")
       .def("enqueue", enqueue<PythonContext>)
       .def("synchronize", &PythonContext::synchronize, ReleasesGil())
+      .def("poison_arena", &PythonContext::poison_arena, ReleasesGil())
       .def("counters", counters_of);
 }
 

@@ -90,6 +90,14 @@ void Context::synchronize() {
   has_many_suspects_ = false;
 }
 
+void Context::poison_arena() {
+  const std::vector<std::byte> poison(static_cast<size_t>(workspace_.bytes), std::byte{0xFF});
+  queue_->submit(own_stream(), [&](Stream stream) {
+    queue_->copy(workspace_.memory.get(), poison.data(), workspace_.bytes, Queue::Direction::kToDevice, stream);
+  });
+  queue_->synchronize();
+}
+
 void Context::check_faults() {
   const auto is_raised = [](Fault& fault) { return std::atomic_ref(fault.raised).load() != 0; };
   if (std::ranges::none_of(faults(), is_raised)) return;

@@ -43,6 +43,10 @@ class Context {
   // Shows the launches of later runs to `observer`, until it is set to null.
   void set_observer(LaunchObserver* observer) { observer_ = observer; }
 
+  // For tests: waits, then fills the arena with NaNs, so that a launch that reads before its producer has written
+  // shows.
+  void poison_arena();
+
   Stream own_stream() const { return queue_->own_stream(); }
   const LaunchCounters& counters() const { return counters_; }
 

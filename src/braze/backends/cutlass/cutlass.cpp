@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "braze/backends/cutlass/epilogue.h"
+#include "braze/backends/cutlass/rms_norm.h"
 #include "braze/backends/cutlass/schedules.h"
 #include "braze/support/text.h"
 
@@ -77,6 +78,7 @@ std::vector<GemmSchedule> wanted(const std::vector<GemmSchedule>& schedules) {
 }  // namespace
 
 std::vector<Candidate> propose_cutlass(const Region& region, const Workload& workload) {
+  if (region.anchor == Anchor::kReduce) return cutlass_rms_norm(region, workload);
   if (!suits_cutlass(region)) return {};
   const Epilogue epilogue = longest_epilogue(region);
   Candidate common;

@@ -46,6 +46,9 @@ std::string find_nvcc_host_compiler() {
 struct Headers {
   std::string folder;  // holds cutlass/ and cute/
   std::pair<int, int> version;
+
+  // Where the RMSNorm is, unless it was installed among the rest.
+  std::string utilities() const { return folder + "/../tools/util/include"; }
 };
 
 // `root` is the include folder or the one above it.
@@ -91,13 +94,13 @@ Headers find_headers() {
 // Of every file's name and content. At 27 MB this takes milliseconds, so no record of dates has to be trusted.
 uint64_t digest_of(const Headers& headers) {
   std::vector<fs::path> files;
-  for (const char* library : {"/cute", "/cutlass"}) {
+  for (const std::string& library : {headers.folder + "/cute", headers.folder + "/cutlass", headers.utilities()}) {
     std::error_code error;
-    for (fs::recursive_directory_iterator entry(headers.folder + library, error), end; !error && entry != end;
-         entry.increment(error)) {
+    if (library == headers.utilities() && !fs::exists(library, error)) continue;
+    for (fs::recursive_directory_iterator entry(library, error), end; !error && entry != end; entry.increment(error)) {
       if (entry->is_regular_file(error)) files.push_back(entry->path());
     }
-    if (error) fail("can't list CUTLASS's headers in {}: {}", in_quotes(headers.folder + library), error.message());
+    if (error) fail("can't list CUTLASS's headers in {}: {}", in_quotes(library), error.message());
   }
   std::ranges::sort(files);
   uint64_t digest = 0;
@@ -153,9 +156,9 @@ class Nvcc final : public Toolchain {
     write_scratch_file(folder / "kernel.cu", source);
     write_scratch_file(folder / "exports", fmt::format("{{ global: {}; local: *; }};\n", kKernelEntry));
     std::vector<std::string> command = flags(target);
-    command.insert(command.begin(),
-                   {path_, "-ccbin", host_, "-I", folder.path(), "-I", cutlass_.folder, "-Xlinker",
-                    "--version-script=" + folder / "exports", folder / "kernel.cu", "-o", folder / "kernel.so"});
+    command.insert(command.begin(), {path_, "-ccbin", host_, "-I", folder.path(), "-I", cutlass_.folder, "-I",
+                                     cutlass_.utilities(), "-Xlinker", "--version-script=" + folder / "exports",
+                                     folder / "kernel.cu", "-o", folder / "kernel.so"});
     const ProcessResult result = run_process(command);
     if (!result.succeeded) fail("{} can't build a CUTLASS kernel. It said:\n{}", in_quotes(path_), result.output);
     return read_file(folder / "kernel.so", "the kernel");

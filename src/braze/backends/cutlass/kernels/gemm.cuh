@@ -4,25 +4,18 @@
 // finish(accumulated, inputs...), which is one element of the result.
 #pragma once
 
-#include <cuda_runtime.h>
 #include <cutlass/layout/matrix.h>
-#include <cutlass/numeric_types.h>
 
 #include <climits>
 #include <type_traits>
 #include <utility>
 
-#include "braze/backends/native/kernels/platform.cuh"
-#include "braze/plan/host_abi.h"
+#include "braze/backends/cutlass/kernels/library.cuh"
 
 namespace braze {
 
 using cutlass::layout::ColumnMajor;
 using cutlass::layout::RowMajor;
-
-template <class T>
-using CutlassType =
-    std::conditional_t<kSame<T, f16>, cutlass::half_t, std::conditional_t<kSame<T, bf16>, cutlass::bfloat16_t, T>>;
 
 // What an input holds for each batch: [1], [N], [M, 1] or [M, N].
 enum class Extent { kScalar, kRow, kColumn, kTile };
@@ -74,8 +67,6 @@ BRAZE_FN f32 branchless_sigmoid(f32 x) {
   return y;
 }
 
-inline const char* failure_of(cudaError_t error) { return error == cudaSuccess ? nullptr : cudaGetErrorString(error); }
-
 // The attribute belongs to the current context. Setting it at every launch is cheap, and leaves no state to guard.
 template <class Parameter>
 const char* launch(void (*kernel)(Parameter), const cudaLaunchConfig_t& config, const Parameter& parameter) {
@@ -96,8 +87,4 @@ const char* run(const long long* arguments, void* stream) {
 
 }  // namespace braze
 
-#define BRAZE_LIBRARY(Skeleton)                                                                                  \
-  extern "C" [[gnu::visibility("default")]] const char* braze_kernel(const long long* arguments, void* stream) { \
-    return run<Skeleton<Schedule, Gemm>, Gemm>(arguments, stream);                                               \
-  }                                                                                                              \
-  static_assert(kSame<decltype(braze_kernel), LibraryEntry>);
+#define BRAZE_LIBRARY(Skeleton) BRAZE_LIBRARY_ENTRY(run<Skeleton<Schedule, Gemm>, Gemm>)
