@@ -51,7 +51,8 @@ std::optional<Candidate> flash_attention(const Region& region, const Workload& w
   const int64_t depth = round_up(region.depth.value(), 16);
   const int64_t columns = round_up(region.domain[2].value(), 16);
   const int queries = schedule.warps * schedule.bands * 16;
-  const int64_t tile_bytes = queries * (2 * depth + 16) + 2 * (2 * depth + 2 * columns + 32) * schedule.keys;
+  const int64_t tile_bytes =
+      2 * round_up(depth, 64) * queries + 4 * (round_up(depth, 64) + round_up(columns, 64)) * schedule.keys;
   const int64_t shared_bytes = std::max(tile_bytes, (columns + 8) * schedule.warps * 16 * 4);
   const int64_t registers = schedule.bands * (depth / 4 + columns / 2 + schedule.keys / 2);
   if (shared_bytes + kStaticBytes > workload.target.shared_memory_bytes || registers > kMaxRegisters)
@@ -69,7 +70,7 @@ std::optional<Candidate> flash_attention(const Region& region, const Workload& w
   const Dim padded_flops =
       blocks * ceil_div(region.keys, schedule.keys) * (2 * (depth + columns) * queries * schedule.keys);
   // Each K and V fragment is loaded once for all of a warp's bands.
-  const double share = (schedule.bands > 1 ? 0.3 : 0.25) * occupancy(workload, blocks, 12.0 / schedule.warps);
+  const double share = (schedule.bands > 1 ? 0.24 : 0.22) * occupancy(workload, blocks, 12.0 / schedule.warps);
   return native_candidate(writer, "flash_attention",
                           fmt::format("{}x{}, {} warps", queries, schedule.keys, schedule.warps),
                           {.blocks = blocks, .threads = schedule.warps * kWarp, .scratch_bytes = shared_bytes},
@@ -111,7 +112,7 @@ std::optional<Candidate> wgmma_attention(const Region& region, const Workload& w
   const Dim blocks = region.domain[0] * ceil_div(region.domain[1], queries);
   const Dim padded_flops =
       blocks * ceil_div(region.keys, schedule.keys) * (2 * (depth + columns) * queries * schedule.keys);
-  const double share = (schedule.groups > 1 ? 0.4 : 0.35) * occupancy(workload, blocks, 3.0 / schedule.groups);
+  const double share = (resident > 1 ? 0.35 : 0.25) * occupancy(workload, blocks, 3.0 / schedule.groups);
   return native_candidate(writer, "wgmma_attention",
                           fmt::format("{}x{}, {} stages", queries, schedule.keys, schedule.stages),
                           {.blocks = blocks, .threads = threads, .scratch_bytes = shared_bytes},
@@ -123,12 +124,11 @@ std::optional<Candidate> wgmma_attention(const Region& region, const Workload& w
 std::vector<Candidate> native_attentions(const Region& region, const Workload& workload) {
   std::vector<Candidate> candidates{plain_attention(region, workload)};
   if (!suits_flash_attention(region)) return candidates;
-  for (const FlashSchedule schedule : {FlashSchedule{4, 1, 64}, {4, 2, 64}, {8, 1, 64}, {2, 1, 64}}) {
+  for (const FlashSchedule schedule : {FlashSchedule{4, 1, 64}, {4, 2, 64}, {8, 1, 64}}) {
     if (auto candidate = flash_attention(region, workload, schedule)) candidates.push_back(std::move(*candidate));
   }
   if (workload.target.compute_capability != 90) return candidates;
-  for (const WgmmaSchedule schedule :
-       {WgmmaSchedule{2, 64, 2}, {2, 64, 3}, {2, 128, 2}, {3, 128, 2}, {3, 64, 3}, {1, 128, 2}, {1, 64, 2}}) {
+  for (const WgmmaSchedule schedule : {WgmmaSchedule{1, 64, 2}, {1, 64, 3}, {1, 128, 2}, {2, 64, 3}, {2, 128, 2}}) {
     if (auto candidate = wgmma_attention(region, workload, schedule)) candidates.push_back(std::move(*candidate));
   }
   return candidates;

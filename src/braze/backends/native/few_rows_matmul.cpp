@@ -24,7 +24,7 @@ struct Tiling {
   int warp_tokens() const { return std::min(tokens, 32); }
   int depth_warps() const { return kWarps / (channels / warp_channels() * (tokens / warp_tokens())); }
   int depth() const { return std::max(64, 32 * depth_warps()); }
-  int64_t stage_bytes() const { return int64_t{channels + tokens} * (2 * depth() + 16); }
+  int64_t stage_bytes() const { return int64_t{channels + tokens} * 2 * depth(); }
   int64_t partial_bytes() const { return int64_t{4} * depth_warps() * tokens * (channels + 4); }
   int64_t inbox_bytes() const { return split > 1 ? int64_t{4} * tokens * channels : 0; }
 
@@ -39,7 +39,7 @@ double estimate_us(const Region& region, const Workload& workload, const Tiling&
   const double steps = std::ceil(workload(region.depth) / (tiling.depth() * tiling.split));
   const double depth = steps * tiling.depth();
   const double area = tiling.channels * tiling.tokens;
-  const double loading = 2 * depth * (tiling.channels + tiling.tokens) / 45;
+  const double loading = 2 * depth * (tiling.channels + tiling.tokens) / 30;
   const double products = 2 * area * depth / std::min(2300.0, target.tensor_flops / target.multiprocessors / 1.6e9);
   const double fragments = area * depth * (1.0 / tiling.warp_channels() + 1.0 / tiling.warp_tokens()) / 64;
   const double adding = area * (tiling.depth_warps() + 2) / 24 + (tiling.split > 1 ? 700 + area / 8 : 0);
@@ -88,7 +88,7 @@ std::optional<Candidate> few_rows_matmul(const Region& region, const Workload& w
 }  // namespace
 
 std::vector<Candidate> native_few_rows_matmuls(const Region& region, const Workload& workload) {
-  constexpr size_t kMostCandidates = 12;
+  constexpr size_t kMostCandidates = 8;
   const auto rows = static_cast<int64_t>(workload(region.domain[1]));
   if (rows > kMaxRows || !suits_tensor_cores(region) || !exact_div(region.depth, 8)) return {};
   const int widest = std::clamp(static_cast<int>(std::bit_ceil(static_cast<uint64_t>(rows))), 8, kMaxTokens);

@@ -23,6 +23,12 @@ BRAZE_FN u32 in_block(u32 address, u32 rank) {
   return address;
 }
 
+BRAZE_FN void store_in_block(u32 address, u32 rank, const f32 (&values)[4]) {
+  asm volatile("st.shared::cluster.v4.f32 [%0], {%1, %2, %3, %4};" ::"r"(in_block(address, rank)), "f"(values[0]),
+               "f"(values[1]), "f"(values[2]), "f"(values[3])
+               : "memory");
+}
+
 template <class T>
 BRAZE_FN T* in_block(T* pointer, u32 rank) {
   asm("mapa.u64 %0, %0, %1;" : "+l"(pointer) : "r"(rank));

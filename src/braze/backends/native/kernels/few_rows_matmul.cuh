@@ -14,7 +14,7 @@ namespace braze {
 template <class Schedule, class Region>
 class DenseWeights {
   using Half = typename Region::Operand;
-  using Tile = PaddedTile<Schedule::kChannels, Schedule::kDepth>;
+  using Tile = SwizzledTile<Schedule::kChannels, Schedule::kDepth>;
 
  public:
   static constexpr int kStageBytes = Tile::kBytes;
@@ -60,7 +60,7 @@ class FewRowsMatmul {
   static constexpr int kWarpChannels = Schedule::kWarpChannels, kWarpTokens = Schedule::kWarpTokens;
   static constexpr int kChannelWarps = kChannels / kWarpChannels, kTokenWarps = kTokens / kWarpTokens;
   static constexpr int kDepthWarps = kThreads / kWarpSize / (kChannelWarps * kTokenWarps);
-  using TokenTile = PaddedTile<kTokens, kDepth>;
+  using TokenTile = SwizzledTile<kTokens, kDepth>;
   using Sums = f32[kWarpChannels / 16][kWarpTokens / 8][4];
   static constexpr int kStageBytes = Weights::kStageBytes + TokenTile::kBytes;
 
@@ -234,7 +234,7 @@ class FewRowsMatmul {
 
 template <class Schedule, class Region>
 BRAZE_FN void few_rows_matmul(const Region& region) {
-  extern __shared__ __align__(16) char shared[];
+  extern __shared__ __align__(128) char shared[];
   FewRowsMatmul<Schedule, Region, DenseWeights<Schedule, Region>>(region, shared).run();
 }
 

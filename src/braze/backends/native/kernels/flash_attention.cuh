@@ -16,14 +16,14 @@ BRAZE_FN void flash_attention(const Region& region) {
   constexpr int kDepth = Schedule::kDepth, kColumns = Schedule::kColumns;
   constexpr int kQueries = kThreads / kWarpSize * kBands * 16;
   static_assert(kBands <= 2);
-  using QueryTile = PaddedTile<kQueries, kDepth>;
-  using KeyTile = PaddedTile<kKeys, kDepth>;
-  using ValueTile = PaddedTile<kKeys, kColumns>;
+  using QueryTile = SwizzledTile<kQueries, kDepth>;
+  using KeyTile = SwizzledTile<kKeys, kDepth>;
+  using ValueTile = SwizzledTile<kKeys, kColumns>;
   using Stream = KeyStream<kThreads, KeyTile, ValueTile, Region>;
   static_assert(QueryTile::kBytes + 2 * Stream::kStageBytes <= Schedule::kSharedBytes);
   static_assert(kThreads / kWarpSize * 16 * (kColumns + 8) * sizeof(f32) <= Schedule::kSharedBytes);
 
-  extern __shared__ __align__(16) char shared[];
+  extern __shared__ __align__(128) char shared[];
   const QueryTile query_tile{shared_address(shared)};
 
   const auto [batch, top] = query_band<kQueries>(region);

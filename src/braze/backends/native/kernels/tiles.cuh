@@ -5,16 +5,26 @@
 
 namespace braze {
 
-// kRows x kWidth 16-bit floats in shared memory. Rows are padded by 16 bytes, so that the eight rows of a matrix fall
-// in different banks.
+// Tiles in shared memory have rows of 64 16-bit elements, swizzled: the 16-byte piece c of row r lies at c ^ (r % 8).
+// The eight rows of a matrix then fall in different banks. Padding would do that too, but it halves cp.async's speed.
+// For wgmma and the copy engine a tile starts on a multiple of 1,024 bytes.
+constexpr int kSwizzleWidth = 64;
+constexpr int kSwizzleRowBytes = 128;
+constexpr int kSwizzleAlignment = 1024;
+
+BRAZE_FN u32 align_for_swizzle(u32 address) { return (address + kSwizzleAlignment - 1) & ~u32(kSwizzleAlignment - 1); }
+
+// kRows x kWidth 16-bit floats in shared memory, as swizzled tiles side by side.
 template <int kTileRows, int kTileWidth>
-struct PaddedTile {
+struct SwizzledTile {
   static constexpr int kRows = kTileRows, kWidth = kTileWidth;
-  static constexpr int kRowBytes = 2 * kWidth + 16;
-  static constexpr int kBytes = kRows * kRowBytes;
+  static constexpr int kPartBytes = kRows * kSwizzleRowBytes;
+  static constexpr int kBytes = (kWidth + kSwizzleWidth - 1) / kSwizzleWidth * kPartBytes;
   u32 base;
 
-  BRAZE_FN u32 at(int row, int column) const { return base + row * kRowBytes + 2 * column; }
+  BRAZE_FN u32 at(int row, int column) const {
+    return base + column / kSwizzleWidth * kPartBytes + row * kSwizzleRowBytes + (column / 8 % 8 ^ row % 8) * 16;
+  }
 };
 
 // Copies tiles of a matrix into shared memory, starting at its top left. What the matrix lacks of a tile becomes zeros.
@@ -23,7 +33,8 @@ class TileLoader {
   static constexpr int kVectorsPerRow = Tile::kWidth / 8;
   // Whole eights of rows at a time, so that a thread keeps its column, and its place in a swizzle.
   static constexpr int kMostRows = kThreads / kVectorsPerRow;
-  static constexpr int kRowsAtOnce = kMostRows >= 8 ? kMostRows / 8 * 8 : kMostRows;
+  static constexpr int kRowsAtOnce = kMostRows / 8 * 8;
+  static_assert(kRowsAtOnce > 0);
 
  public:
   explicit BRAZE_FN TileLoader(Matrix<Half> source)

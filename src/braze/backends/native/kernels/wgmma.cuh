@@ -3,19 +3,11 @@
 // Warp w of the group holds rows 16w to 16w + 15 of the result, as N / 8 tiles in mma.sync's layout.
 #pragma once
 
-#include "braze/backends/native/kernels/tensor_core.cuh"
+#include "braze/backends/native/kernels/tiles.cuh"
 
 namespace braze {
 
 constexpr int kGroupThreads = 4 * kWarpSize;
-
-// Tiles in shared memory have rows of 64 16-bit elements, swizzled: the 16-byte piece c of row r lies at c ^ (r % 8).
-// They start on a multiple of 1,024 bytes.
-constexpr int kSwizzleWidth = 64;
-constexpr int kSwizzleRowBytes = 128;
-constexpr int kSwizzleAlignment = 1024;
-
-BRAZE_FN u32 align_for_swizzle(u32 address) { return (address + kSwizzleAlignment - 1) & ~u32(kSwizzleAlignment - 1); }
 
 // Where an operand lies. `address` may be a multiple of 32 bytes into a tile's first row. `next_tile_bytes` counts only
 // for a transposed B wider than one tile.

@@ -10,19 +10,6 @@
 
 namespace braze {
 
-// kRows x kWidth 16-bit floats in shared memory, as swizzled tiles side by side.
-template <int kTileRows, int kTileWidth>
-struct SwizzledTile {
-  static constexpr int kRows = kTileRows, kWidth = kTileWidth;
-  static constexpr int kPartBytes = kRows * kSwizzleRowBytes;
-  static constexpr int kBytes = (kWidth + kSwizzleWidth - 1) / kSwizzleWidth * kPartBytes;
-  u32 base;
-
-  BRAZE_FN u32 at(int row, int column) const {
-    return base + column / kSwizzleWidth * kPartBytes + row * kSwizzleRowBytes + (column / 8 % 8 ^ row % 8) * 16;
-  }
-};
-
 template <class Schedule, class Region>
 BRAZE_FN void wgmma_attention(const Region& region) {
   using Half = typename Region::Operand;

@@ -1,7 +1,8 @@
 // Matmul on Hopper, persistent and warp-specialised. One thread feeds a ring of shared-memory stages through the copy
 // engine. kConsumers warp groups multiply and run the epilogue: either together on one tile, or, with kTakesTurns, each
 // on its own tile, so that one's epilogue hides behind the other's products. The blocks of a cluster take neighbouring
-// rows, and each loads a part of the weights for all.
+// rows, and each loads a part of the weights for all. Or, with kSplit, they share the K of one tile, and each warp
+// sends its sums to the block that finishes those rows.
 //
 // The epilogue needs no shared memory. Its map presents the right operand's rows shuffled within each 4 x kLanes, such
 // that the accumulators of one thread are kLanes neighbouring columns, which it loads and stores as one vector.
@@ -22,8 +23,13 @@ class WgmmaMatmul {
   static constexpr int kRows = kSharers * kBands * 64, kColumns = Schedule::kColumns;
   static constexpr int kLeftBytes = kRows * kSwizzleRowBytes, kRightBytes = kColumns * kSwizzleRowBytes;
   static constexpr int kStageBytes = kLeftBytes + kRightBytes;
-  static_assert(kSwizzleAlignment + kStages * (kStageBytes + 2 * Barrier::kBytes) <= Schedule::kSharedBytes);
   static_assert(!Schedule::kTakesTurns || kConsumers == 2);
+  static constexpr int kSplit = Schedule::kSplit;
+  static constexpr int kInboxBytes = kSplit > 1 ? kRows* kColumns * sizeof(f32) : 0;
+  static_assert(kSplit == 1 ||
+                (kCluster == 1 && kBands == 1 && !Schedule::kTakesTurns && 4 * kConsumers % kSplit == 0));
+  static_assert(kSwizzleAlignment + kInboxBytes + kStages * (kStageBytes + 2 * Barrier::kBytes) <=
+                Schedule::kSharedBytes);
   using Sums = f32[kBands][kColumns / 8][4];
 
   struct Tile {
@@ -36,7 +42,7 @@ class WgmmaMatmul {
         maps_(maps),
         stages_(align_for_swizzle(shared)),
         rank_(kCluster > 1 ? rank_in_cluster() : 0),
-        steps_(ceil_div(region.depth(), kSwizzleWidth)),
+        steps_(ceil_div(region.depth(), kSwizzleWidth * kSplit)),
         row_tiles_(ceil_div(region.rows(), kRows * kCluster)),
         column_tiles_(ceil_div(region.columns(), kColumns)),
         tiles_(region.batches() * row_tiles_ * column_tiles_) {}
@@ -52,6 +58,7 @@ class WgmmaMatmul {
       Barrier::publish();
     }
     kCluster > 1 ? sync_cluster() : __syncthreads();
+    if constexpr (kSplit > 1) announce_start_in_cluster();
 
     // The shuffle tells the compiler that a warp agrees on it.
     const int group = shuffle(int(threadIdx.x / kGroupThreads), 0);
@@ -59,6 +66,10 @@ class WgmmaMatmul {
       if constexpr (kMovesRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kProducerRegisters));
       if (threadIdx.x % kGroupThreads == 0) produce();
       __syncwarp();
+      if constexpr (kSplit > 1) {
+        wait_for_cluster();
+        sync_cluster();
+      }
     } else {
       if constexpr (kMovesRegisters) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kConsumerRegisters));
       consume(group);
@@ -75,10 +86,13 @@ class WgmmaMatmul {
 
   BRAZE_FN u32 left_tile(u32 stage) const { return stages_ + stage * kStageBytes; }
   BRAZE_FN u32 right_tile(u32 stage) const { return left_tile(stage) + kLeftBytes; }
-  BRAZE_FN Barrier filled(u32 stage) const { return {left_tile(kStages) + stage * Barrier::kBytes}; }
+  BRAZE_FN u32 inbox() const { return left_tile(kStages); }
+  BRAZE_FN Barrier filled(u32 stage) const { return {inbox() + kInboxBytes + stage * Barrier::kBytes}; }
   BRAZE_FN Barrier emptied(u32 stage) const { return filled(kStages + stage); }
-  static BRAZE_FN u32 first_tile() { return blockIdx.x / kCluster; }
-  static BRAZE_FN u32 tile_stride() { return gridDim.x / kCluster; }
+  static BRAZE_FN u32 first_tile() { return blockIdx.x / (kCluster * kSplit); }
+  static BRAZE_FN u32 tile_stride() { return gridDim.x / (kCluster * kSplit); }
+  static BRAZE_FN u32 part() { return blockIdx.x % kSplit; }
+  BRAZE_FN int k_at(u32 step) const { return (part() * steps_ + step) * kSwizzleWidth; }
 
   // Down a band of rows, then across, so that the tiles under way at once share what they read from L2.
   BRAZE_FN Tile tile_at(u32 index) const {
@@ -92,7 +106,7 @@ class WgmmaMatmul {
   }
 
   BRAZE_FN void load_left(Tile tile, u32 step, u32 stage) const {
-    copy_box<1>(left_tile(stage), maps_[0], filled(stage), step * kSwizzleWidth, tile.top,
+    copy_box<1>(left_tile(stage), maps_[0], filled(stage), k_at(step), tile.top,
                 Schedule::kLeftIsBatched ? tile.batch : 0);
   }
 
@@ -101,10 +115,9 @@ class WgmmaMatmul {
     const int column = tile.left + rank_ * (kColumns / kCluster);
     filled(stage).arrive_expecting(kStageBytes);
     if constexpr (kLanes > 2) {
-      copy_box<kCluster>(to, maps_[1], filled(stage), step * kSwizzleWidth, 0, 0, 0, column / (4 * kLanes));
+      copy_box<kCluster>(to, maps_[1], filled(stage), k_at(step), 0, 0, 0, column / (4 * kLanes));
     } else {
-      copy_box<kCluster>(to, maps_[1], filled(stage), step * kSwizzleWidth, column,
-                         Schedule::kRightIsBatched ? tile.batch : 0);
+      copy_box<kCluster>(to, maps_[1], filled(stage), k_at(step), column, Schedule::kRightIsBatched ? tile.batch : 0);
     }
   }
 
@@ -154,6 +167,28 @@ class WgmmaMatmul {
     wait_for_products<0>();
     release(previous);
     BRAZE_UNROLL for (int band = 0; band < kBands; ++band) pin(sums[band]);
+  }
+
+  // Whether this warp is the one that ends with the whole sums. They are added in the order of K.
+  BRAZE_FN bool add_parts(f32 (&sums)[kColumns / 8][4]) const {
+    const u32 warp = threadIdx.x / kWarpSize;
+    const auto slot = [&](u32 sender, int tile) {
+      return inbox() +
+             (((warp / kSplit * kSplit + sender) * (kColumns / 8) + tile) * kWarpSize + threadIdx.x % kWarpSize) * 16;
+    };
+    wait_for_cluster();
+    BRAZE_UNROLL for (int tile = 0; tile < kColumns / 8; ++tile)
+        store_in_block(slot(part(), tile), warp % kSplit, sums[tile]);
+    sync_cluster();
+    if (warp % kSplit != part()) return false;
+    BRAZE_UNROLL for (int tile = 0; tile < kColumns / 8; ++tile) {
+      BRAZE_UNROLL for (int sender = 0; sender < kSplit; ++sender) {
+        f32 theirs[4];
+        load<4, 4>(theirs, static_cast<const f32*>(__cvta_shared_to_generic(slot(sender, tile))));
+        BRAZE_LANES(4) sums[tile][lane] = sender == 0 ? theirs[lane] : sums[tile][lane] + theirs[lane];
+      }
+    }
+    return true;
   }
 
   // A thread's results are items of two vectors, eight rows apart. Their operands are fetched some items ahead: the
@@ -222,6 +257,10 @@ class WgmmaMatmul {
           asm volatile("bar.arrive %0, %1;" ::"r"(2 - turn), "n"(2 * kGroupThreads) : "memory");
         }
       });
+      if constexpr (kSplit > 1) {
+        if (add_parts(sums[0])) epilogue.finish(sums);
+        return;  // such a grid has a cluster for each tile
+      }
       epilogue.finish(sums);
       cursor.skip((kTurns - 1) * steps_);
     }
