@@ -6,6 +6,7 @@
 
 #include "braze/graph/closed_form.h"
 #include "braze/graph/evaluate.h"
+#include "braze/shape/intricacy.h"
 #include "braze/support/text.h"
 
 namespace braze {
@@ -98,19 +99,25 @@ ValueId Builder::cast(ValueId value, DType to) {
 ValueId Builder::view(ValueId value, Shape to, Index map) {
   Origins origins;
   Element source{value, std::move(map)};
+  const auto view_of_copy = [&] {
+    const ValueId copy = add(ElementwiseOp{Function::kCast}, {source.value}, type(source.value));
+    return append({ViewOp{std::move(source.index)}, {copy}, {dtype(copy), std::move(to)}, std::move(origins)});
+  };
   while (true) {
     const Node& node = graph_[source.value];
     std::optional<Element> inner;
     if (const auto* earlier = node.as<ViewOp>()) inner = Element{node.operands[0], compose(earlier->map, source.index)};
     if (node.is<ConcatOp>()) inner = concat_part(graph_, node, source.index);
     if (!inner) break;
+    if (node.is<ViewOp>() && is_intricate(inner->index)) return view_of_copy();
     origins = merge_origins(origins, node.origins);
     source = std::move(*inner);
   }
   if (to == shape(source.value) && source.index == identity_index(to)) return source.value;
-  const TensorType result{dtype(source.value), std::move(to)};
+  const TensorType result{dtype(source.value), to};
   if (const auto* range = graph_[source.value].as<IotaOp>()) {
-    return add(IotaOp{substitute_indices(range->value, source.index)}, {}, result);
+    const Dim formula = substitute_indices(range->value, source.index);
+    return is_intricate(formula) ? view_of_copy() : add(IotaOp{formula}, {}, result);
   }
   return append({ViewOp{std::move(source.index)}, {source.value}, result, std::move(origins)});
 }
@@ -203,6 +210,8 @@ ValueId Builder::scan(Reduction reduction, ValueId value, int axis) {
 }
 
 ValueId Builder::concat(std::span<const ValueId> parts, int axis) {
+  // A wider one becomes a tree, so that a part is found in few steps and no kernel needs them all as arguments.
+  constexpr size_t kMaxParts = 64;
   if (parts.empty()) fail("concat needs at least one part");
   TensorType result = type(parts[0]);
   check_axis(axis, result);
@@ -219,6 +228,14 @@ ValueId Builder::concat(std::span<const ValueId> parts, int axis) {
     total = total + result.shape[axis];
   }
   if (operands.size() < 2) return operands.empty() ? parts[0] : operands[0];
+  if (operands.size() > kMaxParts) {
+    std::vector<ValueId> branches;
+    for (size_t first = 0; first < operands.size(); first += kMaxParts) {
+      branches.push_back(
+          concat(std::span(operands).subspan(first, std::min(kMaxParts, operands.size() - first)), axis));
+    }
+    return concat(branches, axis);
+  }
   result.shape[axis] = total;
   return add(ConcatOp{axis}, std::move(operands), std::move(result));
 }
@@ -317,7 +334,9 @@ void Builder::require(ShapeCheck::Relation relation, Dim left, Dim right, std::s
   if (provably_lt(right, left) || (equal && provably_lt(left, right))) {
     fail("it {}, which needs {} to {} {}", what, left, equal ? "equal" : "be at most", right);
   }
-  for (const ShapeCheck& known : graph_.checks) {
+  // A repeated check is harmless, and searching them all would be quadratic.
+  constexpr size_t kRecentChecks = 256;
+  for (const ShapeCheck& known : std::span(graph_.checks).last(std::min(kRecentChecks, graph_.checks.size()))) {
     const bool same = known.left == left && known.right == right;
     if (known.relation == relation && (same || (equal && known.left == right && known.right == left))) return;
   }

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "braze/graph/evaluate.h"
+#include "braze/shape/intricacy.h"
 
 namespace braze {
 namespace {
@@ -68,11 +69,12 @@ class Solver {
     constexpr int kMaxDepth = 400;
     const Node& node = graph_[element.value];
     if (is_float(node.type.dtype) || node.type.dtype == DType::kU64 || depth > kMaxDepth) return std::nullopt;
+    if (is_intricate(element.index)) return std::nullopt;
     for (const auto& [index, answer] : answers_[element.value]) {
       if (index == element.index) return answer;
     }
     std::optional<Dim> answer = solve(element, depth + 1);
-    if (answer && !fits(*answer, node.type.dtype)) answer.reset();
+    if (answer && (!fits(*answer, node.type.dtype) || is_intricate(*answer))) answer.reset();
     answers_[element.value].emplace_back(element.index, answer);
     return answer;
   }

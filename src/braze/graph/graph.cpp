@@ -7,9 +7,14 @@
 
 namespace braze {
 
+// Each link of a chain of views stands for all before it, so unbounded lists would take quadratic room. A list that is
+// too long loses its middle.
 Origins merge_origins(const Origins& a, const Origins& b) {
+  constexpr ptrdiff_t kKeptAtEachEnd = 128;
   Origins merged;
   std::ranges::set_union(a, b, std::back_inserter(merged));
+  if (std::ssize(merged) > 2 * kKeptAtEachEnd)
+    merged.erase(merged.begin() + kKeptAtEachEnd, merged.end() - kKeptAtEachEnd);
   return merged;
 }
 

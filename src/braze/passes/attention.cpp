@@ -5,6 +5,7 @@
 #include "braze/passes/matcher.h"
 #include "braze/passes/passes.h"
 #include "braze/passes/rewrite.h"
+#include "braze/shape/intricacy.h"
 
 namespace braze {
 namespace {
@@ -71,7 +72,7 @@ class AttentionMatch {
     constexpr int kMaxSteps = 12;
     if (std::ranges::count(path_, element) > 0) return true;
     bool found = path_.empty() && is_query_key_product(element);
-    if (matcher_.node(element).is<ElementwiseOp>() && depth < kMaxSteps) {
+    if (matcher_.node(element).is<ElementwiseOp>() && depth < kMaxSteps && !is_intricate(element.index)) {
       for (size_t i = 0; i < matcher_.node(element).operands.size(); ++i) {
         found |= find_product(operand_element(builder_.graph(), element, i), depth + 1);
       }

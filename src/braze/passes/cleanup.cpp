@@ -33,9 +33,37 @@ bool computes_the_same(const Node& a, const Node& b) {
   return std::ranges::equal(x->data->load().bytes(), y->data->load().bytes());
 }
 
+// Closes the gaps that dropped nodes leave. It works in place, since it follows every pass.
+class Compaction {
+ public:
+  explicit Compaction(Graph& graph) : graph_(graph), new_values_(graph.nodes.size()) {}
+
+  // The old node `value`, with its operands renumbered.
+  Node& visit(ValueId value) {
+    Node& node = graph_.nodes[value];
+    for (ValueId& operand : node.operands) operand = new_values_[operand];
+    return node;
+  }
+  ValueId keep(ValueId value) {
+    if (kept_ != value) graph_.nodes[kept_] = std::move(graph_.nodes[value]);
+    return new_values_[value] = kept_++;
+  }
+  void replace(ValueId value, ValueId kept) { new_values_[value] = kept; }
+
+  void finish() {
+    graph_.nodes.resize(kept_);
+    renumber_ports(graph_, new_values_);
+  }
+
+ private:
+  Graph& graph_;
+  std::vector<ValueId> new_values_;
+  ValueId kept_ = 0;
+};
+
 }  // namespace
 
-Graph remove_dead_nodes(const Graph& graph) {
+Graph remove_dead_nodes(Graph graph) {
   std::vector<bool> live(graph.nodes.size());
   for (const GraphPort& port : graph.inputs) live[port.value] = true;
   for (const GraphPort& port : graph.outputs) live[port.value] = true;
@@ -43,41 +71,38 @@ Graph remove_dead_nodes(const Graph& graph) {
     if (!live[value]) continue;
     for (const ValueId operand : graph[value].operands) live[operand] = true;
   }
-  Graph result = without_nodes(graph);
-  std::vector<ValueId> new_values(graph.nodes.size());
+  Compaction compaction(graph);
   for (ValueId value = 0; value < graph.size(); ++value) {
     if (!live[value]) continue;
-    new_values[value] = result.size();
-    for (ValueId& operand : result.nodes.emplace_back(graph[value]).operands) operand = new_values[operand];
+    compaction.visit(value);
+    compaction.keep(value);
   }
-  renumber_ports(result, new_values);
-  return result;
+  compaction.finish();
+  return graph;
 }
 
-Graph merge_common_nodes(const Graph& graph) {
-  Graph result = without_nodes(graph);
-  std::vector<ValueId> new_values;
-  std::unordered_multimap<uint64_t, ValueId> seen;
-  for (Node node : graph.nodes) {
-    for (ValueId& operand : node.operands) operand = new_values[operand];
+Graph merge_common_nodes(Graph graph) {
+  Compaction compaction(graph);
+  std::unordered_multimap<uint64_t, ValueId> seen(graph.nodes.size());
+  for (ValueId value = 0; value < graph.size(); ++value) {
+    Node& node = compaction.visit(value);
     // A view of a constant that every layer repeats would charge each launch with all the layers' nodes.
-    if (node.is<ViewOp>() && result[node.operands[0]].is<ConstantOp>()) node.origins.clear();
+    if (node.is<ViewOp>() && graph[node.operands[0]].is<ConstantOp>()) node.origins.clear();
     const uint64_t hash = hash_of(node);
     const auto [first, last] = seen.equal_range(hash);
     const auto twin =
-        std::find_if(first, last, [&](const auto& e) { return computes_the_same(result[e.second], node); });
+        std::find_if(first, last, [&](const auto& e) { return computes_the_same(graph[e.second], node); });
     if (twin == last) {
-      new_values.push_back(seen.emplace(hash, result.size())->second);
-      result.nodes.push_back(std::move(node));
+      seen.emplace(hash, compaction.keep(value));
       continue;
     }
-    new_values.push_back(twin->second);
-    Node& kept = result.nodes[twin->second];
+    compaction.replace(value, twin->second);
+    Node& kept = graph.nodes[twin->second];
     kept.origins = merge_origins(kept.origins, node.origins);
     kept.idiom = std::max(kept.idiom, node.idiom);
   }
-  renumber_ports(result, new_values);
-  return result;
+  compaction.finish();
+  return graph;
 }
 
 }  // namespace braze

@@ -18,10 +18,10 @@ struct PrecisionOptions {
 Graph run_passes(Graph graph, const PrecisionOptions& precision,
                  const std::function<void(std::string_view pass, const Graph&)>& after_pass = {});
 
-Graph remove_dead_nodes(const Graph& graph);
+Graph remove_dead_nodes(Graph graph);
 
 // Nodes that compute the same thing from the same operands become one.
-Graph merge_common_nodes(const Graph& graph);
+Graph merge_common_nodes(Graph graph);
 
 // A scatter becomes a gather: each row looks for the last update aimed at it. That needs no atomics and no order
 // between threads.

@@ -6,7 +6,7 @@ namespace braze {
 Graph run_passes(Graph graph, const PrecisionOptions& precision,
                  const std::function<void(std::string_view, const Graph&)>& after_pass) {
   const auto run = [&](std::string_view name, const auto& pass) {
-    graph = pass(graph);
+    graph = pass(std::move(graph));
     verify(graph);
     if (after_pass) after_pass(name, graph);
   };

@@ -6,10 +6,6 @@
 
 namespace braze {
 
-Graph without_nodes(const Graph& source) {
-  return {{}, source.inputs, source.outputs, source.symbols, source.checks, source.sources};
-}
-
 void renumber_ports(Graph& graph, const std::vector<ValueId>& new_values) {
   for (GraphPort& port : graph.inputs) port.value = new_values[port.value];
   for (GraphPort& port : graph.outputs) port.value = new_values[port.value];
@@ -28,7 +24,7 @@ ValueId append_canonical(Builder& builder, Node node) {
 }
 
 Graph rebuild(const Graph& graph, const RewriteStep& step) {
-  Graph result = without_nodes(graph);
+  Graph result{{}, graph.inputs, graph.outputs, graph.symbols, graph.checks, graph.sources};
   Builder builder(result);
   std::vector<ValueId> new_values;
   for (ValueId value = 0; value < graph.size(); ++value) {
@@ -44,7 +40,7 @@ Graph rebuild(const Graph& graph, const RewriteStep& step) {
     }
   }
   renumber_ports(result, new_values);
-  return remove_dead_nodes(result);
+  return remove_dead_nodes(std::move(result));
 }
 
 Graph rewrite(const Graph& graph, const RewriteRule& rule) {

@@ -8,8 +8,6 @@
 
 namespace braze {
 
-// A graph with all that `source` has but its nodes. Its ports still name the old values.
-Graph without_nodes(const Graph& source);
 void renumber_ports(Graph& graph, const std::vector<ValueId>& new_values);
 
 // Appends `node` as the Builder would have made it, so views of new views are composed.

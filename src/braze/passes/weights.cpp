@@ -27,15 +27,19 @@ struct Sibling {
   std::optional<Element> bias;  // in terms of index 0, the column
 };
 
-Sibling with_bias(const Graph& graph, const std::vector<std::vector<ValueId>>& users, ValueId matmul) {
-  const auto only_user = [&](ValueId value) -> std::optional<ValueId> {
-    const bool is_output = std::ranges::count(graph.outputs, value, &GraphPort::value) > 0;
-    return users[value].size() == 1 && !is_output ? std::optional(users[value][0]) : std::nullopt;
-  };
+// For each value, the node that reads it, if there is just one and it is no output.
+std::vector<std::optional<ValueId>> only_users(const Graph& graph) {
+  std::vector<std::optional<ValueId>> only;
+  for (const auto& users : users_of(graph)) only.push_back(users.size() == 1 ? std::optional(users[0]) : std::nullopt);
+  for (const GraphPort& port : graph.outputs) only[port.value].reset();
+  return only;
+}
+
+Sibling with_bias(const Graph& graph, std::span<const std::optional<ValueId>> only_user, ValueId matmul) {
   const TensorType& type = graph[matmul].type;
   ValueId product = matmul;
-  std::optional<ValueId> sum = only_user(matmul);
-  if (sum && graph[*sum].is<ViewOp>() && is_reshape(graph, *sum)) sum = only_user(product = *sum);
+  std::optional<ValueId> sum = only_user[matmul];
+  if (sum && graph[*sum].is<ViewOp>() && is_reshape(graph, *sum)) sum = only_user[product = *sum];
   if (!sum || !graph[*sum].applies(Function::kAdd)) return {matmul, matmul};
   const Node& add = graph[*sum];
   const ValueId addend = add.operands[add.operands[0] == product ? 1 : 0];
@@ -76,12 +80,12 @@ ValueId merged_product(Builder& builder, const Graph& graph, ValueId left, const
 }  // namespace
 
 Graph merge_sibling_matmuls(const Graph& graph) {
-  const auto users = users_of(graph);
+  const auto only_user = only_users(graph);
   std::map<std::pair<ValueId, DType>, std::vector<Sibling>> families;
   for (ValueId value = 0; value < graph.size(); ++value) {
     const Node& node = graph[value];
     if (!multiplies_by_weight(graph, node) || node.type.shape[1] == 0) continue;
-    families[{node.operands[0], node.type.dtype}].push_back(with_bias(graph, users, value));
+    families[{node.operands[0], node.type.dtype}].push_back(with_bias(graph, only_user, value));
   }
   std::map<ValueId, ValueId> slices;  // by the old result that each replaces
   return rewrite(graph, [&](Builder& builder, ValueId value, ValueId old_value) {
@@ -111,7 +115,7 @@ Graph lay_out_weights(const Graph& graph) {
     Node node = current[value];
     if (!multiplies_by_weight(current, node)) return value;
     const ValueId by_rows = transposed(builder, node.operands[1]);
-    if (is_reshape(current, by_rows)) return value;
+    if (!is_static_constant(current, by_rows) || is_reshape(current, by_rows)) return value;
     const auto [entry, is_new] = laid_out.try_emplace(node.operands[1]);
     if (is_new) {
       const ConstantPtr stored = current[base_of(current, by_rows)].as<ConstantOp>()->data;
