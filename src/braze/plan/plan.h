@@ -52,6 +52,13 @@ struct TensorMap {
   int swizzle_bytes = 0;  // 0, 32, 64 or 128
 };
 
+// One of several pieces of work that share a launch. They take its blocks in turn, and may all run at once.
+struct Member {
+  Dim blocks;
+  std::vector<int> reads;
+  std::vector<int> writes;
+};
+
 // A generated kernel. Each argument is one 64-bit word, and the words are its first parameter, a struct by value. For
 // the CPU's form see host_abi.h. With no blocks, nothing is launched.
 struct KernelCall {
@@ -68,6 +75,7 @@ struct KernelCall {
   // nothing.
   bool overlaps = false;
   std::vector<int> early_reads;  // the buffers that it reads before it waits
+  std::vector<Member> members;   // none if it is all one piece of work
 };
 
 // A C function in an embedded host library, which launches GPU work that needs host code, as CUTLASS's does. See

@@ -48,8 +48,9 @@ BRAZE_FIELDS(Buffer, space, index, type);
 BRAZE_FIELDS(BufferRef, buffer, offset);
 BRAZE_FIELDS(FaultSlot, site);
 BRAZE_FIELDS(TensorMap, data, dtype, extents, strides, box, swizzle_bytes);
+BRAZE_FIELDS(Member, blocks, reads, writes);
 BRAZE_FIELDS(KernelCall, kernel, arguments, blocks, threads, scratch_bytes, tensor_maps, cluster, is_persistent,
-             overlaps, early_reads);
+             overlaps, early_reads, members);
 BRAZE_FIELDS(LibraryCall, kernel, arguments, work);
 BRAZE_FIELDS(GemmAlgorithm, rank, words, library_version);
 BRAZE_FIELDS(MatrixRef, data, column_major, leading_stride, batch_stride);

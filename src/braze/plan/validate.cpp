@@ -40,6 +40,7 @@ class LaunchChecker {
     element(plan_.kernels, call.kernel, "kernel");
     if (call.threads < 1 || call.cluster < 1) fail("launch {} has no threads", in_quotes(launch_.name));
     check_arguments(call.arguments);
+    for (const int buffer : call.early_reads) check_use(buffer);
     for (const TensorMap& map : call.tensor_maps) {
       constexpr size_t kMaxRank = 5;
       if (map.extents.size() > kMaxRank || map.box.size() != map.extents.size() ||

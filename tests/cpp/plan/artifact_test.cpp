@@ -82,7 +82,7 @@ TEST(Serialize, GivesAnAbsentFieldItsDefault) {
 }
 
 TEST(Serialize, RefusesWhatItDoesNotKnow) {
-  EXPECT_TRUE(fails_with([] { with_metadata_edit("\"threads\"", "\"cluster\""); }, {"unknown field 'cluster'"}));
+  EXPECT_TRUE(fails_with([] { with_metadata_edit("\"threads\"", "\"strands\""); }, {"unknown field 'strands'"}));
   EXPECT_TRUE(fails_with([] { with_metadata_edit("gelu_tanh", "silu"); }, {"unknown option 'silu'"}));
   EXPECT_TRUE(fails_with([] { with_metadata_edit("\"call\":[1", "\"call\":[9"); }, {"unknown kind of call"}));
   EXPECT_TRUE(fails_with([] { with_metadata_edit("\"rows\":[", "\"rows\":[99999,"); }, {"expression 99999"}));
