@@ -272,13 +272,14 @@ class RegionBuilder {
 
 }  // namespace
 
-FusedGraph fuse(const Graph& graph) {
+FusedGraph fuse(const Graph& graph, Fusion fusion) {
   const LaidOutGraph laid_out = lay_out(graph);
-  Grouping grouping = group_values(laid_out);
+  Grouping grouping = group_values(laid_out, fusion);
   FusedGraph fused{.refusals = std::move(grouping.refusals)};
   StorageTable storages(laid_out.graph, fused.storages);
-  for (int id = 0; id < std::ssize(grouping.groups); ++id) {
+  for (int id = 0, sites = 0; id < std::ssize(grouping.groups); ++id) {
     fused.regions.push_back(RegionBuilder(laid_out, grouping, id, storages).build());
+    for (IndexSite& site : fused.regions.back().region.fault_sites) site.id = sites++;
   }
   return fused;
 }

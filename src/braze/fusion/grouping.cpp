@@ -6,7 +6,10 @@
 #include "braze/fusion/grouping.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
+
+#include "braze/shape/intricacy.h"
 
 namespace braze {
 namespace {
@@ -27,9 +30,10 @@ struct Use {
 
 class Grouper {
  public:
-  explicit Grouper(const LaidOutGraph& laid_out)
+  Grouper(const LaidOutGraph& laid_out, Fusion fusion)
       : laid_out_(laid_out),
         graph_(laid_out.graph),
+        is_off_(fusion == Fusion::kNone),
         placements_(graph_.nodes.size()),
         latest_(graph_.nodes.size(), -1),
         is_output_(graph_.nodes.size()),
@@ -54,6 +58,11 @@ class Grouper {
 
   Dim count_of(ValueId value) const { return product(graph_[value].type.shape); }
 
+  // A concat has a branch, and maybe a buffer, for each part.
+  int bulk_of(ValueId value) const {
+    return graph_[value].is<ConcatOp>() ? static_cast<int>(graph_[value].operands.size()) : 1;
+  }
+
   void refuse(ValueId value, std::string_view why) {
     const Node& node = graph_[value];
     refusals_.push_back(fmt::format("{} of {}: {}", op_name(node.op), graph_.describe(node.origins), why));
@@ -61,7 +70,7 @@ class Grouper {
 
   void place(ValueId value, int group, bool per_row = false) {
     placements_[value] = {group, per_row};
-    ++groups_[group].size;
+    groups_[group].size += bulk_of(value);
   }
 
   void start_group(ValueId value, Anchor anchor, Shape domain, Dim offset) {
@@ -87,7 +96,7 @@ class Grouper {
 
   bool join_as_epilogue(ValueId value) {
     const int id = latest_[value];
-    if (id < 0) return false;
+    if (id < 0 || is_off_) return false;
     const Node& node = graph_[value];
     const Group& group = groups_[id].group;
     const bool is_reduce = node.is<ReduceOp>();
@@ -136,12 +145,15 @@ class Grouper {
     use.is_partial |= !laid_out_.is_contiguous(operand);
     use.index = source.index;
     use.offset = laid_out_.offset_of(source);
-    for (Use& known : uses_[source.value]) {
-      if (known.group != use.group || known.offset != use.offset || known.in_score != use.in_score) continue;
+    std::vector<size_t>& in_group = uses_by_group_[{source.value, use.group}];
+    for (const size_t position : in_group) {
+      Use& known = uses_[source.value][position];
+      if (known.offset != use.offset || known.in_score != use.in_score) continue;
       known.needs_memory |= use.needs_memory;
       known.is_partial |= use.is_partial;
       return;
     }
+    in_group.push_back(uses_[source.value].size());
     uses_[source.value].push_back(std::move(use));
   }
 
@@ -192,8 +204,12 @@ class Grouper {
   std::optional<std::string_view> why_stored(ValueId value) const {
     const std::vector<Use>& uses = uses_[value];
     if (must_be_stored(value)) return is_output_[value] ? "it is an output" : "a matmul or attention reads it";
+    if (is_off_) return "fusion is off";
     if (std::ranges::any_of(uses, [&](const Use& use) { return groups_[use.group].size >= kMaxGroupValues; })) {
       return "the region that reads it is full";
+    }
+    if (std::ranges::any_of(uses, [](const Use& use) { return is_intricate(use.index); })) {
+      return "finding its elements from there takes too much arithmetic";
     }
     const Node& node = graph_[value];
     const ValueId first = base_of(graph_, node.operands[0]);
@@ -230,13 +246,13 @@ class Grouper {
       const std::optional<std::string_view> why = why_stored(value);
       if (!why) {
         for (const Use& use : uses_[value]) {
-          ++groups_[use.group].size;
+          groups_[use.group].size += bulk_of(value);
           record_operands(value, use);
         }
         return;
       }
       if (!uses_[value].empty()) refuse(value, fmt::format("stored, since {}", *why));
-      if (!join_first_reader(value))
+      if (is_off_ || !join_first_reader(value))
         start_group(value, Anchor::kPointwise, {count_of(value)}, Dim::index(0, count_of(value)));
     }
     Group& group = groups_[placement.group].group;
@@ -264,12 +280,14 @@ class Grouper {
 
   const LaidOutGraph& laid_out_;
   const Graph& graph_;
+  bool is_off_;
   std::vector<Candidate> groups_;
   std::vector<Placement> placements_;
   std::vector<int> latest_;  // the last anchored group that each value depends on
   std::vector<bool> is_output_;
   std::vector<bool> has_other_than_reducers_;
   std::vector<std::vector<Use>> uses_;
+  std::map<std::pair<ValueId, int>, std::vector<size_t>> uses_by_group_;  // positions in a value's uses
   std::vector<std::string> refusals_;
   int next_variable_ = kFirstCheckedVariable;
 };
@@ -280,6 +298,6 @@ Element own_element(const Graph& graph, const Group& group, ValueId value, bool 
   return {value, delinearize(per_row ? Dim::index(0, group.domain[0]) : group.offset, graph[value].type.shape)};
 }
 
-Grouping group_values(const LaidOutGraph& laid_out) { return Grouper(laid_out).run(); }
+Grouping group_values(const LaidOutGraph& laid_out, Fusion fusion) { return Grouper(laid_out, fusion).run(); }
 
 }  // namespace braze

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "braze/fusion/fusion.h"
 #include "braze/fusion/layout.h"
 
 namespace braze {
@@ -31,7 +32,7 @@ struct Grouping {
   std::vector<std::string> refusals;
 };
 
-Grouping group_values(const LaidOutGraph& laid_out);
+Grouping group_values(const LaidOutGraph& laid_out, Fusion fusion);
 
 // The element of `value`, a member of `group`, at the group's current point.
 Element own_element(const Graph& graph, const Group& group, ValueId value, bool per_row);

@@ -37,6 +37,12 @@ std::string program_text(const ScalarProgram& program, char prefix) {
   return text;
 }
 
+Dim sum_over(const std::vector<BoundRegion>& members, Dim (Region::*measure)() const) {
+  Dim total = 0;
+  for (const BoundRegion& member : members) total = total + (member.region.*measure)();
+  return total;
+}
+
 }  // namespace
 
 const Dim* Instruction::expression() const {
@@ -49,12 +55,14 @@ const Dim* Instruction::expression() const {
 Dim Region::flops() const {
   if (anchor == Anchor::kMatMul) return 2 * product(domain) * depth;
   if (anchor == Anchor::kAttention) return 2 * domain[0] * domain[1] * keys * (depth + domain[2]);
+  if (anchor == Anchor::kPack) return sum_over(members, &Region::flops);
   int64_t operations = 0;
   for (const Instruction& instruction : body) operations += instruction.is<Apply>() || instruction.is<Fold>() ? 1 : 0;
   return product(domain) * operations;
 }
 
 Dim Region::bytes() const {
+  if (anchor == Anchor::kPack) return sum_over(members, &Region::bytes);
   // A buffer may be read only in part, as an embedding table is, or many times over, as a bias is.
   std::vector<Dim> touched(buffers.size());
   const auto touch = [&](int buffer, Dim count) { touched[buffer] = touched[buffer] + count; };
@@ -96,7 +104,10 @@ std::vector<int> stores_of(const ScalarProgram& program) {
 
 std::string to_text(const Region& region) {
   constexpr std::array<std::string_view, 5> kAnchors{"pointwise", "reduce", "scan", "matmul", "attention"};
-  std::string text = fmt::format("{} over {}", kAnchors[static_cast<size_t>(region.anchor)], to_string(region.domain));
+  std::string text =
+      region.anchor == Anchor::kPack
+          ? fmt::format("pack of {}", region.members.size())
+          : fmt::format("{} over {}", kAnchors[static_cast<size_t>(region.anchor)], to_string(region.domain));
   if (!region.matrices.empty()) text += fmt::format(", depth {}, as {}", region.depth, name_of(region.product_type));
   if (region.anchor == Anchor::kAttention) text += fmt::format(", {} keys", region.keys);
   text += region.zero_nan_rows ? ", zeros for NaN rows\n" : "\n";
@@ -109,6 +120,8 @@ std::string to_text(const Region& region) {
     text += fmt::format("  matrix b{}[{}], strides {} and {}\n", matrix.buffer, matrix.base, matrix.row_stride,
                         matrix.column_stride);
   }
+  for (const auto& [member, buffers] : region.members)
+    text += fmt::format("on b{}: {}", join(buffers, ", b"), to_text(member));
   return text + program_text(region.score, 's') + program_text(region.body, 'v');
 }
 

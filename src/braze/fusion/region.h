@@ -91,7 +91,8 @@ constexpr int kFirstCheckedVariable = 4;
 // kScan       [rows, columns]
 // kMatMul     [batch, M, N]           matrices: left [M, depth], right [depth, N]
 // kAttention  [batch, queries, E]     matrices: q [queries, depth], k [keys, depth], v [keys, E]; score
-enum class Anchor : uint8_t { kPointwise, kReduce, kScan, kMatMul, kAttention };
+// kPack       none                    members, of the first three kinds
+enum class Anchor : uint8_t { kPointwise, kReduce, kScan, kMatMul, kAttention, kPack };
 
 // An operand of a matmul or of attention. In a matmul, `base` is affine in the batch index too.
 struct Matrix {
@@ -111,7 +112,10 @@ struct IndexSite {
   std::string what;
   Dim extent;
   int input = -1;  // the graph input that the index is read from, if it is
+  int id = 0;      // among all the graph's sites
 };
+
+struct BoundRegion;
 
 struct Region {
   Anchor anchor = Anchor::kPointwise;
@@ -126,6 +130,9 @@ struct Region {
   ScalarProgram score;  // over [batch, queries, keys]; its last instruction is the score
   bool zero_nan_rows = false;
 
+  // None depends on another. A pack's fault sites are theirs, one member after another.
+  std::vector<BoundRegion> members;
+
   // These differ between regions that do the same work.
   std::string name;
   Origins anchor_origins;
@@ -135,6 +142,11 @@ struct Region {
   // The least work that it takes.
   Dim flops() const;
   Dim bytes() const;
+};
+
+struct BoundRegion {
+  Region region;
+  std::vector<int> storages;  // for each of the region's buffers: a tensor of the graph, or a buffer of the pack
 };
 
 // The instructions that `roots` need, themselves included, in order. It doesn't look behind those marked in `given`,

@@ -31,12 +31,15 @@ std::string KernelWriter::written_buffer(int buffer) {
 std::string KernelWriter::fault_slot(int site) { return field("i64*", fmt::format("fault{}", site), FaultSlot{site}); }
 
 std::string KernelWriter::uniform(Dim dim) {
-  if (dim == INT64_MIN) return "i64(u64(1) << 63)";
-  if (dim.is_constant())
-    return fmt::format(dim.value() < 0 ? fmt::runtime("({}LL)") : fmt::runtime("{}LL"), dim.value());
+  if (dim.is_constant()) return integer_literal(dim.value());
   auto found = std::ranges::find(uniforms_, dim);
   if (found == uniforms_.end()) found = uniforms_.insert(found, dim);
   return field("i64", fmt::format("n{}", found - uniforms_.begin()), dim);
+}
+
+// A number that alike members may differ in. A divisor isn't one, since dividing by a constant is so much faster.
+std::string KernelWriter::variable(Dim dim) {
+  return role_ == Role::kMember ? field("i64", fmt::format("k{}", arguments_.size()), dim) : uniform(dim);
 }
 
 std::string KernelWriter::atom(const Atom& atom, const std::vector<int>& per_lane) {
@@ -73,14 +76,14 @@ std::string KernelWriter::integer(Dim dim, const std::vector<int>& per_lane) {
   std::vector<std::string> parts;
   for (const auto& [position, stride] : strides) {
     parts.push_back(join(position, " * ", [&](const Atom* factor) { return atom(*factor, per_lane); }));
-    if (stride != 1) parts.back() += " * " + uniform(stride);
+    if (stride != 1) parts.back() += " * " + variable(stride);
   }
-  if (base != 0 || parts.empty()) parts.push_back(uniform(base));
+  if (base != 0 || parts.empty() || role_ == Role::kMember) parts.push_back(variable(base));
   return join(parts, " + ");
 }
 
 void KernelWriter::add_size(std::string_view name, Dim value) {
-  members_ += fmt::format("  BRAZE_FN i64 {}() const {{ return {}; }}\n", name, uniform(value));
+  members_ += fmt::format("  BRAZE_FN i64 {}() const {{ return {}; }}\n", name, variable(value));
 }
 
 void KernelWriter::add_schedule(std::string_view name, int64_t value) {
@@ -88,17 +91,14 @@ void KernelWriter::add_schedule(std::string_view name, int64_t value) {
 }
 
 PlannedLaunch KernelWriter::finish(ToolchainKind toolchain, std::string_view skeleton, KernelCall call) const {
-  const std::string header = toolchain == ToolchainKind::kHost ? fmt::format("cpu/kernels/{}.h", skeleton)
-                                                               : fmt::format("native/kernels/{}.cuh", skeleton);
-  std::string text = fmt::format(
-      "#include \"braze/backends/{}\"\n\nnamespace braze {{\n\nstruct Region {{\n{}\n{}}};\n\nstruct Schedule "
-      "{{\n{}}};\n\n"
-      "{}({})\n\n}}  // namespace braze\n",
-      header, fields_, members_, schedule_, call.tensor_maps.empty() ? "BRAZE_KERNEL" : "BRAZE_KERNEL_WITH_MAPS",
-      skeleton);
+  const std::string definitions =
+      fmt::format("struct Region {{\n{}\n{}}};\n\nstruct Schedule {{\n{}}};\n", fields_, members_, schedule_);
+  KernelSource source = role_ == Role::kMember
+                            ? KernelSource{toolchain, std::string(skeleton), definitions}
+                            : kernel_source(toolchain, skeleton, definitions, !call.tensor_maps.empty());
   call.arguments = arguments_;
   PlannedLaunch launch{.call = std::move(call),
-                       .source = KernelSource{toolchain, std::string(skeleton), std::move(text)},
+                       .source = std::move(source),
                        .reads = reads_,
                        .writes = writes_,
                        .instructions = std::vector<int>(region_.body.size()),
@@ -106,6 +106,20 @@ PlannedLaunch KernelWriter::finish(ToolchainKind toolchain, std::string_view ske
                        .bytes = region_.bytes()};
   std::iota(launch.instructions.begin(), launch.instructions.end(), 0);
   return launch;
+}
+
+std::string integer_literal(int64_t value) {
+  if (value == INT64_MIN) return "i64(u64(1) << 63)";
+  return fmt::format(value < 0 ? fmt::runtime("({}LL)") : fmt::runtime("{}LL"), value);
+}
+
+KernelSource kernel_source(ToolchainKind toolchain, std::string_view skeleton, std::string_view definitions,
+                           bool has_tensor_maps) {
+  const std::string header = toolchain == ToolchainKind::kHost ? fmt::format("cpu/kernels/{}.h", skeleton)
+                                                               : fmt::format("native/kernels/{}.cuh", skeleton);
+  return {toolchain, std::string(skeleton),
+          fmt::format("#include \"braze/backends/{}\"\n\nnamespace braze {{\n\n{}\n{}({})\n\n}}  // namespace braze\n",
+                      header, definitions, has_tensor_maps ? "BRAZE_KERNEL_WITH_MAPS" : "BRAZE_KERNEL", skeleton)};
 }
 
 }  // namespace braze

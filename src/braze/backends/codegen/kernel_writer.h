@@ -17,7 +17,11 @@ constexpr int kLaneVariable = 3;
 
 class KernelWriter {
  public:
-  explicit KernelWriter(const Region& region) : region_(region) {}
+  // The source of a pack's member is the two structs alone, and each of its offsets, strides and sizes is an argument,
+  // so that members which differ only in those have one source.
+  enum class Role : uint8_t { kKernel, kMember };
+
+  explicit KernelWriter(const Region& region, Role role = Role::kKernel) : region_(region), role_(role) {}
 
   const Region& region() const { return region_; }
 
@@ -40,9 +44,11 @@ class KernelWriter {
  private:
   std::string field(const std::string& declaration, const std::string& name, Argument argument);
   std::string uniform(Dim dim);
+  std::string variable(Dim dim);
   std::string atom(const Atom& atom, const std::vector<int>& per_lane);
 
   const Region& region_;
+  Role role_;
   std::vector<std::string> field_names_;
   std::vector<Argument> arguments_;
   std::vector<Dim> uniforms_;
@@ -52,5 +58,12 @@ class KernelWriter {
   std::string members_;
   std::string schedule_;
 };
+
+// `value` as a C expression of type i64.
+std::string integer_literal(int64_t value);
+
+// A whole source file, given the definitions of `Region` and `Schedule`.
+KernelSource kernel_source(ToolchainKind toolchain, std::string_view skeleton, std::string_view definitions,
+                           bool has_tensor_maps = false);
 
 }  // namespace braze

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "braze/backends/codegen/functors.h"
+#include "braze/backends/codegen/pack_writer.h"
 #include "braze/backends/codegen/program_printer.h"
 
 namespace braze {
@@ -10,17 +11,17 @@ namespace {
 // Enough work that handing out the task costs little beside it.
 constexpr int64_t kTaskElements = 16384;
 
-PlannedLaunch pointwise(const Region& region) {
-  KernelWriter writer(region);
+PlannedLaunch pointwise(KernelWriter& writer) {
+  const Region& region = writer.region();
   const int lanes = widest_vector(region.body, region.domain[0]);
   write_pointwise(writer, lanes);
   writer.add_schedule("kVectorsPerTask", kTaskElements / lanes);
   return writer.finish(ToolchainKind::kHost, "pointwise", {.blocks = ceil_div(region.domain[0], kTaskElements)});
 }
 
-PlannedLaunch rows(const Region& region) {
+PlannedLaunch rows(KernelWriter& writer) {
   constexpr int64_t kUnknownWidth = 1024;
-  KernelWriter writer(region);
+  const Region& region = writer.region();
   const int lanes = region.anchor == Anchor::kScan ? 1 : widest_vector(region.body, region.domain[1]);
   const int64_t width = std::clamp<int64_t>(region.domain[1].constant().value_or(kUnknownWidth), 1, kTaskElements);
   write_rows(writer, lanes, 0);
@@ -35,10 +36,10 @@ Dim scratch_bytes(const Region& region, Dim results, Dim operands) {
   return (results + (is_half(dtype) ? operands : 0)) * size_of(compute_type(dtype));
 }
 
-PlannedLaunch matmul(const Region& region) {
+PlannedLaunch matmul(KernelWriter& writer) {
   constexpr int64_t kRows = 256;
   constexpr int64_t kColumns = 192;
-  KernelWriter writer(region);
+  const Region& region = writer.region();
   write_matmul(writer, widest_vector(region.body, region.domain[2]));
   writer.add_schedule("kTileRows", kRows);
   writer.add_schedule("kTileColumns", kColumns);
@@ -50,9 +51,9 @@ PlannedLaunch matmul(const Region& region) {
        .scratch_bytes = scratch_bytes(region, height * width, (height + width) * region.depth)});
 }
 
-PlannedLaunch attention(const Region& region) {
+PlannedLaunch attention(KernelWriter& writer) {
   constexpr int64_t kRows = 64;
-  KernelWriter writer(region);
+  const Region& region = writer.region();
   write_attention(writer, widest_vector(region.body, region.domain[2]));
   writer.add_schedule("kTileRows", kRows);
   const Dim width = region.domain[2];
@@ -62,23 +63,25 @@ PlannedLaunch attention(const Region& region) {
                                                        kRows * region.depth + region.keys * (region.depth + width))});
 }
 
-PlannedLaunch launch_for(const Region& region) {
-  switch (region.anchor) {
+PlannedLaunch launch_for(KernelWriter& writer) {
+  switch (writer.region().anchor) {
     case Anchor::kPointwise:
-      return pointwise(region);
+      return pointwise(writer);
     case Anchor::kMatMul:
-      return matmul(region);
+      return matmul(writer);
     case Anchor::kAttention:
-      return attention(region);
+      return attention(writer);
     default:
-      return rows(region);
+      return rows(writer);
   }
 }
 
 }  // namespace
 
 std::vector<Candidate> propose_cpu(const Region& region, const Workload& workload) {
-  Candidate candidate{.launches = {launch_for(region)}};
+  KernelWriter writer(region);
+  Candidate candidate{.launches = region.anchor == Anchor::kPack ? write_pack(region, launch_for)
+                                                                 : std::vector{launch_for(writer)}};
   candidate.name = candidate.launches[0].source->skeleton;
   candidate.estimate_us = workload.estimate_us(region.bytes(), 1, region.flops(), workload.target.f32_flops);
   if (!region.matrices.empty() && is_float(region.matrix_type())) candidate.libraries = {kOpenBlasLibrary};

@@ -38,6 +38,8 @@ std::vector<Candidate> propose_native(const Region& region, const Workload& work
       return native_reductions(region, workload);
     case Anchor::kScan:
       return {native_scan(region, workload)};
+    case Anchor::kPack:
+      return {native_pack(region, workload)};
     case Anchor::kMatMul:
       return native_matmuls(region, workload);
     default:

@@ -15,9 +15,13 @@ Candidate native_candidate(KernelWriter& writer, std::string_view skeleton, cons
 // How much of the card `blocks` blocks keep busy, if it runs `per_multiprocessor` of them at once on each.
 double occupancy(const Workload& workload, Dim blocks, double per_multiprocessor);
 
+// Whether a step along the rows moves less far in memory than a step along a row, for the loads that take both.
+bool results_are_neighbours(const Region& region, const Workload& workload);
+
 Candidate native_pointwise(const Region& region, const Workload& workload);
 std::vector<Candidate> native_reductions(const Region& region, const Workload& workload);
 Candidate native_scan(const Region& region, const Workload& workload);
+Candidate native_pack(const Region& region, const Workload& workload);
 std::vector<Candidate> native_matmuls(const Region& region, const Workload& workload);
 
 // Whether a matmul's operands are 16-bit, with K contiguous and every row on 16 bytes.

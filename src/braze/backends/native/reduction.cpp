@@ -17,22 +17,6 @@ constexpr int kMaxCluster = 8;
 // Threads that a multiprocessor needs to keep its share of the memory system busy.
 constexpr double kBusyThreads = 768;
 
-// Whether a step along the rows moves less far in memory than a step along a row, for the loads that take both.
-bool results_are_neighbours(const Region& region, const Workload& workload) {
-  int votes = 0;
-  for (const Instruction& instruction : region.body) {
-    const auto* load = instruction.as<Load>();
-    if (load == nullptr || !load->offset.uses_index(0) || !load->offset.uses_index(1)) continue;
-    const auto offset_at = [&](int64_t row, int64_t column) {
-      std::vector<int64_t> position{row, column};
-      position.resize(kFirstCheckedVariable + region.fault_sites.size());
-      return load->offset.evaluate(workload.symbols, position);
-    };
-    votes += std::abs(offset_at(1, 0) - offset_at(0, 0)) < std::abs(offset_at(0, 1) - offset_at(0, 0)) ? 1 : -1;
-  }
-  return votes > 0;
-}
-
 Candidate row_reduce(const Region& region, const Workload& workload, int lanes, int threads_per_row, int slots) {
   KernelWriter writer(region);
   std::vector<int> early_reads = write_rows(writer, lanes, slots);
@@ -67,6 +51,21 @@ Candidate column_reduce(const Region& region, const Workload& workload, int warp
 }
 
 }  // namespace
+
+bool results_are_neighbours(const Region& region, const Workload& workload) {
+  int votes = 0;
+  for (const Instruction& instruction : region.body) {
+    const auto* load = instruction.as<Load>();
+    if (load == nullptr || !load->offset.uses_index(0) || !load->offset.uses_index(1)) continue;
+    const auto offset_at = [&](int64_t row, int64_t column) {
+      std::vector<int64_t> position{row, column};
+      position.resize(kFirstCheckedVariable + region.fault_sites.size());
+      return load->offset.evaluate(workload.symbols, position);
+    };
+    votes += std::abs(offset_at(1, 0) - offset_at(0, 0)) < std::abs(offset_at(0, 1) - offset_at(0, 0)) ? 1 : -1;
+  }
+  return votes > 0;
+}
 
 std::vector<Candidate> native_reductions(const Region& region, const Workload& workload) {
   constexpr int64_t kMaxSlots = 8;

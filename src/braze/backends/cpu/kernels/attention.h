@@ -6,7 +6,7 @@
 namespace braze {
 
 template <class Schedule, class Region>
-BRAZE_FN void attention(const Region& region, Task task) {
+BRAZE_FN void attention(const Region region, Task task) {
   using Wide = typename Region::Accumulator;
   const i64 bands = ceil_div(region.rows(), Schedule::kTileRows);
   const i64 batch = task.index / bands;

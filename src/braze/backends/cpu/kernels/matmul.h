@@ -6,7 +6,7 @@
 namespace braze {
 
 template <class Schedule, class Region>
-BRAZE_FN void matmul(const Region& region, Task task) {
+BRAZE_FN void matmul(const Region region, Task task) {
   using Wide = typename Region::Accumulator;
   const i64 column_tiles = ceil_div(region.columns(), Schedule::kTileColumns);
   const i64 row_tiles = ceil_div(region.rows(), Schedule::kTileRows);

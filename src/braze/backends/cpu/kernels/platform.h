@@ -48,14 +48,14 @@ struct Task {
   i64 index;
   void* scratch;
   const HostServices& services;
+
+  BRAZE_FN operator i64() const { return index; }  // for skeletons that need no more
 };
 
 }  // namespace braze
 
-// The region is copied so that the compiler knows that no store changes it.
+// Skeletons take the region by value, so that the compiler knows that no store changes it.
 #define BRAZE_KERNEL(skeleton)                                                                                \
   extern "C" void braze_kernel(const i64* arguments, i64 task, void* scratch, const HostServices* services) { \
-    Region region;                                                                                            \
-    __builtin_memcpy(&region, arguments, sizeof region);                                                      \
-    skeleton<Schedule>(region, Task{task, scratch, *services});                                               \
+    skeleton<Schedule>(*reinterpret_cast<const Region*>(arguments), Task{task, scratch, *services});          \
   }

@@ -56,8 +56,8 @@ struct SerialRow {
 };
 
 template <class Schedule, class Region>
-BRAZE_FN void rows(const Region& region, Task task) {
-  const i64 first = task.index * Schedule::kRowsPerTask;
+BRAZE_FN void rows(const Region region, i64 task) {
+  const i64 first = task * Schedule::kRowsPerTask;
   for (i64 index = first; index < op::min(first + Schedule::kRowsPerTask, region.rows()); ++index) {
     SerialRow<Schedule::kLanes> row{index, region.vectors()};
     region(row);

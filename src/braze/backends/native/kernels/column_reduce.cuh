@@ -43,8 +43,8 @@ struct StridedRow {
 };
 
 template <class Schedule, class Region>
-BRAZE_FN void column_reduce(const Region& region) {
-  const i64 index = i64(blockIdx.x) * kWarpSize + threadIdx.x % kWarpSize;
+BRAZE_FN void column_reduce(const Region& region, i64 block = blockIdx.x) {
+  const i64 index = block * kWarpSize + threadIdx.x % kWarpSize;
   const bool exists = index < region.rows();
   StridedRow<Schedule::kThreads / kWarpSize> row{exists ? index : 0, region.vectors(), exists};
   region(row);

@@ -6,8 +6,8 @@
 namespace braze {
 
 template <class Schedule, class Region>
-BRAZE_FN void pointwise(const Region& region) {
-  const i64 vector = i64(blockIdx.x) * Schedule::kThreads + threadIdx.x;
+BRAZE_FN void pointwise(const Region& region, i64 block = blockIdx.x) {
+  const i64 vector = block * Schedule::kThreads + threadIdx.x;
   if (vector < region.vectors()) region(vector);
 }
 

@@ -73,11 +73,11 @@ struct SharedRow {
 };
 
 template <class Schedule, class Region>
-BRAZE_FN void row_reduce(const Region& region) {
+BRAZE_FN void row_reduce(const Region& region, i64 block = blockIdx.x) {
   using Row = SharedRow<Schedule>;
   constexpr int kRowsPerBlock = Schedule::kThreads / Schedule::kThreadsPerRow;
-  const i64 index = kRowsPerBlock > 1 ? i64(blockIdx.x) * kRowsPerBlock + threadIdx.x / Schedule::kThreadsPerRow
-                                      : i64(blockIdx.x / Row::kBlocks);
+  const i64 index =
+      kRowsPerBlock > 1 ? block * kRowsPerBlock + threadIdx.x / Schedule::kThreadsPerRow : block / Row::kBlocks;
   const bool exists = kRowsPerBlock <= 1 || index < region.rows();
   Row row{exists ? index : 0, region.vectors(), exists};
   region(row);

@@ -39,8 +39,8 @@ struct SegmentedRow {
 };
 
 template <class Schedule, class Region>
-BRAZE_FN void scan(const Region& region) {
-  SegmentedRow row{i64(blockIdx.x) * (Schedule::kThreads / kWarpSize) + threadIdx.x / kWarpSize, region.vectors()};
+BRAZE_FN void scan(const Region& region, i64 block = blockIdx.x) {
+  SegmentedRow row{block * (Schedule::kThreads / kWarpSize) + threadIdx.x / kWarpSize, region.vectors()};
   if (row.index < region.rows()) region(row);
 }
 
