@@ -37,7 +37,7 @@ def rms_norm_model(dtype: str, rows: int, width: int) -> onnx.ModelProto:
 
 
 def compile_with(backend: str, case: tuple[str, int, int]) -> braze.Model:
-    model = braze.compile(rms_norm_model(*case), backends=[backend], overlap=False)
+    model = braze.compile(rms_norm_model(*case), braze.gpu_target() or "auto", backends=[backend], overlap=False)
     if (used := model.inspect()["buckets"][0]["launches"][0]["backend"]) != backend:
         sys.exit(f"{case} was to run in {backend}, but runs in {used}.")
     return model

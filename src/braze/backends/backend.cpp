@@ -16,8 +16,8 @@ std::vector<Candidate> Backend::candidates(const Region& region, const Workload&
   for (Candidate& candidate : found) {
     candidate.backend = name;
     for (PlannedLaunch& launch : candidate.launches) {
-      auto* call = std::get_if<KernelCall>(&launch.call);
-      if (call != nullptr && workload.target.compute_capability < 90) call->overlaps = false;
+      bool* overlaps = overlap_of(launch.call);
+      if (overlaps != nullptr && workload.target.compute_capability < 90) *overlaps = false;
     }
   }
   return found;

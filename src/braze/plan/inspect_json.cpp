@@ -55,8 +55,8 @@ Json describe_rival(const Rival& rival) {
 Json describe_kernel(const Kernel& kernel) { return {{"name", kernel.name}, {"bytes", kernel.image.size()}}; }
 
 bool overlaps(const Launch& launch) {
-  const auto* call = std::get_if<KernelCall>(&launch.call);
-  return call != nullptr && call->overlaps;
+  const bool* flag = overlap_of(launch.call);
+  return flag != nullptr && *flag;
 }
 
 Json describe_launch(const Plan& plan, const Launch& launch) {

@@ -84,6 +84,7 @@ struct LibraryCall {
   int kernel = 0;  // in Plan::kernels
   std::vector<Argument> arguments;
   Dim work;
+  bool overlaps = false;  // as a KernelCall does. It reads nothing before it waits
 };
 
 // Strides are in elements.
@@ -97,7 +98,8 @@ struct MatrixRef {
 // Which of cuBLASLt's algorithms to use.
 struct GemmAlgorithm {
   int rank = 0;  // among the heuristic's answers, if none is stored
-  // One that was measured: the words of a cublasLtMatmulAlgo_t, which hold for one version of the library.
+  // One that was measured: a cublasLtMatmulAlgo_t, which holds for one version of the library, and the size of the
+  // result that it was timed on.
   std::vector<int64_t> words;
   int64_t library_version = 0;
 };
@@ -151,6 +153,14 @@ auto* kernel_of(Call& call) {
   auto* generated = std::get_if<KernelCall>(&call);
   auto* library = std::get_if<LibraryCall>(&call);
   return generated != nullptr ? &generated->kernel : library != nullptr ? &library->kernel : nullptr;
+}
+
+// Likewise, where it says whether it may overlap the launch before it.
+template <class Call>
+auto* overlap_of(Call& call) {
+  auto* generated = std::get_if<KernelCall>(&call);
+  auto* library = std::get_if<LibraryCall>(&call);
+  return generated != nullptr ? &generated->overlaps : library != nullptr ? &library->overlaps : nullptr;
 }
 
 // The launches for the shapes whose EntryPoint::rows is above the previous bucket's limit and at most this one's.

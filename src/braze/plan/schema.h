@@ -51,7 +51,7 @@ BRAZE_FIELDS(TensorMap, data, dtype, extents, strides, box, swizzle_bytes);
 BRAZE_FIELDS(Member, blocks, reads, writes);
 BRAZE_FIELDS(KernelCall, kernel, arguments, blocks, threads, scratch_bytes, tensor_maps, cluster, is_persistent,
              overlaps, early_reads, members);
-BRAZE_FIELDS(LibraryCall, kernel, arguments, work);
+BRAZE_FIELDS(LibraryCall, kernel, arguments, work, overlaps);
 BRAZE_FIELDS(GemmAlgorithm, rank, words, library_version);
 BRAZE_FIELDS(MatrixRef, data, column_major, leading_stride, batch_stride);
 BRAZE_FIELDS(GemmCall, operand_type, result_type, batch, m, n, k, left, right, result, residual, bias, alpha,

@@ -18,6 +18,8 @@ using enum Queue::Direction;
 
 constexpr int64_t kColdBytes = 200'000'000;  // four times an H100's L2
 constexpr int64_t kMostCopies = 64;
+// A launch finds in L2 what the one before it wrote, unless that is so large that most has been pushed out again.
+constexpr int64_t kMostWarmBytes = 12'000'000;
 // After each output, to catch a write past its end.
 constexpr int64_t kGuardBytes = 4096;
 constexpr std::byte kPoison{0xFF};
@@ -37,18 +39,20 @@ void Workbench::run(const Queue::Work& work) const {
   queue->synchronize();
 }
 
+bool TrialData::Operand::is_cold() const { return is(kWeight) || (is(kInput) && bytes > kMostWarmBytes); }
+
 TrialData::TrialData(const Workbench& bench, const Trial& trial) : bench_(bench) {
-  int64_t weight_bytes = 0;
+  int64_t cold_bytes = 0;
   int64_t other_bytes = 0;
   for (const Buffer& buffer : bucket_of(trial.plans.front()).buffers) {
     if (buffer.space == kArena) continue;
     const int64_t guard = buffer.space == kOutput ? kGuardBytes : 0;
     operands_.push_back({buffer, byte_size(buffer.type, {}), padded_size(buffer) + guard});
-    (buffer.space == kWeight ? weight_bytes : other_bytes) += operands_.back().bytes;
+    (operands_.back().is_cold() ? cold_bytes : other_bytes) += operands_.back().bytes;
     has_float_inputs_ |= buffer.space != kOutput && is_float(buffer.type.dtype);
   }
-  if (weight_bytes > 0) {
-    copies_ = static_cast<int>(std::clamp<int64_t>((kColdBytes - other_bytes) / weight_bytes + 1, 2, kMostCopies));
+  if (cold_bytes > 0) {
+    copies_ = static_cast<int>(std::clamp<int64_t>((kColdBytes - other_bytes) / cold_bytes + 1, 2, kMostCopies));
   }
   for (const Plan& plan : trial.plans) {
     int64_t bytes = 0;
@@ -69,13 +73,13 @@ TrialData::TrialData(const Workbench& bench, const Trial& trial) : bench_(bench)
 }
 
 int64_t TrialData::allocated_bytes(const Operand& operand) const {
-  return checked_multiply(operand.stride, operand.is(kWeight) ? copies_ : operand.is(kOutput) ? 2 : 1);
+  return checked_multiply(operand.stride, operand.is_cold() ? copies_ : operand.is(kOutput) ? 2 : 1);
 }
 
 Bindings TrialData::bind(const Bucket& bucket, int copy) {
   addresses_.clear();
   for (const Operand& operand : operands_) {
-    addresses_.push_back(operand.memory.get() + (operand.is(kWeight) ? copy * operand.stride : 0));
+    addresses_.push_back(operand.memory.get() + (operand.is_cold() ? copy * operand.stride : 0));
   }
   std::byte* next = workspace_.get();
   for (const Buffer& workspace : std::span(bucket.buffers).subspan(operands_.size())) {

@@ -30,7 +30,7 @@ class TrialData {
   // Fails if the device has too little memory.
   TrialData(const Workbench& bench, const Trial& trial);
 
-  // Of the weights: enough that each has left the cache before its turn comes again, as in a model.
+  // Of the weights and of large inputs: enough that each has left the cache before its turn comes again, as in a model.
   int copies() const { return copies_; }
   // For one of the trial's plans. It holds until the next call.
   Bindings bind(const Bucket& bucket, int copy);
@@ -50,6 +50,7 @@ class TrialData {
     Memory memory;
 
     bool is(Buffer::Space space) const { return buffer.space == space; }
+    bool is_cold() const;
   };
 
   int64_t allocated_bytes(const Operand& operand) const;

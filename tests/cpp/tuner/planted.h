@@ -40,7 +40,7 @@ struct Plant {
   double estimate_us = 10;
 };
 constexpr const char* kRight = "y[i] = -x[i];";
-constexpr const char* kSlow = "for (volatile int k = 0; k < 2000; k = k + 1) {} y[i] = -x[i];";
+constexpr const char* kSlow = "for (int k = 0; k < 2000; ++k) ((volatile float*)y)[i] = -x[i];";
 constexpr const char* kWrong = "y[i] = x[i];";
 
 inline Candidate planted_candidate(const Plant& plant, const Region& region, const Target& target) {

@@ -11,13 +11,14 @@ namespace {
 // A row is swept once for each level of folds: a value's pass is the first in which all the folds behind it are done.
 class RowPrinter {
  public:
-  RowPrinter(KernelWriter& writer, int lanes, int slots)
+  RowPrinter(KernelWriter& writer, int lanes, int slots, bool streams)
       : body_(writer.region().body),
         buffers_(writer.region().buffers),
         printer_(writer, body_, 1, writer.region().domain[1], lanes),
         is_scan_(writer.region().anchor == Anchor::kScan),
         lanes_(lanes),
         slots_(slots),
+        streams_(streams),
         done_(body_.size()) {
     for (const Instruction& instruction : body_) {
       const Dim* expression = instruction.expression();
@@ -59,7 +60,8 @@ class RowPrinter {
       const int buffer = body_[id].as<Load>()->buffer;
       if (buffers_[buffer].is_weight != of_weights) continue;
       if (of_weights) early_reads_.push_back(buffer);
-      const auto [type, value] = printer_.fetch(id, fmt::format("fetched{}[slot]", id));
+      const auto [type, value] =
+          printer_.fetch(id, fmt::format("fetched{}[slot]", id), streams_ && body_[id].expression()->uses_index(0));
       declarations += fmt::format("    {} fetched{}[{}];\n", type, id, slots_);
       loop += fmt::format("      fetched{}[slot] = {};\n", id, value);
     }
@@ -148,6 +150,7 @@ class RowPrinter {
   bool is_scan_;
   int lanes_;
   int slots_;
+  bool streams_;
   std::vector<bool> per_element_;
   std::vector<int> pass_;
   std::vector<bool> done_;
@@ -207,8 +210,8 @@ void write_pointwise(KernelWriter& writer, int lanes) {
   writer.add_member("  BRAZE_FN void operator()(i64 i0) const {\n" + whole_body(writer, 0, lanes) + "  }\n");
 }
 
-std::vector<int> write_rows(KernelWriter& writer, int lanes, int slots) {
-  RowPrinter printer(writer, lanes, slots);
+std::vector<int> write_rows(KernelWriter& writer, int lanes, int slots, bool streams) {
+  RowPrinter printer(writer, lanes, slots, streams);
   writer.add_size("rows", writer.region().domain[0]);
   writer.add_size("vectors", floor_div(writer.region().domain[1], lanes));
   writer.add_member(

@@ -18,8 +18,9 @@ void write_pointwise(KernelWriter& writer, int lanes);
 //   prefix(total)             for a scan: the running fold up to this thread's share
 //   is_leader()               true for one thread of the row
 // With `slots` above 0, a thread has at most that many vectors, and keeps them between passes: a row is read once.
+// With `streams` too, the row is kept out of the caches, which leaves them to the result.
 // Returns the buffers that it reads before begin().
-std::vector<int> write_rows(KernelWriter& writer, int lanes, int slots);
+std::vector<int> write_rows(KernelWriter& writer, int lanes, int slots, bool streams = false);
 
 // Operand and Accumulator; batches(), rows(), columns(), depth(); left() and right(), each a Matrix, given
 // the batch; and finish(i0, i1, i2, accumulated) for kLanes results.

@@ -81,12 +81,12 @@ bool ProgramPrinter::is_fetchable(int instruction) const {
   return !varies(first) && exact_div(first, lanes_) && lanes_ * size_of(program_[instruction].dtype) >= 4;
 }
 
-std::pair<std::string, std::string> ProgramPrinter::fetch(int instruction, std::string holder) {
+std::pair<std::string, std::string> ProgramPrinter::fetch(int instruction, std::string holder, bool streams) {
   holders_[instruction] = std::move(holder);
   const Load& load = *program_[instruction].as<Load>();
   const std::string type = fmt::format("Packed<{}, {}>", name_of(program_[instruction].dtype), lanes_);
   const std::string buffer = writer_.read_buffer(load.buffer);
-  return {type, fmt::format("{}::at({} + ({}))", type, buffer,
+  return {type, fmt::format("{}::{}({} + ({}))", type, streams ? "streamed_from" : "at", buffer,
                             writer_.integer(load.offset - Dim::index(kLaneVariable, lanes_)))};
 }
 

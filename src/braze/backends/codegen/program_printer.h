@@ -29,7 +29,7 @@ class ProgramPrinter {
   // load can be issued long before its use, and its bytes held as they are.
   bool is_fetchable(int instruction) const;
   // The type and the expression of those bytes. The instruction then unpacks them from `holder`.
-  std::pair<std::string, std::string> fetch(int instruction, std::string holder);
+  std::pair<std::string, std::string> fetch(int instruction, std::string holder, bool streams = false);
 
  private:
   std::string name(int instruction) const;

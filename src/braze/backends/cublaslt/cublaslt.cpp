@@ -135,7 +135,8 @@ Candidate gemm_into(const Region& region, const Workload& workload, DType result
                  product(region.domain) * (size_of(result_type) * (call.residual ? 2 : 1));
   const double peak = is_half(call.operand_type) ? workload.target.tensor_flops : workload.target.f32_flops;
   candidate.name = fmt::format("gemm to {}", name_of(result_type));
-  candidate.estimate_us = workload.estimate_us(launch.bytes, 0.8, launch.flops, 0.65 * peak);
+  constexpr double kFillUs = 2;  // its kernels don't overlap the launch before them
+  candidate.estimate_us = kFillUs + workload.estimate_us(launch.bytes, 0.8, launch.flops, 0.62 * peak);
   candidate.launches = {std::move(launch)};
   if (handover.tail) {
     candidate.name += " and a tail";

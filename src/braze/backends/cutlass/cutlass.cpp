@@ -90,12 +90,16 @@ std::vector<Candidate> propose_cutlass(const Region& region, const Workload& wor
   constexpr double kExposed = 0.25;
   const double launch_us = workload.estimate_us(0, 1);
   const double memory_us = workload.estimate_us(common.launches[0].bytes, 0.85) - launch_us;
+  // CUTLASS reads a scalar before it waits for the previous launch, which may be the one that writes it.
+  const bool has_scalar =
+      std::ranges::count(epilogue.inputs, EpilogueInput::Extent::kScalar, &EpilogueInput::extent) > 0;
   std::vector<Candidate> candidates;
   for (const GemmSchedule& schedule : wanted(gemm_schedules(region, workload, epilogue.instructions))) {
     Candidate& candidate = candidates.emplace_back(common);
     candidate.name = schedule.name + (handover.tail ? " and a tail" : "");
     candidate.launches[0].source = {ToolchainKind::kNvcc, std::string(schedule.header),
                                     source_text(region, epilogue, schedule)};
+    std::get<LibraryCall>(candidate.launches[0].call).overlaps = schedule.header == "hopper_gemm" && !has_scalar;
     candidate.estimate_us = launch_us + std::max(schedule.compute_us, memory_us + kExposed * schedule.compute_us) +
                             (handover.tail ? handover.tail->estimate_us : 0);
   }

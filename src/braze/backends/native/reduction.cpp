@@ -17,13 +17,17 @@ constexpr int kMaxCluster = 8;
 // Threads that a multiprocessor needs to keep its share of the memory system busy.
 constexpr double kBusyThreads = 768;
 
-Candidate row_reduce(const Region& region, const Workload& workload, int lanes, int threads_per_row, int slots) {
+Candidate row_reduce(const Region& region, const Workload& workload, int lanes, int threads_per_row, int slots,
+                     bool streams = false) {
   KernelWriter writer(region);
-  std::vector<int> early_reads = write_rows(writer, lanes, slots);
+  std::vector<int> early_reads = write_rows(writer, lanes, slots, streams);
   writer.add_schedule("kWaitsItself", 1);
   writer.add_schedule("kThreadsPerRow", threads_per_row);
   writer.add_schedule("kSlots", slots);
-  const int threads = std::clamp(threads_per_row, kMinBlock, kMaxBlock);
+  // A card starts only so many blocks a microsecond, so where there are very many, none should have little to do.
+  const bool has_many =
+      workload(region.domain[0]) * threads_per_row > 4 * kBusyThreads * workload.target.multiprocessors;
+  const int threads = std::clamp(threads_per_row, has_many && slots == 1 ? 2 * kMinBlock : kMinBlock, kMaxBlock);
   const int cluster = std::max(1, threads_per_row / threads);
   const Dim blocks = ceil_div(region.domain[0], threads * cluster / threads_per_row) * cluster;
   const double vectors = std::max(workload(region.domain[1]) / lanes, 1.0);
@@ -32,10 +36,15 @@ Candidate row_reduce(const Region& region, const Workload& workload, int lanes, 
   share *= std::min(1.0, threads_per_row / std::min(vectors, 8.0));  // a row's threads should cover a cache line
   share *= each / (each + (threads_per_row > kWarp ? 0.2 : 0.1));    // folding costs the same however little is folded
   share *= each > 4 ? 0.9 : 1;                                       // registers, or a second read
+  share *= streams ? 0.99 : 1;                                       // only a measurement should choose it
   share *= results_are_neighbours(region, workload) ? 0.1 : 1;
   const double cluster_us = cluster > 1 ? 1 : 0;
   return native_candidate(
-      writer, "row_reduce", fmt::format("{} threads a row{}", threads_per_row, slots > 0 ? "" : ", in passes"),
+      writer, "row_reduce",
+      fmt::format("{} threads a row{}", threads_per_row,
+                  streams     ? ", streamed"
+                  : slots > 0 ? ""
+                              : ", in passes"),
       {.blocks = blocks, .threads = threads, .cluster = cluster, .early_reads = std::move(early_reads)},
       cluster_us + workload.estimate_us(region.bytes(), share));
 }
@@ -69,15 +78,18 @@ bool results_are_neighbours(const Region& region, const Workload& workload) {
 
 std::vector<Candidate> native_reductions(const Region& region, const Workload& workload) {
   constexpr int64_t kMaxSlots = 8;
+  constexpr double kCacheBytes = 24e6;
   constexpr int64_t kRegistersPerBlock = 32768;  // half of them, for the elements kept
   const int lanes = widest_vector(region.body, region.domain[1]);
   std::vector<Candidate> candidates;
   const int most_threads = kMaxBlock * (workload.target.compute_capability >= 90 ? kMaxCluster : 1);
+  const bool fills_cache = workload(region.bytes()) > kCacheBytes;
   const int64_t vectors = region.domain[1].bounds().max / lanes;
   for (int threads = 1; threads <= most_threads && threads / 2 < vectors; threads *= 2) {
     const int64_t slots = (vectors - 1) / threads + 1;
     if (slots > kMaxSlots || slots * lanes * std::min(threads, kMaxBlock) > kRegistersPerBlock) continue;
     candidates.push_back(row_reduce(region, workload, lanes, threads, static_cast<int>(slots)));
+    if (fills_cache) candidates.push_back(row_reduce(region, workload, lanes, threads, static_cast<int>(slots), true));
   }
   if (candidates.empty() || !region.domain[1].is_constant()) {
     for (const int threads : std::set{kWarp, 256, kMaxBlock, most_threads}) {

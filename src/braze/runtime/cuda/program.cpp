@@ -18,10 +18,11 @@ class LibraryStep final : public Step {
   LibraryStep(const SharedLibrary& library, std::string name, const LibraryCall& call, const SymbolValues& symbols)
       : entry_(library.function<LibraryEntry>(kKernelEntry)),
         name_(std::move(name)),
-        arguments_(call.arguments, symbols) {}
+        arguments_(call.arguments, symbols),
+        overlaps_(call.overlaps) {}
 
   void launch(const Bindings& bindings, Stream stream) override {
-    if (const char* failure = entry_(arguments_.bind(bindings), stream)) {
+    if (const char* failure = entry_(arguments_.bind(bindings), stream, overlaps_)) {
       fail("launch {} failed: {}", in_quotes(name_), failure);
     }
   }
@@ -30,6 +31,7 @@ class LibraryStep final : public Step {
   LibraryEntry* entry_;
   std::string name_;
   ArgumentWords arguments_;
+  bool overlaps_;
 };
 
 std::vector<bool> kernels_that_are_libraries(const Plan& plan) {

@@ -132,9 +132,6 @@ struct HopperGemm {
   static constexpr int kThreads = Kernel::MaxThreadsPerBlock;
   static_assert(Kernel::SharedStorageSize <= Schedule::kMostSharedBytes);
 
-  // CUTLASS reads a scalar before it waits for the previous launch, which may be the one that writes it.
-  static constexpr bool kOverlaps = Gemm::Inputs::find(Extent::kScalar) == Gemm::Inputs::kCount;
-
   // Tiles go in bands this many clusters wide, so that a wave's operands fit in L2. The scheduler pads the problem to
   // whole bands, so the width must divide it.
   static int band_width(const Call<Gemm>& call) {
@@ -143,7 +140,7 @@ struct HopperGemm {
     return int(cute::gcd(cute::gcd(down, across), i64(4)));
   }
 
-  static const char* enqueue(const Call<Gemm>& call, cudaStream_t stream) {
+  static const char* enqueue(const Call<Gemm>& call, cudaStream_t stream, bool overlaps) {
     typename Kernel::Arguments arguments{
         cutlass::gemm::GemmUniversalMode::kGemm,
         {int(call.rows), int(call.columns), int(call.depth), int(call.batches)},
@@ -163,7 +160,7 @@ struct HopperGemm {
 
     cudaLaunchAttribute attributes[2] = {};
     attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    attributes[0].val.programmaticStreamSerializationAllowed = kOverlaps;
+    attributes[0].val.programmaticStreamSerializationAllowed = overlaps;
     attributes[1].id = cudaLaunchAttributeClusterDimension;
     attributes[1].val.clusterDim = {Schedule::kClusterRows, Schedule::kClusterColumns, 1};
     return launch(hopper_gemm<HopperGemm>,

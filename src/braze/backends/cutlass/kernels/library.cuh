@@ -19,8 +19,9 @@ inline const char* failure_of(cudaError_t error) { return error == cudaSuccess ?
 
 }  // namespace braze
 
-#define BRAZE_LIBRARY_ENTRY(...)                                                                                 \
-  extern "C" [[gnu::visibility("default")]] const char* braze_kernel(const long long* arguments, void* stream) { \
-    return __VA_ARGS__(arguments, stream);                                                                       \
-  }                                                                                                              \
+#define BRAZE_LIBRARY_ENTRY(...)                                                                               \
+  extern "C" [[gnu::visibility("default")]] const char* braze_kernel(const long long* arguments, void* stream, \
+                                                                     bool overlaps) {                          \
+    return __VA_ARGS__(arguments, stream, overlaps);                                                           \
+  }                                                                                                            \
   static_assert(kSame<decltype(braze_kernel), LibraryEntry>);

@@ -14,7 +14,7 @@
 namespace braze {
 
 template <class Element>
-const char* rms_norm(const long long* arguments, void* stream) {
+const char* rms_norm(const long long* arguments, void* stream, bool /*overlaps*/) {
   using T = CutlassType<Element>;
   struct {
     T* result;

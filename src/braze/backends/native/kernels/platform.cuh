@@ -89,6 +89,22 @@ struct Packed {
     return packed;
   }
 
+  // For data that is read once: it is the first to leave the caches.
+  static BRAZE_FN Packed streamed_from(const T* from) {
+    if constexpr (kBytes < 16) {
+      return at(from);
+    } else {
+      Packed packed;
+      BRAZE_LANES(kParts) {
+        u32* word = packed.parts[lane].word;
+        asm volatile("ld.global.cs.v4.u32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(word[0]), "=r"(word[1]), "=r"(word[2]), "=r"(word[3])
+                     : "l"(reinterpret_cast<const Words<kBytes>*>(from) + lane));
+      }
+      return packed;
+    }
+  }
+
   template <class Wide>
   BRAZE_FN void unpack(Wide* values) const {
     T elements[kLanes];
