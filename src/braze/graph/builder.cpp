@@ -31,7 +31,7 @@ Dim simpler(Dim a, Dim b) {
 }  // namespace
 
 ValueId Builder::append(Node node) {
-  node.origins = merge_origins(node.origins, origins_);
+  if (node.origins != origins_) node.origins = merge_origins(node.origins, origins_);
   graph_.nodes.push_back(std::move(node));
   return graph_.size() - 1;
 }

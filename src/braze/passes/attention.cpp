@@ -146,8 +146,8 @@ class AttentionMatch {
 
 }  // namespace
 
-Graph recognize_attention(const Graph& graph) {
-  return rewrite(graph, [](Builder& builder, ValueId value, ValueId) {
+Graph recognize_attention(Graph graph) {
+  return rewrite(std::move(graph), [](Builder& builder, ValueId value, ValueId) {
     if (!builder.graph()[value].is<MatMulOp>() || !is_float(builder.dtype(value))) return value;
     return AttentionMatch(builder, value).build().value_or(value);
   });

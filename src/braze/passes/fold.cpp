@@ -23,8 +23,8 @@ struct Recipe {
 
 }  // namespace
 
-Graph fold_indices(const Graph& graph) {
-  return rewrite(graph, [](Builder& builder, ValueId value, ValueId) {
+Graph fold_indices(Graph graph) {
+  return rewrite(std::move(graph), [](Builder& builder, ValueId value, ValueId) {
     const Graph& current = builder.graph();
     const Node& node = current[value];
     // Operands are folded by now, so one that is computed has no formula.
@@ -39,13 +39,14 @@ Graph fold_indices(const Graph& graph) {
   });
 }
 
-Graph fold_constants(const Graph& graph) {
+Graph fold_constants(Graph graph) {
   // Loading a recipe runs all its steps, so a long one is run now and its result held.
   constexpr int64_t kMaxSteps = 64;
-  std::vector<Recipe> recipes(graph.nodes.size());
-  return rewrite(graph, [&](Builder& builder, ValueId value, ValueId old_value) {
-    const Node& node = graph[old_value];
-    if (!can_evaluate(graph, old_value)) return value;
+  std::vector<Recipe> recipes;  // by new value
+  return rewrite(std::move(graph), [&](Builder& builder, ValueId value, ValueId) {
+    const Node& node = builder.graph()[value];
+    recipes.resize(builder.graph().size());
+    if (!can_evaluate(builder.graph(), value)) return value;
     Recipe recipe{.steps = 1};
     std::vector<ConstantPtr> operands;
     for (const ValueId operand : node.operands) {
@@ -65,8 +66,10 @@ Graph fold_constants(const Graph& graph) {
     if (folds && recipe.steps > kMaxSteps) {
       recipe = {Constant::from_tensor(recipe.constant->load(), recipe.constant->name()), size, 0};
     }
-    recipes[old_value] = recipe;
-    return folds ? builder.constant(recipe.constant) : value;
+    const ValueId result = folds ? builder.constant(recipe.constant) : value;
+    recipes.resize(builder.graph().size());
+    recipes[result] = std::move(recipe);
+    return result;
   });
 }
 

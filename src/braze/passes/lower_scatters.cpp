@@ -5,8 +5,8 @@
 
 namespace braze {
 
-Graph lower_scatters(const Graph& graph) {
-  return rewrite(graph, [](Builder& builder, ValueId value, ValueId) {
+Graph lower_scatters(Graph graph) {
+  return rewrite(std::move(graph), [](Builder& builder, ValueId value, ValueId) {
     const Node& node = builder.graph()[value];
     if (!node.is<ScatterOp>()) return value;
     const ValueId data = node.operands[0];

@@ -25,24 +25,24 @@ Graph merge_common_nodes(Graph graph);
 
 // A scatter becomes a gather: each row looks for the last update aimed at it. That needs no atomics and no order
 // between threads.
-Graph lower_scatters(const Graph& graph);
+Graph lower_scatters(Graph graph);
 
 // Integer arithmetic on ranges and extents becomes iotas.
-Graph fold_indices(const Graph& graph);
+Graph fold_indices(Graph graph);
 
 // What depends only on constants becomes a constant, unless that would be much larger than they are.
-Graph fold_constants(const Graph& graph);
+Graph fold_constants(Graph graph);
 
 // Algebraic identities, and computing before a broadcast rather than after it. Floats that decide an integer or a
 // comparison keep their exact operations.
-Graph simplify(const Graph& graph);
+Graph simplify(Graph graph);
 
 // Needs a simplified graph with common nodes merged.
-Graph recognize_attention(const Graph& graph);
+Graph recognize_attention(Graph graph);
 
 // Norms and softmax, however they were spelled, take one stable form with their statistics in f32. Needs a simplified
 // graph with common nodes merged, and comes after recognize_attention, which looks for a plain softmax.
-Graph recognize_row_idioms(const Graph& graph);
+Graph recognize_row_idioms(Graph graph);
 
 // Chooses the type that each float is stored in. Inputs and outputs keep theirs.
 Graph lower_precision(const Graph& graph, const PrecisionOptions& options);
@@ -52,6 +52,6 @@ Graph lower_precision(const Graph& graph, const PrecisionOptions& options);
 Graph merge_sibling_matmuls(const Graph& graph);
 
 // Stores each matmul's weight with K contiguous, which is what tensor cores load best. Needs folded constants.
-Graph lay_out_weights(const Graph& graph);
+Graph lay_out_weights(Graph graph);
 
 }  // namespace braze

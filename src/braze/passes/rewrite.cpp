@@ -1,6 +1,7 @@
 #include "braze/passes/rewrite.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "braze/passes/passes.h"
 
@@ -23,33 +24,34 @@ ValueId append_canonical(Builder& builder, Node node) {
   return builder.append(std::move(node));
 }
 
-Graph rebuild(const Graph& graph, const RewriteStep& step) {
-  Graph result{{}, graph.inputs, graph.outputs, graph.symbols, graph.checks, graph.sources};
-  Builder builder(result);
+Graph rebuild(Graph graph, const RewriteStep& step) {
+  std::deque<Node> old_nodes = std::exchange(graph.nodes, {});
+  Builder builder(graph);
   std::vector<ValueId> new_values;
-  for (ValueId value = 0; value < graph.size(); ++value) {
-    Node node = graph[value];
+  for (; !old_nodes.empty(); old_nodes.pop_front()) {
+    Node& node = old_nodes.front();
     for (ValueId& operand : node.operands) operand = new_values[operand];
-    builder.set_origins(node.origins);
+    const Origins origins = node.origins;
+    builder.set_origins(origins);
     try {
-      new_values.push_back(step(builder, std::move(node), value));
+      new_values.push_back(step(builder, std::move(node), static_cast<ValueId>(new_values.size())));
     } catch (const InternalError&) {
       throw;
     } catch (const Error& error) {
-      fail("{}: {}", graph.describe(graph[value].origins), error.what());
+      fail("{}: {}", graph.describe(origins), error.what());
     }
   }
-  renumber_ports(result, new_values);
-  return remove_dead_nodes(std::move(result));
+  renumber_ports(graph, new_values);
+  return remove_dead_nodes(std::move(graph));
 }
 
-Graph rewrite(const Graph& graph, const RewriteRule& rule) {
-  return rebuild(graph, [&](Builder& builder, Node node, ValueId old_value) {
+Graph rewrite(Graph graph, const RewriteRule& rule) {
+  return rebuild(std::move(graph), [&](Builder& builder, Node node, ValueId old_value) {
     const ValueId first_new = builder.graph().size();
     const ValueId copy = append_canonical(builder, std::move(node));
     if (copy < first_new) return copy;  // it came to nothing, and the rule has seen its operand
     const ValueId result = rule(builder, copy, old_value);
-    BRAZE_ASSERT(builder.type(result) == graph[old_value].type);
+    BRAZE_ASSERT(builder.type(result) == builder.type(copy));
     return result;
   });
 }

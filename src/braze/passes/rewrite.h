@@ -13,13 +13,16 @@ void renumber_ports(Graph& graph, const std::vector<ValueId>& new_values);
 // Appends `node` as the Builder would have made it, so views of new views are composed.
 ValueId append_canonical(Builder& builder, Node node);
 
+// These two move each node to the new graph, so that a pass over a large one allocates little. A pass that looks back
+// at the old graph passes a copy.
+
 // Given a node of the old graph, with its operands already in the new one, returns its value in the new one.
 using RewriteStep = std::function<ValueId(Builder& builder, Node node, ValueId old_value)>;
-Graph rebuild(const Graph& graph, const RewriteStep& step);
+Graph rebuild(Graph graph, const RewriteStep& step);
 
 // Given a node just copied into the new graph, returns it or a replacement of the same type.
 using RewriteRule = std::function<ValueId(Builder& builder, ValueId copy, ValueId old_value)>;
-Graph rewrite(const Graph& graph, const RewriteRule& rule);
+Graph rewrite(Graph graph, const RewriteRule& rule);
 
 // Whether a comparison, or else a rounding to a whole number, depends on a float through elementwise work. An error in
 // their last bit can change a result by a whole step, as in T5's position buckets.

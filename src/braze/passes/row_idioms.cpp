@@ -99,8 +99,8 @@ constexpr std::array kPatterns{&RowMatch::norm, &RowMatch::softmax};
 
 }  // namespace
 
-Graph recognize_row_idioms(const Graph& graph) {
-  return rewrite(graph, [](Builder& builder, ValueId value, ValueId) {
+Graph recognize_row_idioms(Graph graph) {
+  return rewrite(std::move(graph), [](Builder& builder, ValueId value, ValueId) {
     const Node& node = builder.graph()[value];
     const bool is_norm = node.idiom == Idiom::kLayerNorm || node.idiom == Idiom::kRmsNorm;
     if (is_norm || !node.is<ElementwiseOp>() || !is_float(node.type.dtype) || node.type.shape.empty()) return value;

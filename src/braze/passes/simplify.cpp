@@ -133,9 +133,9 @@ ValueId apply_identity(Builder& builder, ValueId value, Exactness exactness) {
 
 }  // namespace
 
-Graph simplify(const Graph& graph) {
+Graph simplify(Graph graph) {
   const std::vector<Exactness> exactness = exactness_of_floats(graph);
-  return rewrite(graph, [&](Builder& builder, ValueId value, ValueId old_value) {
+  return rewrite(std::move(graph), [&](Builder& builder, ValueId value, ValueId old_value) {
     if (!builder.graph()[value].is<ElementwiseOp>()) return value;
     const ValueId compact = apply_identity(builder, before_broadcast(builder, value), exactness[old_value]);
     return builder.broadcast(compact, builder.shape(value));

@@ -108,9 +108,9 @@ Graph merge_sibling_matmuls(const Graph& graph) {
   });
 }
 
-Graph lay_out_weights(const Graph& graph) {
+Graph lay_out_weights(Graph graph) {
   std::map<ValueId, ValueId> laid_out;
-  return rewrite(graph, [&](Builder& builder, ValueId value, ValueId) {
+  return rewrite(std::move(graph), [&](Builder& builder, ValueId value, ValueId) {
     const Graph& current = builder.graph();
     Node node = current[value];
     if (!multiplies_by_weight(current, node)) return value;

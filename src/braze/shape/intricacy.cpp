@@ -11,7 +11,8 @@ bool exhausts(Dim dim, int& budget) {
   for (const Term& term : dim.terms()) {
     for (const Atom* atom : term.atoms) {
       if (!atom->has_index) continue;
-      if (--budget < 0 || exhausts(atom->left, budget) || exhausts(atom->right, budget)) return true;
+      --budget;
+      if (budget < 0 || exhausts(atom->left, budget) || exhausts(atom->right, budget)) return true;
     }
   }
   return false;
