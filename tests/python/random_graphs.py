@@ -1,5 +1,6 @@
-"""Seeded random graphs of views, reductions, concats, gathers and matmuls that share their inputs."""
+"""Seeded random graphs of views, reductions, scans, concats, gathers and matmuls that share their inputs."""
 
+import itertools
 import math
 import random
 
@@ -48,6 +49,23 @@ class _Grower:
         kind = self.random.choice(["ReduceMean", "ReduceMax", "ReduceL2"])
         return self.sketch.step(kind, name, [axis]), (*shape[:axis], 1, *shape[axis + 1 :])
 
+    def scan(self, name, shape):
+        sums = self.sketch.step("CumSum", name, self.random.randrange(len(shape)), reverse=self.random.randrange(2))
+        return self.sketch.step("Mul", sums, 0.25), shape
+
+    def fan_out(self, name, shape):
+        """A split, whose other parts are left for later steps or as outputs."""
+        axis = self.random.choice([axis for axis, extent in enumerate(shape) if extent != "n"])
+        cuts = sorted(self.random.sample(range(1, shape[axis]), min(shape[axis] - 1, self.random.randint(1, 4))))
+        if not cuts:
+            return self.unary(name, shape)
+        sizes = [end - start for start, end in itertools.pairwise([0, *cuts, shape[axis]])]
+        parts = self.sketch.step("Split", name, sizes, axis=axis, results=len(sizes))
+        self.values += [
+            (part, (*shape[:axis], size, *shape[axis + 1 :])) for part, size in zip(parts, sizes, strict=True)
+        ]
+        return self.values.pop()
+
     def reverse(self, name, shape):
         return self.sketch.step("Slice", name, [-1], [INT64_MIN], [self.random.randrange(len(shape))], [-1]), shape
 
@@ -84,7 +102,7 @@ class _Grower:
 def random_graph(seed, steps=16):
     grower = _Grower(seed)
     kinds = [grower.unary, *[grower.binary] * 3, grower.transpose, grower.reshape, grower.reduce, grower.reverse]
-    kinds += [*[grower.along_fixed_axis] * 2, grower.matmul]
+    kinds += [*[grower.along_fixed_axis] * 2, grower.matmul, grower.scan, grower.fan_out]
     for _ in range(steps):
         # Mostly one of the latest, so that chains grow long.
         pool = grower.values[-3:] if grower.random.random() < 0.7 else grower.values

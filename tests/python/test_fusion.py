@@ -1,13 +1,17 @@
 """What is fused, what isn't, and that random graphs give ONNX Runtime's results."""
 
+import os
+
 import numpy as np
 import pytest
 from onnx import TensorProto
 
+import braze
 from onnx_sketch import Sketch
 from oracle import Oracle, relative_error
 from plans import launch_names, launches
 from random_graphs import random_graph
+from scaling import FORMS, WIDTH, make_model
 
 
 def test_views_concats_gathers_and_arithmetic_are_one_launch(target):
@@ -72,12 +76,62 @@ def test_keep_f32_saves_a_product_that_overflows_f16(target):
     )
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_random_graphs(target, seed):
+def test_without_fusion_every_computed_value_is_stored(target):
+    sketch = Sketch()
+    product = sketch.step("MatMul", sketch.step("Tanh", sketch.input("x", ["n", 8])), sketch.input("y", [8, 8]))
+    sketch.show("ReduceSum", sketch.step("Abs", sketch.step("Transpose", sketch.step("Neg", product))), [1])
+    assert launch_names(sketch.compile(target, fusion="none")) == ["tanh", "matmul", "neg", "abs", "reduce_sum"]
+
+
+def test_an_unknown_degree_of_fusion_is_refused():
+    with pytest.raises(braze.Error, match="--fusion can't be 'some'. Choose one of all, vertical, none"):
+        random_graph(0).compile(fusion="some")
+
+
+def test_a_concat_of_more_parts_than_a_kernel_has_arguments(target):
+    sketch = Sketch()
+    sketch.show(
+        "Concat",
+        sketch.input("x", [3]),
+        *(np.full(2, i, np.float32) for i in range(4200)),
+        sketch.input("y", [1]),
+        axis=0,
+    )
+    assert max(len(launch["reads"]) for launch in launches(sketch.compile(target, fusion="vertical"))) < 400
+    sketch.assert_right(target)
+
+
+@pytest.mark.parametrize("between", [[], ["Neg"]])
+def test_a_chain_of_shuffles_goes_through_memory_before_its_arithmetic_explodes(target, between):
+    sketch = Sketch()
+    value = sketch.input("x", ["n", 30])
+    for _ in range(25):
+        swapped = sketch.step("Transpose", sketch.step("Reshape", value, [0, 2, 3, 5]), perm=[0, 3, 2, 1])
+        value = sketch.step("Reshape", swapped, [0, 30])
+        for op_type in between:
+            value = sketch.step(op_type, value)
+    sketch.output(value)
+    assert 1 < len(launches(sketch.compile(target))) < 25
+    sketch.assert_right(target, sketch.feed(n=3))
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_graphs_of_20_000_nodes_compile(form):
+    model = make_model(form, 20_000)
+    outputs = braze.compile(model, "cpu", tune="off").run({"x": np.ones((2, WIDTH), np.float32)})
+    assert list(outputs) == [output.name for output in model.graph.output]
+    assert all(values.shape[0] == 2 and np.isfinite(values).all() for values in outputs.values())
+
+
+# BRAZE_TEST_SEEDS=100:400 runs others.
+@pytest.mark.parametrize("seed", range(*map(int, os.environ.get("BRAZE_TEST_SEEDS", "12").split(":"))))
+def test_random_graphs_agree_fused_unfused_and_in_onnx_runtime(target, seed):
     sketch = random_graph(seed)
-    model, oracle = sketch.compile(target), Oracle(sketch.model)
+    fused, unfused, oracle = sketch.compile(target), sketch.compile(target, fusion="none"), Oracle(sketch.model)
     for n in (1, 6, 35):
         inputs = sketch.feed(n=n)
-        got = model.run(inputs)
+        got, got_unfused = fused.run(inputs), unfused.run(inputs)
         for name, want in oracle(inputs).items():
             assert relative_error(got[name], want) < 1e-4, name
+            assert relative_error(got_unfused[name], want) < 1e-4, name
+            assert relative_error(got[name], got_unfused[name]) < 1e-4, name

@@ -36,7 +36,7 @@ def test_norms_and_softmax_are_a_launch_each_at_any_width(target, dtype, width):
     sketch.show("LayerNormalization", x, gain, results=["layer_norm"])
     sketch.show("RMSNormalization", y, gain, results=["rms_norm"])
     sketch.show("Softmax", z, results=["softmax"])
-    model = sketch.compile(target)
+    model = sketch.compile(target, fusion="vertical")
     assert launch_names(model) == ["layer_norm", "rms_norm", "softmax"]
     random = np.random.default_rng(4)
     for rows in (1, 5, 67) if width in (40_000, 70_001) else (1, 5, 67, 300, 1030):
@@ -80,7 +80,8 @@ def test_a_spelled_out_norm_takes_its_residual_in_and_writes_it_out(target):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int32])
-def test_reductions_and_scans_over_each_axis(target, dtype):
+@pytest.mark.parametrize("fusion", ["vertical", "all"])
+def test_reductions_and_scans_over_each_axis(target, dtype, fusion):
     sketch = Sketch()
     x = sketch.input("x", ["a", "b", "c"], dtype)
     for axes in ([0], [1], [2], [0, 2], [0, 1, 2]):
@@ -88,7 +89,7 @@ def test_reductions_and_scans_over_each_axis(target, dtype):
         sketch.show("ReduceMax", x, axes, keepdims=0, results=[f"max {axes}"])
     for axis in range(3):
         sketch.show("CumSum", x, axis, results=[f"scan {axis}"])
-    model = sketch.compile(target)
+    model = sketch.compile(target, fusion=fusion)
     for a, b, c in [(1, 1, 1), (3, 70, 33), (300, 2, 129)]:
         inputs = sketch.feed(a=a, b=b, c=c)
         exact = inputs["x"].astype(np.float64)

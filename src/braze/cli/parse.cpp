@@ -95,6 +95,7 @@ void describe(CLI::App& app, CompileCommand& command) {
                                                  option.read_sizes(text, options.opt_shapes.emplace_back());
                                                });
   app.add_option("--keep-f32", options.keep_f32, "Nodes that --precision leaves alone")->type_name("REGEX");
+  app.add_option("--fusion", options.fusion, "What may share a launch (default all)")->type_name("all|vertical|none");
   app.add_option("--tune", options.tune, "How hard to look for kernels (default fast)")->type_name("off|fast|full");
   app.add_option("--gpu", options.gpu, "The GPU whose cached timings to use")->type_name("NAME");
   app.add_flag("--require-tuned", options.require_tuned, "Fail rather than choose a kernel by estimate");

@@ -9,15 +9,16 @@ namespace {
 // From a candidate's numbering of buffers and fault sites to the bucket's.
 struct Renumbering {
   const std::vector<int>& buffers;
-  int first_site;
+  const std::vector<IndexSite>& sites;
 
   void operator()(BufferRef& reference) const { reference.buffer = buffers[reference.buffer]; }
-  void operator()(FaultSlot& slot) const { slot.site += first_site; }
+  void operator()(FaultSlot& slot) const { slot.site = sites[slot.site].id; }
   void operator()(Dim& /*size*/) const {}
   void operator()(KernelCall& call) const {
     for (Argument& argument : call.arguments) std::visit(*this, argument);
     for (TensorMap& map : call.tensor_maps) (*this)(map.data);
     call.early_reads = (*this)(call.early_reads);
+    for (Member& member : call.members) member = {member.blocks, (*this)(member.reads), (*this)(member.writes)};
   }
   void operator()(LibraryCall& call) const {
     for (Argument& argument : call.arguments) std::visit(*this, argument);
@@ -37,6 +38,10 @@ struct Renumbering {
 std::vector<int> source_nodes(const Region& region, const PlannedLaunch& launch) {
   std::set<int> nodes;
   for (const int id : launch.instructions) nodes.insert(region.body[id].origins.begin(), region.body[id].origins.end());
+  for (const int member : launch.members) {
+    for (const Instruction& step : region.members[member].region.body)
+      nodes.insert(step.origins.begin(), step.origins.end());
+  }
   if (launch.runs_anchor) {
     nodes.insert(region.anchor_origins.begin(), region.anchor_origins.end());
     for (const Instruction& step : region.score) nodes.insert(step.origins.begin(), step.origins.end());
@@ -52,14 +57,12 @@ std::vector<Port> ports(const Graph& graph, const std::vector<GraphPort>& of) {
 
 }  // namespace
 
-Assembler::Assembler(const Graph& graph, const FusedGraph& fused, Plan& plan)
-    : graph_(graph), fused_(fused), plan_(plan) {
+Assembler::Assembler(const Graph& graph, const FusedGraph& fused, Plan& plan) : graph_(graph), plan_(plan) {
   for (const SourceNode& source : graph.sources) plan.source_nodes.push_back(source.name);
   EntryPoint& entry = plan.entry_points.emplace_back(
       EntryPoint{"main", ports(graph, graph.inputs), ports(graph, graph.outputs), graph.symbols, graph.checks});
   for (const Storage& storage : fused.storages) buffers_.push_back(buffer_for(storage));
   for (const BoundRegion& bound : fused.regions) {
-    first_sites_.push_back(static_cast<int>(entry.fault_sites.size()));
     for (const IndexSite& site : bound.region.fault_sites)
       entry.fault_sites.push_back({site.what, site.extent, site.input});
   }
@@ -87,17 +90,17 @@ int Assembler::kernel_for(const KernelSource& source) {
   return entry->second;
 }
 
-void Assembler::fill(Bucket& bucket, std::span<const Choice* const> choices) {
+void Assembler::fill(Bucket& bucket, std::span<const BoundRegion> regions, std::span<const Choice* const> choices) {
   bucket.buffers = buffers_;
   for (size_t i = 0; i < choices.size(); ++i) {
-    const auto& [region, storages] = fused_.regions[i];
+    const auto& [region, storages] = regions[i];
     const Candidate& winner = choices[i]->winner;
     std::vector<int> buffers = storages;
     for (const TensorType& workspace : winner.workspaces) {
       buffers.push_back(static_cast<int>(bucket.buffers.size()));
       bucket.buffers.push_back({Buffer::Space::kArena, 0, workspace});
     }
-    const Renumbering renumber{buffers, first_sites_[i]};
+    const Renumbering renumber{buffers, region.fault_sites};
     for (const PlannedLaunch& planned : winner.launches) {
       const bool is_first = &planned == &winner.launches.front();
       Launch& launch = bucket.launches.emplace_back(Launch{

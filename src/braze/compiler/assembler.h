@@ -15,8 +15,8 @@ class Assembler {
   // Starts the plan's one entry point, with no buckets yet.
   Assembler(const Graph& graph, const FusedGraph& fused, Plan& plan);
 
-  // `choices` has one for each region, and must outlive this.
-  void fill(Bucket& bucket, std::span<const Choice* const> choices);
+  // `regions` are the fused graph's, or packs of them. `choices` has one for each, and must outlive this.
+  void fill(Bucket& bucket, std::span<const BoundRegion> regions, std::span<const Choice* const> choices);
 
   // For each of the plan's kernels, whose images are left empty, and for each of its weights.
   const std::vector<const KernelSource*>& kernel_sources() const { return sources_; }
@@ -27,10 +27,8 @@ class Assembler {
   int kernel_for(const KernelSource& source);
 
   const Graph& graph_;
-  const FusedGraph& fused_;
   Plan& plan_;
-  std::vector<Buffer> buffers_;   // one for each storage
-  std::vector<int> first_sites_;  // of each region, in the entry point's fault sites
+  std::vector<Buffer> buffers_;  // one for each storage
   std::vector<const KernelSource*> sources_;
   std::map<std::string_view, int> kernel_ids_;
   std::vector<ConstantPtr> weights_;

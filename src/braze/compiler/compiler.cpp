@@ -13,6 +13,7 @@
 #include "braze/compiler/settings.h"
 #include "braze/frontends/onnx/import.h"
 #include "braze/plan/artifact.h"
+#include "braze/plan/verify.h"
 #include "braze/runtime/signature.h"
 #include "braze/support/text.h"
 #include "braze/tuner/worker.h"
@@ -51,33 +52,40 @@ Graph optimized_graph(const ModelSource& source, const CompileOptions& options, 
                     [&](auto pass, const Graph& result) { dump.stage(pass, result); });
 }
 
-// Regions that do the same work are decided once, so 24 layers cost what one does.
-struct DistinctRegions {
-  std::vector<const Region*> regions;
-  std::vector<size_t> of_region;
-
-  explicit DistinctRegions(const FusedGraph& fused) {
-    std::map<std::string, size_t> ids;
-    for (const BoundRegion& bound : fused.regions) {
-      const auto [entry, is_new] = ids.try_emplace(to_text(bound.region), regions.size());
-      if (is_new) regions.push_back(&bound.region);
-      of_region.push_back(entry->second);
-    }
-  }
+// One bucket's launches, before their kernels are chosen.
+struct BucketRegions {
+  FusedGraph fused;
+  std::vector<size_t> problems;  // for each region
 };
 
-// Bucket by bucket.
-std::vector<Problem> problems_of(const EntryPoint& entry, const DistinctRegions& distinct) {
-  std::vector<Problem> problems;
+std::vector<BucketRegions> regions_by_bucket(const Graph& graph, const FusedGraph& fused, const EntryPoint& entry,
+                                             Fusion fusion, Dump& dump) {
+  std::vector<BucketRegions> buckets;
   for (const Bucket& bucket : entry.buckets) {
+    buckets.push_back({fusion == Fusion::kAll ? pack_regions(graph, fused, bucket.typical) : fused});
+    if (fusion == Fusion::kAll) dump.stage(fmt::format("packs_of_bucket_{}", buckets.size() - 1), buckets.back().fused);
+  }
+  return buckets;
+}
+
+// A bucket's regions that do the same work share a problem, so 24 layers cost what one does.
+std::vector<Problem> pose_problems(const EntryPoint& entry, std::vector<BucketRegions>& buckets) {
+  std::vector<Problem> problems;
+  for (size_t i = 0; i < buckets.size(); ++i) {
+    const SymbolValues& typical = entry.buckets[i].typical;
     std::string why_unmeasurable;
     try {
-      bind_symbols(entry, bucket.typical);
+      bind_symbols(entry, typical);
     } catch (const Error&) {
       // Kernels rely on the model's checks, and may read out of bounds at a shape that fails one.
       why_unmeasurable = "the model can't take the bucket's typical shape. Give one that it takes with --opt-shape";
     }
-    for (const Region* region : distinct.regions) problems.push_back({region, bucket.typical, why_unmeasurable});
+    std::map<std::string, size_t> ids;
+    for (const BoundRegion& bound : buckets[i].fused.regions) {
+      const auto [id, is_new] = ids.try_emplace(to_text(bound.region), problems.size());
+      if (is_new) problems.push_back({&bound.region, typical, why_unmeasurable});
+      buckets[i].problems.push_back(id->second);
+    }
   }
   return problems;
 }
@@ -86,7 +94,7 @@ std::vector<Problem> problems_of(const EntryPoint& entry, const DistinctRegions&
 void forbid_overlap(EntryPoint& entry) {
   for (Bucket& bucket : entry.buckets) {
     for (Launch& launch : bucket.launches) {
-      if (auto* call = std::get_if<KernelCall>(&launch.call)) call->overlaps = false;
+      if (bool* overlaps = overlap_of(launch.call)) *overlaps = false;
     }
   }
 }
@@ -110,7 +118,7 @@ CompileReport compile(const ModelSource& source, const std::string& output_path,
   AtomicFile output(output_path);  // now, so that a bad path costs no compile
   Dump dump(options.dump_folder);
   const Graph graph = optimized_graph(source, options, settings, dump);
-  const FusedGraph fused = fuse(graph);
+  const FusedGraph fused = fuse(graph, settings.fusion);
   dump.stage("regions", fused);
 
   Plan plan{std::string(settings.target.name), options.precision, requirements_of(settings.target)};
@@ -119,20 +127,21 @@ CompileReport compile(const ModelSource& source, const std::string& output_path,
   entry.rows = bucket_key(fused);
   entry.buckets = make_buckets(entry, settings.target, options.opt_shapes);
 
-  const DistinctRegions distinct(fused);
+  std::vector<BucketRegions> buckets = regions_by_bucket(graph, fused, entry, settings.fusion, dump);
   KernelBuilder builder(settings.target, {.jobs = settings.jobs}, cache, options.reporter);
   const Tuning tuning =
-      tune(problems_of(entry, distinct), settings.target, settings.tuning, builder, cache, options.reporter);
+      tune(pose_problems(entry, buckets), settings.target, settings.tuning, builder, cache, options.reporter);
   cache.trim();
   if (const std::optional<std::string> why = cache.write_failure()) {
     options.reporter.note(fmt::format("the cache can't keep this compile's work: {}. BRAZE_CACHE_DIR moves it.", *why));
   }
   for (size_t i = 0; i < entry.buckets.size(); ++i) {
     std::vector<const Choice*> chosen;
-    for (const size_t id : distinct.of_region) chosen.push_back(&tuning.choices[i * distinct.regions.size() + id]);
-    assembler.fill(entry.buckets[i], chosen);
+    for (const size_t id : buckets[i].problems) chosen.push_back(&tuning.choices[id]);
+    assembler.fill(entry.buckets[i], buckets[i].fused.regions, chosen);
   }
   if (!options.overlap) forbid_overlap(entry);
+  if (const std::optional<std::string> hazard = find_hazard(plan)) internal_error("the plan is unsafe: {}", *hazard);
 
   const std::vector<const KernelSource*>& sources = assembler.kernel_sources();
   for (size_t i = 0; i < sources.size(); ++i) {

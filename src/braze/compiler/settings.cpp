@@ -46,6 +46,11 @@ PrecisionOptions resolve_precision(const CompileOptions& options) {
   return precision;
 }
 
+Fusion resolve_fusion(const std::string& fusion) {
+  expect_one_of("--fusion", fusion, {"all", "vertical", "none"});
+  return fusion == "all" ? Fusion::kAll : fusion == "vertical" ? Fusion::kVertical : Fusion::kNone;
+}
+
 std::vector<const Backend*> resolve_backends(const CompileOptions& options, const Target& target) {
   std::vector<std::string_view> names;
   for (const Backend& backend : all_backends()) {
@@ -81,6 +86,7 @@ Settings resolve(const CompileOptions& options, const Cache& cache) {
   }
   if (options.jobs < 0) fail("--jobs can't be {}. Give a positive number.", options.jobs);
   PrecisionOptions precision = resolve_precision(options);
+  const Fusion fusion = resolve_fusion(options.fusion);
 
   const Target* asked = options.target == "auto" ? nullptr : &target_named(options.target);
   const std::optional<Processor> gpu =
@@ -97,7 +103,7 @@ Settings resolve(const CompileOptions& options, const Cache& cache) {
     tuning.effort = options.tune == "fast" ? kFastEffort : kFullEffort;
     tuning.venue = find_venue(target, gpu, cache, options.reporter);
   }
-  return {target, std::move(precision), std::move(tuning), options.jobs > 0 ? options.jobs : core_count()};
+  return {target, std::move(precision), fusion, std::move(tuning), options.jobs > 0 ? options.jobs : core_count()};
 }
 
 }  // namespace braze

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "braze/compiler/compiler.h"
+#include "braze/fusion/fusion.h"
 #include "braze/passes/passes.h"
 #include "braze/tuner/tuner.h"
 
@@ -10,6 +11,7 @@ namespace braze {
 struct Settings {
   const Target& target;
   PrecisionOptions precision;
+  Fusion fusion = Fusion::kAll;
   TuneOptions tuning;
   int jobs = 1;
 };

@@ -35,6 +35,7 @@ CompileOptions options_from(const nb::dict& settings) {
                          .precision = from_python(settings["precision"]),
                          .dims = bounds_from(nb::cast<nb::dict>(settings["dims"])),
                          .keep_f32 = from_python(settings["keep_f32"]),
+                         .fusion = from_python(settings["fusion"]),
                          .tune = from_python(settings["tune"]),
                          .gpu = from_python(settings["gpu"]),
                          .require_tuned = nb::cast<bool>(settings["require_tuned"]),

@@ -51,11 +51,15 @@ std::vector<Part> parts_by_kind(const Region& pack, const MemberWriter& write_me
 std::optional<Dim> step_of(std::span<const Argument> column) {
   if (!std::holds_alternative<Dim>(column[0])) return std::nullopt;
   const auto rise = [&](size_t row) { return std::get<Dim>(column[row]) - std::get<Dim>(column[row - 1]); };
-  const Dim step = column.size() > 1 ? rise(1) : 0;
-  for (size_t row = 2; row < column.size(); ++row) {
-    if (rise(row) != step) return std::nullopt;
+  try {
+    const Dim step = column.size() > 1 ? rise(1) : 0;
+    for (size_t row = 2; row < column.size(); ++row) {
+      if (rise(row) != step) return std::nullopt;
+    }
+    return step;
+  } catch (const Error&) {
+    return std::nullopt;  // the step overflows
   }
-  return step;
 }
 
 // The kernel's arguments. Each is sent at every launch, so a column is spelled out only if it has no formula.
