@@ -114,7 +114,7 @@ def test_the_time_goes_to_the_launch_that_spends_it(target):
         [(name, TensorProto.FLOAT, shape) for name, shape in shapes.items()],
         [(name, TensorProto.FLOAT, None) for name in "abcd"],
     )
-    report = braze.compile(source, target=target, tune="off").profile(inputs)
+    report = braze.compile(source, target=target, tune="off", fusion="vertical").profile(inputs)
     by_node = {node: launch for launch in report["launches"] for node in launch["nodes"]}
     assert by_node["slow"]["share"] > 0.7
     assert (by_node["idle"]["ran"], by_node["idle"]["time_us"], by_node["idle"]["bytes_per_second"]) == (False, 0, None)
