@@ -9,7 +9,7 @@ TOOLS := PATH="$(CURDIR)/$(BIN):$$PATH"
 NINJA := cmake --build build --parallel $(JOBS)
 CXX_FILES = $(shell find src tests examples bench -regex '.*\.\(cpp\|h\|cu\|cuh\)')
 
-.PHONY: build test demo bench bench-memory lint format pins clean setup-system FORCE
+.PHONY: build test demo bench lint format pins clean setup-system FORCE
 .NOTPARALLEL:
 
 build: build/build.ninja setup-cutlass
@@ -27,8 +27,9 @@ demo: setup-demo build
 bench: setup-bench build
 	$(BIN)/python bench/bert.py $(ARGS)
 
-bench-memory: setup-bench build
-	$(BIN)/python bench/compile_memory.py $(ARGS)
+# One of the other scripts in bench/: make bench-norms
+bench-%: setup-bench build
+	$(BIN)/python bench/$*.py $(ARGS)
 
 lint: setup-lint build/build.ninja
 	$(BIN)/python scripts/check_layers.py

@@ -45,7 +45,7 @@ class Compiles:
 
     def compile(self, model: Path, cache: Path, *options: str) -> Report:
         """The time is the whole process's, as a user sees it."""
-        program = Path(sys.executable).with_name("braze")
+        program = os.environ.get("BRAZE_BIN") or Path(sys.executable).with_name("braze")
         command = [str(program), "compile", str(model), "-o", f"{self.scratch}/model.braze", "--json", *options]
         command += ["--tune", self.arguments.tune]
         environment = os.environ | {"BRAZE_CACHE_DIR": str(cache)}

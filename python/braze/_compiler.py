@@ -26,14 +26,15 @@ def compile(
     source: Source,
     target: str = "auto",
     precision: str = "keep",
-    *,
+    quantize: None = None,
     dims: Dims | None = None,
-    fusion: str = "all",
     tune: str = "fast",
+    backends: str | Iterable[str] | None = None,
+    *,
+    fusion: str = "all",
     gpu: str | None = None,
     require_tuned: bool = False,
     overlap: bool = True,
-    backends: str | Iterable[str] | None = None,
     opt_shape: Mapping[str, int] | Iterable[Mapping[str, int]] | None = None,
     keep_f32: str | None = None,
     jobs: int | None = None,
@@ -44,7 +45,11 @@ def compile(
     `dims` pins or bounds dimensions: {"seq": 128, "batch": (1, 32)}. `opt_shape` is one shape to tune on, or several.
     Notes go to the logger "braze". No GPU is needed until the model runs.
     """
-    shapes = [opt_shape] if isinstance(opt_shape, Mapping) else opt_shape or []
+    if quantize is not None:
+        raise _core.UnsupportedError(f"quantize can't be {quantize!r}: this version doesn't quantize. Leave it out.")
+    shapes = [opt_shape] if isinstance(opt_shape, Mapping) else list(opt_shape or [])
+    if not all(isinstance(shape, Mapping) for shape in shapes):
+        raise _core.Error(f"opt_shape can't be {opt_shape!r}. Give a dict such as {{'batch': 8}}, or a list of them.")
     settings = {
         "target": target,
         "precision": precision,

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from bert_model import Bert, Size
-from compile_memory import peak_bytes, with_external_data
+from memory import peak_bytes, with_external_data
 
 
 @pytest.fixture(scope="module")

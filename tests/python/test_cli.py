@@ -9,6 +9,7 @@ import pytest
 from onnx import TensorProto
 
 import braze
+from onnx_sketch import Sketch
 from small_models import assert_encodes, encoder, encoder_inputs, pointwise, save_gpu_artifact, unsupported_model
 
 
@@ -102,6 +103,35 @@ def test_a_failed_compile_leaves_the_old_output(braze_cli, tmp_path):
     assert_fails(braze_cli("compile", "model.onnx", "-o", "./model.onnx", cwd=tmp_path), "the model itself")
     assert (tmp_path / "out.braze").read_text() == "the old one"
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model.onnx", "out.braze"]
+
+
+def test_no_output_overwrites_an_input(braze_cli, tmp_path):
+    onnx.save(encoder(), tmp_path / "model.onnx", save_as_external_data=True, location="model.data", size_threshold=0)
+    weights = (tmp_path / "model.data").read_bytes()
+    assert_fails(braze_cli("compile", "model.onnx", "-o", "model.data", cwd=tmp_path), "the model's data itself")
+    assert (tmp_path / "model.data").read_bytes() == weights
+    braze_cli("compile", "model.onnx", "-o", "a.braze", "--target", "cpu", cwd=tmp_path, check=True)
+    assert_fails(braze_cli("profile", "a.braze", "--html", "a.braze", cwd=tmp_path), "the artifact itself")
+    assert braze.load(tmp_path / "a.braze").target == "cpu"
+
+
+@pytest.mark.parametrize("sizes", ["600", "600:700", "1:700"])
+def test_a_dim_past_the_models_limit_is_named(braze_cli, tmp_path, sizes):
+    sketch = Sketch()
+    x = sketch.input("x", ["seq"])
+    sketch.show("Add", x, sketch.step("Slice", np.ones(512, np.float32), [0], sketch.step("Shape", x)))
+    onnx.save(sketch.model, tmp_path / "model.onnx")
+    result = braze_cli("check", tmp_path / "model.onnx", "--dim", f"seq={sizes}")
+    assert_fails(result, "'seq' must be at most 512", f"--dim seq={sizes}")
+
+
+def test_an_inputs_name_may_hold_an_equals_sign(braze_cli, tmp_path):
+    sketch = Sketch()
+    sketch.show("Neg", sketch.input("a=b", [2]), results=["y"])
+    sketch.compile().save(tmp_path / "a.braze")
+    flags = input_flags(tmp_path, {"a=b": np.array([1, 2], np.float32)})
+    braze_cli("run", tmp_path / "a.braze", *flags, "--output-dir", tmp_path, check=True)
+    assert np.load(tmp_path / "y.npy").tolist() == [-1, -2]
 
 
 def test_check_lists_all_that_is_unsupported(braze_cli, source, tmp_path):

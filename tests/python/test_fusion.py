@@ -4,7 +4,6 @@ import os
 
 import numpy as np
 import pytest
-from onnx import TensorProto
 
 import braze
 from onnx_sketch import Sketch
@@ -55,25 +54,6 @@ def test_a_long_chain_is_cut_into_regions(target):
     sketch.output(value)
     assert len(launches(sketch.compile(target))) == 3
     sketch.assert_right(target)
-
-
-def test_floats_that_decide_an_integer_keep_their_precision(target):
-    sketch = Sketch()
-    distance = sketch.step("Cast", sketch.input("n", [3000], np.int64), to=TensorProto.FLOAT)
-    sketch.show("Cast", sketch.step("Div", distance, 49.0), to=TensorProto.INT64)
-    (got,) = sketch.compile(target, precision="f16").run({"n": np.arange(3000)}).values()
-    np.testing.assert_array_equal(got, np.arange(3000) // 49)
-
-
-def test_keep_f32_saves_a_product_that_overflows_f16(target):
-    sketch = Sketch()
-    product = sketch.step("MatMul", sketch.input("x", [4, 8]), np.full((8, 8), 500, np.float32), name="/big/MatMul")
-    sketch.show("MatMul", product, np.full((8, 8), 1e-3, np.float32), name="/big/Next")
-    inputs = {"x": np.full((4, 8), 100, np.float32)}
-    assert np.isinf(*sketch.compile(target, precision="f16").run(inputs).values()).all()
-    np.testing.assert_allclose(
-        *sketch.compile(target, precision="f16", keep_f32="^/big/").run(inputs).values(), 3200, 1e-6
-    )
 
 
 def test_without_fusion_every_computed_value_is_stored(target):

@@ -1,6 +1,4 @@
 // `braze compile` and `braze check`
-#include <filesystem>
-
 #include "braze/cli/commands.h"
 #include "braze/cli/progress_display.h"
 #include "braze/support/error.h"
@@ -9,10 +7,6 @@
 namespace braze::cli {
 
 void execute(const CompileCommand& command) {
-  std::error_code missing;
-  if (std::filesystem::equivalent(command.model, command.output, missing)) {
-    fail("the output {} is the model itself. Give -o another path.", in_quotes(command.output));
-  }
   ProgressDisplay display;
   CompileOptions options = command.options;
   options.reporter = display.reporter();

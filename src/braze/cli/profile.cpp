@@ -7,6 +7,8 @@
 namespace braze::cli {
 
 void execute(const ProfileCommand& command) {
+  for (const std::string& output : {command.trace_file, command.html_file})
+    refuse_to_overwrite(output, command.artifact, "the artifact");
   const Model model = Model::load(command.artifact, command.device);
   const Profile profile =
       profile_model(model, choose_inputs(model.entry_point(), command), command.device, command.method);

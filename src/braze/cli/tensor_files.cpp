@@ -23,7 +23,16 @@ std::string plain_stem(const std::string& name) {
 }  // namespace
 
 std::vector<Tensor> read_inputs(std::span<const Port> ports, std::span<const InputFile> files) {
-  const std::vector<std::string> paths = in_port_order(ports, files, &InputFile::path, "input");
+  // NAME=FILE was split at its first '=', which may be part of the name.
+  std::vector<InputFile> named(files.begin(), files.end());
+  for (InputFile& file : named) {
+    const std::string text = file.name + "=" + file.path;
+    for (const Port& port : ports) {
+      if (port.name.size() > file.name.size() && text.starts_with(port.name + "="))
+        file = {port.name, text.substr(port.name.size() + 1)};
+    }
+  }
+  const std::vector<std::string> paths = in_port_order(ports, named, &InputFile::path, "input");
   std::vector<Tensor> inputs;
   inputs.reserve(ports.size());
   for (size_t i = 0; i < ports.size(); ++i) inputs.push_back(convert_input(ports[i], read_npy(paths[i])));

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "braze/compiler/assembler.h"
@@ -40,9 +39,9 @@ class Dump {
   int count_ = 0;
 };
 
-Graph optimized_graph(const ModelSource& source, const CompileOptions& options, const Settings& settings, Dump& dump) {
+Graph optimized_graph(const OnnxSource& source, const CompileOptions& options, const Settings& settings, Dump& dump) {
   options.reporter.progress("reading the model", 0, 1);
-  Graph graph = import_onnx({source.path, source.onnx_bytes}, options.dims);
+  Graph graph = import_onnx(source, options.dims);
   options.reporter.progress("reading the model", 1, 1);
   if (settings.precision.stays_f32 && std::ranges::none_of(graph.sources, settings.precision.stays_f32)) {
     fail("--keep-f32 {} matches no node. `braze inspect` lists the nodes' names.", in_quotes(options.keep_f32));
@@ -112,12 +111,11 @@ CompileReport compile(const ModelSource& source, const std::string& output_path,
   const auto start = std::chrono::steady_clock::now();
   Cache cache = Cache::from_environment();
   const Settings settings = resolve(options, cache);
-  if (std::error_code absent; std::filesystem::equivalent(source.path, output_path, absent)) {
-    fail("the output {} is the model itself. Give another path, such as model.braze.", in_quotes(output_path));
-  }
+  refuse_to_overwrite(output_path, source.path, "the model");
+  const auto guard_data = [&](const std::string& path) { refuse_to_overwrite(output_path, path, "the model's data"); };
   AtomicFile output(output_path);  // now, so that a bad path costs no compile
   Dump dump(options.dump_folder);
-  const Graph graph = optimized_graph(source, options, settings, dump);
+  const Graph graph = optimized_graph({source.path, source.onnx_bytes, guard_data}, options, settings, dump);
   const FusedGraph fused = fuse(graph, settings.fusion);
   dump.stage("regions", fused);
 

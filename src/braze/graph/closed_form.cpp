@@ -80,10 +80,19 @@ class Solver {
   }
 
  private:
-  // Sizes are taken to fit an i32, as the model's author took them to.
+  // Whether the value can't have wrapped. The bounds of sizes are far above any real one, so what looks like a size or
+  // an offset is taken to fit, as the model's author took it to. A hash of positions doesn't look like one.
   static bool fits(Dim value, DType dtype) {
-    if (dtype == DType::kBool || (dtype == DType::kI32 && !value.is_constant())) return true;
-    return value.bounds().min >= lowest_integer(dtype) && value.bounds().max <= highest_integer(dtype);
+    if (dtype == DType::kBool) return true;
+    const Bounds bounds = value.bounds();
+    const bool is_saturated = !value.is_constant() && (bounds.min == INT64_MIN || bounds.max == INT64_MAX);
+    if (!is_saturated && bounds.min >= lowest_integer(dtype) && bounds.max <= highest_integer(dtype)) return true;
+    if (value.is_constant() || (dtype != DType::kI64 && (dtype != DType::kI32 || value.has_index()))) return false;
+    const int64_t most = int64_t{1} << (dtype == DType::kI64 ? 32 : 16);
+    const auto is_small = [&](int64_t number) { return number >= -most && number <= most; };
+    return is_small(value.offset()) && std::ranges::all_of(value.terms(), [&](const Term& term) {
+             return is_small(term.coefficient) && std::ranges::count_if(term.atoms, &Atom::has_index) <= 1;
+           });
   }
 
   std::optional<Dim> solve(const Element& element, int depth) {

@@ -36,6 +36,7 @@ constexpr auto kFunctions = std::to_array<FunctionInfo>({
     {kAdd, "add", 2, Rule::kNumber, "{0} + {1}", FLOATS(x[0] + x[1]), INTEGERS(bits(x[0]) + bits(x[1]))},
     {kSub, "sub", 2, Rule::kNumber, "{0} - {1}", FLOATS(x[0] - x[1]), INTEGERS(bits(x[0]) - bits(x[1]))},
     {kMul, "mul", 2, Rule::kNumber, "{0} * {1}", FLOATS(x[0] * x[1]), INTEGERS(bits(x[0]) * bits(x[1]))},
+    {kRoundedMul, "rounded_mul", 2, Rule::kFloat, "rounded_product({0}, {1})", FLOATS(x[0] * x[1])},
     {kDiv, "div", 2, Rule::kNumber, "op::div({0}, {1})", FLOATS(x[0] / x[1]), INTEGERS(divide(x[0], x[1]))},
     {kRem, "rem", 2, Rule::kNumber, "op::rem({0}, {1})", FLOATS(std::fmod(x[0], x[1])),
      INTEGERS(x[1] == 0 || x[1] == -1 ? 0 : x[0] % x[1])},

@@ -13,8 +13,9 @@ enum class Function : uint8_t {
   kAdd,
   kSub,
   kMul,
-  kDiv,  // integers round towards zero, and a zero divisor gives 0
-  kRem,  // has the dividend's sign, as in C
+  kRoundedMul,  // never fused into a multiply-add
+  kDiv,         // integers round towards zero, and a zero divisor gives 0
+  kRem,         // has the dividend's sign, as in C
   kPow,
   kMin,  // a NaN wins, in kMax too
   kMax,

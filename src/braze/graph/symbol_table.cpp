@@ -103,6 +103,29 @@ void SymbolTable::add_checks_of_aliases(Graph& graph) {
   }
 }
 
+Graph SymbolTable::settle(const std::function<Graph(SymbolTable&)>& import) {
+  constexpr int kMaxRounds = 8;
+  for (int round = 1;; ++round) {
+    Graph graph = import(*this);
+    for (const auto& [name, bounds] : limits_) {
+      if (find(name) != nullptr) continue;
+      const std::string names = join(symbols_, ", ", [](const SymbolInfo& s) { return in_quotes(s.name); });
+      fail("{} names a dimension that the model doesn't have. It has {}.", as_option(name, bounds),
+           names.empty() ? "no symbolic ones" : names);
+    }
+    add_checks_of_aliases(graph);
+    bool learned = false;
+    for (const ShapeCheck& check : graph.checks) {
+      while (round < kMaxRounds && learn(check)) learned = true;
+    }
+    if (learned) continue;
+    for (const SymbolInfo& symbol : symbols_) {
+      if (!aliases_.contains(symbol.name)) graph.symbols.push_back(symbol);
+    }
+    return graph;
+  }
+}
+
 Graph import_with_symbols(const DimLimits& limits, const std::function<Graph(SymbolTable&)>& import) {
   for (const auto& [name, bounds] : limits) {
     if (bounds.min < 0 || bounds.min > bounds.max || bounds.max > kMaxExtent) {
@@ -110,26 +133,24 @@ Graph import_with_symbols(const DimLimits& limits, const std::function<Graph(Sym
            kMaxExtent);
     }
   }
-  constexpr int kMaxRounds = 8;
-  SymbolTable table(limits);
-  for (int round = 1;; ++round) {
-    Graph graph = import(table);
-    for (const auto& [name, bounds] : limits) {
-      if (table.find(name) != nullptr) continue;
-      const std::string names = join(table.symbols_, ", ", [](const SymbolInfo& s) { return in_quotes(s.name); });
-      fail("{} names a dimension that the model doesn't have. It has {}.", as_option(name, bounds),
-           names.empty() ? "no symbolic ones" : names);
+  try {
+    return SymbolTable(limits).settle(import);
+  } catch (const UnsupportedError&) {
+    throw;
+  } catch (const Error&) {
+    if (limits.empty()) throw;
+    // If a --dim is to blame, the model without them says which.
+    const Graph unlimited = SymbolTable(DimLimits()).settle(import);
+    for (const SymbolInfo& symbol : unlimited.symbols) {
+      const auto asked = limits.find(symbol.name);
+      if (asked == limits.end()) continue;
+      const bool is_high = asked->second.min > symbol.bounds.max;
+      if (!is_high && asked->second.max >= symbol.bounds.min) continue;
+      fail("the dimension {} must be at {} {}, because {}, so {} can't be met. Change it.", in_quotes(symbol.name),
+           is_high ? "most" : "least", is_high ? symbol.bounds.max : symbol.bounds.min,
+           is_high ? symbol.max_reason : symbol.min_reason, as_option(symbol.name, asked->second));
     }
-    table.add_checks_of_aliases(graph);
-    bool learned = false;
-    for (const ShapeCheck& check : graph.checks) {
-      while (round < kMaxRounds && table.learn(check)) learned = true;
-    }
-    if (learned) continue;
-    for (const SymbolInfo& symbol : table.symbols_) {
-      if (!table.aliases_.contains(symbol.name)) graph.symbols.push_back(symbol);
-    }
-    return graph;
+    throw;
   }
 }
 

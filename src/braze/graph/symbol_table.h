@@ -23,6 +23,7 @@ class SymbolTable {
 
  private:
   friend Graph import_with_symbols(const DimLimits& limits, const std::function<Graph(SymbolTable&)>& import);
+  Graph settle(const std::function<Graph(SymbolTable&)>& import);
   bool learn(const ShapeCheck& check);
   bool learn_at_most(Dim left, Dim right, const std::string& reason);
   bool learn_alias(Dim left, Dim right);

@@ -16,15 +16,26 @@ using enum Function;
 
 // A constant this large is a mask, or at least nothing to add to an activation and then round to 16 bits.
 constexpr double kMaskMagnitude = 1000;
+// A bias or gain with nothing larger would be lost among f16's subnormals.
+constexpr double kTinyMagnitude = 1e-3;
 // An embedding table this small saves too little to be worth rounding.
 constexpr int64_t kMinTableElements = 1 << 16;
 
 bool is_lowerable(DType dtype) { return is_float(dtype) && dtype != DType::kF64; }
 
-bool is_mask_like(const Constant& constant) {
-  const Tensor values = constant.load().cast(DType::kF32);
-  return std::any_of(values.data<float>(), values.data<float>() + values.size(),
-                     [](float value) { return std::abs(value) >= kMaskMagnitude; });
+bool applies_any(const Node& node, std::initializer_list<Function> functions) {
+  return std::ranges::any_of(functions, [&](Function function) { return node.applies(function); });
+}
+
+double largest_magnitude(const Constant& constant) {
+  const Tensor values = constant.load();
+  return visit_dtype(values.dtype(), [&]<class T>(T) {
+    float largest = 0;
+    for (const T value : std::span(values.data<T>(), static_cast<size_t>(values.size()))) {
+      largest = std::max(largest, std::abs(convert_element<float>(value)));
+    }
+    return static_cast<double>(largest);
+  });
 }
 
 Tensor narrow_weight(const Constant& weight, DType dtype) {
@@ -47,16 +58,13 @@ class Lowering {
     for (const SourceNode& source : graph.sources) named.push_back(options.stays_f32 && options.stays_f32(source));
     const std::vector<Exactness> exactness = exactness_of_floats(graph);
     for (ValueId value = 0; value < graph.size(); ++value) {
-      const Node& node = graph[value];
-      facts_[value].named = std::ranges::any_of(node.origins, [&](int32_t source) { return named[source]; });
-      facts_[value].stays_wide = facts_[value].named || exactness[value] != Exactness::kFree;
-      const auto* reduce = node.as<ReduceOp>();
-      // A softmax's input may hold a mask that comes from outside.
-      if (reduce != nullptr && reduce->reduction == Reduction::kMax) facts_of(node.operands[0]).stays_wide = true;
-      for (size_t i = 0; !facts_[value].named && i < node.matrix_operands(); ++i) {
-        facts_of(node.operands[i]).feeds_matrix = true;
-      }
+      Facts& facts = facts_[value];
+      facts.keeps_f32 = std::ranges::any_of(graph[value].origins, [&](int32_t source) { return named[source]; });
+      follow_sources(value, exactness[value]);
+      facts.stays_wide = facts.keeps_f32 || exactness[value] != Exactness::kFree;
     }
+    for (const GraphPort& port : graph.outputs) facts_of(port.value).only_feeds_folds = false;
+    for (ValueId value = graph.size(); value-- > 0;) follow_readers(value);
   }
 
   Graph run() {
@@ -75,14 +83,70 @@ class Lowering {
 
  private:
   struct Facts {
-    bool named = false;  // by --keep-f32
+    bool keeps_f32 = false;  // its operands too, if it is a matmul
     bool stays_wide = false;
+    bool is_positional = false;  // made of nothing but integers and small constants, as RoPE's angles are
     bool feeds_matrix = false;
+    bool only_feeds_folds = true;
     bool is_activation = false;  // computed, and stored in the target type
-    bool holds_mask = false;
+    double mask = 0;             // the largest constant that may have come through to it unchanged
   };
 
   Facts& facts_of(ValueId value) { return facts_[base_of(graph_, value)]; }
+
+  // Found when first asked for, so that a matmul's weights are never read for it.
+  double magnitude_of(const Constant& constant) {
+    const auto [entry, is_new] = magnitudes_.try_emplace(&constant);
+    if (is_new) entry->second = largest_magnitude(constant);
+    return entry->second;
+  }
+
+  void follow_sources(ValueId value, Exactness exactness) {
+    const Node& node = graph_[value];
+    Facts& facts = facts_[value];
+    const bool is_data = node.is<InputOp>() || (node.is<ConstantOp>() && !node.as<ConstantOp>()->data->is_small());
+    facts.is_positional =
+        !is_float(node.type.dtype) ||
+        (!is_data && std::ranges::all_of(node.operands, [&](ValueId x) { return facts_[x].is_positional; }));
+    // A clamp's limits don't come through, and nothing large comes through the functions that squash.
+    const bool takes_constants = node.matrix_operands() == 0 && !applies_any(node, {kMin, kMax});
+    const bool squashes = applies_any(node, {kExp, kLog, kTanh, kSigmoid, kSin, kCos}) || node.is<AttentionOp>();
+    if (!is_float(node.type.dtype) || node.is<ViewOp>() || squashes) return;
+    for (const ValueId operand : node.operands) {
+      const Constant* constant = takes_constants ? constant_behind(operand) : nullptr;
+      facts.mask = std::max(facts.mask, constant != nullptr ? magnitude_of(*constant) : facts_of(operand).mask);
+    }
+    if (node.is<MatMulOp>()) {
+      const bool overflows = facts.mask > highest_float(DType::kF16);
+      facts.keeps_f32 |= facts.is_positional || overflows || exactness == Exactness::kRounded;
+      if (!overflows) facts.mask = 0;
+    }
+  }
+
+  void follow_readers(ValueId value) {
+    const Node& node = graph_[value];
+    Facts& facts = facts_[value];
+    if (node.is<ViewOp>()) return;
+    // A product is summed in f32, so storing it in 16 bits on the way would be the only thing to overflow.
+    const bool is_term = node.applies(kMul) && facts.only_feeds_folds;
+    facts.stays_wide |= is_term;
+    for (size_t i = 0; i < node.operands.size(); ++i) {
+      Facts& operand = facts_of(node.operands[i]);
+      operand.only_feeds_folds &= node.is<ReduceOp>() || is_term;
+      operand.feeds_matrix |= i < node.matrix_operands() && !facts.keeps_f32;
+    }
+    const auto* reduce = node.as<ReduceOp>();
+    if (reduce != nullptr && reduce->reduction == Reduction::kMax) widen_scores(node.operands[0], 2);
+  }
+
+  // A softmax's input may hold a mask that comes from outside, put on a step or two before.
+  void widen_scores(ValueId value, int steps) {
+    const Node& node = graph_[base_of(graph_, value)];
+    const bool may_mask = node.is<ConcatOp>() || applies_any(node, {kAdd, kSelect});
+    if (steps == 2 || may_mask) facts_of(value).stays_wide = true;
+    for (size_t i = 0; may_mask && steps > 0 && i < node.operands.size(); ++i)
+      widen_scores(node.operands[i], steps - 1);
+  }
 
   const Constant* constant_behind(ValueId old_value) const {
     const auto* op = graph_[base_of(graph_, old_value)].as<ConstantOp>();
@@ -109,14 +173,15 @@ class Lowering {
     if (node.is<ViewOp>()) return;
     if (node.is<GatherOp>()) {
       const Constant* table = constant_behind(old_operands[0]);
-      const bool narrows = table != nullptr && table->size() >= kMinTableElements && !facts.stays_wide;
+      const bool narrows =
+          table != nullptr && table->size() >= kMinTableElements && !facts.stays_wide && facts.mask < kMaskMagnitude;
       if (narrows) node.operands[0] = convert(builder, node.operands[0], target_);
       facts.is_activation = narrows || facts_of(old_operands[0]).is_activation;
       return;
     }
     if (node.matrix_operands() > 0) {
       for (size_t i = 0; i < node.matrix_operands(); ++i) {
-        node.operands[i] = convert(builder, node.operands[i], facts.named ? DType::kF32 : target_);
+        node.operands[i] = convert(builder, node.operands[i], facts.keeps_f32 ? DType::kF32 : target_);
       }
       if (auto* attention = std::get_if<AttentionOp>(&node.op)) {
         for (ScoreStep& step : attention->score) step.dtype = compute_type(step.dtype);
@@ -133,21 +198,22 @@ class Lowering {
   void lower_arithmetic(Builder& builder, Node& node, ValueId old_value) {
     Facts& facts = facts_[old_value];
     const std::vector<ValueId>& old_operands = graph_[old_value].operands;
-    bool follows_activation = false;
-    for (const ValueId operand : old_operands) {
-      const Constant* constant = constant_behind(operand);
-      facts.holds_mask |= constant != nullptr ? is_mask_like(*constant) : facts_of(operand).holds_mask;
-      follows_activation |= facts_of(operand).is_activation;
-    }
-    if (node.applies(kExp) || node.applies(kTanh) || node.applies(kSigmoid)) facts.holds_mask = false;
+    const bool follows_activation =
+        std::ranges::any_of(old_operands, [&](ValueId x) { return facts_of(x).is_activation; });
     const bool is_square = node.applies(kMul) && old_operands[0] == old_operands[1];
-    const bool may_overflow = facts.holds_mask || is_square || node.applies(kExp) || node.applies(kPow) ||
+    const bool may_overflow = facts.mask >= kMaskMagnitude || is_square || applies_any(node, {kExp, kPow}) ||
                               node.is<ReduceOp>() || node.is<ScanOp>();
+    const auto is_tiny = [&](ValueId operand) {
+      const Constant* constant = constant_behind(operand);
+      return constant != nullptr && magnitude_of(*constant) > 0 && magnitude_of(*constant) < kTinyMagnitude;
+    };
     facts.is_activation = !facts.stays_wide && !may_overflow && (follows_activation || facts.feeds_matrix);
+    if (!facts.is_activation || !follows_activation || !applies_any(node, {kAdd, kSub, kMul})) return;
     // Biases and gains go with the activations, so that a GEMM's epilogue can take them.
-    for (size_t i = 0; facts.is_activation && follows_activation && i < old_operands.size(); ++i) {
+    for (size_t i = 0; i < old_operands.size(); ++i) {
       const Constant* constant = constant_behind(old_operands[i]);
-      if (constant != nullptr && constant->size() > 1) node.operands[i] = convert(builder, node.operands[i], target_);
+      if (constant == nullptr || constant->size() == 1 || is_tiny(old_operands[i])) continue;
+      node.operands[i] = convert(builder, node.operands[i], target_);
     }
   }
 
@@ -155,6 +221,7 @@ class Lowering {
   DType target_;
   std::vector<Facts> facts_;
   std::map<std::pair<ValueId, DType>, ValueId> converted_;
+  std::map<const Constant*, double> magnitudes_;
 };
 
 }  // namespace

@@ -62,7 +62,7 @@ std::vector<Exactness> exactness_of_floats(const Graph& graph) {
     const Node& node = graph[value];
     if (node.matrix_operands() > 0 || node.applies(Function::kIsNan)) continue;
     const bool rounds = is_integer(node.type.dtype) || node.applies(Function::kFloor) ||
-                        node.applies(Function::kCeil) || node.applies(Function::kRound);
+                        node.applies(Function::kCeil) || node.applies(Function::kRound) || node.applies(Function::kRem);
     const Exactness needed = rounds                      ? Exactness::kRounded
                              : is_float(node.type.dtype) ? exactness[value]
                                                          : Exactness::kCompared;

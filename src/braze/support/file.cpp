@@ -109,6 +109,12 @@ void AtomicFile::commit() {
   temporary_.clear();
 }
 
+void refuse_to_overwrite(const std::string& output, const std::string& input, std::string_view what) {
+  if (std::error_code absent; fs::equivalent(output, input, absent)) {
+    fail("the output {} is {} itself. Give another path.", in_quotes(output), what);
+  }
+}
+
 std::string read_file(const std::string& path, std::string_view what) {
   return std::string(MappedFile::open(path, what)->text());
 }

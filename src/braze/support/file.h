@@ -48,6 +48,9 @@ class AtomicFile {
   int descriptor_ = -1;
 };
 
+// Fails if writing `output` would destroy `input`, which is `what`: "the model".
+void refuse_to_overwrite(const std::string& output, const std::string& input, std::string_view what);
+
 std::string read_file(const std::string& path, std::string_view what);
 void write_file(const std::string& path, std::string_view contents);
 // For files that needn't survive a crash: makes the folders above it, and doesn't wait for the disk.

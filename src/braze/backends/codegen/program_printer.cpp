@@ -97,6 +97,11 @@ std::string ProgramPrinter::expression(int id) {
   if (const auto* apply = instruction.as<Apply>()) {
     std::array<std::string, 3> x;
     for (size_t i = 0; i < instruction.operands.size(); ++i) x[i] = value(instruction.operands[i]);
+    // Signed overflow is undefined, and the GPU's compiler makes use of that.
+    constexpr std::array kWrapping{Function::kAdd, Function::kSub, Function::kMul, Function::kNeg};
+    if (is_integer(instruction.dtype) && std::ranges::count(kWrapping, apply->function) > 0) {
+      for (std::string& operand : x) operand = fmt::format("u64({})", operand);
+    }
     if (apply->function == Function::kCast) return fmt::format("op::cast<{}>({})", name_of(instruction.dtype), x[0]);
     return fmt::format(fmt::runtime(info_of(apply->function).expression), x[0], x[1], x[2]);
   }

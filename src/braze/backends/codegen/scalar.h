@@ -1,5 +1,6 @@
 // What generated code is written in, on the GPU and on the CPU alike. The platform's header includes this one, after
-// it has defined BRAZE_FN, BRAZE_MATH, f16, bf16, widen, to_f16, to_bf16, fast_exp2, float_of_bits and inverse_root.
+// it has defined BRAZE_FN, BRAZE_MATH, f16, bf16, widen, to_f16, to_bf16, fast_exp2, rounded_product, float_of_bits and
+// inverse_root.
 #pragma once
 
 #define BRAZE_LANES(count) BRAZE_UNROLL for (int lane = 0; lane < (count); ++lane)

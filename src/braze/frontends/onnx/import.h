@@ -1,6 +1,7 @@
 // ONNX models in, Graphs out.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,6 +15,8 @@ namespace braze {
 struct OnnxSource {
   std::string path;
   std::string_view bytes;
+  // Hears of each external data file that is opened. May be empty.
+  std::function<void(const std::string& path)> on_data_file;
 };
 
 // An UnsupportedError lists all that is unsupported. Any other Error means that the model is damaged or invalid.

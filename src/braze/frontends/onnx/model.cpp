@@ -37,7 +37,7 @@ bool starts_as_model(std::string_view bytes) { return bytes.starts_with('\x08');
 
 }  // namespace
 
-Model::Model(const OnnxSource& source) : path_(source.path) {
+Model::Model(const OnnxSource& source) : path_(source.path), on_data_file_(source.on_data_file) {
   if (!path_.empty()) file_ = MappedFile::open(path_, "the model");
   const std::string_view bytes = file_ ? file_->text() : source.bytes;
   const std::string what = file_ ? "the model " + in_quotes(path_) : "the model";
@@ -94,6 +94,7 @@ StoredBytes Model::external_file(const std::string& location) {
     if (std::error_code ignored; fs::status(path, ignored).type() == fs::file_type::not_found) {
       fail("its data file {} is missing. Copy or download it into the model's folder.", in_quotes(path.string()));
     }
+    if (on_data_file_) on_data_file_(path.string());
     file = MappedFile::open(path.string(), "its data file");
     refuse_lfs_pointer(file->text(), "its data file " + in_quotes(path.string()));
   }

@@ -38,6 +38,7 @@ class Model {
   void parse(std::string_view bytes);
 
   std::string path_;  // empty for a model in memory
+  decltype(OnnxSource::on_data_file) on_data_file_;
   std::shared_ptr<const MappedFile> file_;
   std::shared_ptr<proto::ModelProto> message_ = std::make_shared<proto::ModelProto>();
   std::unordered_map<const proto::TensorProto*, std::string_view> raw_data_;

@@ -26,6 +26,12 @@ BRAZE_FN float fast_exp2(float x) {
   return (series * f + 1) * float_of_bits((__builtin_bit_cast(unsigned, shifted) + 127) << 23);
 }
 
+// The flags forbid multiply-adds.
+template <class T>
+BRAZE_FN T rounded_product(T a, T b) {
+  return a * b;
+}
+
 BRAZE_FN float inverse_root(float x) { return 1 / __builtin_sqrtf(x); }
 BRAZE_FN double inverse_root(double x) { return 1 / __builtin_sqrt(x); }
 }  // namespace braze

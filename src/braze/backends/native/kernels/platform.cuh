@@ -43,6 +43,8 @@ BRAZE_FN float fast_exp2(float x) {
 }
 
 BRAZE_FN float float_of_bits(unsigned bits) { return __uint_as_float(bits); }
+BRAZE_FN float rounded_product(float a, float b) { return __fmul_rn(a, b); }
+BRAZE_FN double rounded_product(double a, double b) { return __dmul_rn(a, b); }
 BRAZE_FN float inverse_root(float x) { return ::rsqrtf(x); }
 BRAZE_FN double inverse_root(double x) { return ::rsqrt(x); }
 
