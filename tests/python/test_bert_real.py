@@ -40,7 +40,9 @@ def minilm_f32(target):
 
 @pytest.fixture(scope="module")
 def minilm_f16(target):
-    return braze.compile(hub_file(*MINILM), target=target, precision="f16")
+    # CUTLASS has tests of its own, and its builds would take a minute.
+    backends = None if target == "cpu" else "native,cublaslt"
+    return braze.compile(hub_file(*MINILM), target=target, precision="f16", backends=backends)
 
 
 @each_shape
