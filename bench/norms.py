@@ -82,17 +82,19 @@ def measure(case: tuple[str, int, int], cutlass: braze.Model) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--types", nargs="+", choices=TYPES, default=list(TYPES))
+    parser.add_argument("--cases", nargs="+", metavar="TYPE:ROWSxWIDTH", help="only these, such as f16:32x4096")
     arguments = parser.parse_args()
+    cases = [(name, *shape) for name in TYPES for shape in SHAPES]
+    cases = [case for case in cases if not arguments.cases or "{}:{}x{}".format(*case) in arguments.cases]
     if braze.gpu_target() is None:
         print("No GPU was found, so the norms aren't timed.")
         return
     with ThreadPoolExecutor() as pool:  # one build for each type serves all its shapes
-        list(pool.map(partial(compile_with, "cutlass"), [(name, *SHAPES[0]) for name in arguments.types]))
+        list(pool.map(partial(compile_with, "cutlass"), [(name, *SHAPES[0]) for name in {case[0] for case in cases}]))
     print(f"RMSNorm in microseconds, on {torch.cuda.get_device_name()} (torch {torch.__version__})\n")
     print("| type | rows x width | Braze | Inductor | CUTLASS | a copy |\n|---|---:|---:|---:|---:|---:|")
     with torch.no_grad():
-        for case in [(name, *shape) for name in arguments.types for shape in SHAPES]:
+        for case in cases:
             times = " | ".join(f"{us:.2f}" for us in measure(case, compile_with("cutlass", case)))
             print(f"| {case[0]} | {case[1]} x {case[2]} | {times} |", flush=True)
 

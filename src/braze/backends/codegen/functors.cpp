@@ -11,14 +11,14 @@ namespace {
 // A row is swept once for each level of folds: a value's pass is the first in which all the folds behind it are done.
 class RowPrinter {
  public:
-  RowPrinter(KernelWriter& writer, int lanes, int slots, bool streams)
+  RowPrinter(KernelWriter& writer, int lanes, int slots, RowLoads loads)
       : body_(writer.region().body),
         buffers_(writer.region().buffers),
         printer_(writer, body_, 1, writer.region().domain[1], lanes),
         is_scan_(writer.region().anchor == Anchor::kScan),
         lanes_(lanes),
         slots_(slots),
-        streams_(streams),
+        loads_(loads),
         done_(body_.size()) {
     for (const Instruction& instruction : body_) {
       const Dim* expression = instruction.expression();
@@ -53,15 +53,15 @@ class RowPrinter {
     std::string loop;
     const std::vector<int> first_pass = swept_in(0, done_);
     std::vector<int> loads = select([&](int id) { return slots_ > 0 && printer_.is_fetchable(id); });
-    if (std::ssize(loads) * slots_ > kMaxFetchedVectors) {
+    if (loads_ == RowLoads::kAlone || std::ssize(loads) * slots_ > kMaxFetchedVectors) {
       std::erase_if(loads, [&](int id) { return std::ranges::count(first_pass, id) == 0; });
     }
     for (const int id : loads) {
       const int buffer = body_[id].as<Load>()->buffer;
       if (buffers_[buffer].is_weight != of_weights) continue;
       if (of_weights) early_reads_.push_back(buffer);
-      const auto [type, value] =
-          printer_.fetch(id, fmt::format("fetched{}[slot]", id), streams_ && body_[id].expression()->uses_index(0));
+      const auto [type, value] = printer_.fetch(id, fmt::format("fetched{}[slot]", id),
+                                                loads_ == RowLoads::kStreamed && body_[id].expression()->uses_index(0));
       declarations += fmt::format("    {} fetched{}[{}];\n", type, id, slots_);
       loop += fmt::format("      fetched{}[slot] = {};\n", id, value);
     }
@@ -150,7 +150,7 @@ class RowPrinter {
   bool is_scan_;
   int lanes_;
   int slots_;
-  bool streams_;
+  RowLoads loads_;
   std::vector<bool> per_element_;
   std::vector<int> pass_;
   std::vector<bool> done_;
@@ -210,8 +210,8 @@ void write_pointwise(KernelWriter& writer, int lanes) {
   writer.add_member("  BRAZE_FN void operator()(i64 i0) const {\n" + whole_body(writer, 0, lanes) + "  }\n");
 }
 
-std::vector<int> write_rows(KernelWriter& writer, int lanes, int slots, bool streams) {
-  RowPrinter printer(writer, lanes, slots, streams);
+std::vector<int> write_rows(KernelWriter& writer, int lanes, int slots, RowLoads loads) {
+  RowPrinter printer(writer, lanes, slots, loads);
   writer.add_size("rows", writer.region().domain[0]);
   writer.add_size("vectors", floor_div(writer.region().domain[1], lanes));
   writer.add_member(

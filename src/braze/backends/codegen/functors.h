@@ -9,6 +9,13 @@ namespace braze {
 // vectors(), and operator()(i0).
 void write_pointwise(KernelWriter& writer, int lanes);
 
+// How a row that is kept in registers is loaded.
+enum class RowLoads : uint8_t {
+  kTogether,  // with all that later passes need, so that it waits for memory once
+  kAlone,     // which takes fewer registers
+  kStreamed,  // together, and kept out of the caches, which leaves them to the result
+};
+
 // rows(), vectors() in a row, and operator()(row) for a reduction or a scan. The skeleton's `row` has:
 //   index                     which row it is
 //   begin()                   waits for the launch before; until then only weights are read
@@ -18,9 +25,8 @@ void write_pointwise(KernelWriter& writer, int lanes);
 //   prefix(total)             for a scan: the running fold up to this thread's share
 //   is_leader()               true for one thread of the row
 // With `slots` above 0, a thread has at most that many vectors, and keeps them between passes: a row is read once.
-// With `streams` too, the row is kept out of the caches, which leaves them to the result.
 // Returns the buffers that it reads before begin().
-std::vector<int> write_rows(KernelWriter& writer, int lanes, int slots, bool streams = false);
+std::vector<int> write_rows(KernelWriter& writer, int lanes, int slots, RowLoads loads = RowLoads::kTogether);
 
 // Operand and Accumulator; batches(), rows(), columns(), depth(); left() and right(), each a Matrix, given
 // the batch; and finish(i0, i1, i2, accumulated) for kLanes results.

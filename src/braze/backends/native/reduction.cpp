@@ -1,5 +1,6 @@
 // Schedules for reductions and scans.
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <set>
 
@@ -18,9 +19,10 @@ constexpr int kMaxCluster = 8;
 constexpr double kBusyThreads = 768;
 
 Candidate row_reduce(const Region& region, const Workload& workload, int lanes, int threads_per_row, int slots,
-                     bool streams = false) {
+                     RowLoads loads = RowLoads::kTogether) {
+  constexpr std::array kLoadNames{"", ", lean", ", streamed"};
   KernelWriter writer(region);
-  std::vector<int> early_reads = write_rows(writer, lanes, slots, streams);
+  std::vector<int> early_reads = write_rows(writer, lanes, slots, loads);
   writer.add_schedule("kWaitsItself", 1);
   writer.add_schedule("kThreadsPerRow", threads_per_row);
   writer.add_schedule("kSlots", slots);
@@ -35,16 +37,14 @@ Candidate row_reduce(const Region& region, const Workload& workload, int lanes, 
   double share = 0.85 * occupancy(workload, blocks, kBusyThreads / threads) * vectors / (each * threads_per_row);
   share *= std::min(1.0, threads_per_row / std::min(vectors, 8.0));  // a row's threads should cover a cache line
   share *= each / (each + (threads_per_row > kWarp ? 0.2 : 0.1));    // folding costs the same however little is folded
-  share *= each > 4 ? 0.9 : 1;                                       // registers, or a second read
-  share *= streams ? 0.99 : 1;                                       // only a measurement should choose it
+  share *= each > 4 || slots == 0 ? 0.9 : 1;                         // registers, or a second read
+  share *= loads != RowLoads::kTogether ? 0.99 : 1;                  // only a measurement should choose those
   share *= results_are_neighbours(region, workload) ? 0.1 : 1;
   const double cluster_us = cluster > 1 ? 1 : 0;
   return native_candidate(
       writer, "row_reduce",
       fmt::format("{} threads a row{}", threads_per_row,
-                  streams     ? ", streamed"
-                  : slots > 0 ? ""
-                              : ", in passes"),
+                  slots > 0 ? kLoadNames[static_cast<size_t>(loads)] : ", in passes"),
       {.blocks = blocks, .threads = threads, .cluster = cluster, .early_reads = std::move(early_reads)},
       cluster_us + workload.estimate_us(region.bytes(), share));
 }
@@ -89,7 +89,12 @@ std::vector<Candidate> native_reductions(const Region& region, const Workload& w
     const int64_t slots = (vectors - 1) / threads + 1;
     if (slots > kMaxSlots || slots * lanes * std::min(threads, kMaxBlock) > kRegistersPerBlock) continue;
     candidates.push_back(row_reduce(region, workload, lanes, threads, static_cast<int>(slots)));
-    if (fills_cache) candidates.push_back(row_reduce(region, workload, lanes, threads, static_cast<int>(slots), true));
+    if (!fills_cache) continue;
+    for (const RowLoads loads : {RowLoads::kAlone, RowLoads::kStreamed}) {
+      candidates.push_back(row_reduce(region, workload, lanes, threads, static_cast<int>(slots), loads));
+    }
+    const bool may_reread = region.domain[1].is_constant() && threads > kWarp && slots > 1;
+    if (may_reread) candidates.push_back(row_reduce(region, workload, lanes, threads, 0));
   }
   if (candidates.empty() || !region.domain[1].is_constant()) {
     for (const int threads : std::set{kWarp, 256, kMaxBlock, most_threads}) {

@@ -54,8 +54,8 @@ TensorMap shuffled_map(const Region& region, const MatrixRef& matrix, int box_ro
   const Dim row = matrix.leading_stride;
   return {matrix.data,
           region.matrix_type(),
-          {region.depth, 2, 4, lanes / 2, floor_div(region.domain[2], 4 * lanes)},
-          {row, row * lanes, row * 2, row * (4 * lanes)},
+          {region.depth, 2, 4, lanes / 2, floor_div(region.domain[2], int64_t{4} * lanes)},
+          {row, row * lanes, row * 2, row * 4 * lanes},
           {kStepDepth, 2, 4, lanes / 2, box_rows / (4 * lanes)},
           128};
 }
