@@ -76,3 +76,11 @@ def cuda_build(braze_cli):
     """For tests that compile for a GPU without running on one. Skips where there is no CUDA toolkit."""
     if "NVRTC 13" not in braze_cli("doctor").stdout:
         pytest.skip("needs a CUDA toolkit, and none was found")
+
+
+@pytest.fixture(scope="session")
+def torch(gpu):
+    module = pytest.importorskip("torch")
+    if not module.cuda.is_available():
+        pytest.skip("needs a PyTorch that was built with CUDA")
+    return module

@@ -254,14 +254,6 @@ def test_an_nvtx_tool_sees_the_run_and_its_launches(braze_cli, cuda_build, named
 
 
 @pytest.fixture(scope="module")
-def torch(gpu):
-    module = pytest.importorskip("torch")
-    if not module.cuda.is_available():
-        pytest.skip("needs a PyTorch that was built with CUDA")
-    return module
-
-
-@pytest.fixture(scope="module")
 def stack(gpu, tmp_path_factory):
     """An artifact whose launches are as long as BERT-large's: 24 layers of a matmul and a norm, on 3072 x 1024 f16."""
     nodes = []

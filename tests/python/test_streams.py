@@ -10,14 +10,6 @@ from small_models import VOCABULARY, assert_encodes, encoder, encoder_inputs
 
 
 @pytest.fixture(scope="module")
-def torch(gpu):
-    module = pytest.importorskip("torch")
-    if not module.cuda.is_available():
-        pytest.skip("needs a PyTorch that was built with CUDA")
-    return module
-
-
-@pytest.fixture(scope="module")
 def model(gpu):
     return braze.compile(encoder(), target=gpu)
 
