@@ -46,6 +46,13 @@ Graph optimized_graph(const OnnxSource& source, const CompileOptions& options, c
   if (settings.precision.stays_f32 && std::ranges::none_of(graph.sources, settings.precision.stays_f32)) {
     fail("--keep-f32 {} matches no node. `braze inspect` lists the nodes' names.", in_quotes(options.keep_f32));
   }
+  const auto is_quantized_weight = [&](const Node& node) {
+    return node.applies(Function::kDequantize) && graph[base_of(graph, node.operands[0])].is<ConstantOp>();
+  };
+  if (std::ranges::any_of(graph.nodes, is_quantized_weight)) {
+    options.reporter.note(
+        "the model is quantized. Its weights are stored and multiplied as floats, at their full size.");
+  }
   dump.stage("import", graph);
   return run_passes(std::move(graph), settings.precision,
                     [&](auto pass, const Graph& result) { dump.stage(pass, result); });

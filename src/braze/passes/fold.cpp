@@ -42,7 +42,8 @@ Graph fold_indices(Graph graph) {
 Graph fold_constants(Graph graph) {
   // Loading a recipe runs all its steps, so a long one is run now and its result held.
   constexpr int64_t kMaxSteps = 64;
-  std::vector<Recipe> recipes;  // by new value
+  constexpr int64_t kMaxPassingElements = int64_t{1} << 28;  // of a value that is computed only on the way to another
+  std::vector<Recipe> recipes;                               // by new value
   return rewrite(std::move(graph), [&](Builder& builder, ValueId value, ValueId) {
     const Node& node = builder.graph()[value];
     recipes.resize(builder.graph().size());
@@ -60,7 +61,8 @@ Graph fold_constants(Graph graph) {
     // Views and iotas cost nothing where they are read, so only what uses them is folded.
     const bool is_free = node.is<ConstantOp>() || node.is<IotaOp>() || (node.is<ViewOp>() && size != 1);
     const bool folds = !is_free && size <= std::max(Constant::kSmallElements, 2 * recipe.source_elements);
-    if (!is_free && !folds) return value;
+    // One that is too large keeps its recipe, since its user may have sources large enough.
+    if (!is_free && !folds && (recipe.steps > kMaxSteps || size > kMaxPassingElements)) return value;
     if (folds || node.is<ConstantOp>()) recipe.source_elements = size;
     if (recipe.constant->is_small()) recipe.steps = 0;
     if (folds && recipe.steps > kMaxSteps) {

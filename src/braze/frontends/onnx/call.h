@@ -49,6 +49,10 @@ class Call {
   ValueId operand(size_t position);
   std::optional<ValueId> optional_operand(size_t position);
   Values operands();
+  // As the model has it, for a message. Empty if it is omitted.
+  std::string_view operand_name(size_t position) const {
+    return position < site_.operands.size() ? site_.operands[position].name : "";
+  }
 
   // The elements of an operand that is needed at compile time. `role` names it in a refusal: "shape", "axes".
   std::vector<Dim> known_dims(size_t position, std::string_view role);

@@ -225,7 +225,7 @@ class Importer {
   }
 
   static const Operator& require_operator(const proto::NodeProto& node, int opset) {
-    const Operator* op = is_standard(node.domain()) ? find_operator(node.op_type()) : nullptr;
+    const Operator* op = node.op_type().find('.') == std::string::npos ? find_operator(qualified_type(node)) : nullptr;
     if (op == nullptr && node.domain() == "com.microsoft") {
       unsupported(
           "this operator of ONNX Runtime is not supported. Use the model as it was before ONNX Runtime "

@@ -25,13 +25,4 @@ Graph import_onnx(const OnnxSource& source, const DimLimits& limits);
 // One line for each thing that is unsupported: none if the model can be imported.
 std::vector<std::string> check_onnx(const OnnxSource& source, const DimLimits& limits);
 
-struct OnnxOperator {
-  std::string_view name;
-  int first_opset = 0;
-  int last_opset = 0;
-};
-
-// Sorted by name.
-std::vector<OnnxOperator> supported_onnx_operators();
-
 }  // namespace braze

@@ -2,10 +2,7 @@
 
 #include <map>
 
-#include "braze/frontends/onnx/import.h"
-
-namespace braze {
-namespace onnx {
+namespace braze::onnx {
 namespace {
 
 const std::map<std::string_view, Operator>& operators_by_name() {
@@ -13,7 +10,7 @@ const std::map<std::string_view, Operator>& operators_by_name() {
     std::map<std::string_view, Operator> rows;
     for (const auto family : {attention_operators(), control_operators(), creation_operators(), elementwise_operators(),
                               indexing_operators(), layout_operators(), normalization_operators(), product_operators(),
-                              reduction_operators()}) {
+                              quantization_operators(), reduction_operators()}) {
       for (const Operator& row : family) rows.emplace(row.name, row);
     }
     return rows;
@@ -28,14 +25,4 @@ const Operator* find_operator(std::string_view name) {
   return found == operators_by_name().end() ? nullptr : &found->second;
 }
 
-}  // namespace onnx
-
-std::vector<OnnxOperator> supported_onnx_operators() {
-  std::vector<OnnxOperator> operators;
-  for (const auto& [name, row] : onnx::operators_by_name()) {
-    operators.push_back({name, row.first_opset, onnx::kNewestOpset});
-  }
-  return operators;
-}
-
-}  // namespace braze
+}  // namespace braze::onnx

@@ -12,7 +12,7 @@ namespace braze::onnx {
 constexpr int kNewestOpset = 28;
 
 struct Operator {
-  std::string_view name;
+  std::string_view name;  // outside the standard domain, after the domain and a dot
   // It is right from this opset to kNewestOpset.
   int first_opset;
   // Gives every result, wanted or not. Errors need not name the node.
@@ -30,6 +30,7 @@ std::span<const Operator> indexing_operators();
 std::span<const Operator> layout_operators();
 std::span<const Operator> normalization_operators();
 std::span<const Operator> product_operators();
+std::span<const Operator> quantization_operators();
 std::span<const Operator> reduction_operators();
 
 }  // namespace braze::onnx

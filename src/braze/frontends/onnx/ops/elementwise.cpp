@@ -157,27 +157,6 @@ Values convert(Builder& builder, Call& call, DType dtype) {
 Values cast(Builder& builder, Call& call) { return convert(builder, call, call.dtype("to")); }
 Values cast_like(Builder& builder, Call& call) { return convert(builder, call, builder.dtype(call.operand(1))); }
 
-Values dequantize_linear(Builder& builder, Call& call) {
-  const ValueId codes = call.operand(0);
-  const ValueId scale = call.operand(1);
-  const Shape& shape = builder.shape(codes);
-  const int64_t given_axis = call.integer("axis", 1);
-  const int64_t block = call.integer("block_size", 0);
-  if (block < 0) fail("its block_size is {}, which is negative", block);
-
-  // Scales and zeros come one for the tensor, one for each position of an axis, or one for each block along it.
-  const auto spread = [&](ValueId parameter) {
-    if (product(builder.shape(parameter)) == 1) return builder.reshape(parameter, {});
-    const int axis = resolve_axis(given_axis, builder.rank(codes));
-    if (block == 0) return builder.reshape(parameter, with_extent(Shape(shape.size(), 1), axis, shape[axis]));
-    const ValueId blocks = builder.broadcast(parameter, with_extent(shape, axis, ceil_div(shape[axis], block)));
-    return remap_axis(builder, blocks, axis, shape[axis], [&](Dim position) { return floor_div(position, block); });
-  };
-  const ValueId zero = call.optional_operand(2) ? call.operand(2) : zero_like(builder, codes);
-  const DType dtype = call.integer("output_dtype", 0) == 0 ? builder.dtype(scale) : call.dtype("output_dtype");
-  return {stored_as(builder, builder.apply(kDequantize, {codes, spread(zero), spread(scale)}), dtype)};
-}
-
 constexpr Operator kOperators[] = {
     {"Abs", 6, direct<kAbs>},
     {"Add", 7, direct<kAdd>},
@@ -187,7 +166,6 @@ constexpr Operator kOperators[] = {
     {"Ceil", 6, direct<kCeil>},
     {"Clip", 6, clip},
     {"Cos", 7, direct<kCos>},
-    {"DequantizeLinear", 10, dequantize_linear},
     {"Div", 7, direct<kDiv>},
     {"Elu", 6, elu},
     {"Equal", 7, direct<kEqual>},
