@@ -11,6 +11,7 @@ import site
 import subprocess
 import sys
 import venv
+from collections.abc import Callable
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -90,6 +91,15 @@ def why_unreachable(pip: list[str | Path], seconds: float) -> str | None:
     return None if answer.returncode == 0 else "pip can't reach the package index"
 
 
+def online_pip(patience: Callable[[], float]) -> tuple[list[str | Path], str | None]:
+    """A pip's command, and what keeps it from installing, if anything. `patience` gives the seconds to wait."""
+    if os.environ.get("OFFLINE"):
+        return [], "OFFLINE is set"
+    if (pip := find_pip()) is None:
+        return [], f"{sys.executable} has no pip"
+    return pip, why_unreachable(pip, patience())
+
+
 def install(pip: list[str | Path], group: Path) -> None:
     """Installs through uv, which takes seconds for PyTorch where pip takes minutes."""
     (site_packages() / BORROWED).unlink(missing_ok=True)
@@ -118,13 +128,9 @@ def provide(group: Path) -> None:
     if stamp.exists() and stamp.read_text(encoding="utf-8") == digest:
         return
 
-    obstacle: str | None
-    if os.environ.get("OFFLINE"):
-        obstacle = "OFFLINE is set"
-    elif (pip := find_pip()) is None:
-        obstacle = f"{sys.executable} has no pip"
     # A slow index is worth waiting for only when there is nothing to go on with.
-    elif not (obstacle := why_unreachable(pip, 60 if lacking(sys.executable, lacking(PYTHON, names)) else 5)):
+    pip, obstacle = online_pip(lambda: 60 if lacking(sys.executable, lacking(PYTHON, names)) else 5)
+    if not obstacle:
         say(f"installing {', '.join(names)} into .venv")
         install(pip, group)
         stamp.write_text(digest, encoding="utf-8")
@@ -142,12 +148,8 @@ def fetch_cutlass(group: Path) -> None:
     if stamp.exists() and stamp.read_bytes() == group.read_bytes():
         return
 
-    obstacle: str | None
-    if os.environ.get("OFFLINE"):
-        obstacle = "OFFLINE is set"
-    elif (pip := find_pip()) is None:
-        obstacle = f"{sys.executable} has no pip"
-    elif not (obstacle := why_unreachable(pip, 10)):
+    pip, obstacle = online_pip(lambda: 10)
+    if not obstacle:
         say("fetching CUTLASS's headers into .venv")
         shutil.rmtree(CUTLASS, ignore_errors=True)
         answer = capture(*pip, "install", "--quiet", "--no-deps", "--no-compile", "--target", CUTLASS, "-r", group)

@@ -2,7 +2,6 @@
 
 #include <cmath>
 #include <numbers>
-#include <numeric>
 
 namespace braze {
 namespace {
@@ -22,13 +21,11 @@ ValueId wide_mean(Builder& builder, ValueId x, std::span<const int> axes, bool k
   return builder.apply(kDiv, {sum, divisor});
 }
 
-std::vector<int> axes_from(const Builder& builder, ValueId x, int first_axis) {
+std::vector<int> normalized_axes(const Builder& builder, ValueId x, int first_axis) {
   if (first_axis < 0 || first_axis >= builder.rank(x)) {
     fail("axis {} doesn't exist in {}", first_axis, to_string(builder.type(x)));
   }
-  std::vector<int> axes(static_cast<size_t>(builder.rank(x) - first_axis));
-  std::iota(axes.begin(), axes.end(), first_axis);
-  return axes;
+  return axes_from(first_axis, builder.rank(x));
 }
 
 // x/2 * (1 + sigmoidal)
@@ -39,6 +36,12 @@ ValueId gate(Builder& builder, ValueId x, ValueId sigmoidal) {
 }
 
 }  // namespace
+
+std::vector<int> axes_from(int first, int rank) {
+  std::vector<int> axes;
+  for (int axis = first; axis < rank; ++axis) axes.push_back(axis);
+  return axes;
+}
 
 ValueId scalar_for(Builder& builder, ValueId like, double value) {
   const DType dtype = builder.dtype(like);
@@ -95,7 +98,7 @@ ValueId gelu_tanh(Builder& builder, ValueId x) {
 
 Normalized rms_norm(Builder& builder, ValueId x, int first_axis, double epsilon) {
   const ValueId square = wide(builder, builder.apply(kMul, {x, x}));
-  const ValueId variance = wide_mean(builder, square, axes_from(builder, x, first_axis), true);
+  const ValueId variance = wide_mean(builder, square, normalized_axes(builder, x, first_axis), true);
   const ValueId padded = builder.apply(kAdd, {variance, builder.scalar(builder.dtype(variance), epsilon)});
   const ValueId inverse = builder.apply(kRsqrt, {padded});
   const ValueId value = stored_as(builder, builder.apply(kMul, {x, inverse}), builder.dtype(x));
@@ -105,7 +108,7 @@ Normalized rms_norm(Builder& builder, ValueId x, int first_axis, double epsilon)
 
 Normalized layer_norm(Builder& builder, ValueId x, int first_axis, double epsilon) {
   // The variance is of the centred values: E[x^2] - E[x]^2 cancels when the mean is large.
-  const ValueId centre = wide_mean(builder, x, axes_from(builder, x, first_axis), true);
+  const ValueId centre = wide_mean(builder, x, normalized_axes(builder, x, first_axis), true);
   Normalized result = rms_norm(builder, builder.apply(kSub, {x, centre}), first_axis, epsilon);
   result.value = stored_as(builder, result.value, builder.dtype(x));
   result.mean = centre;

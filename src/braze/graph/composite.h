@@ -2,10 +2,14 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "braze/graph/builder.h"
 
 namespace braze {
+
+// The axes from `first` to the last.
+std::vector<int> axes_from(int first, int rank);
 
 // A scalar to combine with `like`. For a 16-bit float it is an f32 when that holds `value` more exactly, and the
 // result of Builder::apply is then an f32 as well: end a decomposition with `stored_as`.

@@ -110,8 +110,7 @@ std::optional<Dim> exact_div(Dim a, Dim b);
 bool provably_le(Dim a, Dim b);
 inline bool provably_lt(Dim a, Dim b) { return provably_le(a + 1, b); }
 
-// Expressions free of indices that bound `dim` over all values of its indices, where they can be found.
-std::optional<Dim> lowest_over_indices(Dim dim);
+// An expression free of indices that bounds `dim` over all values of its indices, if one can be found.
 std::optional<Dim> highest_over_indices(Dim dim);
 
 // Replaces, all at once, each symbol or index for which `replacement` gives a value.

@@ -113,7 +113,6 @@ Dim choose(AtomKind kind, Dim a, Dim b) {
 
 }  // namespace
 
-std::optional<Dim> lowest_over_indices(Dim dim) { return extreme(dim, End::kLow); }
 std::optional<Dim> highest_over_indices(Dim dim) { return extreme(dim, End::kHigh); }
 
 bool provably_le(Dim a, Dim b) {

@@ -20,12 +20,6 @@ std::vector<int> resolve_axes(std::span<const int64_t> axes, int rank) {
   return resolved;
 }
 
-std::vector<int> axes_from(int first, int rank) {
-  std::vector<int> axes;
-  for (int axis = first; axis < rank; ++axis) axes.push_back(axis);
-  return axes;
-}
-
 Dim extent(const Builder& builder, ValueId x, int axis) {
   return builder.shape(x)[resolve_axis(axis, builder.rank(x))];
 }

@@ -13,9 +13,6 @@ namespace braze::onnx {
 int resolve_axis(int64_t axis, int rank);
 std::vector<int> resolve_axes(std::span<const int64_t> axes, int rank);
 
-// The axes from `first` to the last.
-std::vector<int> axes_from(int first, int rank);
-
 Dim extent(const Builder& builder, ValueId x, int axis);
 Shape with_extent(Shape shape, int axis, Dim extent);
 Shape joined(std::span<const Dim> outer, std::span<const Dim> inner);
