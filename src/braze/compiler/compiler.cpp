@@ -8,36 +8,18 @@
 #include <nlohmann/json.hpp>
 
 #include "braze/compiler/assembler.h"
+#include "braze/compiler/bucket_regions.h"
 #include "braze/compiler/buckets.h"
 #include "braze/compiler/settings.h"
 #include "braze/frontends/onnx/import.h"
+#include "braze/frontends/quantized_layers.h"
 #include "braze/plan/artifact.h"
 #include "braze/plan/verify.h"
-#include "braze/runtime/signature.h"
 #include "braze/support/text.h"
 #include "braze/tuner/worker.h"
 
 namespace braze {
 namespace {
-
-// Writes each stage's text into the --dump folder, if there is one.
-class Dump {
- public:
-  explicit Dump(std::string folder) : folder_(std::move(folder)) {}
-
-  template <class Stage>
-  void stage(std::string_view name, const Stage& result) {
-    if (!folder_.empty()) write_scratch_file(fmt::format("{}/{:02}_{}.txt", folder_, count_++, name), to_text(result));
-  }
-  void kernel(const std::string& name, const KernelSource& source) const {
-    const char* extension = source.toolchain == ToolchainKind::kHost ? "cpp" : "cu";
-    if (!folder_.empty()) write_scratch_file(fmt::format("{}/kernels/{}.{}", folder_, name, extension), source.text);
-  }
-
- private:
-  std::string folder_;
-  int count_ = 0;
-};
 
 Graph optimized_graph(const OnnxSource& source, const CompileOptions& options, const Settings& settings, Dump& dump) {
   options.reporter.progress("reading the model", 0, 1);
@@ -46,54 +28,10 @@ Graph optimized_graph(const OnnxSource& source, const CompileOptions& options, c
   if (settings.precision.stays_f32 && std::ranges::none_of(graph.sources, settings.precision.stays_f32)) {
     fail("--keep-f32 {} matches no node. `braze inspect` lists the nodes' names.", in_quotes(options.keep_f32));
   }
-  const auto is_quantized_weight = [&](const Node& node) {
-    return node.applies(Function::kDequantize) && graph[base_of(graph, node.operands[0])].is<ConstantOp>();
-  };
-  if (std::ranges::any_of(graph.nodes, is_quantized_weight)) {
-    options.reporter.note(
-        "the model is quantized. Its weights are stored and multiplied as floats, at their full size.");
-  }
+  for (const std::string& note : notes_on_expanded_weights(remove_dead_nodes(graph))) options.reporter.note(note);
   dump.stage("import", graph);
   return run_passes(std::move(graph), settings.precision,
                     [&](auto pass, const Graph& result) { dump.stage(pass, result); });
-}
-
-// One bucket's launches, before their kernels are chosen.
-struct BucketRegions {
-  FusedGraph fused;
-  std::vector<size_t> problems;  // for each region
-};
-
-std::vector<BucketRegions> regions_by_bucket(const Graph& graph, const FusedGraph& fused, const EntryPoint& entry,
-                                             Fusion fusion, Dump& dump) {
-  std::vector<BucketRegions> buckets;
-  for (const Bucket& bucket : entry.buckets) {
-    buckets.push_back({fusion == Fusion::kAll ? pack_regions(graph, fused, bucket.typical) : fused});
-    if (fusion == Fusion::kAll) dump.stage(fmt::format("packs_of_bucket_{}", buckets.size() - 1), buckets.back().fused);
-  }
-  return buckets;
-}
-
-// A bucket's regions that do the same work share a problem, so 24 layers cost what one does.
-std::vector<Problem> pose_problems(const EntryPoint& entry, std::vector<BucketRegions>& buckets) {
-  std::vector<Problem> problems;
-  for (size_t i = 0; i < buckets.size(); ++i) {
-    const SymbolValues& typical = entry.buckets[i].typical;
-    std::string why_unmeasurable;
-    try {
-      bind_symbols(entry, typical);
-    } catch (const Error&) {
-      // Kernels rely on the model's checks, and may read out of bounds at a shape that fails one.
-      why_unmeasurable = "the model can't take the bucket's typical shape. Give one that it takes with --opt-shape";
-    }
-    std::map<std::string, size_t> ids;
-    for (const BoundRegion& bound : buckets[i].fused.regions) {
-      const auto [id, is_new] = ids.try_emplace(to_text(bound.region), problems.size());
-      if (is_new) problems.push_back({&bound.region, typical, why_unmeasurable});
-      buckets[i].problems.push_back(id->second);
-    }
-  }
-  return problems;
 }
 
 // After tuning, so that the kernels are the same with overlap and without, and so are their results.
@@ -132,7 +70,7 @@ CompileReport compile(const ModelSource& source, const std::string& output_path,
   entry.rows = bucket_key(fused);
   entry.buckets = make_buckets(entry, settings.target, options.opt_shapes);
 
-  std::vector<BucketRegions> buckets = regions_by_bucket(graph, fused, entry, settings.fusion, dump);
+  std::vector<BucketRegions> buckets = regions_by_bucket(graph, fused, entry, settings.fusion, settings.target, dump);
   KernelBuilder builder(settings.target, {.jobs = settings.jobs}, cache, options.reporter);
   const Tuning tuning =
       tune(pose_problems(entry, buckets), settings.target, settings.tuning, builder, cache, options.reporter);

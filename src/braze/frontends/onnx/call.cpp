@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "braze/frontends/onnx/model.h"
 #include "braze/frontends/onnx/tensors.h"
 #include "braze/support/text.h"
 #include "braze_onnx.pb.h"
@@ -18,6 +19,10 @@ T only_element(const std::vector<T>& elements, std::string_view role) {
 }
 
 }  // namespace
+
+int Call::bits_of(const ConstantPtr& tensor) const {
+  return model_.is_widened(tensor) ? 4 : static_cast<int>(8 * size_of(tensor->dtype()));
+}
 
 ValueId Call::operand(size_t position) {
   const std::optional<ValueId> value = optional_operand(position);

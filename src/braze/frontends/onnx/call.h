@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "braze/frontends/quantized_layers.h"
 #include "braze/graph/builder.h"
 
 namespace braze::proto {
@@ -41,10 +42,15 @@ class Call {
     std::function<Values(const proto::GraphProto&)> inline_graph;
   };
 
-  Call(Model& model, const Builder& builder, Site site) : model_(model), builder_(builder), site_(std::move(site)) {}
+  Call(Model& model, const Builder& builder, QuantizedLayers& layers, Site site)
+      : model_(model), builder_(builder), layers_(layers), site_(std::move(site)) {}
 
   int opset() const { return site_.opset; }
   int result_count() const { return site_.result_count; }
+
+  QuantizedLayers& quantized_layers() const { return layers_; }
+  // Of a tensor of integers: 4 for one that was widened on import.
+  int bits_of(const ConstantPtr& tensor) const;
 
   ValueId operand(size_t position);
   std::optional<ValueId> optional_operand(size_t position);
@@ -92,6 +98,7 @@ class Call {
 
   Model& model_;
   const Builder& builder_;
+  QuantizedLayers& layers_;
   Site site_;
   size_t operands_read_ = 0;
   std::set<std::string, std::less<>> attributes_read_;

@@ -92,6 +92,10 @@ class Importer {
     std::set<std::string_view> listed;
     for (const proto::ValueInfoProto& output : graph.output()) {
       const ValueId value = read_output(output.name(), frame.scope);
+      if (value != kSkipped && is_widened(value)) {
+        refusals_.add("output", output.name(),
+                      "it has 4 bits, which only DequantizeLinear can read. Export it with 8.");
+      }
       if (value != kSkipped && listed.insert(output.name()).second) builder_.output(output.name(), value);
     }
     return std::move(graph_);
@@ -173,6 +177,10 @@ class Importer {
     return value == nullptr ? std::nullopt : std::optional(*value);
   }
 
+  bool is_widened(ValueId value) const {
+    return graph_[value].is<ConstantOp>() && model_.is_widened(graph_[value].as<ConstantOp>()->data);
+  }
+
   ValueId read_output(const std::string& name, Scope& scope) {
     const std::optional<ValueId> value = read(name, scope);
     if (!value) fail("the output {} has no value. Export the model again.", in_quotes(name));
@@ -213,7 +221,13 @@ class Importer {
       if (std::ranges::count(site.operands, kSkipped, &Operand::value) > 0) return;
       builder_.set_origins({static_cast<int32_t>(graph_.sources.size())});
       graph_.sources.push_back(source);
-      Call call(model_, builder_, std::move(site));
+      for (const Operand& operand : site.operands) {
+        if (op.name != "DequantizeLinear" && operand.value && is_widened(*operand.value)) {
+          unsupported("its input {} has 4 bits, which only DequantizeLinear can read. Export it with 8.",
+                      in_quotes(operand.name));
+        }
+      }
+      Call call(model_, builder_, quantized_layers_, std::move(site));
       values = op.decompose(builder_, call);
       call.refuse_unread();
     }
@@ -289,6 +303,7 @@ class Importer {
   Refusals& refusals_;
   Graph graph_;
   Builder builder_{graph_};
+  QuantizedLayers quantized_layers_{builder_};
 };
 
 struct Outcome {

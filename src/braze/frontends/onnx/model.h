@@ -3,6 +3,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -34,6 +35,10 @@ class Model {
   // The whole of an external data file.
   StoredBytes external_file(const std::string& location);
 
+  // Braze has no 4-bit types, so such a tensor is imported with a byte for each element, and remembered here.
+  void mark_widened(ConstantPtr tensor) { widened_.insert(std::move(tensor)); }
+  bool is_widened(const ConstantPtr& tensor) const { return widened_.contains(tensor); }
+
  private:
   void parse(std::string_view bytes);
 
@@ -43,6 +48,7 @@ class Model {
   std::shared_ptr<proto::ModelProto> message_ = std::make_shared<proto::ModelProto>();
   std::unordered_map<const proto::TensorProto*, std::string_view> raw_data_;
   std::map<std::string, std::shared_ptr<const MappedFile>> external_files_;
+  std::set<ConstantPtr> widened_;
 };
 
 }  // namespace braze::onnx

@@ -3,6 +3,7 @@
 #include <charconv>
 #include <cstring>
 
+#include "braze/frontends/codes.h"
 #include "braze/frontends/onnx/model.h"
 #include "braze/support/arithmetic.h"
 #include "braze/support/text.h"
@@ -97,6 +98,18 @@ Tensor load(const Elements& elements, DType dtype, const Extents& extents) {
   return {dtype, extents, bits->data(), bits};
 }
 
+ConstantPtr stored_tensor(Model& model, const TensorProto& tensor, DType dtype, const Extents& extents) {
+  const int64_t count = element_count(extents);
+  const Elements elements = find_elements(model, tensor, dtype, count);
+  const int64_t needed = checked_multiply(count, size_of(elements.dtype));
+  if (std::ssize(elements.stored.bytes) != needed) {
+    fail("it has {} bytes of data, but {}[{}] needs {}. The model is damaged: download or export it again.",
+         elements.stored.bytes.size(), name_of(dtype), join(extents), needed);
+  }
+  return Constant::deferred(
+      dtype, extents, [=] { return load(elements, dtype, extents); }, tensor.name());
+}
+
 }  // namespace
 
 DType import_dtype(int64_t data_type) {
@@ -128,17 +141,17 @@ DType import_dtype(int64_t data_type) {
 
 ConstantPtr import_tensor(Model& model, const TensorProto& tensor) {
   if (tensor.has_segment()) unsupported("tensors in segments are not supported. Save each tensor whole.");
-  const DType dtype = import_dtype(tensor.data_type());
   const Extents extents(tensor.dims().begin(), tensor.dims().end());
-  const int64_t count = element_count(extents);
-  const Elements elements = find_elements(model, tensor, dtype, count);
-  const int64_t needed = checked_multiply(count, size_of(elements.dtype));
-  if (std::ssize(elements.stored.bytes) != needed) {
-    fail("it has {} bytes of data, but {}[{}] needs {}. The model is damaged: download or export it again.",
-         elements.stored.bytes.size(), name_of(dtype), join(extents), needed);
+  const bool is_signed = tensor.data_type() == TensorProto::INT4;
+  if (!is_signed && tensor.data_type() != TensorProto::UINT4) {
+    return stored_tensor(model, tensor, import_dtype(tensor.data_type()), extents);
   }
-  return Constant::deferred(
-      dtype, extents, [=] { return load(elements, dtype, extents); }, tensor.name());
+  const int64_t count = element_count(extents);
+  const ConstantPtr bytes = stored_tensor(model, tensor, DType::kU8, {count / 2 + count % 2});
+  const ConstantPtr nibbles = reshaped(unpacked_nibbles(bytes, 1, count), to_shape(extents));
+  ConstantPtr widened = is_signed ? sign_extended_nibbles(nibbles) : nibbles;
+  model.mark_widened(widened);
+  return widened;
 }
 
 }  // namespace braze::onnx

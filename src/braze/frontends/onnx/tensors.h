@@ -17,6 +17,7 @@ class Model;
 DType import_dtype(int64_t data_type);
 
 // Checks the size of the data now, and reads it only when the constant is loaded. The constant outlives `model`.
+// INT4 and UINT4 are widened to i8 and u8.
 ConstantPtr import_tensor(Model& model, const proto::TensorProto& tensor);
 
 }  // namespace braze::onnx

@@ -3,11 +3,12 @@
 
 #include "braze/frontends/onnx/ops/common.h"
 #include "braze/frontends/onnx/ops/einsum.h"
+#include "braze/frontends/onnx/ops/quantized_product.h"
 
 namespace braze::onnx {
 namespace {
 
-Values matmul(Builder& builder, Call& call) { return {builder.matmul(call.operand(0), call.operand(1))}; }
+Values matmul(Builder& builder, Call& call) { return {multiply(builder, call, call.operand(0), call.operand(1))}; }
 
 Values gemm(Builder& builder, Call& call) {
   const DType dtype = builder.dtype(call.operand(0));
@@ -24,7 +25,7 @@ Values gemm(Builder& builder, Call& call) {
   };
   const ValueId left = matrix(0, "A", "transA");
   const ValueId right = matrix(1, "B", "transB");
-  ValueId y = scaled(builder.matmul(left, right), call.real("alpha", 1));
+  ValueId y = scaled(multiply(builder, call, left, right), call.real("alpha", 1));
   const double beta = call.real("beta", 1);
   if (const auto addend = call.optional_operand(2); addend && beta != 0) {
     y = builder.apply(Function::kAdd, {y, builder.broadcast(scaled(*addend, beta), builder.shape(y))});
