@@ -31,7 +31,8 @@ foreach(layer plan runtime tuner compiler)
   target_link_libraries(braze_${layer} PRIVATE nlohmann_json::nlohmann_json)
 endforeach()
 braze_embed(braze_backends
-  GLOB backends/*/kernels/* backends/codegen/scalar.h support/half.h plan/host_abi.h)
+  GLOB backends/*/kernels/* backends/codegen/scalar.h backends/codegen/packed_matrix.h support/half.h
+       support/packed_layout.h plan/host_abi.h)
 add_library(braze::runtime ALIAS braze_runtime)
 add_library(braze::compiler ALIAS braze_compiler)
 

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "braze/backends/codegen/program_printer.h"
+#include "braze/support/text.h"
 
 namespace braze {
 namespace {
@@ -11,11 +12,11 @@ namespace {
 // A row is swept once for each level of folds: a value's pass is the first in which all the folds behind it are done.
 class RowPrinter {
  public:
-  RowPrinter(KernelWriter& writer, int lanes, int slots, RowLoads loads)
-      : body_(writer.region().body),
-        buffers_(writer.region().buffers),
-        printer_(writer, body_, 1, writer.region().domain[1], lanes),
-        is_scan_(writer.region().anchor == Anchor::kScan),
+  RowPrinter(KernelWriter& writer, const Region& region, int lanes, int slots, RowLoads loads)
+      : body_(region.body),
+        buffers_(region.buffers),
+        printer_(writer, body_, 1, region.domain[1], lanes),
+        is_scan_(region.anchor == Anchor::kScan),
         lanes_(lanes),
         slots_(slots),
         loads_(loads),
@@ -163,6 +164,20 @@ std::string whole_body(KernelWriter& writer, int axis, int lanes) {
   return printer.statements(needed_by(region.body, stores_of(region.body)), "    ");
 }
 
+void write_packed_operand(KernelWriter& writer, const PackedWeight& packed) {
+  constexpr std::array<std::string_view, 3> kZeros{"kMiddle", "kWhole", "kFractional"};
+  const Region& region = writer.region();
+  const auto type_of = [&](int buffer) { return buffer < 0 ? "u8" : name_of(region.buffers[buffer].type.dtype); };
+  const std::array buffers{writer.read_buffer(region.matrices[1].buffer), writer.read_buffer(packed.scales),
+                           packed.zeros < 0 ? "nullptr" : writer.read_buffer(packed.zeros)};
+  writer.add_member(
+      fmt::format("  using Weights = PackedMatrix<{}, {}, Zeros::{}, {}, {}>;\n"
+                  "  BRAZE_FN Weights right(i64 i0) const {{ return {{{}, {}}}; }}\n",
+                  packed.format.bits, packed.format.group, kZeros[static_cast<size_t>(packed.format.zeros)],
+                  type_of(packed.scales), type_of(packed.zeros), join(buffers),
+                  writer.integer(ceil_div(region.columns(), kStripChannels))));
+}
+
 void write_operands(KernelWriter& writer, std::span<const std::string_view> names, int lanes) {
   const Region& region = writer.region();
   writer.add_member(
@@ -170,9 +185,10 @@ void write_operands(KernelWriter& writer, std::span<const std::string_view> name
                   name_of(region.matrix_type()), name_of(compute_type(region.matrix_type())), lanes));
   writer.add_size("batches", region.domain[0]);
   writer.add_size("rows", region.domain[1]);
-  writer.add_size("columns", region.domain[2]);
+  writer.add_size("columns", region.columns());
   writer.add_size("depth", region.depth);
-  for (size_t i = 0; i < names.size(); ++i) {
+  if (region.packed) write_packed_operand(writer, *region.packed);
+  for (size_t i = 0; i < (region.packed ? 1 : names.size()); ++i) {
     const Matrix& matrix = region.matrices[i];
     const std::array parts{writer.read_buffer(matrix.buffer), writer.integer(matrix.base),
                            writer.integer(matrix.row_stride), writer.integer(matrix.column_stride)};
@@ -211,7 +227,7 @@ void write_pointwise(KernelWriter& writer, int lanes) {
 }
 
 std::vector<int> write_rows(KernelWriter& writer, int lanes, int slots, RowLoads loads) {
-  RowPrinter printer(writer, lanes, slots, loads);
+  RowPrinter printer(writer, writer.region(), lanes, slots, loads);
   writer.add_size("rows", writer.region().domain[0]);
   writer.add_size("vectors", floor_div(writer.region().domain[1], lanes));
   writer.add_member(
@@ -220,15 +236,33 @@ std::vector<int> write_rows(KernelWriter& writer, int lanes, int slots, RowLoads
   return printer.early_reads();
 }
 
+std::vector<int> write_prologue(KernelWriter& writer, Region rows, int lanes, int slots) {
+  auto& store = std::get<Store>(rows.body[stores_of(rows.body).front()].op);
+  store.offset = Dim::index(1, rows.domain[1]);
+  writer.redirect(store.buffer, "staged");
+  RowPrinter printer(writer, rows, lanes, slots, RowLoads::kTogether);
+  writer.add_size("vectors", floor_div(rows.domain[1], lanes));
+  writer.add_member(
+      "  template <class Row>\n  BRAZE_FN void stage(Row& row, Operand* staged) const {\n"
+      "    const i64 i0 = row.index;\n" +
+      printer.print() + "  }\n");
+  return printer.early_reads();
+}
+
+int matmul_lanes(const Region& region, int most) {
+  const int products = region.products_per_point;
+  return widest_vector(region.body, region.domain[2], most / products) * products;
+}
+
 void write_matmul(KernelWriter& writer, int lanes) {
   write_operands(writer, kMatMulOperands, lanes);
-  write_finish(writer, "", whole_body(writer, 2, lanes));
+  write_finish(writer, "", whole_body(writer, 2, lanes / writer.region().products_per_point));
 }
 
 void write_pipelined_matmul(KernelWriter& writer, int lanes) {
   const Region& region = writer.region();
   write_operands(writer, kMatMulOperands, lanes);
-  ProgramPrinter printer(writer, region.body, 2, region.domain[2], lanes);
+  ProgramPrinter printer(writer, region.body, 2, region.domain[2], lanes / region.products_per_point);
   const std::vector<int> needed = needed_by(region.body, stores_of(region.body));
   std::string fields;
   std::string values;

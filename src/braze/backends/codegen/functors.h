@@ -28,16 +28,23 @@ enum class RowLoads : uint8_t {
 // Returns the buffers that it reads before begin().
 std::vector<int> write_rows(KernelWriter& writer, int lanes, int slots, RowLoads loads = RowLoads::kTogether);
 
-// Operand and Accumulator; batches(), rows(), columns(), depth(); left() and right(), each a Matrix, given
-// the batch; and finish(i0, i1, i2, accumulated) for kLanes results.
+// How many of a matmul's neighbouring products are best finished together: a power of two, up to `most`.
+int matmul_lanes(const Region& region, int most = 8);
+
+// Operand and Accumulator; batches(), rows(), columns(), depth(); left() and right() given the batch, each a Matrix, or
+// the right one a PackedMatrix named Weights; and finish(i0, i1, i2, accumulated) for kLanes products.
 void write_matmul(KernelWriter& writer, int lanes);
 
 // The same for a kernel that hides the latency of its epilogue's loads: fetch(i0, i1, i2) starts them and returns a
 // Fetched, which finish takes as a last argument.
 void write_pipelined_matmul(KernelWriter& writer, int lanes);
 
-// The same with q(), k() and v(), and also keys(), score(i0, i1, i2, product), kZeroNanRows, and kOnlyScales, which
-// says that the score is the product times the positive kScale.
+// stage(row, staged): runs `rows`, a matmul's prologue, as write_rows would, but for storing the row at `staged`. Also
+// vectors(). Returns the buffers that it reads before begin().
+std::vector<int> write_prologue(KernelWriter& writer, Region rows, int lanes, int slots);
+
+// The same as write_matmul with q(), k() and v(), and also keys(), score(i0, i1, i2, product), kZeroNanRows, and
+// kOnlyScales, which says that the score is the product times the positive kScale.
 void write_attention(KernelWriter& writer, int lanes);
 
 }  // namespace braze

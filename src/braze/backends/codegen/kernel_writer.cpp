@@ -23,6 +23,7 @@ std::string KernelWriter::read_buffer(int buffer) {
 }
 
 std::string KernelWriter::written_buffer(int buffer) {
+  if (buffer == redirected_.first) return redirected_.second;
   if (std::ranges::count(writes_, buffer) == 0) writes_.push_back(buffer);
   const std::string_view type = name_of(region_.buffers[buffer].type.dtype);
   return field(fmt::format("{}*", type), fmt::format("out{}", buffer), BufferRef{buffer});

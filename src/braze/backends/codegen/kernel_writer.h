@@ -29,6 +29,8 @@ class KernelWriter {
   std::string read_buffer(int buffer);
   std::string written_buffer(int buffer);
   std::string fault_slot(int site);
+  // From now on, stores to this buffer go to `pointer`, which is no argument.
+  void redirect(int buffer, std::string pointer) { redirected_ = {buffer, std::move(pointer)}; }
   // Index i is `i<i>`, but for the lane and for the variables in `per_lane`, which are arrays. Whatever has no index is
   // computed on the host.
   std::string integer(Dim dim, const std::vector<int>& per_lane = {});
@@ -54,6 +56,7 @@ class KernelWriter {
   std::vector<Dim> uniforms_;
   std::vector<int> reads_;
   std::vector<int> writes_;
+  std::pair<int, std::string> redirected_{-1, ""};
   std::string fields_;
   std::string members_;
   std::string schedule_;

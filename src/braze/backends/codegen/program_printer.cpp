@@ -93,7 +93,11 @@ std::pair<std::string, std::string> ProgramPrinter::fetch(int instruction, std::
 std::string ProgramPrinter::expression(int id) {
   const Instruction& instruction = program_[id];
   if (const auto* literal = instruction.as<Literal>()) return literal_text(*literal, instruction.dtype);
-  if (instruction.is<Accumulated>()) return varies_[id] ? "accumulated[lane]" : "accumulated[0]";
+  if (const auto* product = instruction.as<Accumulated>()) {
+    const int stride = writer_.region().products_per_point;
+    if (!varies_[id]) return fmt::format("accumulated[{}]", product->part);
+    return stride == 1 ? "accumulated[lane]" : fmt::format("accumulated[lane * {} + {}]", stride, product->part);
+  }
   if (const auto* apply = instruction.as<Apply>()) {
     std::array<std::string, 3> x;
     for (size_t i = 0; i < instruction.operands.size(); ++i) x[i] = value(instruction.operands[i]);

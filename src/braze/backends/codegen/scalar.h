@@ -138,12 +138,12 @@ BRAZE_FN T abs(T x) {
 
 // A NaN on either side wins.
 template <class T>
-BRAZE_FN T min(T a, T b) {
+BRAZE_FN constexpr T min(T a, T b) {
   return b < a || b != b ? b : a;
 }
 
 template <class T>
-BRAZE_FN T max(T a, T b) {
+BRAZE_FN constexpr T max(T a, T b) {
   return b > a || b != b ? b : a;
 }
 
@@ -248,4 +248,8 @@ struct Greatest {
 };
 
 }  // namespace op
+
+template <class Region>
+constexpr bool kHasPackedWeights = requires { typename Region::Weights; };
+
 }  // namespace braze

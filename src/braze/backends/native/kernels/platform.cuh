@@ -50,6 +50,7 @@ BRAZE_FN double inverse_root(double x) { return ::rsqrt(x); }
 
 }  // namespace braze
 
+#include "braze/backends/codegen/packed_matrix.h"
 #include "braze/backends/codegen/scalar.h"
 
 namespace braze {
