@@ -12,6 +12,8 @@ namespace braze {
 namespace {
 
 constexpr std::array<int64_t, 5> kRowLimits{16, 64, 256, 1024, 4096};
+// The best kernel for packed weights changes sooner, since a few rows make them bound by arithmetic.
+constexpr std::array<int64_t, 11> kFineRowLimits{1, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 4096};
 constexpr int64_t kLargestTypicalRows = 16384;
 // A sequence grows to this before the batch does. It is also the size of a symbol that the rows don't depend on.
 constexpr int64_t kUsualTokens = 128;
@@ -52,7 +54,7 @@ Dim bucket_key(const FusedGraph& fused) {
     const bool has_weight = region.anchor == Anchor::kMatMul && region.buffers[region.matrices[1].buffer].is_weight;
     const Dim rows = region.matrices.empty() ? region.domain[0] : region.domain[0] * region.domain[1];
     if (rows.is_constant()) continue;
-    const Dim row_work = has_weight ? region.depth * region.domain[2] : region.anchor == Anchor::kPointwise ? 0 : 1;
+    const Dim row_work = has_weight ? region.depth * region.columns() : region.anchor == Anchor::kPointwise ? 0 : 1;
     const std::pair rank(has_weight ? 2 : region.matrices.empty() ? 0 : 1, static_cast<double>(row_work.bounds().min));
     if (rank <= heaviest) continue;
     heaviest = rank;
@@ -61,8 +63,12 @@ Dim bucket_key(const FusedGraph& fused) {
   return key;
 }
 
-std::vector<Bucket> make_buckets(const EntryPoint& entry, const Target& target,
-                                 std::span<const SymbolValues> preferred) {
+bool has_packed_weights(const FusedGraph& fused) {
+  return std::ranges::any_of(fused.regions, [](const BoundRegion& bound) { return bound.region.packed.has_value(); });
+}
+
+std::vector<Bucket> make_buckets(const EntryPoint& entry, const Target& target, std::span<const SymbolValues> preferred,
+                                 bool is_fine) {
   std::map<int64_t, SymbolValues> asked;  // by rows
   for (const SymbolValues& shape : preferred) {
     try {
@@ -75,7 +81,8 @@ std::vector<Bucket> make_buckets(const EntryPoint& entry, const Target& target,
   // The CPU's kernels don't depend on the shape.
   std::set<int64_t> limits;
   const Bounds rows = entry.rows.bounds();
-  for (const int64_t limit : kRowLimits) {
+  using Limits = std::span<const int64_t>;
+  for (const int64_t limit : is_fine ? Limits(kFineRowLimits) : Limits(kRowLimits)) {
     if (target.is_gpu() && limit >= rows.min && limit < rows.max) limits.insert(limit);
   }
   for (auto shape = asked.begin(); target.is_gpu() && shape != asked.end() && std::next(shape) != asked.end();

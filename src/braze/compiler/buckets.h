@@ -13,9 +13,12 @@ namespace braze {
 // What kernels are most sensitive to: the rows of the largest matmul with a weight, which is batch x tokens.
 Dim bucket_key(const FusedGraph& fused);
 
+bool has_packed_weights(const FusedGraph& fused);
+
 // Buckets of entry.rows with no launches yet: geometric, the last open-ended. One of `preferred`, the user's
-// --opt-shape, is the typical shape of the bucket that it falls in, and two that fall in one split it.
-std::vector<Bucket> make_buckets(const EntryPoint& entry, const Target& target,
-                                 std::span<const SymbolValues> preferred);
+// --opt-shape, is the typical shape of the bucket that it falls in, and two that fall in one split it. Packed weights
+// want `is_fine`.
+std::vector<Bucket> make_buckets(const EntryPoint& entry, const Target& target, std::span<const SymbolValues> preferred,
+                                 bool is_fine = false);
 
 }  // namespace braze

@@ -77,11 +77,23 @@ class RegionBuilder {
       const std::optional<Matrix> matrix = laid_out_.as_matrix(root.operands[i]);
       BRAZE_ASSERT(matrix.has_value());
       region_.matrices.push_back(*matrix);
-      region_.matrices.back().buffer = buffer_of(base_of(graph_, root.operands[i]));
+      const ValueId base = base_of(graph_, root.operands[i]);
+      region_.matrices.back().buffer = graph_[base].is<DequantizeOp>() ? add_packed(graph_[base]) : buffer_of(base);
       if (graph_[root.operands[i]].is<ViewOp>()) {
         region_.anchor_origins = merge_origins(region_.anchor_origins, graph_[root.operands[i]].origins);
       }
     }
+  }
+
+  // Returns the buffer of its codes.
+  int add_packed(const Node& weight) {
+    const DequantizeOp& op = *weight.as<DequantizeOp>();
+    BRAZE_ASSERT(op.is_packed);
+    const int codes = buffer_of(weight.operands[0]);
+    region_.packed = {op.format, buffer_of(weight.operands[1]),
+                      op.format.zeros == Zeros::kMiddle ? -1 : buffer_of(weight.operands[2])};
+    region_.anchor_origins = merge_origins(region_.anchor_origins, weight.origins);
+    return codes;
   }
 
   void add_score(const Node& root, const AttentionOp& attention) {

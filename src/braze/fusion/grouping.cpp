@@ -44,7 +44,8 @@ class Grouper {
     for (const GraphPort& port : graph_.outputs) is_output_[base_of(graph_, port.value)] = true;
     for (ValueId value = 0; value < graph_.size(); ++value) grow_epilogue(value);
     for (ValueId value = graph_.size(); value-- > 0;) {
-      if (!graph_[value].operands.empty() && !graph_[value].is<ViewOp>()) settle(value);
+      const Node& node = graph_[value];
+      if (!node.operands.empty() && !node.is<ViewOp>() && !node.is<DequantizeOp>()) settle(value);
     }
     return in_running_order();
   }

@@ -40,6 +40,8 @@ bool suits_anchor(const LaidOutGraph& laid_out, const Node& anchor, ValueId oper
   const bool row_major = matrix->column_stride == 1 && provably_le(shape.back(), matrix->row_stride);
   const bool column_major = matrix->row_stride == 1 && provably_le(rows, matrix->column_stride);
   if (anchor.is<AttentionOp>()) return row_major;
+  const ValueId right = base_of(laid_out.graph, anchor.operands[1]);
+  if (laid_out.graph[right].is<DequantizeOp>()) return row_major || operand == anchor.operands[1];
   const std::optional<Affine> batches = as_affine(matrix->base, 1);
   return (row_major || column_major) && batches && provably_le(0, batches->strides[0]);
 }

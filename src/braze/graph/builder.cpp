@@ -326,6 +326,11 @@ ValueId Builder::matmul(ValueId left, ValueId right) {
              {dtype(left), batched(m, n)});
 }
 
+ValueId Builder::dequantize(const WeightFormat& format, DType to, std::vector<ValueId> operands) {
+  TensorType result{to, shape(operands[0])};
+  return add(DequantizeOp{format}, std::move(operands), std::move(result));
+}
+
 ValueId Builder::assume_shape(ValueId value, const Shape& to) { return view(value, to, identity_index(to)); }
 
 void Builder::require(ShapeCheck::Relation relation, Dim left, Dim right, std::string_view what) {

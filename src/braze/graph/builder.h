@@ -66,6 +66,9 @@ class Builder {
   // NumPy's matmul. With a matrix on the right, the left operand's leading axes become rows of one product.
   ValueId matmul(ValueId left, ValueId right);
 
+  // See DequantizeOp.
+  ValueId dequantize(const WeightFormat& format, DType dtype, std::vector<ValueId> operands);
+
   // A node exactly as given, for passes. It gains the current origins.
   ValueId append(Node node);
 

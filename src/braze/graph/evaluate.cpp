@@ -5,6 +5,7 @@
 #include <cstring>
 #include <map>
 #include <set>
+#include <utility>
 
 namespace braze {
 namespace {
@@ -30,15 +31,45 @@ void for_each_position(const Extents& extents, const Visitor& visitor) {
   }
 }
 
-// In square tiles, so that a transpose uses all of each cache line.
+// What one axis adds to a view's offset.
+struct AxisOffsets {
+  std::vector<int64_t> offsets;
+  bool is_contiguous = false;
+};
+
+// Takes the terms in `axis` out of `source`, if they have no other index.
+std::optional<AxisOffsets> split_off(Dim& source, const Shape& shape, int axis) {
+  Index start = identity_index(shape);
+  const Dim own = std::exchange(start[axis], 0);
+  const Dim terms = source - substitute_indices(source, start);
+  for (int other = 0; other < std::ssize(shape); ++other) {
+    if (other != axis && terms.uses_index(other)) return std::nullopt;
+  }
+  source = source - terms;
+  AxisOffsets result{.is_contiguous = terms == own};
+  for (std::vector<int64_t> at(shape.size()); at[axis] < shape[axis].value(); ++at[axis]) {
+    result.offsets.push_back(terms.evaluate({}, at));
+  }
+  return result;
+}
+
+// By rows, or else in square tiles, so that a transpose uses all of each cache line.
 template <class T>
-void copy_matrix(const T* from, int64_t row_stride, int64_t column_stride, T* to, int64_t rows, int64_t columns) {
+void copy_matrix(const T* from, const AxisOffsets& rows, const AxisOffsets& columns, T* to) {
   constexpr int64_t kTile = 32;
-  for (int64_t top = 0; top < rows; top += kTile) {
-    for (int64_t left = 0; left < columns; left += kTile) {
-      for (int64_t row = top; row < std::min(rows, top + kTile); ++row) {
-        for (int64_t column = left; column < std::min(columns, left + kTile); ++column) {
-          to[row * columns + column] = from[row * row_stride + column * column_stride];
+  const int64_t height = std::ssize(rows.offsets);
+  const int64_t width = std::ssize(columns.offsets);
+  const int64_t* column_offsets = columns.offsets.data();
+  if (columns.is_contiguous) {
+    for (int64_t row = 0; row < height; ++row) std::copy_n(from + rows.offsets[row], width, to + row * width);
+    return;
+  }
+  for (int64_t top = 0; top < height; top += kTile) {
+    for (int64_t left = 0; left < width; left += kTile) {
+      for (int64_t row = top; row < std::min(height, top + kTile); ++row) {
+        const T* start = from + rows.offsets[row];
+        for (int64_t column = left; column < std::min(width, left + kTile); ++column) {
+          to[row * width + column] = start[column_offsets[column]];
         }
       }
     }
@@ -46,25 +77,28 @@ void copy_matrix(const T* from, int64_t row_stride, int64_t column_stride, T* to
 }
 
 Tensor evaluate_view(const Node& node, const Tensor& from) {
+  const Shape& shape = node.type.shape;
   const Dim source = linearize(node.as<ViewOp>()->map, to_shape(from.extents()));
   const Extents extents = extents_of(node);
-  if (element_count(extents) == from.size() && source == linearize(identity_index(node.type.shape), node.type.shape)) {
+  if (element_count(extents) == from.size() && source == linearize(identity_index(shape), shape)) {
     return from.reshaped(extents);
   }
   Tensor result(from.dtype(), extents);
-  const std::optional<Affine> affine = as_affine(source, node.type.rank());
+  if (result.size() == 0) return result;
+  const int rank = node.type.rank();
+  Dim corner = source;
+  const std::optional<AxisOffsets> columns = rank >= 2 ? split_off(corner, shape, rank - 1) : std::nullopt;
+  const std::optional<AxisOffsets> rows = columns ? split_off(corner, shape, rank - 2) : std::nullopt;
   visit_dtype(from.dtype(), [&]<class T>(T) {
     T* to = result.mutable_data<T>();
-    if (!affine || extents.size() < 2) {
+    if (!rows || !columns) {
       for_each_position(extents, [&](const auto& at, int64_t i) { to[i] = from.data<T>()[source.evaluate({}, at)]; });
       return;
     }
-    const size_t outer = extents.size() - 2;
     for_each_position({extents.begin(), extents.end() - 2}, [&](std::vector<int64_t> at, int64_t matrix) {
       at.resize(extents.size());
-      copy_matrix(from.data<T>() + source.evaluate({}, at), affine->strides[outer].value(),
-                  affine->strides[outer + 1].value(), to + matrix * extents[outer] * extents[outer + 1], extents[outer],
-                  extents[outer + 1]);
+      copy_matrix(from.data<T>() + corner.evaluate({}, at), *rows, *columns,
+                  to + matrix * extents[rank - 2] * extents[rank - 1]);
     });
   });
   return result;
@@ -150,6 +184,52 @@ Tensor evaluate_iota(const Node& node) {
   return values.cast(node.type.dtype);
 }
 
+Tensor evaluate_dequantize(const Node& node, std::span<const Tensor> operands) {
+  const WeightFormat& format = node.as<DequantizeOp>()->format;
+  const Tensor scales = operands[1].cast(DType::kF64);
+  const auto zero_at = [&](int64_t i) -> double {
+    if (format.zeros == Zeros::kMiddle) return 1 << (format.bits - 1);
+    if (format.zeros == Zeros::kWhole) return operands[2].data<uint8_t>()[i] & zero_mask(format.bits);
+    return operands[2].double_at(i);
+  };
+  Tensor result(node.type.dtype, extents_of(node));
+  const int64_t depth = result.extents()[1];
+  const int64_t groups = scales.extents()[1];
+  visit_dtype(result.dtype(), [&]<class T>(T) {
+    for (int64_t i = 0; i < scales.size(); ++i) {
+      const int64_t k = i % groups * format.group;
+      const int64_t first = i / groups * depth + k;
+      const double zero = zero_at(i);
+      const double scale = scales.data<double>()[i];
+      const uint8_t* codes = operands[0].data<uint8_t>() + first;
+      std::transform(codes, codes + std::min(format.group, depth - k), result.mutable_data<T>() + first,
+                     [&](uint8_t code) { return convert_element<T>((code - zero) * scale); });
+    }
+  });
+  return result;
+}
+
+// Takes step(node, its operands' results) for all that `value` depends on, if all that can be evaluated.
+template <class Result>
+std::optional<Result> from_sources(const Graph& graph, ValueId value, const auto& step) {
+  std::set<ValueId> needed{value};
+  for (std::vector<ValueId> pending{value}; !pending.empty();) {
+    const ValueId next = pending.back();
+    pending.pop_back();
+    if (!can_evaluate(graph, next)) return std::nullopt;
+    for (const ValueId operand : graph[next].operands) {
+      if (needed.insert(operand).second) pending.push_back(operand);
+    }
+  }
+  std::map<ValueId, Result> results;
+  for (const ValueId id : needed) {
+    std::vector<Result> operands;
+    for (const ValueId operand : graph[id].operands) operands.push_back(results.at(operand));
+    results[id] = step(graph[id], operands);
+  }
+  return results.at(value);
+}
+
 }  // namespace
 
 bool can_evaluate(const Graph& graph, ValueId value) {
@@ -160,6 +240,7 @@ bool can_evaluate(const Graph& graph, ValueId value) {
   if (const auto* gather = node.as<GatherOp>()) return std::ranges::none_of(gather->map, has_symbol);
   // The table computes integers as int64, which would misorder the upper half of a u64.
   if (node.is<ElementwiseOp>()) return graph[node.operands.back()].type.dtype != DType::kU64;
+  if (const auto* weight = node.as<DequantizeOp>()) return !weight->is_packed;
   return node.is<ConstantOp>() || node.is<ConcatOp>();
 }
 
@@ -169,27 +250,19 @@ Tensor evaluate_node(const Node& node, std::span<const Tensor> operands) {
   if (node.is<ViewOp>()) return evaluate_view(node, operands[0]);
   if (node.is<ElementwiseOp>()) return evaluate_elementwise(node, operands);
   if (node.is<ConcatOp>()) return evaluate_concat(node, operands);
+  if (node.is<DequantizeOp>()) return evaluate_dequantize(node, operands);
   BRAZE_ASSERT(node.is<GatherOp>());
   return evaluate_gather(node, operands);
 }
 
 std::optional<Tensor> evaluate_constant(const Graph& graph, ValueId value) {
-  std::set<ValueId> needed{value};
-  for (std::vector<ValueId> pending{value}; !pending.empty();) {
-    const ValueId next = pending.back();
-    pending.pop_back();
-    if (!can_evaluate(graph, next)) return std::nullopt;
-    for (const ValueId operand : graph[next].operands) {
-      if (needed.insert(operand).second) pending.push_back(operand);
-    }
-  }
-  std::map<ValueId, Tensor> results;
-  for (const ValueId id : needed) {
-    std::vector<Tensor> operands;
-    for (const ValueId operand : graph[id].operands) operands.push_back(results.at(operand));
-    results[id] = evaluate_node(graph[id], operands);
-  }
-  return results.at(value);
+  return from_sources<Tensor>(graph, value, evaluate_node);
+}
+
+ConstantPtr defer_value(const Graph& graph, ValueId value) {
+  const std::optional<ConstantPtr> recipe = from_sources<ConstantPtr>(graph, value, defer_node);
+  BRAZE_ASSERT(recipe.has_value());
+  return *recipe;
 }
 
 ConstantPtr defer_node(const Node& node, std::vector<ConstantPtr> operands) {

@@ -18,5 +18,7 @@ std::optional<Tensor> evaluate_constant(const Graph& graph, ValueId value);
 
 // A recipe for the node, from its operands' recipes.
 ConstantPtr defer_node(const Node& node, std::vector<ConstantPtr> operands);
+// A recipe for a value that depends only on constants.
+ConstantPtr defer_value(const Graph& graph, ValueId value);
 
 }  // namespace braze

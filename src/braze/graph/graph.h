@@ -10,6 +10,7 @@
 
 #include "braze/graph/constant.h"
 #include "braze/graph/elementwise.h"
+#include "braze/graph/weight_format.h"
 #include "braze/shape/shape.h"
 
 namespace braze {
@@ -85,6 +86,18 @@ struct MatMulOp {
   bool operator==(const MatMulOp&) const = default;
 };
 
+// A quantized weight, [N, K] of a float type. Operands, which depend only on constants: codes u8[N, K], scales [N, G],
+// and unless the format has none, zeros [N, G].
+//
+// Once packed, it is read only as a matmul's right operand, transposed. Its operands are then constants in the form of
+// support/packed_layout.h, its group is 16, 32, 64 or a multiple of a slab, and if it is of a 16-bit type, so are its
+// scales.
+struct DequantizeOp {
+  WeightFormat format;
+  bool is_packed = false;
+  bool operator==(const DequantizeOp&) const = default;
+};
+
 // One step of what attention does to its scores. Operand 0 is the raw product q.k, 1 to E are the attention's E extra
 // operands, and the results of earlier steps follow.
 struct ScoreStep {
@@ -104,7 +117,7 @@ struct AttentionOp {
 };
 
 using Op = std::variant<InputOp, ConstantOp, IotaOp, ElementwiseOp, ViewOp, ReduceOp, ScanOp, ConcatOp, GatherOp,
-                        ScatterOp, MatMulOp, AttentionOp>;
+                        ScatterOp, MatMulOp, AttentionOp, DequantizeOp>;
 
 // Positions in Graph::sources, sorted and unique.
 using Origins = std::vector<int32_t>;

@@ -9,7 +9,8 @@ namespace {
 
 constexpr std::array<std::string_view, 4> kReductions{"sum", "product", "min", "max"};
 constexpr std::array<std::string_view, std::variant_size_v<Op>> kOps{
-    "input", "constant", "iota", "", "view", "reduce_", "scan_", "concat", "gather", "scatter", "matmul", "attention"};
+    "input",  "constant", "iota",    "",       "view",      "reduce_",          "scan_",
+    "concat", "gather",   "scatter", "matmul", "attention", "dequantize_weight"};
 
 std::string constant_text(const Constant& constant) {
   constexpr int64_t kShownElements = 8;
@@ -45,6 +46,9 @@ std::string attributes_text(const Graph& graph, const Node& node) {
     return fmt::format(" axes [{}] at {}", join(gather->axes), to_string(gather->map));
   }
   if (const auto* attention = node.as<AttentionOp>()) return score_text(node, *attention);
+  if (const auto* weight = node.as<DequantizeOp>()) {
+    return fmt::format(" {}{}", to_string(weight->format), weight->is_packed ? ", packed" : "");
+  }
   return "";
 }
 

@@ -99,6 +99,19 @@ class NodeVerifier {
       ++defined;
     }
   }
+  void operator()(const DequantizeOp& op) const {
+    need_operands(op.format.zeros == Zeros::kMiddle ? 2 : 3);
+    need(is_float(dtype()) && shape().size() == 2 && static_extents(shape()), "it is a matrix of floats");
+    need((op.format.bits == 4 || op.format.bits == 8) && op.format.group > 0, "its format exists");
+    need(is_float(operand(1).dtype), "scales are floats");
+    if (op.format.zeros != Zeros::kMiddle) {
+      const DType zeros = op.format.zeros == Zeros::kWhole ? DType::kU8 : operand(1).dtype;
+      need(operand(2) == TensorType{zeros, operand(1).shape}, "there is a zero for each scale");
+    }
+    if (op.is_packed) return;
+    need(operand(0) == TensorType{DType::kU8, shape()}, "there is a code for each element");
+    need(operand(1).shape == Shape{shape()[0], ceil_div(shape()[1], op.format.group)}, "each group has a scale");
+  }
 
  private:
   static Shape leading(const Shape& dims, int dropped) { return {dims.begin(), dims.end() - dropped}; }

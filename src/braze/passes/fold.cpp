@@ -47,7 +47,7 @@ Graph fold_constants(Graph graph) {
   return rewrite(std::move(graph), [&](Builder& builder, ValueId value, ValueId) {
     const Node& node = builder.graph()[value];
     recipes.resize(builder.graph().size());
-    if (!can_evaluate(builder.graph(), value)) return value;
+    if (node.is<DequantizeOp>() || !can_evaluate(builder.graph(), value)) return value;
     Recipe recipe{.steps = 1};
     std::vector<ConstantPtr> operands;
     for (const ValueId operand : node.operands) {

@@ -14,9 +14,14 @@ struct PrecisionOptions {
   std::function<bool(const SourceNode&)> stays_f32;  // may be empty
 };
 
+// Hears of each quantized weight that has to be stored as floats: its name in the model, and why, as in "it is an
+// output". It may be empty.
+using ExpansionListener = std::function<void(std::string_view weight, std::string_view why)>;
+
 // Runs them all. `after_pass` sees each one's result.
 Graph run_passes(Graph graph, const PrecisionOptions& precision,
-                 const std::function<void(std::string_view pass, const Graph&)>& after_pass = {});
+                 const std::function<void(std::string_view pass, const Graph&)>& after_pass = {},
+                 const ExpansionListener& on_expanded = {});
 
 Graph remove_dead_nodes(Graph graph);
 
@@ -31,6 +36,7 @@ Graph lower_scatters(Graph graph);
 Graph fold_indices(Graph graph);
 
 // What depends only on constants becomes a constant, unless that would be much larger than they are.
+// Quantized weights stay as they are.
 Graph fold_constants(Graph graph);
 
 // Algebraic identities, and computing before a broadcast rather than after it. Floats that decide an integer or a
@@ -44,6 +50,11 @@ Graph recognize_attention(Graph graph);
 // graph with common nodes merged, and comes after recognize_attention, which looks for a plain softmax.
 Graph recognize_row_idioms(Graph graph);
 
+// A quantized weight stays encoded for each matmul that can take it packed, and becomes a float constant for any other
+// reader. The passes below rely on that: a DequantizeOp is only ever a matmul's right operand, transposed, and its own
+// operands are constants or views of them.
+Graph choose_encoded_weights(const Graph& graph, const ExpansionListener& on_expanded = {});
+
 // Chooses the type that each float is stored in. Inputs and outputs keep theirs.
 Graph lower_precision(const Graph& graph, const PrecisionOptions& options);
 
@@ -51,7 +62,14 @@ Graph lower_precision(const Graph& graph, const PrecisionOptions& options);
 // merged common nodes.
 Graph merge_sibling_matmuls(const Graph& graph);
 
+// Where a product's two halves are only combined elementwise, as in SiLU(gate) * up, column j of each comes to lie at
+// 2j and 2j + 1, so that an epilogue has both at hand. Needs folded constants.
+Graph interleave_gates(const Graph& graph);
+
 // Stores each matmul's weight with K contiguous, which is what tensor cores load best. Needs folded constants.
 Graph lay_out_weights(Graph graph);
+
+// Quantized weights take the form of support/packed_layout.h, which is the same for every target.
+Graph pack_weights(Graph graph);
 
 }  // namespace braze

@@ -1,10 +1,13 @@
 // The order of the passes.
+#include <algorithm>
+
 #include "braze/passes/passes.h"
 
 namespace braze {
 
 Graph run_passes(Graph graph, const PrecisionOptions& precision,
-                 const std::function<void(std::string_view, const Graph&)>& after_pass) {
+                 const std::function<void(std::string_view, const Graph&)>& after_pass,
+                 const ExpansionListener& on_expanded) {
   const auto run = [&](std::string_view name, const auto& pass) {
     graph = pass(std::move(graph));
     verify(graph);
@@ -22,6 +25,11 @@ Graph run_passes(Graph graph, const PrecisionOptions& precision,
 
   run("recognize_attention", recognize_attention);
   run("recognize_row_idioms", recognize_row_idioms);
+  const bool is_quantized = std::ranges::any_of(graph.nodes, &Node::is<DequantizeOp>);
+  if (is_quantized) {
+    run("choose_encoded_weights", [&](const Graph& g) { return choose_encoded_weights(g, on_expanded); });
+    run("fold_constants", fold_constants);
+  }
   if (precision.dtype) run("lower_precision", [&](const Graph& g) { return lower_precision(g, precision); });
 
   // The weights take their final form. Merging comes before folding, which would hide that two recipes are the same.
@@ -30,7 +38,10 @@ Graph run_passes(Graph graph, const PrecisionOptions& precision,
   run("merge_sibling_matmuls", merge_sibling_matmuls);
   run("merge_common_nodes", merge_common_nodes);
   run("fold_constants", fold_constants);
+  run("interleave_gates", interleave_gates);
+  run("merge_common_nodes", merge_common_nodes);
   run("lay_out_weights", lay_out_weights);
+  if (is_quantized) run("pack_weights", pack_weights);
   return graph;
 }
 

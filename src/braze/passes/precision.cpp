@@ -5,6 +5,7 @@
 #include <cmath>
 #include <map>
 
+#include "braze/passes/encoded_weights.h"
 #include "braze/passes/passes.h"
 #include "braze/passes/rewrite.h"
 #include "braze/support/text.h"
@@ -104,6 +105,7 @@ class Lowering {
   void follow_sources(ValueId value, Exactness exactness) {
     const Node& node = graph_[value];
     Facts& facts = facts_[value];
+    if (node.is<DequantizeOp>()) return;
     const bool is_data = node.is<InputOp>() || (node.is<ConstantOp>() && !node.as<ConstantOp>()->data->is_small());
     facts.is_positional =
         !is_float(node.type.dtype) ||
@@ -162,7 +164,8 @@ class Lowering {
       const auto produce = [weight = op->data, dtype] { return narrow_weight(*weight, dtype); };
       entry->second = builder.constant(Constant::deferred(dtype, op->data->extents(), produce, op->data->name()));
     } else if (is_new) {
-      entry->second = builder.cast(base.value, dtype);
+      const bool is_encoded = builder.graph()[base.value].is<DequantizeOp>();
+      entry->second = is_encoded ? weight_in_type(builder, base.value, dtype) : builder.cast(base.value, dtype);
     }
     return builder.view(entry->second, builder.shape(value), base.index);
   }
@@ -170,7 +173,7 @@ class Lowering {
   void lower(Builder& builder, Node& node, ValueId old_value) {
     Facts& facts = facts_[old_value];
     const std::vector<ValueId>& old_operands = graph_[old_value].operands;
-    if (node.is<ViewOp>()) return;
+    if (node.is<ViewOp>() || node.is<DequantizeOp>()) return;
     if (node.is<GatherOp>()) {
       const Constant* table = constant_behind(old_operands[0]);
       const bool narrows =

@@ -2,8 +2,11 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <tuple>
 
 #include "braze/graph/evaluate.h"
+#include "braze/passes/encoded_weights.h"
+#include "braze/passes/gates.h"
 #include "braze/passes/passes.h"
 #include "braze/passes/rewrite.h"
 
@@ -15,7 +18,17 @@ bool is_static_constant(const Graph& graph, ValueId value) {
 }
 
 bool multiplies_by_weight(const Graph& graph, const Node& node) {
-  return node.is<MatMulOp>() && node.type.rank() == 2 && is_static_constant(graph, node.operands[1]);
+  return node.is<MatMulOp>() && node.type.rank() == 2 &&
+         (is_static_constant(graph, node.operands[1]) || graph[base_of(graph, node.operands[1])].is<DequantizeOp>());
+}
+
+// Products can merge if this is equal: the left operand, and all about the weight but its channels.
+auto family_of(const Graph& graph, const Node& matmul) {
+  const Node& weight = graph[base_of(graph, matmul.operands[1])];
+  const auto* encoded = weight.as<DequantizeOp>();
+  const WeightFormat format = encoded != nullptr ? encoded->format : WeightFormat{.bits = 0};
+  const DType scales = encoded != nullptr ? graph[weight.operands[1]].type.dtype : matmul.type.dtype;
+  return std::tuple(matmul.operands[0], matmul.type.dtype, format.bits, format.group, format.zeros, scales);
 }
 
 ValueId transposed(Builder& builder, ValueId matrix) { return builder.transpose(matrix, std::array{1, 0}); }
@@ -56,41 +69,85 @@ ValueId copy_constant(Builder& builder, const Graph& graph, const Element& eleme
   return builder.view(builder.constant(graph[element.value].as<ConstantOp>()->data), shape, element.index);
 }
 
+// The channels of all the siblings' weights, [N, K].
+ValueId stacked_weights(Builder& builder, const Graph& graph, const std::vector<Sibling>& siblings) {
+  const auto copy = [&](ValueId value) {
+    const Shape& shape = graph[value].type.shape;
+    return copy_constant(builder, graph, through_views(graph, {value, identity_index(shape)}), shape);
+  };
+  const auto stack = [&](const auto& part_of) {
+    std::vector<ValueId> parts;
+    for (const Sibling& sibling : siblings) parts.push_back(part_of(graph[sibling.matmul].operands[1]));
+    return builder.concat(parts, 0);
+  };
+  const Node& first = graph[base_of(graph, graph[siblings[0].matmul].operands[1])];
+  if (!first.is<DequantizeOp>()) return stack([&](ValueId right) { return transposed(builder, copy(right)); });
+  std::vector<ValueId> operands;
+  for (size_t i = 0; i < first.operands.size(); ++i) {
+    operands.push_back(stack([&](ValueId right) { return copy(graph[base_of(graph, right)].operands[i]); }));
+  }
+  return builder.dequantize(first.as<DequantizeOp>()->format, first.type.dtype, std::move(operands));
+}
+
 ValueId merged_product(Builder& builder, const Graph& graph, ValueId left, const std::vector<Sibling>& siblings) {
-  std::vector<ValueId> weights;
   std::vector<ValueId> biases;
   Origins origins;
   for (const Sibling& sibling : siblings) {
     origins = merge_origins(origins, merge_origins(graph[sibling.matmul].origins, graph[sibling.result].origins));
-    const ValueId weight = graph[sibling.matmul].operands[1];
     const auto& [dtype, shape] = graph[sibling.matmul].type;
-    const Shape& stored = graph[weight].type.shape;
-    const Element source = through_views(graph, {weight, identity_index(stored)});
-    weights.push_back(transposed(builder, copy_constant(builder, graph, source, stored)));
     biases.push_back(sibling.bias ? copy_constant(builder, graph, *sibling.bias, {shape[1]})
                                   : builder.broadcast(builder.scalar(dtype, 0), {shape[1]}));
   }
-  const ValueId right = transposed(builder, builder.concat(weights, 0));
+  const ValueId right = transposed(builder, stacked_weights(builder, graph, siblings));
   const TensorType type{graph[siblings[0].matmul].type.dtype, {builder.shape(left)[0], builder.shape(right)[1]}};
   const ValueId product = builder.append({MatMulOp{}, {left, right}, type, origins});
   if (std::ranges::none_of(siblings, [](const Sibling& sibling) { return sibling.bias.has_value(); })) return product;
   return builder.apply(Function::kAdd, {product, builder.concat(biases, 0)});
 }
 
+// The product's result, from one whose columns take turns between its two halves.
+ValueId interleaved_product(Builder& builder, const Graph& graph, Node matmul, const Sibling& product) {
+  const Shape shape = matmul.type.shape;
+  const Shape halves{2, floor_div(shape[1], 2)};
+  const Shape pairs{halves[1], 2};
+  const Index pair = delinearize(Dim::index(0, shape[1]), pairs);
+  const Dim source = linearize(Index{pair[1], pair[0]}, halves);
+
+  const ValueId weight = transposed(builder, matmul.operands[1]);
+  const Dim depth = builder.shape(weight)[1];
+  const ValueId base = base_of(builder.graph(), weight);
+  matmul.operands[1] =
+      transposed(builder, builder.graph()[base].is<DequantizeOp>()
+                              ? select_channels(builder, base, shape[1], source)
+                              : builder.view(weight, {shape[1], depth}, {source, Dim::index(1, depth)}));
+  ValueId result = builder.append(std::move(matmul));
+  if (product.bias) {
+    const ValueId bias =
+        copy_constant(builder, graph, {product.bias->value, compose(product.bias->index, Index{source})}, {shape[1]});
+    builder.set_origins(graph[product.result].origins);
+    result = builder.apply(Function::kAdd, {result, builder.constant(defer_value(builder.graph(), bias))});
+  }
+  builder.set_origins({});
+  const Index half = delinearize(Dim::index(1, shape[1]), halves);
+  const ValueId in_order =
+      builder.view(result, shape, {Dim::index(0, shape[0]), linearize(Index{half[1], half[0]}, pairs)});
+  return builder.reshape(in_order, graph[product.result].type.shape);
+}
+
 }  // namespace
 
 Graph merge_sibling_matmuls(const Graph& graph) {
   const auto only_user = only_users(graph);
-  std::map<std::pair<ValueId, DType>, std::vector<Sibling>> families;
+  std::map<decltype(family_of(graph, {})), std::vector<Sibling>> families;
   for (ValueId value = 0; value < graph.size(); ++value) {
     const Node& node = graph[value];
     if (!multiplies_by_weight(graph, node) || node.type.shape[1] == 0) continue;
-    families[{node.operands[0], node.type.dtype}].push_back(with_bias(graph, only_user, value));
+    families[family_of(graph, node)].push_back(with_bias(graph, only_user, value));
   }
   std::map<ValueId, ValueId> slices;  // by the old result that each replaces
   return rewrite(graph, [&](Builder& builder, ValueId value, ValueId old_value) {
     const Node& node = graph[old_value];
-    const auto family = node.is<MatMulOp>() ? families.find({node.operands[0], node.type.dtype}) : families.end();
+    const auto family = multiplies_by_weight(graph, node) ? families.find(family_of(graph, node)) : families.end();
     if (family != families.end() && family->second.size() > 1 && family->second[0].matmul == old_value) {
       const ValueId merged = merged_product(builder, graph, builder.graph()[value].operands[0], family->second);
       builder.set_origins({});
@@ -105,6 +162,24 @@ Graph merge_sibling_matmuls(const Graph& graph) {
     if (slice == slices.end()) return value;
     builder.set_origins({});
     return builder.reshape(slice->second, node.type.shape);
+  });
+}
+
+Graph interleave_gates(const Graph& graph) {
+  const auto users = users_of(graph);
+  const auto only_user = only_users(graph);
+  std::map<ValueId, ValueId> replacements;  // by the old result
+  return rewrite(graph, [&](Builder& builder, ValueId value, ValueId old_value) {
+    const Node& node = graph[old_value];
+    if (multiplies_by_weight(graph, node) && node.type.shape[1] != 0) {
+      const std::optional<Dim> width = exact_div(node.type.shape[1], 2);
+      const Sibling product = with_bias(graph, only_user, old_value);
+      if (width && is_gated_pair(graph, users, product.result, node.type.shape[0], *width)) {
+        replacements[product.result] = interleaved_product(builder, graph, builder.graph()[value], product);
+      }
+    }
+    const auto replacement = replacements.find(old_value);
+    return replacement == replacements.end() ? value : replacement->second;
   });
 }
 

@@ -38,17 +38,22 @@ Dim scratch_bytes(const Region& region, Dim results, Dim operands) {
 
 PlannedLaunch matmul(KernelWriter& writer) {
   constexpr int64_t kRows = 256;
-  constexpr int64_t kColumns = 192;
   const Region& region = writer.region();
-  write_matmul(writer, widest_vector(region.body, region.domain[2]));
+  // Packed weights are for decoding, where one row has to keep all the threads busy.
+  const int64_t columns = region.packed ? 64 : 192;
+  write_matmul(writer, matmul_lanes(region));
   writer.add_schedule("kTileRows", kRows);
-  writer.add_schedule("kTileColumns", kColumns);
+  writer.add_schedule("kTileColumns", columns);
   const Dim height = min(region.domain[1], kRows);
-  const Dim width = min(region.domain[2], kColumns);
+  const Dim width = min(region.columns(), columns);
+  const Dim scratch =
+      region.packed ? scratch_bytes(region, (height + ceil_div(region.depth, kChunkDepth) * kChunkDepth) * columns,
+                                    height * region.depth)
+                    : scratch_bytes(region, height * width, (height + width) * region.depth);
   return writer.finish(
       ToolchainKind::kHost, "matmul",
-      {.blocks = region.domain[0] * ceil_div(region.domain[1], kRows) * ceil_div(region.domain[2], kColumns),
-       .scratch_bytes = scratch_bytes(region, height * width, (height + width) * region.depth)});
+      {.blocks = region.domain[0] * ceil_div(region.domain[1], kRows) * ceil_div(region.columns(), columns),
+       .scratch_bytes = scratch});
 }
 
 PlannedLaunch attention(KernelWriter& writer) {

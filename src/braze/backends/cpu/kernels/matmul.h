@@ -1,7 +1,7 @@
 // A task is one tile of the result. Tiles don't depend on the number of threads, so neither do the bits.
 #pragma once
 
-#include "braze/backends/cpu/kernels/tile.h"
+#include "braze/backends/cpu/kernels/packed_tile.h"
 
 namespace braze {
 
@@ -18,9 +18,15 @@ BRAZE_FN void matmul(const Region region, Task task) {
 
   Scratch scratch(task);
   Wide* products = scratch.take<Wide>(height * width);
-  const auto a = widened<Wide>(from(region.left(batch), top, 0), height, region.depth(), scratch);
-  const auto b = widened<Wide>(from(region.right(batch), 0, left), region.depth(), width, scratch);
-  multiply(task, a, b, products, height, width, region.depth());
+  const auto rows = from(region.left(batch), top, 0);
+  if constexpr (kHasPackedWeights<Region>) {
+    multiply_packed<Schedule::kTileColumns>(task, rows, region.right(batch), left, products, height, width,
+                                            region.depth(), scratch);
+  } else {
+    const auto a = widened<Wide>(rows, height, region.depth(), scratch);
+    const auto b = widened<Wide>(from(region.right(batch), 0, left), region.depth(), width, scratch);
+    multiply(task, a, b, products, height, width, region.depth());
+  }
   for (i64 row = 0; row < height; ++row) {
     for (i64 column = 0; column < width; column += Region::kLanes) {
       region.finish(batch, top + row, (left + column) / Region::kLanes, products + row * width + column);

@@ -1,0 +1,171 @@
+// A quantized weight's way through the passes: which stay encoded, in what type, and their packing.
+#include "braze/passes/encoded_weights.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <map>
+
+#include "braze/graph/evaluate.h"
+#include "braze/passes/packed_tensors.h"
+#include "braze/passes/passes.h"
+#include "braze/passes/rewrite.h"
+#include "braze/support/text.h"
+
+namespace braze {
+namespace {
+
+// `reach` is what kernels multiply a value by. A tiny one may flush beside larger ones, as a float weight would.
+Tensor narrow_groups(const Constant& values, DType dtype, double reach) {
+  constexpr double kWorstRounding = 0x1p-8;  // bf16's
+  const Tensor wide = values.load().cast(DType::kF32);
+  Tensor narrow = wide.cast(dtype);
+  const Tensor rounded = narrow.cast(DType::kF32);
+  float largest = 0;
+  float error = 0;
+  for (int64_t i = 0; i < wide.size(); ++i) {
+    largest = std::max(largest, std::abs(wide.data<float>()[i]));
+    error = std::max(error, std::abs(wide.data<float>()[i] - rounded.data<float>()[i]));
+  }
+  const bool overflows = largest * reach > highest_float(dtype);
+  if (overflows || error > largest * kWorstRounding) {
+    fail(
+        "the largest value in {} is {:g}, which is too {} for a quantized weight in {}. Use --precision bf16, or "
+        "name its node with --keep-f32.",
+        in_quotes(values.name()), largest, overflows ? "large" : "small", name_of(dtype));
+  }
+  return narrow;
+}
+
+Element past_casts(const Graph& graph, ValueId value) {
+  Element element = through_views(graph, {value, identity_index(graph[value].type.shape)});
+  while (graph[element.value].applies(Function::kCast) && is_float(graph[element.value].type.dtype)) {
+    element = operand_element(graph, element, 0);
+  }
+  return element;
+}
+
+bool stems_from_weight(const Graph& graph, ValueId value) {
+  while (graph[value].is<ViewOp>() || (graph[value].applies(Function::kCast) && is_float(graph[value].type.dtype))) {
+    value = graph[value].operands[0];
+  }
+  return graph[value].is<DequantizeOp>();
+}
+
+// Why `reader` needs floats for this operand, which stems from a quantized weight.
+std::optional<std::string> why_expanded(const Graph& graph, const Node& reader, size_t operand) {
+  if (!reader.is<MatMulOp>())
+    return fmt::format("{} reads it, and not as a matmul's weight", graph.describe(reader.origins));
+  if (operand == 0) return "it is a matmul's left operand";
+  if (reader.type.rank() > 2) return "a batched matmul reads it";
+  if (reader.type.dtype == DType::kF64) return "its matmul is in f64";
+  const Shape& shape = graph[reader.operands[1]].type.shape;
+  const auto [weight, index] = past_casts(graph, reader.operands[1]);
+  if (!can_evaluate(graph, reader.operands[1]) || product(shape) == 0) return "its matmul reads no fixed part of it";
+  if (shape[0] != graph[weight].type.shape[1] || index[1] != identity_index(shape)[0] || index[0].uses_index(0)) {
+    return "its groups don't lie along the axis that its matmul sums over";
+  }
+  const int64_t group = graph[weight].as<DequantizeOp>()->format.group;
+  if (!packed_group(group, shape[0].value())) return fmt::format("its groups of {} are no multiple of 16", group);
+  return std::nullopt;
+}
+
+// A weight of the old graph in the new one, with plain constants for operands.
+ValueId copy_weight(Builder& builder, const Graph& graph, ValueId weight) {
+  Node node = graph[weight];
+  for (ValueId& operand : node.operands) operand = builder.constant(defer_value(graph, operand));
+  // One spelling for a whole channel, so that formats compare equal.
+  int64_t& group = std::get<DequantizeOp>(node.op).format.group;
+  group = std::min(group, node.type.shape[1].value());
+  return builder.append(std::move(node));
+}
+
+}  // namespace
+
+ValueId weight_in_type(Builder& builder, ValueId weight, DType dtype) {
+  Node node = builder.graph()[weight];
+  const DType scales = builder.dtype(node.operands[1]);
+  const bool keeps_scales = scales == dtype || (is_half(scales) && !is_half(dtype));
+  if (keeps_scales && node.type.dtype == dtype) return weight;
+  const int middle_code = 1 << (node.as<DequantizeOp>()->format.bits - 1);
+  for (size_t i = 1; !keeps_scales && i < node.operands.size() && is_float(builder.dtype(node.operands[i])); ++i) {
+    const ConstantPtr wide = defer_value(builder.graph(), node.operands[i]);
+    const auto produce = [wide, dtype, reach = i == 1 ? middle_code : 1] { return narrow_groups(*wide, dtype, reach); };
+    node.operands[i] = builder.constant(Constant::deferred(dtype, wide->extents(), produce, wide->name()));
+  }
+  node.type.dtype = dtype;
+  return builder.append(std::move(node));
+}
+
+ValueId select_channels(Builder& builder, ValueId weight, Dim count, Dim channel) {
+  Node node = builder.graph()[weight];
+  for (ValueId& operand : node.operands) {
+    const Dim width = builder.shape(operand)[1];
+    operand = builder.view(operand, {count, width}, {channel, Dim::index(1, width)});
+  }
+  node.type.shape[0] = count;
+  return builder.append(std::move(node));
+}
+
+Graph choose_encoded_weights(const Graph& graph, const ExpansionListener& on_expanded) {
+  std::map<ValueId, std::string> reasons;
+  std::map<std::pair<ValueId, DType>, ValueId> encoded;
+  Graph result = rewrite(graph, [&](Builder& builder, ValueId value, ValueId old_value) {
+    const Node& node = graph[old_value];
+    // It is dead, and never loaded, unless a reader keeps it.
+    if (node.is<DequantizeOp>()) return builder.constant(defer_value(graph, old_value));
+    if (stems_from_weight(graph, old_value)) return value;
+    for (size_t i = 0; i < node.operands.size(); ++i) {
+      if (!stems_from_weight(graph, node.operands[i])) continue;
+      const auto [weight, index] = past_casts(graph, node.operands[i]);
+      if (const std::optional<std::string> why = why_expanded(graph, node, i)) {
+        reasons.try_emplace(weight, *why);
+        continue;
+      }
+      Node matmul = builder.graph()[value];
+      const auto [entry, is_new] = encoded.try_emplace({weight, node.type.dtype});
+      if (is_new) entry->second = weight_in_type(builder, copy_weight(builder, graph, weight), node.type.dtype);
+      const Dim columns = node.type.shape[1];
+      const Dim channel = substitute_indices(index[0], Index{0, Dim::index(0, columns)});
+      matmul.operands[1] =
+          builder.transpose(select_channels(builder, entry->second, columns, channel), std::array{1, 0});
+      return builder.append(std::move(matmul));
+    }
+    return value;
+  });
+  for (const GraphPort& port : graph.outputs) {
+    if (stems_from_weight(graph, port.value))
+      reasons.try_emplace(past_casts(graph, port.value).value, "it is an output");
+  }
+  for (const auto& [weight, why] : reasons) {
+    if (on_expanded) on_expanded(defer_value(graph, graph[weight].operands[0])->name(), why);
+  }
+  return result;
+}
+
+Graph pack_weights(Graph graph) {
+  return rewrite(std::move(graph), [](Builder& builder, ValueId value, ValueId) {
+    if (!builder.graph()[value].is<DequantizeOp>()) return value;
+    Node node = builder.graph()[weight_in_type(builder, value, builder.dtype(value))];
+    auto& op = std::get<DequantizeOp>(node.op);
+    const int bits = op.format.bits;
+    const int64_t group = op.format.group;
+    const int64_t channels = node.type.shape[0].value();
+    const int64_t depth = node.type.shape[1].value();
+    for (size_t i = 0; i < node.operands.size(); ++i) {
+      const ConstantPtr plain = defer_value(builder.graph(), node.operands[i]);
+      node.operands[i] =
+          builder.constant(i == 0 ? Constant::deferred(
+                                        DType::kU32, packed_code_extents(bits, channels, depth),
+                                        [=] { return pack_codes(plain->load(), bits); }, plain->name())
+                                  : Constant::deferred(
+                                        plain->dtype(), packed_group_extents(group, channels, depth),
+                                        [=] { return pack_groups(plain->load(), group, depth); }, plain->name()));
+    }
+    op.format.group = packed_group(group, depth).value_or(group);
+    op.is_packed = true;
+    return builder.append(std::move(node));
+  });
+}
+
+}  // namespace braze

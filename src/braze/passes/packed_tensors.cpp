@@ -1,0 +1,110 @@
+#include "braze/passes/packed_tensors.h"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "braze/support/arithmetic.h"
+#include "braze/support/packed_layout.h"
+#include "braze/support/parallel.h"
+
+namespace braze {
+namespace {
+
+// A strip's chunk with a byte for each code, row-major.
+using CodeTile = std::array<uint8_t, size_t{kStripChannels} * kChunkDepth>;
+
+// For each word, from its lowest bits up, where in the tile its codes are.
+template <int kBits>
+constexpr auto kWordSources = [] {
+  std::array<std::array<uint16_t, 32 / kBits>, chunk_words(kBits)> sources{};
+  for (int i = 0; i < kStripChannels * kChunkDepth; ++i) {
+    const CodePlace place = place_of_code(kBits, i / kChunkDepth, i % kChunkDepth);
+    sources[place.word][place.shift / kBits] = static_cast<uint16_t>(i);
+  }
+  return sources;
+}();
+
+CodeTile tile_at(const Tensor& codes, int64_t top, int64_t left, uint8_t padding) {
+  const int64_t depth = codes.extents()[1];
+  const int64_t height = std::min<int64_t>(kStripChannels, codes.extents()[0] - top);
+  const int64_t width = std::min<int64_t>(kChunkDepth, depth - left);
+  CodeTile tile;
+  tile.fill(padding);
+  for (int64_t row = 0; row < height && width > 0; ++row) {
+    std::copy_n(codes.data<uint8_t>() + (top + row) * depth + left, width, tile.data() + row * kChunkDepth);
+  }
+  return tile;
+}
+
+template <int kBits>
+void pack_strip(const Tensor& codes, int64_t strip, Tensor& packed) {
+  for (int64_t chunk = 0; chunk < packed.extents()[0]; ++chunk) {
+    const CodeTile tile = tile_at(codes, strip * kStripChannels, chunk * kChunkDepth, 1 << (kBits - 1));
+    BRAZE_ASSERT(std::accumulate(tile.begin(), tile.end(), uint8_t{0}, std::bit_or<uint8_t>()) >> kBits == 0);
+    uint32_t* next = packed.mutable_data<uint32_t>() + (chunk * packed.extents()[1] + strip) * chunk_words(kBits);
+    for (const auto& sources : kWordSources<kBits>) {
+      uint32_t word = 0;
+#pragma GCC unroll 8
+      for (int i = 0; i < 32 / kBits; ++i) word |= uint32_t{tile[sources[i]]} << (i * kBits);
+      *next++ = word;
+    }
+  }
+}
+
+}  // namespace
+
+std::optional<int64_t> packed_group(int64_t group, int64_t depth) {
+  constexpr int64_t kSmallest = 16;
+  if (group >= depth) return round_up(depth, kSlabDepth);
+  if (group % kSlabDepth == 0) return group;
+  return group % kSmallest == 0 ? std::optional(std::gcd(group, kSlabDepth)) : std::nullopt;
+}
+
+Extents packed_code_extents(int bits, int64_t channels, int64_t depth) {
+  return {round_up(depth, kSlabDepth) / kChunkDepth, ceil_divide(channels, kStripChannels), chunk_words(bits)};
+}
+
+Tensor pack_codes(const Tensor& codes, int bits) {
+  Tensor packed(DType::kU32, packed_code_extents(bits, codes.extents()[0], codes.extents()[1]));
+  const auto pack = bits == 4 ? pack_strip<4> : pack_strip<8>;
+  parallel_for(packed.extents()[1], core_count(), [&](int64_t strip) { pack(codes, strip, packed); });
+  return packed;
+}
+
+Tensor unpack_codes(const Tensor& packed, int bits, int64_t channels, int64_t depth) {
+  Tensor codes(DType::kU8, {channels, depth});
+  for (int64_t channel = 0; channel < channels; ++channel) {
+    for (int64_t k = 0; k < depth; ++k) {
+      const int64_t tile = k / kChunkDepth * packed.extents()[1] + channel / kStripChannels;
+      const auto [word, shift] =
+          place_of_code(bits, static_cast<int>(channel % kStripChannels), static_cast<int>(k % kChunkDepth));
+      codes.mutable_data<uint8_t>()[channel * depth + k] =
+          static_cast<uint8_t>(packed.data<uint32_t>()[tile * chunk_words(bits) + word] >> shift & ((1U << bits) - 1));
+    }
+  }
+  return codes;
+}
+
+Extents packed_group_extents(int64_t group, int64_t channels, int64_t depth) {
+  const std::optional<int64_t> step = packed_group(group, depth);
+  BRAZE_ASSERT(step.has_value());
+  return {ceil_divide(round_up(depth, kSlabDepth), *step), round_up(channels, kStripChannels)};
+}
+
+Tensor pack_groups(const Tensor& values, int64_t group, int64_t depth) {
+  const int64_t channels = values.extents()[0];
+  Tensor packed(values.dtype(), packed_group_extents(group, channels, depth));
+  std::fill_n(packed.mutable_data(), packed.byte_size(), std::byte{0});
+  const int64_t step = packed_group(group, depth).value_or(group);
+  visit_dtype(values.dtype(), [&]<class T>(T) {
+    for (int64_t row = 0; row * step < depth; ++row) {
+      const T* from = values.data<T>() + row * step / group;
+      T* to = packed.mutable_data<T>() + row * packed.extents()[1];
+      for (int64_t channel = 0; channel < channels; ++channel) to[channel] = from[channel * values.extents()[1]];
+    }
+  });
+  return packed;
+}
+
+}  // namespace braze
