@@ -9,6 +9,7 @@ import braze
 from onnx_sketch import Sketch
 from oracle import Oracle, relative_error
 from plans import launch_names, launches
+from quantized import Format, QuantizedWeight
 from random_graphs import random_graph
 from scaling import FORMS, WIDTH, make_model
 
@@ -61,6 +62,62 @@ def test_without_fusion_every_computed_value_is_stored(target):
     product = sketch.step("MatMul", sketch.step("Tanh", sketch.input("x", ["n", 8])), sketch.input("y", [8, 8]))
     sketch.show("ReduceSum", sketch.step("Abs", sketch.step("Transpose", sketch.step("Neg", product))), [1])
     assert launch_names(sketch.compile(target, fusion="none")) == ["tanh", "matmul", "neg", "abs", "reduce_sum"]
+
+
+def llama_layer(form, shape):
+    """From attention's result to the next layer's Q, K and V. With no `form`, the weights are floats."""
+    sketch, random, hidden = Sketch(), np.random.default_rng(0), shape[-1]
+
+    def linear(x, channels, depth=hidden):
+        weight = QuantizedWeight(form or Format(), channels, depth, np.float32, random)
+        return weight.multiply(sketch, x) if form else sketch.step("MatMul", x, weight.dequantized().T.astype("f"))
+
+    def norm(x):
+        mean = sketch.step("ReduceMean", sketch.step("Pow", x, 2.0), [-1])
+        normal = sketch.step("Div", x, sketch.step("Sqrt", sketch.step("Add", mean, 1e-5)))
+        return sketch.step("Mul", random.uniform(0.5, 1.5, hidden).astype("f"), normal)
+
+    x = sketch.step("Add", sketch.input("x", shape), linear(sketch.input("attended", shape), hidden))
+    normal = norm(x)
+    gate, up = (sketch.step("Add", linear(normal, 384), random.standard_normal(384, "f")) for _ in range(2))
+    gated = sketch.step("Mul", sketch.step("Mul", gate, sketch.step("Sigmoid", gate)), up)
+    normal = norm(sketch.show("Add", x, linear(gated, hidden, 384)))
+    sketch.show("Sum", *(sketch.step("Tanh", linear(normal, 64)) for _ in range(3)))
+    return sketch
+
+
+def has_mean(launch):
+    return any("ReduceMean" in node for node in launch["nodes"])
+
+
+@pytest.mark.parametrize("form", [None, Format(4, 64, "whole")], ids=["dense", "packed"])
+def test_a_llama_layer_with_paired_gates_matches_onnx_runtime(target, form):
+    sketch = llama_layer(form, ["batch", "tokens", 256])
+    oracle = Oracle(sketch.model)
+    for precision, bound in [("f32", 1e-5)] + [("f16", 4e-3)] * (target != "cpu"):
+        model = sketch.compile(target, precision=precision)
+        assert target != "cpu" or launch_names(model)[2:4] == ["matmul+add+sigmoid+mul", "matmul+add"]
+        for batch, tokens in [(1, 1), (2, 3), (1, 9), (3, 50)]:
+            inputs = sketch.feed(batch=batch, tokens=tokens)
+            got = model.run(inputs)
+            assert all(relative_error(got[name], want) < bound for name, want in oracle(inputs).items())
+
+
+@pytest.mark.parametrize(("form", "batch"), [(None, 1), (Format(4, 64, "whole"), (1, 4))], ids=["dense", "packed"])
+def test_with_few_rows_a_norm_runs_inside_the_matmul_after_it(cuda_build, form, batch):
+    sketch = llama_layer(form, ["batch", 1, 256])
+    names = ["matmul+add", "rms_norm+matmul+add+sigmoid+mul", "matmul+add", "rms_norm+matmul"]
+    for bucket in sketch.compile("sm_90", precision="f16", dims={"batch": batch}).inspect()["buckets"]:
+        assert [launch["name"] for launch in bucket["launches"][1:-1]] == names
+        assert [has_mean(launch) for launch in bucket["launches"][1:-1]] == [False, True, False, True]
+
+
+def test_a_prologue_that_no_kernel_takes_is_launched_first(cuda_build):
+    steps = launches(llama_layer(None, [1, 1, 256]).compile("sm_90", precision="f32", backends=["native"]))
+    norm, product = (launch for launch in steps if launch["name"].startswith("rms_norm+matmul+add"))
+    assert norm["name"].endswith(" (prologue)") and has_mean(norm)
+    assert not set(norm["nodes"]) & set(product["nodes"])
+    assert set(norm["writes"]) < set(product["reads"])
 
 
 def test_an_unknown_degree_of_fusion_is_refused():

@@ -3,7 +3,42 @@
 #include <algorithm>
 #include <array>
 
+#include "braze/backends/native/native.h"
+
 namespace braze {
+namespace {
+
+Region without_prologue(Region region) {
+  region.prologue.clear();
+  RegionBuffer& left = region.buffers[region.matrices[0].buffer];
+  left = {left.type};
+  return region;
+}
+
+// Few rows take about the time of a launch with any schedule, so the prologue's isn't raced.
+void prepend_prologue(std::span<Candidate> matmuls, const Region& prologue, const Workload& workload) {
+  Candidate rows = std::ranges::min(native_reductions(prologue, workload), {}, &Candidate::estimate_us);
+  PlannedLaunch& first = rows.launches.front();
+  first.suffix = " (prologue)";
+  first.instructions.clear();
+  first.runs_anchor = false;
+  for (Candidate& matmul : matmuls) {
+    for (PlannedLaunch& launch : matmul.launches) launch.runs_prologue = false;
+    matmul.launches.insert(matmul.launches.begin(), first);
+    matmul.name += " after its prologue";
+    matmul.estimate_us += rows.estimate_us;
+  }
+}
+
+std::vector<Candidate> proposals(const Backend& backend, const Region& region, const Workload& workload) {
+  if (region.prologue.empty()) return backend.propose(region, workload);
+  std::vector<Candidate> found = backend.propose(without_prologue(region), workload);
+  prepend_prologue(found, region.prologue.front(), workload);
+  if (backend.takes_prologues) std::ranges::move(backend.propose(region, workload), std::back_inserter(found));
+  return found;
+}
+
+}  // namespace
 
 double Workload::estimate_us(Dim bytes, double memory_share, Dim flops, double flops_per_second) const {
   constexpr double kLaunchUs = 2;
@@ -12,7 +47,7 @@ double Workload::estimate_us(Dim bytes, double memory_share, Dim flops, double f
 }
 
 std::vector<Candidate> Backend::candidates(const Region& region, const Workload& workload) const {
-  std::vector<Candidate> found = propose(region, workload);
+  std::vector<Candidate> found = proposals(*this, region, workload);
   for (Candidate& candidate : found) {
     candidate.backend = name;
     for (PlannedLaunch& launch : candidate.launches) {
@@ -25,7 +60,7 @@ std::vector<Candidate> Backend::candidates(const Region& region, const Workload&
 
 std::span<const Backend> all_backends() {
   static constexpr auto kBackends = std::to_array<Backend>({
-      {"native", true, true, propose_native},
+      {.name = "native", .is_for_gpu = true, .is_complete = true, .propose = propose_native, .takes_prologues = true},
       {"cutlass", true, false, propose_cutlass, why_cutlass_is_missing, true},
       {"cublaslt", true, false, propose_cublaslt},
       {"cpu", false, true, propose_cpu},

@@ -26,7 +26,8 @@ struct PlannedLaunch {
   bool runs_anchor = true;
   Dim flops;
   Dim bytes;
-  std::vector<int> members;  // those of a pack that it runs
+  std::vector<int> members;   // those of a pack that it runs
+  bool runs_prologue = true;  // if the region has one
 };
 
 // A way to run the whole region, for every shape.
@@ -59,7 +60,10 @@ struct Backend {
   std::optional<std::string> (*why_missing)() = nullptr;
   // Whether a kernel takes many seconds to build, which pays only if it is then measured.
   bool is_slow_to_build = false;
+  // Whether `propose` takes a region with a prologue. It then gives only the candidates that run it inside the matmul.
+  bool takes_prologues = false;
 
+  // For a region with a prologue, they start with those of the matmul alone, each after a launch of the prologue.
   std::vector<Candidate> candidates(const Region& region, const Workload& workload) const;
 };
 

@@ -37,14 +37,15 @@ struct Renumbering {
 
 std::vector<int> source_nodes(const Region& region, const PlannedLaunch& launch) {
   std::set<int> nodes;
+  const auto add_all = [&](const ScalarProgram& program) {
+    for (const Instruction& step : program) nodes.insert(step.origins.begin(), step.origins.end());
+  };
   for (const int id : launch.instructions) nodes.insert(region.body[id].origins.begin(), region.body[id].origins.end());
-  for (const int member : launch.members) {
-    for (const Instruction& step : region.members[member].region.body)
-      nodes.insert(step.origins.begin(), step.origins.end());
-  }
+  for (const int member : launch.members) add_all(region.members[member].region.body);
+  if (launch.runs_prologue && !region.prologue.empty()) add_all(region.prologue.front().body);
   if (launch.runs_anchor) {
     nodes.insert(region.anchor_origins.begin(), region.anchor_origins.end());
-    for (const Instruction& step : region.score) nodes.insert(step.origins.begin(), step.origins.end());
+    add_all(region.score);
   }
   return {nodes.begin(), nodes.end()};
 }

@@ -28,6 +28,16 @@ enum class Fusion : uint8_t { kNone, kVertical, kAll };
 // Vertical fusion: producers with their consumers. Needs a graph that has been through the passes.
 FusedGraph fuse(const Graph& graph, Fusion fusion = Fusion::kAll);
 
+// A pointwise region that alone reads a matmul's result, columns 2n and 2n + 1 for its element n, becomes that matmul's
+// epilogue.
+FusedGraph pair_columns(const Graph& graph, FusedGraph fused);
+
+constexpr int64_t kMostPrologueRows = 8;
+
+// A row reduction that only makes the left operand of a matmul on a weight becomes that matmul's prologue, if it has at
+// most kMostPrologueRows rows. `few_rows` is a size that the caller knows to be no more than that.
+FusedGraph add_prologues(const Graph& graph, FusedGraph fused, Dim few_rows);
+
 // Horizontal fusion: regions that are small at this shape, and independent, become the members of packs. The result is
 // right for every shape.
 FusedGraph pack_regions(const Graph& graph, const FusedGraph& fused, const SymbolValues& typical);

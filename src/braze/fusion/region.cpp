@@ -23,7 +23,8 @@ std::string operation_text(const Instruction& instruction) {
   if (const auto* store = instruction.as<Store>()) {
     return fmt::format("store b{}[{}]{}", store->buffer, store->offset, store->once_per_row ? " once per row" : "");
   }
-  return "accumulated";
+  const int part = instruction.as<Accumulated>()->part;
+  return part == 0 ? "accumulated" : fmt::format("accumulated {}", part);
 }
 
 std::string program_text(const ScalarProgram& program, char prefix) {
@@ -53,7 +54,9 @@ const Dim* Instruction::expression() const {
 }
 
 Dim Region::flops() const {
-  if (anchor == Anchor::kMatMul) return 2 * product(domain) * depth;
+  if (anchor == Anchor::kMatMul) {
+    return 2 * product(domain) * products_per_point * depth + (prologue.empty() ? 0 : prologue.front().flops());
+  }
   if (anchor == Anchor::kAttention) return 2 * domain[0] * domain[1] * keys * (depth + domain[2]);
   if (anchor == Anchor::kPack) return sum_over(members, &Region::flops);
   int64_t operations = 0;
@@ -66,7 +69,17 @@ Dim Region::bytes() const {
   // A buffer may be read only in part, as an embedding table is, or many times over, as a bias is.
   std::vector<Dim> touched(buffers.size());
   const auto touch = [&](int buffer, Dim count) { touched[buffer] = touched[buffer] + count; };
-  for (const Matrix& matrix : matrices) touch(matrix.buffer, product(buffers[matrix.buffer].type.shape));
+  for (const Matrix& matrix : matrices) {
+    if (!buffers[matrix.buffer].is_internal) touch(matrix.buffer, product(buffers[matrix.buffer].type.shape));
+  }
+  for (const Region& rows : prologue) {
+    for (const Instruction& instruction : rows.body) {
+      if (const auto* load = instruction.as<Load>()) touch(load->buffer, product(rows.domain));
+    }
+  }
+  for (const int buffer : {packed ? packed->scales : -1, packed ? packed->zeros : -1}) {
+    if (buffer >= 0) touch(buffer, product(buffers[buffer].type.shape));
+  }
   for (const Instruction& instruction : score) {
     if (const auto* load = instruction.as<Load>()) touch(load->buffer, domain[0] * domain[1] * keys);
   }
@@ -113,13 +126,22 @@ std::string to_text(const Region& region) {
   text += region.zero_nan_rows ? ", zeros for NaN rows\n" : "\n";
   for (size_t i = 0; i < region.buffers.size(); ++i) {
     const RegionBuffer& buffer = region.buffers[i];
-    const char* role = buffer.is_written ? "written" : buffer.is_weight ? "weight" : "read";
+    const char* role = buffer.is_internal  ? "internal"
+                       : buffer.is_written ? "written"
+                       : buffer.is_weight  ? "weight"
+                                           : "read";
     text += fmt::format("  b{}: {} {}\n", i, to_string(buffer.type), role);
   }
   for (const Matrix& matrix : region.matrices) {
     text += fmt::format("  matrix b{}[{}], strides {} and {}\n", matrix.buffer, matrix.base, matrix.row_stride,
                         matrix.column_stride);
   }
+  if (const std::optional<PackedWeight>& packed = region.packed) {
+    text += fmt::format("  packed as {}, scales b{}{}\n", to_string(packed->format), packed->scales,
+                        packed->zeros < 0 ? "" : fmt::format(", zeros b{}", packed->zeros));
+  }
+  if (region.products_per_point > 1) text += fmt::format("  {} products for each point\n", region.products_per_point);
+  for (const Region& prologue : region.prologue) text += program_text(prologue.body, 'p');
   for (const auto& [member, buffers] : region.members)
     text += fmt::format("on b{}: {}", join(buffers, ", b"), to_text(member));
   return text + program_text(region.score, 's') + program_text(region.body, 'v');

@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "braze/backends/codegen/functors.h"
-#include "braze/backends/codegen/program_printer.h"
 #include "braze/backends/library_gemm.h"
 #include "braze/backends/native/native.h"
 
@@ -54,7 +53,7 @@ TensorMap shuffled_map(const Region& region, const MatrixRef& matrix, int box_ro
   const Dim row = matrix.leading_stride;
   return {matrix.data,
           region.matrix_type(),
-          {region.depth, 2, 4, lanes / 2, floor_div(region.domain[2], int64_t{4} * lanes)},
+          {region.depth, 2, 4, lanes / 2, floor_div(region.columns(), int64_t{4} * lanes)},
           {row, row * lanes, row * 2, row * 4 * lanes},
           {kStepDepth, 2, 4, lanes / 2, box_rows / (4 * lanes)},
           128};
@@ -69,7 +68,8 @@ double estimate_us(const Region& region, const Workload& workload, const Tiling&
   const double step =
       std::max({area * kStepDepth * 2 / 4096, loaded / 50 * occupancy(workload, blocks, 1), kStepLatency});
   const double products = step * std::ceil(workload(region.depth) / (kStepDepth * tiling.split));
-  const double epilogue = 200 + area / 128 * (4 + 1.5 * static_cast<double>(region.body.size()));
+  const double points = area / region.products_per_point;
+  const double epilogue = 200 + points / 128 * (4 + 1.5 * static_cast<double>(region.body.size()));
   const double waves = std::ceil(workload(blocks) / workload.target.multiprocessors);
   double cycles = tiling.takes_turns ? waves * products + 1.3 * epilogue : waves * (products + epilogue);
   cycles += tiling.cluster > 1 ? 2000 : tiling.split > 1 ? waves * (1200 + area / 8) : 0;
@@ -82,7 +82,7 @@ double estimate_us(const Region& region, const Workload& workload, const Tiling&
 
 Dim block_count(const Region& region, const Tiling& tiling) {
   return region.domain[0] * ceil_div(region.domain[1], int64_t{tiling.rows()} * tiling.cluster) * tiling.cluster *
-         ceil_div(region.domain[2], tiling.columns) * tiling.split;
+         ceil_div(region.columns(), tiling.columns) * tiling.split;
 }
 
 Candidate wgmma_matmul(const Region& region, const Workload& workload, const Tiling& tiling, int lanes) {
@@ -120,7 +120,7 @@ Candidate wgmma_matmul(const Region& region, const Workload& workload, const Til
                   .scratch_bytes = shared_bytes,
                   .tensor_maps = {plain_map(region, left, region.domain[1], tiling.rows()),
                                   lanes > 2 ? shuffled_map(region, right, box_columns, lanes)
-                                            : plain_map(region, right, region.domain[2], box_columns)},
+                                            : plain_map(region, right, region.columns(), box_columns)},
                   .cluster = tiling.cluster * tiling.split,
                   .is_persistent = tiling.split == 1};
   if (region.buffers[right.data.buffer].is_weight) call.early_reads = {right.data.buffer};
@@ -136,11 +136,11 @@ Candidate wgmma_matmul(const Region& region, const Workload& workload, const Til
 }  // namespace
 
 std::vector<Candidate> native_wgmma_matmuls(const Region& region, const Workload& workload) {
-  if (workload.target.compute_capability != 90 || !suits_tensor_cores(region) || !exact_div(region.domain[2], 2))
+  if (workload.target.compute_capability != 90 || !suits_tensor_cores(region) || !exact_div(region.columns(), 2))
     return {};
   // The shuffle takes all five axes of a tensor map, and whole quads of vectors.
-  int lanes = std::max(2, widest_vector(region.body, region.domain[2]));
-  while (lanes > 2 && (matrix_ref(region, 1).batch_stride != 0 || !exact_div(region.domain[2], int64_t{4} * lanes)))
+  int lanes = std::max(2, matmul_lanes(region));
+  while (lanes > 2 && (matrix_ref(region, 1).batch_stride != 0 || !exact_div(region.columns(), int64_t{4} * lanes)))
     lanes /= 2;
   std::vector<Candidate> candidates;
   for (const Tiling& tiling : kTilings) {
