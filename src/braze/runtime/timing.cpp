@@ -4,6 +4,8 @@
 #include <cmath>
 #include <map>
 
+#include "braze/support/arithmetic.h"
+
 namespace braze {
 namespace {
 
@@ -68,7 +70,9 @@ std::vector<double> race(Queue& queue, std::span<const Contender> contenders, co
   for (size_t i = 0; i < contenders.size(); ++i) {
     rules.on_turn(i);
     const double each = queue.time([&](Stream stream) { contenders[i](stream, 0); });
-    const int calls = std::clamp(rules.copies, calls_within(kShortestSample, each), calls_within(kLongestSample, each));
+    int calls = std::clamp(rules.copies, calls_within(kShortestSample, each), calls_within(kLongestSample, each));
+    // After part of a lap, the next sample would start on copies that are still in the cache.
+    if (calls > rules.copies) calls = static_cast<int>(round_up(calls, rules.copies));
     running.try_emplace(i, queue, contenders[i], calls, rules.copies);
   }
 

@@ -31,6 +31,7 @@ struct Evaluator {
 };
 
 Buffer::Space space_of(const RegionBuffer& buffer) {
+  if (buffer.is_internal) return Buffer::Space::kArena;
   return buffer.is_written ? Buffer::Space::kOutput : buffer.is_weight ? Buffer::Space::kWeight : Buffer::Space::kInput;
 }
 

@@ -5,15 +5,32 @@
 #include <set>
 #include <string_view>
 
+#include "braze/support/text.h"
 #include "braze/tuner/lone_plan.h"
 
 namespace braze {
 namespace {
 
-// What makes a slow candidate slow to build. A tail is cheap.
+// What makes a slow candidate slow to build. A prologue or a tail is cheap.
 std::string_view main_source(const Entrant& entrant) {
-  const std::vector<const KernelSource*> sources = sources_of(entrant.candidate);
-  return sources.empty() ? std::string_view() : sources.front()->text;
+  for (const PlannedLaunch& launch : entrant.candidate.launches) {
+    if (launch.runs_anchor && launch.source) return launch.source->text;
+  }
+  return {};
+}
+
+// Candidates of one family differ only in their schedules.
+std::string family_of(const Candidate& candidate) {
+  return candidate.backend + ": " +
+         join(sources_of(candidate), ", ", [](const auto* source) { return source->skeleton; });
+}
+
+// What it costs to decode quantized weights is hard to estimate, so estimates rank a family's members far better than
+// they rank families. The reference is left to its estimate, since one run of it can take a large part of a second.
+void add_best_of_each_family(Contest& contest) {
+  std::set<std::string> families{family_of(contest.reference)};
+  for (Entrant& entrant : contest.entrants)
+    entrant.is_shortlisted |= families.insert(family_of(entrant.candidate)).second;
 }
 
 // One build serves every layer and bucket that proposes it, so its promise is summed over the contests. In each it is
@@ -43,6 +60,7 @@ void shortlist(std::span<Contest* const> contests, const Effort& effort) {
   for (Contest* contest : contests) {
     const double hopeless = effort.hopeless_ratio * contest->entrants.front().candidate.estimate_us;
     for (Entrant& entrant : contest->entrants) entrant.is_shortlisted = entrant.candidate.estimate_us <= hopeless;
+    if (contest->problem.region->packed) add_best_of_each_family(*contest);
   }
   const std::set<std::string_view> builds = most_promising_builds(contests, effort.slow_builds);
   for (Contest* contest : contests) {

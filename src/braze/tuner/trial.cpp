@@ -8,13 +8,16 @@ namespace braze {
 
 using Json = nlohmann::json;
 
-std::string worker_greeting() { return "braze-worker " BRAZE_VERSION ", protocol 2"; }
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(QuantizedBuffers, bits, codes, scales, zeros)
+
+std::string worker_greeting() { return "braze-worker " BRAZE_VERSION ", protocol 3"; }
 
 void send(const Channel& channel, const Trial& trial) {
   channel.send(Json{{"plans", trial.plans.size()},
                     {"precision", trial.precision},
                     {"budget", trial.budget_seconds},
-                    {"libraries", trial.library_paths}}
+                    {"libraries", trial.library_paths},
+                    {"quantized", trial.quantized ? Json(*trial.quantized) : Json()}}
                    .dump());
   for (const Plan& plan : trial.plans) {
     const SerializedPlan serialized = serialize(plan);
@@ -29,6 +32,8 @@ std::optional<Trial> receive_trial(const Channel& channel) {
   const Json header = Json::parse(*message);
   Trial trial{std::vector<Plan>(header.at("plans").get<size_t>()), header.at("precision"), header.at("budget"),
               header.at("libraries")};
+  if (const Json& quantized = header.at("quantized"); !quantized.is_null())
+    trial.quantized = quantized.get<QuantizedBuffers>();
   for (Plan& plan : trial.plans) {
     const std::optional<std::string> metadata = channel.receive();
     const std::optional<std::string> kernels = channel.receive();

@@ -13,13 +13,22 @@ namespace braze {
 // The worker's first message. It changes with the form of any other.
 std::string worker_greeting();
 
+// The buffers that make up a quantized weight, each of which needs values of its own kind.
+struct QuantizedBuffers {
+  int bits = 0;
+  int codes = 0;
+  int scales = 0;
+  int zeros = -1;  // if there are any
+};
+
 // Candidates for one region at one shape. Each is a plan of one bucket with no symbols, whose buffers are the region's
-// and then, in the arena, its own workspaces.
+// and then its own workspaces. Those are in the arena, as the region's internal buffers are.
 struct Trial {
   std::vector<Plan> plans;        // the first is the reference, which is run once and not timed
   DType precision = DType::kF32;  // the coarsest float that the region rounds to
   double budget_seconds = 0;
   std::vector<std::string> library_paths;  // to load first, as Venue has them
+  std::optional<QuantizedBuffers> quantized;
 };
 
 inline const Bucket& bucket_of(const Plan& plan) { return plan.entry_points.front().buckets.front(); }

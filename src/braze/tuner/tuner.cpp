@@ -30,6 +30,12 @@ DType coarsest_float(const Region& region) {
   return DType::kF64;
 }
 
+std::optional<QuantizedBuffers> quantized_buffers(const Region& region) {
+  if (!region.packed) return std::nullopt;
+  const auto& [format, scales, zeros] = *region.packed;
+  return QuantizedBuffers{format.bits, region.matrices[1].buffer, scales, zeros};
+}
+
 std::string describe(const Problem& problem) {
   const std::string shape = to_string(problem.symbols);
   return in_quotes(problem.region->name) + (shape.empty() ? "" : " at " + shape);
@@ -175,7 +181,8 @@ class Tuner {
   void hold_trial(Contest& contest) {
     Trial trial{.precision = coarsest_float(*contest.problem.region),
                 .budget_seconds = options_.effort->race_seconds,
-                .library_paths = venue_.library_paths};
+                .library_paths = venue_.library_paths,
+                .quantized = quantized_buffers(*contest.problem.region)};
     if (const std::optional<Verdict> failure = enter(trial, contest, contest.reference)) {
       contest.why_unmeasurable = "the reference " + failure->why_dropped;
       return;

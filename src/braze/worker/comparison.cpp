@@ -13,14 +13,6 @@
 namespace braze::worker {
 namespace {
 
-// Several units in the last place for the 16-bit types, which candidates may round to on the way. For the wider ones
-// it is the order of a long sum that differs.
-double tolerance_of(DType precision) {
-  if (precision == DType::kBF16) return 0x1p-4;
-  if (precision == DType::kF16) return 0x1p-6;
-  return precision == DType::kF32 ? 0x1p-10 : 0x1p-30;
-}
-
 // A sum that cancels is as uncertain as those around it, so errors are also held against the block's typical size.
 template <class Wide, class T>
 Wide mean_magnitude(std::span<const T> values) {
@@ -68,12 +60,25 @@ Differences compare_block(std::span<const T> expected, std::span<const T> actual
 
 }  // namespace
 
+// Several units in the last place for the 16-bit types, which candidates may round to on the way. For the wider ones
+// it is the order of a long sum that differs.
+//
+// A kernel may round each dequantized weight twice, or not at all. With a unit roundoff u, those errors are independent
+// and about u / 2 of each term, so they are u / 2 of a typical sum whatever K is. A gate multiplies one sum's error by
+// another sum, and the worst of 10^8 such products needs about 18 u. Hence 32 u, which f16 has anyway. Against that,
+// one wrong group among G moves a sum by sqrt(2 / G) of its typical size, and one wrong nibble in each word by half.
+double tolerance_of(DType precision, bool has_quantized_weight) {
+  if (precision == DType::kBF16) return has_quantized_weight ? 0x1p-3 : 0x1p-4;
+  if (precision == DType::kF16) return 0x1p-6;
+  return precision == DType::kF32 ? 0x1p-10 : 0x1p-30;
+}
+
 void Differences::add(const Differences& later, int64_t offset) {
   if (count == 0) *this = {0, offset + later.first, later.expected, later.actual};
   count += later.count;
 }
 
-Differences compare(DType dtype, const std::byte* expected, const std::byte* actual, int64_t count, DType precision) {
+Differences compare(DType dtype, const std::byte* expected, const std::byte* actual, int64_t count, double tolerance) {
   constexpr int64_t kBlockElements = 1 << 15;
   const int64_t blocks = ceil_divide(count, kBlockElements);
   const auto start_of = [&](int64_t block) { return count * block / blocks; };
@@ -84,7 +89,7 @@ Differences compare(DType dtype, const std::byte* expected, const std::byte* act
       const auto part = [&](const std::byte* whole) {
         return std::span(reinterpret_cast<const T*>(whole) + start_of(block), start_of(block + 1) - start_of(block));
       };
-      found[block] = compare_block(part(expected), part(actual), tolerance_of(precision));
+      found[block] = compare_block(part(expected), part(actual), tolerance);
     });
   });
   Differences all;

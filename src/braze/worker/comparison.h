@@ -19,8 +19,10 @@ struct Differences {
   void add(const Differences& later, int64_t offset);
 };
 
-// Floats may differ by what rounding to `precision` explains. A NaN matches a NaN, and an infinity only itself. Other
-// types must be equal.
-Differences compare(DType dtype, const std::byte* expected, const std::byte* actual, int64_t count, DType precision);
+// The share of an element's size, plus its neighbours' mean size, that rounding to `precision` explains.
+double tolerance_of(DType precision, bool has_quantized_weight);
+
+// Floats may differ by `tolerance`. A NaN matches a NaN, and an infinity only itself. Other types must be equal.
+Differences compare(DType dtype, const std::byte* expected, const std::byte* actual, int64_t count, double tolerance);
 
 }  // namespace braze::worker

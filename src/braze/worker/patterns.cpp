@@ -4,6 +4,8 @@
 #include <cmath>
 #include <random>
 
+#include "braze/support/packed_layout.h"
+
 namespace braze::worker {
 namespace {
 
@@ -40,6 +42,27 @@ Tensor random_pattern(const Buffer& buffer, std::optional<int64_t> index_limit, 
     return generate<int64_t>(dtype, count, [&] { return static_cast<int64_t>(random()); });
   // The rest are mostly masks. This one hides a little, and so lets no kernel skip work.
   return generate<int64_t>(dtype, count, [&] { return random() % 8 != 0; });
+}
+
+std::optional<Tensor> quantized_pattern(const Buffer& buffer, int id, const QuantizedBuffers& weight) {
+  std::mt19937_64 random(id);
+  const DType dtype = buffer.type.dtype;
+  const int64_t count = std::min(product(buffer.type.shape).value(), kPeriod);
+  const int64_t levels = int64_t{1} << weight.bits;
+  if (id == weight.codes) return random_pattern(buffer, std::nullopt, id);
+  if (id == weight.scales) {
+    // 0.002 to 0.01 for int4, which keeps long sums within a few units. With either sign, a wrong group's scale shows.
+    std::uniform_real_distribution<double> spans(0.032, 0.16);
+    const auto scale = [&] { return spans(random) / static_cast<double>(levels); };
+    return generate<double>(dtype, count, [&] { return random() % 2 == 0 ? scale() : -scale(); });
+  }
+  if (id != weight.zeros) return std::nullopt;
+  if (is_float(dtype)) {
+    std::uniform_real_distribution<double> zeros(0, static_cast<double>(levels - 1));
+    return generate<double>(dtype, count, [&] { return zeros(random); });
+  }
+  std::uniform_int_distribution<int64_t> zeros(0, std::min<int64_t>(levels, zero_mask(weight.bits)));
+  return generate<int64_t>(dtype, count, [&] { return zeros(random); });
 }
 
 }  // namespace braze::worker

@@ -69,7 +69,7 @@ void Referee::judge(const Trial& trial, TrialData& data) {
     std::optional<Verdict> dropped;
     try {
       Runner runner = load(trial, plan);
-      dropped = check(runner, data, trial.precision);
+      dropped = check(runner, data);
       if (!dropped) runners.push_back(std::move(runner));
     } catch (const Error& error) {
       dropped = dropped_for("failed to run", error.what());
@@ -108,10 +108,10 @@ void Referee::run_once(const Runner& runner, TrialData& data) {
   bench_->run([&](Stream stream) { runner.launch(data.bind(*runner.bucket, 0), stream); });
 }
 
-std::optional<Verdict> Referee::check(const Runner& runner, TrialData& data, DType precision) {
+std::optional<Verdict> Referee::check(const Runner& runner, TrialData& data) {
   run_once(runner, data);
   announce(kLoading, runner.plan);  // comparing is on the worker's time
-  const std::optional<std::string> flaw = data.find_flaw(precision);
+  const std::optional<std::string> flaw = data.find_flaw();
   return flaw ? std::optional(Verdict{.why_dropped = fmt::format("is wrong ({})", *flaw)}) : std::nullopt;
 }
 

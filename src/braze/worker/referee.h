@@ -24,7 +24,7 @@ class Referee {
 
   Runner load(const Trial& trial, size_t plan);
   void run_once(const Runner& runner, TrialData& data);
-  std::optional<Verdict> check(const Runner& runner, TrialData& data, DType precision);
+  std::optional<Verdict> check(const Runner& runner, TrialData& data);
   void judge(const Trial& trial, TrialData& data);
   void announce(Event::Kind kind, size_t plan);
 

@@ -41,7 +41,10 @@ void Workbench::run(const Queue::Work& work) const {
 
 bool TrialData::Operand::is_cold() const { return is(kWeight) || (is(kInput) && bytes > kMostWarmBytes); }
 
-TrialData::TrialData(const Workbench& bench, const Trial& trial) : bench_(bench) {
+TrialData::TrialData(const Workbench& bench, const Trial& trial)
+    : bench_(bench),
+      quantized_(trial.quantized),
+      tolerance_(tolerance_of(trial.precision, trial.quantized.has_value())) {
   int64_t cold_bytes = 0;
   int64_t other_bytes = 0;
   for (const Buffer& buffer : bucket_of(trial.plans.front()).buffers) {
@@ -102,11 +105,17 @@ void TrialData::tile(std::span<const std::byte> pattern, std::byte* to, int64_t 
   repeat(to, first, bytes, stream);
 }
 
+Tensor TrialData::pattern_for(int operand) const {
+  const Buffer& buffer = operands_[operand].buffer;
+  std::optional<Tensor> pattern = quantized_ ? quantized_pattern(buffer, operand, *quantized_) : std::nullopt;
+  return pattern ? std::move(*pattern) : random_pattern(buffer, index_limit_, operand);
+}
+
 void TrialData::fill_inputs() {
-  for (size_t i = 0; i < operands_.size(); ++i) {
+  for (int i = 0; i < std::ssize(operands_); ++i) {
     const Operand& operand = operands_[i];
     if (operand.is(kOutput)) continue;
-    const Tensor pattern = random_pattern(operand.buffer, index_limit_, i);
+    const Tensor pattern = pattern_for(i);
     bench_.run([&](Stream stream) {
       tile(pattern.bytes(), operand.memory.get(), operand.stride, stream);
       repeat(operand.memory.get(), operand.stride, allocated_bytes(operand), stream);
@@ -132,15 +141,15 @@ void TrialData::keep_as_expected() {
   });
 }
 
-std::optional<std::string> TrialData::find_flaw(DType precision) const {
+std::optional<std::string> TrialData::find_flaw() const {
   for (size_t i = 0; i < operands_.size(); ++i) {
     if (!operands_[i].is(kOutput)) continue;
-    if (const auto flaw = find_flaw(operands_[i], precision)) return fmt::format("in buffer {}, {}", i, *flaw);
+    if (const auto flaw = find_flaw(operands_[i])) return fmt::format("in buffer {}, {}", i, *flaw);
   }
   return std::nullopt;
 }
 
-std::optional<std::string> TrialData::find_flaw(const Operand& output, DType precision) const {
+std::optional<std::string> TrialData::find_flaw(const Operand& output) const {
   std::byte* const actual = bench_.actual_piece.get();
   std::byte* const expected = bench_.expected_piece.get();
   const auto fetch = [&](int64_t offset, int64_t bytes) {
@@ -160,7 +169,7 @@ std::optional<std::string> TrialData::find_flaw(const Operand& output, DType pre
     const int64_t first = count * piece / pieces;
     const int64_t size = count * (piece + 1) / pieces - first;
     fetch(first * size_of(dtype), size * size_of(dtype));
-    differences.add(compare(dtype, expected, actual, size, precision), first);
+    differences.add(compare(dtype, expected, actual, size, tolerance_), first);
   }
   // A float that is rounded another way may cross a threshold, and change an integer or a bool that comes of it.
   const int64_t allowed = !is_float(dtype) && has_float_inputs_ ? count / 100 : 0;

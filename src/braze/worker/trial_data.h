@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "braze/runtime/device.h"
+#include "braze/support/tensor.h"
 #include "braze/tuner/trial.h"
 
 namespace braze::worker {
@@ -40,7 +41,7 @@ class TrialData {
   void poison();
   // The outputs as they are now become what find_flaw compares with.
   void keep_as_expected();
-  std::optional<std::string> find_flaw(DType precision) const;
+  std::optional<std::string> find_flaw() const;
 
  private:
   struct Operand {
@@ -53,12 +54,15 @@ class TrialData {
     bool is_cold() const;
   };
 
+  Tensor pattern_for(int operand) const;
   int64_t allocated_bytes(const Operand& operand) const;
   void tile(std::span<const std::byte> pattern, std::byte* to, int64_t bytes, Stream stream) const;
   void repeat(std::byte* start, int64_t filled, int64_t bytes, Stream stream) const;
-  std::optional<std::string> find_flaw(const Operand& output, DType precision) const;
+  std::optional<std::string> find_flaw(const Operand& output) const;
 
   const Workbench& bench_;
+  std::optional<QuantizedBuffers> quantized_;
+  double tolerance_;
   std::vector<Operand> operands_;
   std::optional<int64_t> index_limit_;
   bool has_float_inputs_ = false;

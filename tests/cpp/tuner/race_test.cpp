@@ -46,5 +46,16 @@ TEST(Race, RotatesCopiesStopsLosersEarlyAndIsFairUnderThrottling) {
   EXPECT_EQ(uses[7], 11);
 }
 
+TEST(Race, TakesWholeLapsOfTheCopies) {
+  ScriptedQueue queue;
+  std::array<int, 47> uses{};
+  const std::vector<Contender> contenders{[&](Stream, int copy) {
+    queue.now += 6;
+    ++uses.at(copy);
+  }};
+  race(queue, contenders, {.copies = 47, .on_turn = [](size_t) {}});
+  EXPECT_EQ(uses[1], uses.back());
+}
+
 }  // namespace
 }  // namespace braze

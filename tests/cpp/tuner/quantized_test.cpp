@@ -1,0 +1,168 @@
+// Matmuls with packed weights, pairs and prologues, as the tuner sees them.
+#include <set>
+
+#include "braze/tuner/contest.h"
+#include "braze/tuner/lone_plan.h"
+#include "braze/tuner/shortlist.h"
+#include "tuner/planted.h"
+
+namespace braze {
+namespace {
+
+using enum Rival::Outcome;
+
+constexpr int64_t kColumns = 1024;
+constexpr int64_t kDepth = 8192;
+
+// y = (x w)[even] * (x w)[odd], in bf16. The buffers are x, codes, scales, y and zeros.
+Region gated_region(int64_t rows, const WeightFormat& format = {4, 128, Zeros::kFractional}) {
+  const Shape domain{1, rows, kColumns / 2};
+  const Shape groups{kDepth / format.group, kColumns};
+  const Shape codes{kDepth / kChunkDepth, kColumns / kStripChannels, chunk_words(format.bits)};
+  return {.anchor = Anchor::kMatMul,
+          .domain = domain,
+          .buffers = {{.type = {DType::kBF16, {rows, kDepth}}},
+                      {.type = {DType::kU32, codes}, .is_weight = true},
+                      {.type = {DType::kBF16, groups}, .is_weight = true},
+                      {.type = {DType::kBF16, domain}, .is_written = true},
+                      {.type = {format.zeros == Zeros::kWhole ? DType::kU8 : DType::kBF16, groups}, .is_weight = true}},
+          .body = {{Accumulated{0}},
+                   {Accumulated{1}},
+                   {Apply{Function::kMul}, DType::kF32, {0, 1}},
+                   {Store{3, linearize(identity_index(domain), domain)}, DType::kBF16, {2}}},
+          .matrices = {{0, 0, kDepth, 1}, {1, 0, 1, kDepth}},
+          .depth = kDepth,
+          .product_type = DType::kBF16,
+          .packed = PackedWeight{format, 2, 4},
+          .products_per_point = 2};
+}
+
+// Its left operand becomes x times the sum of x's row.
+Region with_prologue(Region region) {
+  const Shape domain{region.domain[1], kDepth};
+  const Dim at = linearize(identity_index(domain), domain);
+  const auto left = static_cast<int>(region.buffers.size());
+  region.buffers.push_back({.type = region.buffers[0].type, .is_written = true, .is_internal = true});
+  region.matrices[0].buffer = left;
+  region.prologue.push_back({.anchor = Anchor::kReduce,
+                             .domain = domain,
+                             .buffers = region.buffers,
+                             .body = {{Load{0, at}, DType::kBF16},
+                                      {Fold{}, DType::kF32, {0}},
+                                      {Apply{Function::kMul}, DType::kF32, {0, 1}},
+                                      {Store{left, at}, DType::kBF16, {2}}}});
+  return region;
+}
+
+// Each plant's statement is the weight at `k` in channel `n`.
+std::vector<Candidate> propose_decoders(const Region& region, const Workload& /*workload*/) {
+  constexpr std::string_view kSource = R"(#include "braze/backends/cpu/kernels/platform.h"
+using namespace braze;
+struct Words {{ const bf16* x; const u32* codes; const bf16* scales; bf16* y; const bf16* zeros; }};
+static f32 rounded(f32 value) {{ return widen(to_bf16(value)); }}
+extern "C" void braze_kernel(const Words& words) {{
+  const PackedMatrix<4, 128, Zeros::kFractional, bf16, bf16> w{{words.codes, words.scales, words.zeros, {0} / 16}};
+  for (i64 pair = 0; pair < {0} / 2; ++pair) {{
+    f32 sums[2] = {{}};
+    for (i64 n = 2 * pair; n < 2 * pair + 2; ++n) {{
+      for (i64 k = 0; k < {1}; ++k) sums[n % 2] += widen(words.x[k]) * ({2});
+    }}
+    words.y[pair] = to_bf16(sums[0] * sums[1]);
+  }}
+}})";
+  KernelCall call{.blocks = 1};
+  for (int buffer = 0; buffer < std::ssize(region.buffers); ++buffer) call.arguments.emplace_back(BufferRef{buffer});
+  std::vector<Candidate> candidates;
+  for (const Plant& plant : plants) {
+    const KernelSource source{ToolchainKind::kHost, "planted", fmt::format(kSource, kColumns, kDepth, plant.statement)};
+    candidates.push_back({.name = plant.name, .launches = {{.call = call, .source = source}}, .estimate_us = 1});
+  }
+  return candidates;
+}
+constexpr Backend kDecoders{.name = "decoders", .propose = propose_decoders};
+
+TuneOptions gpu_options() {
+  TuneOptions options;
+  for (const Backend& backend : all_backends()) {
+    if (backend.is_for_gpu && !backend.is_slow_to_build) options.backends.push_back(&backend);
+  }
+  return options;
+}
+
+TEST(Quantized, RoundedWeightsPassTheCheckAndMisreadOnesFail) {
+  plants = {{"rounded", "rounded(rounded(w.code(k, n) - w.zero(k / 128, n)) * w.scale(k / 128, n))"},
+            {"nibble", "w.value(k % 64 == 5 ? k - 1 : k, n)"},
+            {"group", "(w.code(k, n) - w.zero(k / 128, n)) * w.scale(k / 128 == 63 ? 62 : k / 128, n)"}};
+  const Region region = gated_region(1);
+  Machine machine;
+  machine.options.backends = {&kDecoders};
+  const Machine::Run run = machine.run(std::vector<Problem>{{&region}});
+  EXPECT_EQ(run.rival("rounded").outcome, kMeasured) << run.notes;
+  EXPECT_TRUE(has(run.rival("nibble").note, "is wrong"));
+  EXPECT_TRUE(has(run.rival("group").note, "is wrong"));
+}
+
+TEST(Quantized, FormatsPairsAndProloguesAreDifferentWork) {
+  Region unpaired = gated_region(1);
+  unpaired.products_per_point = 1;
+  unpaired.body[1] = unpaired.body[0];
+  const std::vector regions{gated_region(1),
+                            gated_region(1, {8, 128, Zeros::kFractional}),
+                            gated_region(1, {4, 64, Zeros::kFractional}),
+                            gated_region(1, {4, 128, Zeros::kWhole}),
+                            with_prologue(gated_region(1)),
+                            unpaired};
+  const TuneOptions options = gpu_options();
+  std::set<std::string> references;  // which timings are keyed on
+  for (const Region& region : regions) {
+    const Problem problem{&region};
+    const Contest contest(problem, target_named("sm_90"), options);
+    references.insert(join(sources_of(contest.reference), "", [](const auto* source) { return source->text; }));
+  }
+  EXPECT_EQ(references.size(), regions.size());
+}
+
+TEST(Quantized, APrologueIsLaunchedFirstUnlessTheKernelTakesIt) {
+  const Region plain = gated_region(1);
+  const Region region = with_prologue(plain);
+  const int internal = region.matrices[0].buffer;
+  const SymbolValues symbols;
+  const Workload workload{target_named("sm_90"), symbols};
+  for (const Backend* backend : gpu_options().backends) {
+    const std::vector<Candidate> alone = backend->candidates(plain, workload);
+    const std::vector<Candidate> all = backend->candidates(region, workload);
+    ASSERT_FALSE(alone.empty());
+    ASSERT_EQ(all.size() > alone.size(), backend->takes_prologues);
+    for (size_t i = 0; i < all.size(); ++i) {
+      const PlannedLaunch& first = all[i].launches.front();
+      EXPECT_EQ(all[i].launches.size(), i < alone.size() ? alone[i].launches.size() + 1 : 1);
+      EXPECT_EQ(first.writes, std::vector{i < alone.size() ? internal : 3});
+      EXPECT_EQ(std::ranges::count(first.reads, internal), 0);
+      EXPECT_EQ(std::ranges::count_if(all[i].launches, &PlannedLaunch::runs_prologue), 1);
+    }
+  }
+}
+
+TEST(Quantized, EachFamilyIsTriedButTheReference) {
+  const Region region = gated_region(16384);
+  const Problem problem{&region};
+  const TuneOptions options = gpu_options();
+  Contest contest(problem, target_named("sm_90"), options);
+  shortlist(std::vector{&contest}, {.hopeless_ratio = 1});
+  std::set<std::string> proposed;
+  std::set<std::string> tried;
+  for (const Entrant& entrant : contest.entrants) {
+    const std::string family = entrant.candidate.backend + sources_of(entrant.candidate).front()->skeleton;
+    if (entrant.candidate.name == contest.reference.name) {
+      EXPECT_FALSE(entrant.is_shortlisted);
+      continue;
+    }
+    proposed.insert(family);
+    if (entrant.is_shortlisted) tried.insert(family);
+  }
+  EXPECT_GE(proposed.size(), 2);
+  EXPECT_EQ(tried, proposed);
+}
+
+}  // namespace
+}  // namespace braze
