@@ -1,0 +1,58 @@
+"""Artifacts in which each candidate wins in turn, made by rigging the tuner's exported timings."""
+
+import json
+import os
+
+import onnx
+
+import braze
+
+
+class Candidates:
+    """Races a model's candidates on the GPU, with a cache of its own in `folder`. `options` are `braze compile`'s."""
+
+    def __init__(self, braze_cli, folder, model, options):
+        self._cli, self._folder, self._options = braze_cli, folder, options
+        onnx.save(model, folder / "model.onnx")
+        self.buckets = self._compile().inspect()["buckets"]
+        self._braze("cache", "export", "timings.json")
+
+    def winning_in_turn(self):
+        """Yields models, built with the GPU hidden. One that the tuner found wrong has its turn too, to show where."""
+        timings = json.loads((self._folder / "timings.json").read_text())
+        fields = [_runners(race) for race in timings["races"]]
+        for turn in range(max(map(len, fields), default=1)):
+            for field in fields:
+                for place, record in enumerate(field):
+                    record["microseconds"] = 1 if place == turn % len(field) else 2
+            (self._folder / "rigged.json").write_text(json.dumps(timings))
+            self._braze("cache", "import", "rigged.json")
+            yield self._compile(CUDA_VISIBLE_DEVICES="")
+
+    def _compile(self, **variables):
+        options = ["--tune", "full", "--require-tuned", *self._options]
+        self._braze("compile", "model.onnx", "-o", "model.braze", *options, **variables)
+        return braze.load(self._folder / "model.braze")
+
+    def _braze(self, *arguments, **variables):
+        environment = os.environ | variables | {"BRAZE_CACHE_DIR": str(self._folder / "cache")}
+        result = self._cli(*arguments, cwd=self._folder, env=environment)
+        assert result.returncode == 0, result.stderr
+
+
+def _runners(race):
+    records = race["candidates"]
+    # The plain kernel is often too slow to be entered. It is the reference, so the race's key is its own.
+    records.setdefault(race["work"], {"name": "the reference", "tools": ""})
+    for record in records.values():
+        if record.get("dropped", "").startswith("is wrong"):
+            del record["dropped"]
+    return [record for record in records.values() if "dropped" not in record]
+
+
+def rivals_in(bucket):
+    return [rival for launch in bucket["launches"] for rival in launch["rivals"]]
+
+
+def winners_in(bucket):
+    return [launch["rivals"][0]["name"] for launch in bucket["launches"] if launch["rivals"]]
