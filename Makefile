@@ -26,8 +26,9 @@ demo: setup-demo build
 
 bench: setup-bench build
 	$(BIN)/python bench/bert.py $(ARGS)
+	$(BIN)/python bench/int4.py --json build/int4.json --plot docs/int4.svg
 
-# One of the other scripts in bench/: make bench-norms
+# One script of bench/: make bench-norms
 bench-%: setup-bench build
 	$(BIN)/python bench/$*.py $(ARGS)
 

@@ -11,7 +11,7 @@ import torch
 from onnx import TensorProto, helper
 
 import braze
-from timing import race_gpu_us
+from timing import COLD_BYTES, race_gpu_us
 
 SHAPES = [(1, 4096), (32, 4096), (4096, 4096), (16384, 8192), (65536, 128)]
 TYPES = {
@@ -20,7 +20,6 @@ TYPES = {
     "f32": (torch.float32, TensorProto.FLOAT),
 }
 EPSILON = 1e-6
-COLD_BYTES = 200e6  # four times an H100's L2
 
 Norm = Callable[[torch.Tensor], torch.Tensor]
 

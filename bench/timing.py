@@ -8,6 +8,8 @@ import torch
 
 Call = Callable[[], object]
 
+COLD_BYTES = 200e6  # data that rotates through this much never comes from L2: four times an H100's
+
 
 def race_gpu_us(calls: list[Call], budget_ms: float = 200) -> list[float]:
     """Each call's microseconds, as a replay of a CUDA graph between two device events."""

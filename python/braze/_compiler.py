@@ -26,7 +26,7 @@ def compile(
     source: Source,
     target: str = "auto",
     precision: str = "keep",
-    quantize: None = None,
+    quantize: str | None = None,
     dims: Dims | None = None,
     tune: str = "fast",
     backends: str | Iterable[str] | None = None,
@@ -45,14 +45,15 @@ def compile(
     `dims` pins or bounds dimensions: {"seq": 128, "batch": (1, 32)}. `opt_shape` is one shape to tune on, or several.
     Notes go to the logger "braze". No GPU is needed until the model runs.
     """
-    if quantize is not None:
-        raise _core.UnsupportedError(f"quantize can't be {quantize!r}: this version doesn't quantize. Leave it out.")
+    if not isinstance(quantize, str | None):
+        raise _core.Error(f"quantize can't be {quantize!r}. Give the name of a mode, such as 'int4', or None.")
     shapes = [opt_shape] if isinstance(opt_shape, Mapping) else list(opt_shape or [])
     if not all(isinstance(shape, Mapping) for shape in shapes):
         raise _core.Error(f"opt_shape can't be {opt_shape!r}. Give a dict such as {{'batch': 8}}, or a list of them.")
     settings = {
         "target": target,
         "precision": precision,
+        "quantize": quantize or "",
         "dims": _bounds(dims),
         "fusion": fusion,
         "tune": tune,

@@ -256,11 +256,15 @@ def static_shared_memory(cubin):
     return sum(size for name, _, size in sections if cubin.startswith(b".nv.shared", sections[names][1] + name))
 
 
-@pytest.mark.parametrize(("form", "steps"), [(Format(4, 128), "norm"), (Format(8, 32, "fractional"), "")], ids=str)
-def test_launches_fit_the_shared_memory_of_sm_86(cuda_build, tmp_path, form, steps):
+@pytest.mark.parametrize(
+    ("form", "steps", "kernel"),
+    [(Format(4, 128), "norm", "streaming_matmul"), (Format(8, 32, "fractional"), "", "mma_packed_matmul")],
+    ids=str,
+)
+def test_launches_fit_the_shared_memory_of_sm_86(cuda_build, tmp_path, form, steps, kernel):
     layer = Layer(Case(form, F16, (), 256, 28672, steps))
     layer.compile("sm_86", backends="native").save(tmp_path / "model.braze")
     needs = list(shared_memory_of_launches((tmp_path / "model.braze").read_bytes()))
     kernels = {launch["rivals"][0]["name"].split()[0] for launch, _ in needs if launch["rivals"]}
-    assert {"streaming_matmul", "mma_packed_matmul"} <= kernels
+    assert kernel in kernels
     assert [(launch["rivals"][:1], size) for launch, size in needs if size > 99 * 1024] == []

@@ -11,22 +11,33 @@ BufferRef at_element(const Region& region, int buffer, Dim element) {
   return {buffer, element * size_of(region.buffers[buffer].type.dtype)};
 }
 
-// The rest of the body as a pointwise region, which reads `value` from buffer `source`.
-Region tail_region(const Region& region, const Candidate& candidate, int value, int source,
-                   const std::vector<int>& rest) {
+// The instructions `rest` as a pointwise launch. It reads the others that they need from `source`, where a point's
+// values are neighbours.
+Candidate tail_of(const Region& region, const Workload& workload, const std::vector<TensorType>& workspaces, int source,
+                  const std::vector<int>& rest) {
   Region tail{.domain = {product(region.domain)}, .buffers = region.buffers, .fault_sites = region.fault_sites};
-  for (const TensorType& workspace : candidate.workspaces) tail.buffers.push_back({workspace});
+  for (const TensorType& workspace : workspaces) tail.buffers.push_back({workspace});
   const Dim element = Dim::index(0, tail.domain[0]);
   const Index position = delinearize(element, region.domain);
-  std::vector<int> new_ids(region.body.size());
-  tail.body.push_back({Load{source, element}, tail.buffers[source].type.dtype});
+  for (int part = 0; part < region.products_per_point; ++part) {
+    tail.body.push_back({Load{source, element * region.products_per_point + part}, tail.buffers[source].type.dtype});
+  }
+  std::vector<int> new_ids;
+  for (const Instruction& instruction : region.body) {
+    new_ids.push_back(instruction.is<Accumulated>() ? instruction.as<Accumulated>()->part : 0);
+  }
   for (const int id : rest) {
     new_ids[id] = static_cast<int>(tail.body.size());
     Instruction& instruction = tail.body.emplace_back(region.body[id]);
-    for (int& operand : instruction.operands) operand = operand == value ? 0 : new_ids[operand];
+    for (int& operand : instruction.operands) operand = new_ids[operand];
     if (Dim* expression = instruction.expression()) *expression = substitute_indices(*expression, position);
   }
-  return tail;
+  Candidate candidate = native_pointwise(tail, workload);
+  PlannedLaunch& launch = candidate.launches[0];
+  launch.suffix = " (tail)";
+  launch.instructions = rest;
+  launch.runs_anchor = false;
+  return candidate;
 }
 
 }  // namespace
@@ -35,7 +46,7 @@ MatrixRef matrix_ref(const Region& region, size_t operand) {
   const Matrix& matrix = region.matrices[operand];
   const std::optional<Affine> batches = as_affine(matrix.base, 1);
   BRAZE_ASSERT(batches.has_value());
-  const Dim columns = operand == 0 ? region.depth : region.domain[2];
+  const Dim columns = operand == 0 ? region.depth : region.columns();
   const bool row_major = matrix.column_stride == 1 && provably_le(columns, matrix.row_stride);
   return {at_element(region, matrix.buffer, batches->base), !row_major,
           row_major ? matrix.row_stride : matrix.column_stride, batches->strides[0]};
@@ -85,13 +96,35 @@ Handover hand_over(const Region& region, const Workload& workload, int value, DT
 
   std::vector<bool> given(region.body.size());
   given[value] = true;
-  const std::vector<int> rest = needed_by(region.body, stores, given);
-  handover.tail = native_pointwise(tail_region(region, candidate, value, buffer, rest), workload);
-  PlannedLaunch& launch = handover.tail->launches[0];
-  launch.suffix = " (tail)";
-  launch.instructions = rest;
-  launch.runs_anchor = false;
+  handover.tail = tail_of(region, workload, candidate.workspaces, buffer, needed_by(region.body, stores, given));
   return handover;
+}
+
+std::vector<Candidate> products_and_tail(const Region& region, const Workload& workload,
+                                         decltype(Backend::propose) propose) {
+  Region bare = region;
+  bare.domain[2] = region.columns();
+  bare.products_per_point = 1;
+  const TensorType products{region.product_type, bare.domain};
+  const auto buffer = static_cast<int>(region.buffers.size());
+  bare.buffers.push_back({products, true});
+  Dim offset = 0;
+  for (int axis = 0; axis < 3; ++axis) offset = offset * bare.domain[axis] + Dim::index(axis, bare.domain[axis]);
+  bare.body = {{Accumulated{}, compute_type(region.matrix_type())}, {Store{buffer, offset}, products.dtype, {0}}};
+
+  std::vector<bool> given;
+  for (const Instruction& instruction : region.body) given.push_back(instruction.is<Accumulated>());
+  const std::vector<int> rest = needed_by(region.body, stores_of(region.body), given);
+  const Candidate tail = tail_of(region, workload, {products}, buffer, rest);
+  std::vector<Candidate> candidates = propose(bare, workload);
+  for (Candidate& candidate : candidates) {
+    for (PlannedLaunch& launch : candidate.launches) launch.instructions.clear();
+    candidate.name += " and a tail";
+    candidate.workspaces.insert(candidate.workspaces.begin(), products);
+    candidate.launches.push_back(tail.launches[0]);
+    candidate.estimate_us += tail.estimate_us;
+  }
+  return candidates;
 }
 
 }  // namespace braze

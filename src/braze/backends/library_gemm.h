@@ -32,4 +32,9 @@ struct Handover {
 };
 Handover hand_over(const Region& region, const Workload& workload, int value, DType dtype, Candidate& candidate);
 
+// For a region with several products for each point, which no library's epilogue can combine: the candidates that
+// `propose` has for the bare products, each followed by the whole body as a tail.
+std::vector<Candidate> products_and_tail(const Region& region, const Workload& workload,
+                                         decltype(Backend::propose) propose);
+
 }  // namespace braze

@@ -5,12 +5,27 @@
 #include "braze/support/text.h"
 
 namespace braze::cli {
+namespace {
+
+void show_layers(const QuantizeReport& report, const Reporter& reporter) {
+  for (const QuantizedLayer& layer : report.quantized) {
+    reporter.note(fmt::format("  {:6.2f}% error  {} [{}, {}]: {}", 100 * layer.error, in_quotes(layer.weight),
+                              layer.channels, layer.depth, layer.format));
+  }
+  for (const UnquantizedLayer& layer : report.left_alone) {
+    const std::string subject = layer.weight.empty() ? "node " + in_quotes(layer.node) : in_quotes(layer.weight);
+    reporter.note(fmt::format("     left alone  {}: {}", subject, layer.reason));
+  }
+}
+
+}  // namespace
 
 void execute(const CompileCommand& command) {
   ProgressDisplay display;
   CompileOptions options = command.options;
   options.reporter = display.reporter();
   const CompileReport report = compile({.path = command.model}, command.output, options);
+  show_layers(report.quantization, options.reporter);
   options.reporter.note(fmt::format("wrote {} for {} in {:.1f} s: {}, {} launches", command.output, report.target,
                                     report.seconds, format_bytes(report.artifact_bytes), report.launches));
   if (command.json) fmt::print("{}\n", report.to_json());

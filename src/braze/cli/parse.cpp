@@ -89,12 +89,15 @@ void describe(CLI::App& app, CompileCommand& command) {
       ->type_name("auto|cpu|sm_80|sm_86|sm_89|sm_90");
   app.add_option("--precision", options.precision, "The type to compute in (default keep)")
       ->type_name("keep|f32|f16|bf16");
+  app.add_option("--quantize", options.quantize, "Quantize matmuls' float weights; int4 has groups of 128")
+      ->type_name("int4|int4-g32|int4-g64|int4-channel|int8");
   add_bounds(app, options.dims);
   Assignments{"--opt-shape", "NAME=N,..."}.add(app, "A shape to choose kernels for; repeatable",
                                                [&](const Assignments& option, const std::string& text) {
                                                  option.read_sizes(text, options.opt_shapes.emplace_back());
                                                });
-  app.add_option("--keep-f32", options.keep_f32, "Nodes that --precision leaves alone")->type_name("REGEX");
+  app.add_option("--keep-f32", options.keep_f32, "Nodes that --precision and --quantize leave alone")
+      ->type_name("REGEX");
   app.add_option("--fusion", options.fusion, "What may share a launch (default all)")->type_name("all|vertical|none");
   app.add_option("--tune", options.tune, "How hard to look for kernels (default fast)")->type_name("off|fast|full");
   app.add_option("--gpu", options.gpu, "The GPU whose cached timings to use")->type_name("NAME");

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <memory>
 #include <nlohmann/json.hpp>
 
 #include "braze/compiler/assembler.h"
@@ -13,6 +14,7 @@
 #include "braze/compiler/settings.h"
 #include "braze/frontends/onnx/import.h"
 #include "braze/frontends/quantized_layers.h"
+#include "braze/passes/quantize.h"
 #include "braze/plan/artifact.h"
 #include "braze/plan/verify.h"
 #include "braze/support/text.h"
@@ -21,17 +23,30 @@
 namespace braze {
 namespace {
 
-Graph optimized_graph(const OnnxSource& source, const CompileOptions& options, const Settings& settings, Dump& dump) {
+Graph optimized_graph(const OnnxSource& source, const CompileOptions& options, const Settings& settings,
+                      Quantizer* quantizer, Dump& dump) {
   options.reporter.progress("reading the model", 0, 1);
   Graph graph = import_onnx(source, options.dims);
   options.reporter.progress("reading the model", 1, 1);
   if (settings.precision.stays_f32 && std::ranges::none_of(graph.sources, settings.precision.stays_f32)) {
     fail("--keep-f32 {} matches no node. `braze inspect` lists the nodes' names.", in_quotes(options.keep_f32));
   }
-  for (const std::string& note : notes_on_expanded_weights(remove_dead_nodes(graph))) options.reporter.note(note);
+  const auto on_expanded = [&](std::string_view weight, std::string_view why) {
+    options.reporter.note(fmt::format("the quantized weight {} is expanded to floats: {}.", in_quotes(weight), why));
+  };
+  find_expanded_weights(remove_dead_nodes(graph), on_expanded);
   dump.stage("import", graph);
-  return run_passes(std::move(graph), settings.precision,
-                    [&](auto pass, const Graph& result) { dump.stage(pass, result); });
+  const auto after_pass = [&](std::string_view pass, const Graph& result) { dump.stage(pass, result); };
+  graph = run_passes(std::move(graph), settings.precision, after_pass, on_expanded, quantizer);
+  if (quantizer != nullptr) options.reporter.note(quantizer->report().summary());
+  return graph;
+}
+
+std::unique_ptr<Quantizer> make_quantizer(const Settings& settings, const Reporter& reporter) {
+  if (settings.quantize == nullptr) return nullptr;
+  auto quantizer = std::make_unique<Quantizer>(*settings.quantize, settings.jobs, reporter);
+  if (settings.precision.stays_f32) quantizer->leave(settings.precision.stays_f32, "named by --keep-f32");
+  return quantizer;
 }
 
 // After tuning, so that the kernels are the same with overlap and without, and so are their results.
@@ -60,7 +75,9 @@ CompileReport compile(const ModelSource& source, const std::string& output_path,
   const auto guard_data = [&](const std::string& path) { refuse_to_overwrite(output_path, path, "the model's data"); };
   AtomicFile output(output_path);  // now, so that a bad path costs no compile
   Dump dump(options.dump_folder);
-  const Graph graph = optimized_graph({source.path, source.onnx_bytes, guard_data}, options, settings, dump);
+  const std::unique_ptr<Quantizer> quantizer = make_quantizer(settings, options.reporter);
+  const Graph graph =
+      optimized_graph({source.path, source.onnx_bytes, guard_data}, options, settings, quantizer.get(), dump);
   const FusedGraph fused = fuse(graph, settings.fusion);
   dump.stage("regions", fused);
 
@@ -68,7 +85,7 @@ CompileReport compile(const ModelSource& source, const std::string& output_path,
   Assembler assembler(graph, fused, plan);
   EntryPoint& entry = plan.entry_points.back();
   entry.rows = bucket_key(fused);
-  entry.buckets = make_buckets(entry, settings.target, options.opt_shapes);
+  entry.buckets = make_buckets(entry, settings.target, options.opt_shapes, has_packed_weights(fused));
 
   std::vector<BucketRegions> buckets = regions_by_bucket(graph, fused, entry, settings.fusion, settings.target, dump);
   KernelBuilder builder(settings.target, {.jobs = settings.jobs}, cache, options.reporter);
@@ -98,6 +115,7 @@ CompileReport compile(const ModelSource& source, const std::string& output_path,
                        .candidates_measured = tuning.candidates_measured,
                        .cache_hits = builder.cache_hits() + tuning.cache_hits,
                        .launches = std::ssize(entry.buckets.back().launches)};
+  if (quantizer) report.quantization = quantizer->report();
   for (const Weight& weight : plan.weights) report.weight_bytes += weight.bytes;
   const auto load_weight = [&](int weight) { return assembler.weights()[weight]->load(); };
   report.artifact_bytes = write_artifact(output, plan, load_weight, settings.jobs, options.reporter);
@@ -110,6 +128,20 @@ std::vector<std::string> check(const ModelSource& source, const std::map<std::st
 }
 
 std::string CompileReport::to_json() const {
+  auto quantized = nlohmann::ordered_json::array();
+  for (const QuantizedLayer& layer : quantization.quantized) {
+    quantized.push_back({{"weight", layer.weight},
+                         {"node", layer.node},
+                         {"channels", layer.channels},
+                         {"depth", layer.depth},
+                         {"format", layer.format},
+                         {"error", layer.error}});
+  }
+  auto left_alone = nlohmann::ordered_json::array();
+  for (const UnquantizedLayer& layer : quantization.left_alone) {
+    left_alone.push_back({{"weight", layer.weight}, {"node", layer.node}, {"reason", layer.reason}});
+  }
+  // A model's names need not be UTF-8.
   return nlohmann::ordered_json{{"target", target},
                                 {"seconds", seconds},
                                 {"kernels_compiled", kernels_compiled},
@@ -118,8 +150,10 @@ std::string CompileReport::to_json() const {
                                 {"cache_hits", cache_hits},
                                 {"launches", launches},
                                 {"weight_bytes", weight_bytes},
-                                {"artifact_bytes", artifact_bytes}}
-      .dump(2);
+                                {"artifact_bytes", artifact_bytes},
+                                {"quantized", quantized},
+                                {"left_alone", left_alone}}
+      .dump(2, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
 std::vector<ToolStatus> find_tools() {

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "braze/passes/quantize_report.h"
 #include "braze/shape/dim.h"
 #include "braze/support/progress.h"
 
@@ -34,6 +35,7 @@ struct CompileOptions {
   int jobs = 0;                       // 0: one for each core
   std::string dump_folder;
   Reporter reporter;
+  std::string quantize;  // empty: weights stay as the model has them
 };
 
 struct CompileReport {
@@ -46,6 +48,7 @@ struct CompileReport {
   int64_t launches = 0;    // in the largest bucket
   int64_t weight_bytes = 0;
   int64_t artifact_bytes = 0;
+  QuantizeReport quantization;  // empty without `quantize`
 
   std::string to_json() const;
 };

@@ -34,8 +34,8 @@ PrecisionOptions resolve_precision(const CompileOptions& options) {
   expect_one_of("--precision", options.precision, {"keep", "f32", "f16", "bf16"});
   PrecisionOptions precision{.dtype = dtype_named(options.precision)};
   if (options.keep_f32.empty()) return precision;
-  if (!precision.dtype)
-    fail("--keep-f32 names nodes for --precision to leave alone. Give --precision f16 or bf16 too.");
+  if (!precision.dtype && options.quantize.empty())
+    fail("--keep-f32 names nodes for --precision to leave alone. Give --precision f16 or bf16, or --quantize, too.");
   try {
     precision.stays_f32 = [pattern = std::regex(options.keep_f32)](const SourceNode& node) {
       return std::regex_search(node.name, pattern) || (!node.scope.empty() && std::regex_search(node.scope, pattern));
@@ -44,6 +44,14 @@ PrecisionOptions resolve_precision(const CompileOptions& options) {
     fail("--keep-f32 {} is not a regular expression: {}", in_quotes(options.keep_f32), error.what());
   }
   return precision;
+}
+
+const QuantizeMode* resolve_quantize(const std::string& quantize) {
+  if (quantize.empty()) return nullptr;
+  std::vector<std::string_view> names;
+  for (const QuantizeMode& mode : kQuantizeModes) names.push_back(mode.name);
+  expect_one_of("--quantize", quantize, names);
+  return &*std::ranges::find(kQuantizeModes, quantize, &QuantizeMode::name);
 }
 
 Fusion resolve_fusion(const std::string& fusion) {
@@ -87,6 +95,7 @@ Settings resolve(const CompileOptions& options, const Cache& cache) {
   if (options.jobs < 0) fail("--jobs can't be {}. Give a positive number.", options.jobs);
   PrecisionOptions precision = resolve_precision(options);
   const Fusion fusion = resolve_fusion(options.fusion);
+  const QuantizeMode* quantize = resolve_quantize(options.quantize);
 
   const Target* asked = options.target == "auto" ? nullptr : &target_named(options.target);
   const std::optional<Processor> gpu =
@@ -103,7 +112,8 @@ Settings resolve(const CompileOptions& options, const Cache& cache) {
     tuning.effort = options.tune == "fast" ? kFastEffort : kFullEffort;
     tuning.venue = find_venue(target, gpu, cache, options.reporter);
   }
-  return {target, std::move(precision), fusion, std::move(tuning), options.jobs > 0 ? options.jobs : core_count()};
+  const int jobs = options.jobs > 0 ? options.jobs : core_count();
+  return {target, std::move(precision), fusion, std::move(tuning), jobs, quantize};
 }
 
 }  // namespace braze

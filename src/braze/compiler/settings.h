@@ -4,6 +4,7 @@
 #include "braze/compiler/compiler.h"
 #include "braze/fusion/fusion.h"
 #include "braze/passes/passes.h"
+#include "braze/passes/quantize_matrix.h"
 #include "braze/tuner/tuner.h"
 
 namespace braze {
@@ -14,6 +15,7 @@ struct Settings {
   Fusion fusion = Fusion::kAll;
   TuneOptions tuning;
   int jobs = 1;
+  const QuantizeMode* quantize = nullptr;
 };
 
 // Fails on a value that isn't one of the option's, and says which target `auto` has chosen.

@@ -11,8 +11,6 @@
 namespace braze {
 namespace {
 
-bool suits_kernels(int64_t group, int64_t depth) { return group % 16 == 0 || group >= depth; }
-
 std::string type_of(const Constant& tensor) {
   return to_string(TensorType{tensor.dtype(), to_shape(tensor.extents())});
 }
@@ -115,7 +113,8 @@ ValueId QuantizedLayers::multiply(ValueId x, const std::string& key, const std::
 QuantizedLayers::Layer QuantizedLayers::make_layer(QuantizedWeight weight) {
   check_types(weight);
   Layer layer{.depth = weight.codes->extents()[1]};
-  if (weight.group_indices || !suits_kernels(weight.group, layer.depth)) layer.order = sort_by_group(weight);
+  const bool is_odd_sized = weight.group % 16 != 0 && weight.group < layer.depth;
+  if (weight.group_indices || is_odd_sized) layer.order = sort_by_group(weight);
   const WeightFormat format{weight.bits, weight.group, kind_of_zeros(weight)};
   if (format.zeros == Zeros::kFractional && weight.zeros->dtype() != weight.scales->dtype()) {
     weight.zeros = converted(weight.zeros, DType::kF32);
@@ -155,19 +154,13 @@ std::optional<QuantizedLayers::Order> QuantizedLayers::sort_by_group(QuantizedWe
   return entry->second;
 }
 
-std::vector<std::string> notes_on_expanded_weights(const Graph& graph) {
-  std::vector<std::string> notes;
+void find_expanded_weights(const Graph& graph,
+                           const std::function<void(std::string_view weight, std::string_view why)>& on_found) {
   for (const Node& node : graph.nodes) {
-    const auto* op = node.as<DequantizeOp>();
-    const bool is_expanded = op != nullptr ? !suits_kernels(op->format.group, node.type.shape[1].value())
-                                           : node.applies(Function::kDequantize) && node.type.rank() > 1;
-    const auto* codes = is_expanded ? graph[base_of(graph, node.operands[0])].as<ConstantOp>() : nullptr;
-    if (codes == nullptr) continue;
-    notes.push_back(
-        fmt::format("the quantized weight {} is expanded to floats: {}.", in_quotes(codes->data->name()),
-                    op != nullptr ? "too few neighbours along K share a scale" : why_expanded(graph, node)));
+    if (!node.applies(Function::kDequantize) || node.type.rank() < 2) continue;
+    const auto* codes = graph[base_of(graph, node.operands[0])].as<ConstantOp>();
+    if (codes != nullptr) on_found(codes->data->name(), why_expanded(graph, node));
   }
-  return notes;
 }
 
 }  // namespace braze

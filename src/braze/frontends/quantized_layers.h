@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "braze/graph/builder.h"
@@ -54,8 +55,9 @@ class QuantizedLayers {
   std::map<std::vector<int32_t>, Order> orders_;
 };
 
-// A sentence for each quantized weight of an imported graph that will be multiplied, or otherwise read, as floats. The
-// graph must have no dead nodes.
-std::vector<std::string> notes_on_expanded_weights(const Graph& graph);
+// Names each matrix of constant codes that an imported graph, with no dead nodes, still dequantizes elementwise. It
+// will be stored as floats.
+void find_expanded_weights(const Graph& graph,
+                           const std::function<void(std::string_view weight, std::string_view why)>& on_found);
 
 }  // namespace braze

@@ -2,6 +2,7 @@
 // regions that do the same work are equal, whichever layer they come from.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <utility>
 #include <variant>
@@ -51,7 +52,9 @@ struct Fold {
 };
 
 // What the anchor has accumulated: an element of a matmul or of attention, or in a score program q.k.
-struct Accumulated {};
+struct Accumulated {
+  int part = 0;  // which of the point's products: see Region::products_per_point
+};
 
 struct Store {  // operands: value
   int buffer = 0;
@@ -106,6 +109,14 @@ struct RegionBuffer {
   TensorType type;
   bool is_written = false;
   bool is_weight = false;
+  bool is_internal = false;  // nothing outside the region uses it, so it need not be stored. These come last
+};
+
+// A quantized right operand, as a packed DequantizeOp describes it. The buffer of its Matrix holds the codes.
+struct PackedWeight {
+  WeightFormat format;
+  int scales = 0;
+  int zeros = -1;  // if the format has any
 };
 
 struct IndexSite {
@@ -126,6 +137,12 @@ struct Region {
   std::vector<Matrix> matrices;
   Dim depth;
   DType product_type = DType::kF32;  // what a backend may store the product in, if it can't finish the body too
+  std::optional<PackedWeight> packed;
+  // With 2, point n of a matmul's domain has the products of columns 2n and 2n + 1, as a gated activation needs.
+  int products_per_point = 1;
+  // None, or a row reduction with no fault sites whose one store is a matmul's left operand, an internal buffer. It has
+  // this region's buffers.
+  std::vector<Region> prologue;
   Dim keys;
   ScalarProgram score;  // over [batch, queries, keys]; its last instruction is the score
   bool zero_nan_rows = false;
@@ -139,6 +156,8 @@ struct Region {
   std::vector<IndexSite> fault_sites;
 
   DType matrix_type() const { return buffers[matrices.front().buffer].type.dtype; }
+  // Of a matmul's right operand.
+  Dim columns() const { return domain[2] * products_per_point; }
   // The least work that it takes.
   Dim flops() const;
   Dim bytes() const;

@@ -9,6 +9,8 @@
 
 namespace braze {
 
+class Quantizer;
+
 struct PrecisionOptions {
   std::optional<DType> dtype;                        // none: keep the model's own
   std::function<bool(const SourceNode&)> stays_f32;  // may be empty
@@ -18,10 +20,10 @@ struct PrecisionOptions {
 // output". It may be empty.
 using ExpansionListener = std::function<void(std::string_view weight, std::string_view why)>;
 
-// Runs them all. `after_pass` sees each one's result.
+// Runs them all. `after_pass` sees each one's result. With a `quantizer`, float weights are quantized.
 Graph run_passes(Graph graph, const PrecisionOptions& precision,
                  const std::function<void(std::string_view pass, const Graph&)>& after_pass = {},
-                 const ExpansionListener& on_expanded = {});
+                 const ExpansionListener& on_expanded = {}, Quantizer* quantizer = nullptr);
 
 Graph remove_dead_nodes(Graph graph);
 

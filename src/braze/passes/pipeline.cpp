@@ -2,12 +2,13 @@
 #include <algorithm>
 
 #include "braze/passes/passes.h"
+#include "braze/passes/quantize.h"
 
 namespace braze {
 
 Graph run_passes(Graph graph, const PrecisionOptions& precision,
                  const std::function<void(std::string_view, const Graph&)>& after_pass,
-                 const ExpansionListener& on_expanded) {
+                 const ExpansionListener& on_expanded, Quantizer* quantizer) {
   const auto run = [&](std::string_view name, const auto& pass) {
     graph = pass(std::move(graph));
     verify(graph);
@@ -30,6 +31,7 @@ Graph run_passes(Graph graph, const PrecisionOptions& precision,
     run("choose_encoded_weights", [&](const Graph& g) { return choose_encoded_weights(g, on_expanded); });
     run("fold_constants", fold_constants);
   }
+  if (quantizer != nullptr) run("quantize", [&](const Graph& g) { return quantizer->run(g, precision.dtype); });
   if (precision.dtype) run("lower_precision", [&](const Graph& g) { return lower_precision(g, precision); });
 
   // The weights take their final form. Merging comes before folding, which would hide that two recipes are the same.
@@ -41,7 +43,7 @@ Graph run_passes(Graph graph, const PrecisionOptions& precision,
   run("interleave_gates", interleave_gates);
   run("merge_common_nodes", merge_common_nodes);
   run("lay_out_weights", lay_out_weights);
-  if (is_quantized) run("pack_weights", pack_weights);
+  if (is_quantized || quantizer != nullptr) run("pack_weights", pack_weights);
   return graph;
 }
 

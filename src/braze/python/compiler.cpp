@@ -41,7 +41,8 @@ CompileOptions options_from(const nb::dict& settings) {
                          .require_tuned = nb::cast<bool>(settings["require_tuned"]),
                          .overlap = nb::cast<bool>(settings["overlap"]),
                          .jobs = nb::cast<int>(settings["jobs"]),
-                         .dump_folder = from_python(settings["dump"])};
+                         .dump_folder = from_python(settings["dump"]),
+                         .quantize = from_python(settings["quantize"])};
   for (const nb::handle backend : settings["backends"]) options.backends.push_back(from_python(backend));
   for (const nb::handle shape : settings["opt_shapes"]) {
     SymbolValues& values = options.opt_shapes.emplace_back();

@@ -190,6 +190,7 @@ void write_operands(KernelWriter& writer, std::span<const std::string_view> name
   if (region.packed) write_packed_operand(writer, *region.packed);
   for (size_t i = 0; i < (region.packed ? 1 : names.size()); ++i) {
     const Matrix& matrix = region.matrices[i];
+    if (region.buffers[matrix.buffer].is_internal) continue;  // the prologue stages it
     const std::array parts{writer.read_buffer(matrix.buffer), writer.integer(matrix.base),
                            writer.integer(matrix.row_stride), writer.integer(matrix.column_stride)};
     writer.add_member(fmt::format("  BRAZE_FN Matrix<Operand> {}(i64 i0) const {{ return {{{} + ({}), {}, {}}}; }}\n",

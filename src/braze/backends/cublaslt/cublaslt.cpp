@@ -6,6 +6,7 @@
 #include <numbers>
 
 #include "braze/backends/library_gemm.h"
+#include "braze/backends/sliced_weight.h"
 
 namespace braze {
 namespace {
@@ -160,10 +161,31 @@ std::vector<Candidate> with_each_algorithm(const std::vector<Candidate>& gemms) 
   return candidates;
 }
 
+std::vector<Candidate> dequantizing_gemms(const Region& region, const Workload& workload) {
+  if (region.matrix_type() == DType::kF64) return {};
+  const SlicedWeight weight(region, workload, "dequantize_weights",
+                            static_cast<int>(8 * size_of(region.matrix_type())));
+  const auto narrow = [](PlannedLaunch& launch, Slice slice) {
+    auto& call = std::get<GemmCall>(launch.call);
+    call.n = slice.channels;
+    call.result.data = slice.in(call.result.data, call.result_type);
+    if (call.residual) call.residual->data = slice.in(call.residual->data, call.result_type);
+    if (call.bias) call.bias = slice.in(*call.bias, call.result_type);
+  };
+  std::vector<Candidate> candidates = propose_cublaslt(weight.unsliced(), workload);
+  for (Candidate& candidate : candidates) {
+    candidate = weight.sliced(candidate, narrow);
+    candidate.name = "dequantize, then " + candidate.name;
+  }
+  return candidates;
+}
+
 }  // namespace
 
 std::vector<Candidate> propose_cublaslt(const Region& region, const Workload& workload) {
   if (region.anchor != Anchor::kMatMul || !is_float(region.matrix_type()) || !has_depth(region)) return {};
+  if (region.products_per_point > 1) return products_and_tail(region, workload, propose_cublaslt);
+  if (region.packed) return dequantizing_gemms(region, workload);
   const DType wide = compute_type(region.matrix_type());
   std::vector<Candidate> candidates;
   if (region.product_type == region.matrix_type())

@@ -6,12 +6,18 @@
 #include "braze/backends/cutlass/epilogue.h"
 #include "braze/backends/cutlass/rms_norm.h"
 #include "braze/backends/cutlass/schedules.h"
+#include "braze/backends/sliced_weight.h"
 #include "braze/support/text.h"
 
 namespace braze {
 namespace {
 
 constexpr int kResultLanes = 8;
+
+// Places in kernels/gemm.cuh's Call.
+constexpr size_t kColumnsWord = 2;
+constexpr size_t kWordsPerMatrix = 3;
+constexpr size_t kFirstOperandWord = 4 + 2 * kWordsPerMatrix;
 
 bool suits_cutlass(const Region& region) {
   if (region.anchor != Anchor::kMatMul || !is_half(region.matrix_type()) || !has_depth(region)) return false;
@@ -75,12 +81,9 @@ std::vector<GemmSchedule> wanted(const std::vector<GemmSchedule>& schedules) {
   return kept;
 }
 
-}  // namespace
-
-std::vector<Candidate> propose_cutlass(const Region& region, const Workload& workload) {
-  if (region.anchor == Anchor::kReduce) return cutlass_rms_norm(region, workload);
-  if (!suits_cutlass(region)) return {};
-  const Epilogue epilogue = longest_epilogue(region);
+// `original` decides the schedules. If its weights are packed, `region` reads them from a workspace.
+std::vector<Candidate> gemms(const Region& region, const Region& original, const Epilogue& epilogue,
+                             const Workload& workload) {
   Candidate common;
   const Handover handover = hand_over(region, workload, epilogue.value, epilogue.result_type, common);
   common.launches = {gemm_launch(region, epilogue, handover)};
@@ -94,16 +97,59 @@ std::vector<Candidate> propose_cutlass(const Region& region, const Workload& wor
   const bool has_scalar =
       std::ranges::count(epilogue.inputs, EpilogueInput::Extent::kScalar, &EpilogueInput::extent) > 0;
   std::vector<Candidate> candidates;
-  for (const GemmSchedule& schedule : wanted(gemm_schedules(region, workload, epilogue.instructions))) {
+  for (const GemmSchedule& schedule : wanted(gemm_schedules(original, workload, epilogue.instructions))) {
     Candidate& candidate = candidates.emplace_back(common);
     candidate.name = schedule.name + (handover.tail ? " and a tail" : "");
     candidate.launches[0].source = {ToolchainKind::kNvcc, std::string(schedule.header),
                                     source_text(region, epilogue, schedule)};
-    std::get<LibraryCall>(candidate.launches[0].call).overlaps = schedule.header == "hopper_gemm" && !has_scalar;
+    std::get<LibraryCall>(candidate.launches[0].call).overlaps = schedule.header != "ampere_gemm" && !has_scalar;
     candidate.estimate_us = launch_us + std::max(schedule.compute_us, memory_us + kExposed * schedule.compute_us) +
                             (handover.tail ? handover.tail->estimate_us : 0);
   }
   return candidates;
+}
+
+// CUTLASS adds its zero after it has scaled, which rounds twice, and has one scale for each 64 of K.
+bool suits_mixed_input(const Region& region, const WeightFormat& format, const Target& target) {
+  return target.compute_capability == 90 && format.bits == 4 && format.zeros == Zeros::kMiddle &&
+         format.group % kChunkDepth == 0 && region.domain[0] == 1 && !matrix_ref(region, 0).column_major;
+}
+
+std::vector<Candidate> mixed_input_gemms(const Region& region, const PackedWeight& packed, const Workload& workload) {
+  if (!suits_mixed_input(region, packed.format, workload.target)) return {};
+  const SlicedWeight weight(region, workload, "repack_weights", packed.format.bits);
+  if (!suits_cutlass(weight.unsliced())) return {};
+  const Epilogue epilogue = longest_epilogue(region);
+  const auto narrow = [&](PlannedLaunch& launch, Slice slice) {
+    std::vector<Argument>& words = std::get<LibraryCall>(launch.call).arguments;
+    const auto move_right = [&](size_t operand, DType dtype) {
+      auto& data = std::get<BufferRef>(words[kFirstOperandWord + operand * kWordsPerMatrix]);
+      data = slice.in(data, dtype);
+    };
+    words[kColumnsWord] = Dim(slice.channels);
+    for (size_t i = 0; i < epilogue.inputs.size(); ++i) {
+      const auto& [extent, dtype, place] = epilogue.inputs[i];
+      if (extent == EpilogueInput::Extent::kRow || extent == EpilogueInput::Extent::kTile) move_right(i, dtype);
+    }
+    move_right(epilogue.inputs.size(), epilogue.result_type);
+    // The rest of kernels/mixed_gemm.cuh's Arguments.
+    words.insert(words.end(), {slice.in({packed.scales}, region.matrix_type()),
+                               ceil_div(region.columns(), kStripChannels) * kStripChannels, Dim(0),
+                               Dim(packed.format.group), Dim(weight.workspace_channels())});
+    launch.reads.push_back(packed.scales);
+  };
+  std::vector<Candidate> candidates = gemms(weight.unsliced(), region, epilogue, workload);
+  for (Candidate& candidate : candidates) candidate = weight.sliced(candidate, narrow);
+  return candidates;
+}
+
+}  // namespace
+
+std::vector<Candidate> propose_cutlass(const Region& region, const Workload& workload) {
+  if (region.anchor == Anchor::kReduce) return cutlass_rms_norm(region, workload);
+  if (region.products_per_point > 1) return products_and_tail(region, workload, propose_cutlass);
+  if (region.packed) return mixed_input_gemms(region, *region.packed, workload);
+  return suits_cutlass(region) ? gemms(region, region, longest_epilogue(region), workload) : std::vector<Candidate>();
 }
 
 }  // namespace braze

@@ -17,7 +17,8 @@ struct GemmSchedule {
   double compute_us = 0;      // for the products and the epilogue, if memory keeps up
 };
 
-// Those that the target can run. An element's epilogue takes about `epilogue_instructions`.
+// Those that the target can run: with packed weights, the mixed-input kernels. An element's epilogue takes about
+// `epilogue_instructions`.
 std::vector<GemmSchedule> gemm_schedules(const Region& region, const Workload& workload, double epilogue_instructions);
 
 }  // namespace braze

@@ -26,8 +26,14 @@ std::vector<Candidate> native_matmuls(const Region& region, const Workload& work
 
 // Whether a matmul's operands are 16-bit, with K contiguous and every row on 16 bytes.
 bool suits_tensor_cores(const Region& region);
+// The same of the left operand, if the right one is packed and K is a multiple of 8.
+bool suits_packed_kernels(const Region& region);
+// The only ones that take a prologue.
+std::vector<Candidate> native_streaming_matmuls(const Region& region, const Workload& workload);
 std::vector<Candidate> native_few_rows_matmuls(const Region& region, const Workload& workload);
 std::vector<Candidate> native_wgmma_matmuls(const Region& region, const Workload& workload);
+std::vector<Candidate> native_mma_packed_matmuls(const Region& region, const Workload& workload);
+std::vector<Candidate> native_wgmma_packed_matmuls(const Region& region, const Workload& workload);
 
 std::vector<Candidate> native_attentions(const Region& region, const Workload& workload);
 

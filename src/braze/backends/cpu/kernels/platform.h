@@ -36,6 +36,7 @@ BRAZE_FN float inverse_root(float x) { return 1 / __builtin_sqrtf(x); }
 BRAZE_FN double inverse_root(double x) { return 1 / __builtin_sqrt(x); }
 }  // namespace braze
 
+#include "braze/backends/codegen/packed_matrix.h"
 #include "braze/backends/codegen/scalar.h"
 
 namespace braze {

@@ -52,6 +52,7 @@ __global__ void __launch_bounds__(Kernel::kThreads)
 
 template <class Schedule, class Gemm>
 struct AmpereGemm {
+  using Arguments = Call<Gemm>;
   using Operand = CutlassType<typename Gemm::Operand>;
   static constexpr int kWarpRows = Schedule::kRows / Schedule::kWarpsDown;
   static constexpr int kWarpColumns = Schedule::kColumns / Schedule::kWarpsAcross;

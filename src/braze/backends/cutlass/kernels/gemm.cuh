@@ -50,7 +50,7 @@ struct Strided {
   }
 };
 
-// The words of the LibraryCall.
+// The words of the LibraryCall. A skeleton's `Arguments` are these, and may go on.
 template <class Gemm>
 struct Call {
   i64 batches, rows, columns, depth;
@@ -75,9 +75,9 @@ const char* launch(void (*kernel)(Parameter), const cudaLaunchConfig_t& config, 
   return failure_of(error != cudaSuccess ? error : cudaLaunchKernelEx(&config, kernel, parameter));
 }
 
-template <class Skeleton, class Gemm>
+template <class Skeleton>
 const char* run(const long long* arguments, void* stream, bool overlaps) {
-  Call<Gemm> call;
+  typename Skeleton::Arguments call;
   memcpy(&call, arguments, sizeof call);
   if ((call.batches | call.rows | call.columns | call.depth) >> 30 != 0) {
     return "CUTLASS takes no extent of 2^30 or more. Leave it out of --backends.";
@@ -87,4 +87,4 @@ const char* run(const long long* arguments, void* stream, bool overlaps) {
 
 }  // namespace braze
 
-#define BRAZE_LIBRARY(Skeleton) BRAZE_LIBRARY_ENTRY(run<Skeleton<Schedule, Gemm>, Gemm>)
+#define BRAZE_LIBRARY(Skeleton) BRAZE_LIBRARY_ENTRY(run<Skeleton<Schedule, Gemm>>)

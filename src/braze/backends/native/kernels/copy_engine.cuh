@@ -78,6 +78,13 @@ BRAZE_FN void copy_box(u32 to, const TensorMap& map, Barrier arrived, int x0, in
 
 #undef BRAZE_COPY_BOX
 
+// The same for plain bytes, in sixteens.
+BRAZE_FN void copy_bytes(u32 to, const void* from, u32 bytes, Barrier arrived) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+               "l"(from), "r"(bytes), "r"(arrived.address)
+               : "memory");
+}
+
 // A place in a ring of kStages buffers, and the parity of the lap.
 template <int kStages>
 struct RingCursor {

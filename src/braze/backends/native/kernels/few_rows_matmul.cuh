@@ -18,6 +18,10 @@ class DenseWeights {
 
  public:
   static constexpr int kStageBytes = Tile::kBytes;
+  static constexpr int kTurnDepth = 32;  // how much of K a warp takes at a time
+
+  // Which of a fragment's 16 channels its row is.
+  static BRAZE_FN int channel_of(int row) { return row; }
 
   BRAZE_FN DenseWeights(const Region& region, i64 batch, i64 first_channel, i64 first_k)
       : source_(from(transposed(region.right(batch)), first_channel, first_k)),
@@ -37,14 +41,21 @@ class DenseWeights {
     const int channel = threadIdx.x / kThreadsPerChannel;
     if (channel >= channels_) return;
     for (int k = begin + threadIdx.x % kThreadsPerChannel * kLine; k < end; k += kThreadsPerChannel * kLine) {
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(source_.at(channel, k)));
+      prefetch_to_l2(source_.at(channel, k));
     }
   }
 
-  // 16 channels x 16 of K, counted within the stage.
-  static BRAZE_FN void fragment(u32 (&a)[4], u32 stage, int channel, int k) {
-    load_matrices(a, Tile{stage}.at(channel + threadIdx.x % 16, k + threadIdx.x % kWarpSize / 16 * 8));
-  }
+  // A warp's weights for a turn, from `channel` and `k` of the stage on.
+  struct Turn {
+    const char* stage;
+    int channel, k;
+
+    // 16 channels x 16 of K. Each tile's steps are asked for in order.
+    BRAZE_FN void fragment(u32 (&a)[4], int tile, int step) const {
+      load_matrices(a, Tile{shared_address(stage)}.at(channel + tile * 16 + threadIdx.x % 16,
+                                                      k + step * 16 + threadIdx.x % kWarpSize / 16 * 8));
+    }
+  };
 
  private:
   Matrix<Half> source_;
@@ -61,6 +72,7 @@ class FewRowsMatmul {
   static constexpr int kChannelWarps = kChannels / kWarpChannels, kTokenWarps = kTokens / kWarpTokens;
   static constexpr int kDepthWarps = kThreads / kWarpSize / (kChannelWarps * kTokenWarps);
   using TokenTile = SwizzledTile<kTokens, kDepth>;
+  using Turn = typename Weights::Turn;
   using Sums = f32[kWarpChannels / 16][kWarpTokens / 8][4];
   static constexpr int kStageBytes = Weights::kStageBytes + TokenTile::kBytes;
 
@@ -71,17 +83,26 @@ class FewRowsMatmul {
   static constexpr int kOwnVectors = kVectors / kSplit, kVectorsEach = (kOwnVectors + kThreads - 1) / kThreads;
   static constexpr int kInboxStart = Schedule::kSharedBytes - (kSplit > 1 ? kTokens * kChannels * 4 : 0);
   static_assert(kStages * kStageBytes <= kInboxStart && kDepthWarps * kTokens * kPartialStride * 4 <= kInboxStart);
-  static_assert(kDepth % (32 * kDepthWarps) == 0);
+  static_assert(kDepth % (Weights::kTurnDepth * kDepthWarps) == 0);
+
+  // The epilogue's loads start before the products, if the sums and the weights leave registers for them.
+  static constexpr bool kFetchesEarly = sizeof(Sums) + sizeof(Turn) <= 80 * sizeof(u32);
+  static constexpr int kFetches = kFetchesEarly || kVectorsEach < 4 ? kVectorsEach : 4;
+  using Fetched = typename Region::Fetched[kFetches];
 
  public:
-  // The blocks that read the same weights are neighbours.
+  // The blocks that read the same weights are neighbours, in bands of so few tokens that those stay in L2.
   BRAZE_FN FewRowsMatmul(const Region& region, char* shared) : region_(region), shared_(shared) {
     const u32 token_tiles = ceil_div(region.rows(), kTokens);
     const u32 channel_tiles = ceil_div(region.columns(), kChannels);
-    const u32 tile = blockIdx.x / kSplit;
-    batch_ = tile / token_tiles / channel_tiles;
-    first_channel_ = i64(tile / token_tiles % channel_tiles) * kChannels;
-    first_token_ = i64(tile % token_tiles) * kTokens;
+    constexpr u32 kBand = 8;
+    batch_ = blockIdx.x / kSplit / (token_tiles * channel_tiles);
+    const u32 tile = blockIdx.x / kSplit % (token_tiles * channel_tiles);
+    const u32 top = tile / (kBand * channel_tiles) * kBand;
+    const u32 height = op::min(token_tiles - top, kBand);
+    const u32 place = tile - top * channel_tiles;
+    first_channel_ = i64(place / height) * kChannels;
+    first_token_ = i64(top + place % height) * kTokens;
   }
 
   BRAZE_FN void run() const {
@@ -106,12 +127,8 @@ class FewRowsMatmul {
     };
     BRAZE_UNROLL for (int stage = 0; stage < kStages - 1; ++stage) start_loading_tokens(stage, stage * kDepth);
 
-    typename Region::Fetched fetched[kVectorsEach];
-    BRAZE_LANES(kVectorsEach) {
-      const auto [row, vector] = place_of(op::min<int>(lane * kThreads + threadIdx.x, kOwnVectors - 1));
-      fetched[lane] =
-          region_.fetch(batch_, op::min(row, region_.rows() - 1), op::min(vector, region_.columns() / kLanes - 1));
-    }
+    Fetched fetched;
+    if constexpr (kFetchesEarly) fetch(fetched, 0);
 
     Sums sums = {};
     for (int k = 0, stage = 0, spare = kStages - 1; k < depth; k += kDepth) {
@@ -128,7 +145,10 @@ class FewRowsMatmul {
     write_partials(sums);
     __syncthreads();
     if constexpr (kSplit > 1) send_to_owners();
-    finish(fetched);
+    for (int first = 0; first < kOwnVectors; first += kFetches * kThreads) {
+      if constexpr (!kFetchesEarly) fetch(fetched, first);
+      finish(fetched, first);
+    }
   }
 
  private:
@@ -156,29 +176,52 @@ class FewRowsMatmul {
   }
 
   BRAZE_FN void multiply(Sums& sums, int stage) const {
+    BRAZE_UNROLL for (int first = 0; first < kDepth; first += Weights::kTurnDepth * kDepthWarps) {
+      const int k = first + warp_part() * Weights::kTurnDepth;
+      Turn turn{shared_ + stage * kStageBytes, warp_channel(), k};
+      BRAZE_UNROLL for (int step = 0; step < Weights::kTurnDepth / 16; step += 2) {
+        multiply_two_steps(sums, turn, step, token_stage(stage), k + step * 16);
+      }
+    }
+  }
+
+  // One operand's fragments stay in registers while the other's pass by: the weights', if there are many tokens.
+  static BRAZE_FN void multiply_two_steps(Sums& sums, Turn& turn, int step, TokenTile token_tile, int k) {
+    constexpr int kTiles = kWarpChannels / 16, kEights = kWarpTokens / 8;
     const int me = threadIdx.x % kWarpSize;
-    BRAZE_UNROLL for (int first = 0; first < kDepth; first += 32 * kDepthWarps) {
-      const int k = first + warp_part() * 32;
-      u32 tokens[kWarpTokens / 8][4];
-      BRAZE_LANES(kWarpTokens / 8)
-      load_matrices(tokens[lane], token_stage(stage).at(warp_token() + lane * 8 + me % 8, k + me / 8 * 8));
-      BRAZE_UNROLL for (int half = 0; half < 2; ++half) {
-        BRAZE_UNROLL for (int tile = 0; tile < kWarpChannels / 16; ++tile) {
-          u32 a[4];
-          Weights::fragment(a, weight_stage(stage), warp_channel() + tile * 16, k + half * 16);
-          BRAZE_LANES(kWarpTokens / 8)
-          mma<Half>(sums[tile][lane], a, tokens[lane][2 * half], tokens[lane][2 * half + 1]);
-        }
+    const u32 top = token_tile.at(warp_token() + me % 8, k + me / 8 * 8);
+    u32 a[2][kTiles][4];
+    u32 b[kEights][4];
+    const auto load_tokens = [&](int eight) BRAZE_INLINE {
+      load_matrices(b[eight], top + TokenTile{0}.at(eight * 8, 0));
+    };
+    const auto add_product = [&](int half, int tile, int eight) BRAZE_INLINE {
+      mma<Half>(sums[tile][eight], a[half][tile], b[eight][2 * half], b[eight][2 * half + 1]);
+    };
+    constexpr bool kKeepsTokens = kWarpTokens <= 32;
+    if constexpr (kKeepsTokens) BRAZE_LANES(kEights) load_tokens(lane);
+    BRAZE_UNROLL for (int half = 0; half < 2; ++half) {
+      BRAZE_UNROLL for (int tile = 0; tile < kTiles; ++tile) {
+        turn.fragment(a[half][tile], tile, step + half);
+        if constexpr (kKeepsTokens) BRAZE_LANES(kEights) add_product(half, tile, lane);
+      }
+    }
+    if constexpr (!kKeepsTokens) {
+      BRAZE_UNROLL for (int eight = 0; eight < kEights; ++eight) {
+        load_tokens(eight);
+        BRAZE_LANES(2 * kTiles) add_product(lane / kTiles, lane % kTiles, eight);
       }
     }
   }
 
   BRAZE_FN void write_partials(const Sums& sums) const {
-    f32* mine = partial(warp_part(), warp_token() + threadIdx.x % 4 * 2, warp_channel() + threadIdx.x % kWarpSize / 4);
+    f32* mine = partial(warp_part(), warp_token() + threadIdx.x % 4 * 2,
+                        warp_channel() + Weights::channel_of(threadIdx.x % kWarpSize / 4));
     BRAZE_UNROLL for (int tile = 0; tile < kWarpChannels / 16; ++tile) {
       BRAZE_UNROLL for (int eight = 0; eight < kWarpTokens / 8; ++eight) {
         BRAZE_LANES(4)
-        mine[(eight * 8 + lane % 2) * kPartialStride + tile * 16 + lane / 2 * 8] = sums[tile][eight][lane];
+        mine[(eight * 8 + lane % 2) * kPartialStride + tile * 16 + Weights::channel_of(lane / 2 * 8)] =
+            sums[tile][eight][lane];
       }
     }
   }
@@ -210,9 +253,17 @@ class FewRowsMatmul {
     sync_cluster();
   }
 
-  BRAZE_FN void finish(const typename Region::Fetched (&fetched)[kVectorsEach]) const {
-    BRAZE_LANES(kVectorsEach) {
-      const int own = lane * kThreads + threadIdx.x;
+  BRAZE_FN void fetch(Fetched& fetched, int first) const {
+    BRAZE_LANES(kFetches) {
+      const auto [row, vector] = place_of(op::min<int>(first + lane * kThreads + threadIdx.x, kOwnVectors - 1));
+      fetched[lane] =
+          region_.fetch(batch_, op::min(row, region_.rows() - 1), op::min(vector, region_.columns() / kLanes - 1));
+    }
+  }
+
+  BRAZE_FN void finish(const Fetched& fetched, int first) const {
+    BRAZE_LANES(kFetches) {
+      const int own = first + lane * kThreads + threadIdx.x;
       const auto [row, vector] = place_of(own);
       if (own >= kOwnVectors || row >= region_.rows() || vector * kLanes >= region_.columns()) continue;
       f32 total[kLanes];

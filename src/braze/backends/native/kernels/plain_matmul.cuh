@@ -18,6 +18,17 @@ BRAZE_FN void stage_tile(Wide (&tile)[kDepth][kTile + 4], Matrix<T> source, i64 
   }
 }
 
+// The same for a packed weight, from `channel` and `first_k` on.
+template <int kTile, int kDepth, int kThreads, class Wide, class Weights>
+BRAZE_FN void stage_packed_tile(Wide (&tile)[kDepth][kTile + 4], const Weights& weights, i64 channel, i64 first_k,
+                                i64 channels, i64 depth) {
+  BRAZE_UNROLL for (int first = 0; first < kTile * kDepth; first += kThreads) {
+    const int row = (first + threadIdx.x) % kTile;
+    const int k = (first + threadIdx.x) / kTile;
+    tile[k][row] = row < channels && k < depth ? Wide(weights.value(first_k + k, channel + row)) : Wide(0);
+  }
+}
+
 template <class Schedule, class Region>
 BRAZE_FN void plain_matmul(const Region& region) {
   using Wide = typename Region::Accumulator;
@@ -36,13 +47,18 @@ BRAZE_FN void plain_matmul(const Region& region) {
   const int my_top = threadIdx.x / (kTile / kSide) * kSide;
   const int my_left = threadIdx.x % (kTile / kSide) * kSide;
   const auto a = region.left(batch);
-  const auto b = transposed(region.right(batch));
+  const auto b = region.right(batch);
 
   Wide sums[kSide][kSide] = {};
   for (i64 start = 0; start < region.depth(); start += kDepth) {
     const i64 depth = region.depth() - start;
     stage_tile<kTile, kDepth, Schedule::kThreads>(left_tile, from(a, top, start), region.rows() - top, depth);
-    stage_tile<kTile, kDepth, Schedule::kThreads>(right_tile, from(b, left, start), region.columns() - left, depth);
+    const i64 columns = region.columns() - left;
+    if constexpr (kHasPackedWeights<Region>) {
+      stage_packed_tile<kTile, kDepth, Schedule::kThreads>(right_tile, b, left, start, columns, depth);
+    } else {
+      stage_tile<kTile, kDepth, Schedule::kThreads>(right_tile, from(transposed(b), left, start), columns, depth);
+    }
     __syncthreads();
     BRAZE_UNROLL for (int k = 0; k < kDepth; ++k) {
       BRAZE_UNROLL for (int row = 0; row < kSide; ++row) {

@@ -18,6 +18,8 @@ BRAZE_FN void copy_async(u32 to, const void* from, bool exists) {
       : "memory");
 }
 
+BRAZE_FN void prefetch_to_l2(const void* line) { asm volatile("prefetch.global.L2 [%0];" ::"l"(line)); }
+
 BRAZE_FN void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 // Waits until at most kPending of this thread's committed groups are under way.

@@ -36,6 +36,13 @@ BRAZE_FN void pin(f32 (&sums)[kTiles][4]) {
   }
 }
 
+template <int kFragments>
+BRAZE_FN void pin(u32 (&fragments)[kFragments][4]) {
+  BRAZE_UNROLL for (int fragment = 0; fragment < kFragments; ++fragment) {
+    BRAZE_LANES(4) asm volatile("" : "+r"(fragments[fragment][lane])::"memory");
+  }
+}
+
 // Makes this thread's writes to shared memory visible to wgmma and to the copy engine.
 BRAZE_FN void publish_shared_writes() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
@@ -50,15 +57,21 @@ BRAZE_FN void publish_shared_writes() { asm volatile("fence.proxy.async.shared::
 #define BRAZE_R96 "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111"
 #define BRAZE_R112 "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 #define BRAZE_TILE(i) "+f"(sums[i][0]), "+f"(sums[i][1]), "+f"(sums[i][2]), "+f"(sums[i][3])
+#define BRAZE_T8(i) BRAZE_TILE(i)
+#define BRAZE_T16(i) BRAZE_TILE(i), BRAZE_TILE(i + 1)
 #define BRAZE_T32(i) BRAZE_TILE(i), BRAZE_TILE(i + 1), BRAZE_TILE(i + 2), BRAZE_TILE(i + 3)
 #define BRAZE_T64(i) BRAZE_T32(i), BRAZE_T32(i + 4)
 #define BRAZE_T128(i) BRAZE_T64(i), BRAZE_T64(i + 8)
+#define BRAZE_T160(i) BRAZE_T128(i), BRAZE_T32(i + 16)
 #define BRAZE_T192(i) BRAZE_T128(i), BRAZE_T64(i + 16)
 #define BRAZE_T256(i) BRAZE_T128(i), BRAZE_T128(i + 16)
+#define BRAZE_NAMES8 "%0, %1, %2, %3"
+#define BRAZE_NAMES16 BRAZE_NAMES8 ", %4, %5, %6, %7"
 #define BRAZE_NAMES32 BRAZE_R0
 #define BRAZE_NAMES64 BRAZE_NAMES32 ", " BRAZE_R16
 #define BRAZE_NAMES128 BRAZE_NAMES64 ", " BRAZE_R32 ", " BRAZE_R48
-#define BRAZE_NAMES192 BRAZE_NAMES128 ", " BRAZE_R64 ", " BRAZE_R80
+#define BRAZE_NAMES160 BRAZE_NAMES128 ", " BRAZE_R64
+#define BRAZE_NAMES192 BRAZE_NAMES160 ", " BRAZE_R80
 #define BRAZE_NAMES256 BRAZE_NAMES192 ", " BRAZE_R96 ", " BRAZE_R112
 
 #define BRAZE_WGMMA_OF(type, n, accumulates, operands, ...)                                                 \
@@ -80,9 +93,12 @@ BRAZE_FN void publish_shared_writes() { asm volatile("fence.proxy.async.shared::
                 "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int(kTransposed)))                   \
   }
 
+BRAZE_PRODUCTS(8, "%4", "%5", "%6", "%7", "%8", "%9", "%10")
+BRAZE_PRODUCTS(16, "%8", "%9", "%10", "%11", "%12", "%13", "%14")
 BRAZE_PRODUCTS(32, "%16", "%17", "%18", "%19", "%20", "%21", "%22")
 BRAZE_PRODUCTS(64, "%32", "%33", "%34", "%35", "%36", "%37", "%38")
 BRAZE_PRODUCTS(128, "%64", "%65", "%66", "%67", "%68", "%69", "%70")
+BRAZE_PRODUCTS(160, "%80", "%81", "%82", "%83", "%84", "%85", "%86")
 BRAZE_PRODUCTS(192, "%96", "%97", "%98", "%99", "%100", "%101", "%102")
 BRAZE_PRODUCTS(256, "%128", "%129", "%130", "%131", "%132", "%133", "%134")
 // clang-format on

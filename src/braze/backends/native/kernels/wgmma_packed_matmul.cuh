@@ -1,0 +1,298 @@
+// Matmul of packed weights on Hopper. The weights are wgmma's A operand, dequantized in registers while the products
+// before them run, and the tokens are its N side, so one kernel spans 8 to 256 of them.
+//
+// One thread feeds a ring of stages through the copy engine. A team of kConsumers warp groups multiplies a tile, each
+// group kBands bands of 64 channels. With many tiles the grid is persistent, and the kCluster blocks of a cluster take
+// neighbouring channels and each load a part of the tokens for all. With few, K is split: over the kSplit blocks of a
+// cluster, and over a block's kTeams teams, which take its stages in turn.
+#pragma once
+
+#include "braze/backends/native/kernels/dequantize.cuh"
+#include "braze/backends/native/kernels/strip_sums.cuh"
+#include "braze/backends/native/kernels/wgmma.cuh"
+
+namespace braze {
+
+template <class Schedule, class Region>
+class WgmmaPackedMatmul {
+  using Half = typename Region::Operand;
+  using Weights = typename Region::Weights;
+  using Zero = typename Weights::Zero;
+  using Group = Dequantizer<Half, Weights>;
+  using Cursor = RingCursor<Schedule::kStages>;
+  static constexpr int kConsumers = Schedule::kConsumers, kBands = Schedule::kBands, kTeams = Schedule::kTeams;
+  static constexpr int kCluster = Schedule::kCluster, kSplit = Schedule::kSplit, kStages = Schedule::kStages;
+  static constexpr int kTokens = Schedule::kTokens, kChunks = Schedule::kChunks, kDepth = kChunks * kChunkDepth;
+  static constexpr int kTeamWarps = 4 * kConsumers, kStrips = kTeamWarps * kBands, kChannels = kStrips * kStripChannels;
+  static constexpr int kGroups = ceil_div(kDepth, Weights::kGroup);
+  static constexpr int kWarpItems = kBands * kTokens / 8;
+  using Sums = f32[kBands][kTokens / 8][4];
+  using Exchange = SplitSums<kSplit, kTeams, kTeamWarps, kWarpItems>;
+
+  // Of one strip in a chunk or a group.
+  static constexpr int kCodeBytes = 4 * chunk_words(Weights::kBits), kScaleBytes = kStripChannels * sizeof(Half);
+  static constexpr int kZeroBytes = Weights::kZeros == Zeros::kMiddle ? 0 : kStripChannels * sizeof(Zero);
+  static constexpr int kStripBytes = kChunks * kCodeBytes + kGroups * (kScaleBytes + kZeroBytes);
+  static constexpr int kTokenBytes = kTokens * kSwizzleRowBytes;
+  static constexpr int kRingBytes = kStages * (kChunks * kTokenBytes + kStrips * kStripBytes);
+  // A large inbox takes over the ring, at the price of waiting until all have done with it.
+  static constexpr bool kSplitsK = Exchange::kParts > 1, kInboxIsRing = kSplitsK && Schedule::kInboxIsRing;
+  static constexpr int kDataBytes = kInboxIsRing ? op::max(kRingBytes, Exchange::kBytes)
+                                                 : kRingBytes + (kSplitsK ? Exchange::kBytes : 0);
+  static_assert(kSwizzleAlignment + kDataBytes + (2 * kStages + 1) * Barrier::kBytes <= Schedule::kSharedBytes);
+  static_assert(kStages % kTeams == 0 && (kCluster == 1 || !kSplitsK));
+
+  struct Tile {
+    int token, strip;
+  };
+
+ public:
+  BRAZE_FN WgmmaPackedMatmul(const Region& region, const TensorMap* maps, u32 shared)
+      : region_(region),
+        tokens_map_(maps[0]),
+        stages_(align_for_swizzle(shared)),
+        rank_(blockIdx.x % (kCluster * kSplit)),
+        first_step_(step_of_block(kSplit > 1 ? rank_ : 0)),
+        steps_(step_of_block(kSplit > 1 ? rank_ + 1 : 1) - first_step_),
+        token_tiles_(ceil_div(region.rows(), kTokens)),
+        channel_tiles_(ceil_div(region.columns(), kChannels * kCluster)) {}
+
+  BRAZE_FN void run() const {
+    // The shuffle tells the compiler that a warp agrees on it.
+    const int warp = shuffle(int(threadIdx.x / kWarpSize), 0);
+    if (threadIdx.x == kTeams * kTeamWarps * kWarpSize) {
+      tokens_map_.prefetch();
+      BRAZE_UNROLL for (int stage = 0; stage < kStages; ++stage) {
+        filled(stage).initialize(1);
+        emptied(stage).initialize(kTeamWarps * kCluster);
+      }
+      if constexpr (kSplitsK) exchange(0).initialize();
+      Barrier::publish();
+    }
+    kCluster > 1 ? sync_cluster() : __syncthreads();
+
+    if (warp >= kTeams * kTeamWarps) {
+      if constexpr (kSplit > 1) announce_start_in_cluster();
+      if constexpr (kMovesRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kProducerRegisters));
+      if (threadIdx.x == kTeams * kTeamWarps * kWarpSize) produce();
+      __syncwarp();
+      if constexpr (kSplit > 1) wait_for_cluster();
+    } else {
+      if constexpr (kSplit > 1 && !kInboxIsRing) announce_start_in_cluster();
+      if constexpr (kMovesRegisters) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kConsumerRegisters));
+      consume(warp / kTeamWarps, warp % kTeamWarps);
+    }
+    // No block may leave while another can still arrive at its barriers.
+    if constexpr (kCluster > 1) sync_cluster();
+  }
+
+ private:
+  static constexpr int kConsumerRegisters = Schedule::kConsumerRegisters;
+  static constexpr int kProducerRegisters = Schedule::kProducerRegisters;
+  static constexpr bool kMovesRegisters = kConsumerRegisters > 0;
+
+  // Places in a stage.
+  BRAZE_FN u32 tokens_at(u32 stage, int chunk) const { return stages_ + (stage * kChunks + chunk) * kTokenBytes; }
+  BRAZE_FN u32 codes_at(u32 stage, int chunk) const {
+    return tokens_at(kStages, 0) + kStrips * (stage * kStripBytes + chunk * kCodeBytes);
+  }
+  BRAZE_FN u32 scales_at(u32 stage, int group) const {
+    return codes_at(stage, kChunks) + group * kStrips * (kScaleBytes + kZeroBytes);
+  }
+  BRAZE_FN u32 zeros_at(u32 stage, int group) const { return scales_at(stage, group) + kStrips * kScaleBytes; }
+
+  BRAZE_FN Barrier filled(u32 stage) const { return {stages_ + kDataBytes + stage * Barrier::kBytes}; }
+  BRAZE_FN Barrier emptied(u32 stage) const { return filled(kStages + stage); }
+  BRAZE_FN Exchange exchange(int team) const {
+    return {stages_ + (kInboxIsRing ? 0 : kRingBytes), filled(2 * kStages), int(rank_ * kTeams + team)};
+  }
+
+  BRAZE_FN u32 step_of_block(u32 block) const { return u32(ceil_div(region_.depth(), kDepth)) * block / kSplit; }
+  static BRAZE_FN u32 first_tile() { return blockIdx.x / (kCluster * kSplit); }
+  static BRAZE_FN u32 tile_stride() { return gridDim.x / (kCluster * kSplit); }
+  BRAZE_FN u32 tiles() const { return token_tiles_ * channel_tiles_; }
+
+  // Down a band of tokens, then across, so that the tiles under way at once share what they read from L2.
+  BRAZE_FN Tile tile_at(u32 index) const {
+    constexpr u32 kBandTiles = 1024 / kTokens;
+    const u32 band_top = index / (kBandTiles * channel_tiles_) * kBandTiles;
+    const u32 height = op::min(kBandTiles, token_tiles_ - band_top);
+    const u32 in_band = index - band_top * channel_tiles_;
+    return {int((band_top + in_band % height) * kTokens),
+            int((in_band / height * kCluster + (kCluster > 1 ? rank_ : 0)) * kStrips)};
+  }
+
+  // Strips past the end aren't loaded. What lies there instead reaches only their own sums.
+  BRAZE_FN void load_weights(Tile tile, u32 step, u32 stage) const {
+    const Weights weights = region_.right(0);
+    const int strips = op::min<int>(op::max<int>(weights.strips - tile.strip, 0), kStrips);
+    const Barrier arrived = filled(stage);
+    arrived.arrive_expecting(kChunks * kTokenBytes + strips * kStripBytes);
+    if (strips == 0) return;
+    BRAZE_LANES(kChunks) {
+      copy_bytes(codes_at(stage, lane), weights.chunk_at((first_step_ + step) * kChunks + lane, tile.strip),
+                 strips * kCodeBytes, arrived);
+    }
+    BRAZE_LANES(kGroups) {
+      const u32 group = (first_step_ + step) * kDepth / u32(Weights::kGroup) + lane;
+      const i64 offset = weights.offset_of(group, tile.strip * kStripChannels);
+      copy_bytes(scales_at(stage, lane), weights.scales + offset, strips * kScaleBytes, arrived);
+      if constexpr (kZeroBytes > 0) {
+        copy_bytes(zeros_at(stage, lane), weights.zeros + offset, strips * kZeroBytes, arrived);
+      }
+    }
+  }
+
+  BRAZE_FN void load_tokens(Tile tile, u32 step, u32 stage) const {
+    const u32 share = kCluster > 1 ? rank_ * (kTokens / kCluster) : 0;
+    BRAZE_LANES(kChunks) {
+      copy_box<kCluster>(tokens_at(stage, lane) + share * kSwizzleRowBytes, tokens_map_, filled(stage),
+                         (first_step_ + step) * kDepth + lane * kChunkDepth, tile.token + share, 0);
+    }
+  }
+
+  BRAZE_FN void produce() const {
+    // Weights don't depend on the launch before this one, so some start while that ends.
+    u32 early = op::min<u32>(Schedule::kEarlyStages, steps_);
+    for (u32 step = 0; step < early; ++step) load_weights(tile_at(first_tile()), step, step);
+    wait_for_previous_launch();
+    Cursor cursor;
+    for (u32 index = first_tile(); index < tiles(); index += tile_stride(), early = 0) {
+      const Tile tile = tile_at(index);
+      _Pragma("unroll 1") for (u32 step = 0; step < steps_; ++step, cursor.advance()) {
+        if (step >= early) {
+          emptied(cursor.stage).wait(cursor.parity ^ 1);
+          load_weights(tile, step, cursor.stage);
+        }
+        load_tokens(tile, step, cursor.stage);
+      }
+    }
+  }
+
+  BRAZE_FN void release(u32 stage) const {
+    const u32 me = threadIdx.x % kWarpSize;
+    if (me < kCluster) kCluster > 1 ? emptied(stage).arrive_in_block(me) : emptied(stage).arrive();
+  }
+
+  template <class T>
+  static BRAZE_FN const T* in_shared(u32 address) {
+    return static_cast<const T*>(__cvta_shared_to_generic(address));
+  }
+
+  // Products are issued in batches, which alternate between two sets of registers: one is filled while the other is
+  // read. So a stage has an even number of them.
+  BRAZE_FN void multiply(Sums& sums, Cursor& cursor, int team, int warp) const {
+    constexpr int kBatchSteps = Schedule::kBatchSteps, kBatchesPerChunk = 4 / kBatchSteps;
+    static_assert(kChunks * kBands * kBatchesPerChunk % 2 == 0);
+    u32 fragments[2][kBatchSteps][4];
+    u32 previous = 0;
+    _Pragma("unroll 1") for (u32 step = team; step < steps_; step += kTeams) {
+      const u32 stage = cursor.stage;
+      filled(stage).wait(cursor.parity);
+      typename Group::Codes codes[kChunks][kBands];
+      Group groups[kBands];
+      BRAZE_UNROLL for (int chunk = 0; chunk < kChunks; ++chunk) {
+        BRAZE_LANES(kBands) {
+          codes[chunk][lane] =
+              Group::Codes::at(in_shared<char>(codes_at(stage, chunk) + (warp * kBands + lane) * kCodeBytes));
+        }
+      }
+      const u64 tokens = describe_operand(tokens_at(stage, 0));
+      BRAZE_UNROLL for (int batch = 0; batch < kChunks * kBatchesPerChunk * kBands; ++batch) {
+        const int band = batch % kBands;
+        const int first = batch / kBands * kBatchSteps;
+        const int strip = warp * kBands + band;
+        BRAZE_LANES(kBatchSteps) {
+          const int k = (first + lane) * 16;
+          if (k % Weights::kGroup == 0) {
+            groups[band] = Group(in_shared<Half>(scales_at(stage, k / Weights::kGroup) + strip * kScaleBytes),
+                                 in_shared<Zero>(zeros_at(stage, k / Weights::kGroup) + strip * kZeroBytes));
+          }
+          groups[band].fragment(fragments[batch % 2][lane], codes[k / kChunkDepth][band], (first + lane) % 4);
+        }
+        pin(fragments[batch % 2]);
+        begin_products();
+        BRAZE_LANES(kBatchSteps) {
+          const u32 bytes = (first + lane) / 4 * kTokenBytes + (first + lane) % 4 * 32;
+          wgmma<Half, false>(sums[band], fragments[batch % 2][lane], advanced(tokens, bytes), true);
+        }
+        commit_products();
+        wait_for_products<1>();
+        if (batch == 0 && step >= kTeams) release(previous);
+      }
+      previous = stage;
+      BRAZE_LANES(kTeams) cursor.advance();
+    }
+    wait_for_products<0>();
+    if (!kSplitsK) release(previous);
+    BRAZE_LANES(kBands) pin(sums[lane]);
+  }
+
+  // `item` counts through a team's.
+  static BRAZE_FN ItemPlace place_of(Tile tile, int item) {
+    return {tile.token + item % (kTokens / 8) * 8, (tile.strip + item / (kTokens / 8)) * kStripChannels};
+  }
+
+  BRAZE_FN void add_parts_and_finish(Tile tile, const Sums& sums, int team, int warp) const {
+    if constexpr (kSplit > 1) {
+      if constexpr (kInboxIsRing) announce_start_in_cluster();
+      wait_for_cluster();
+    } else if constexpr (kInboxIsRing) {
+      asm volatile("bar.sync 1, %0;" ::"n"(kTeams * kTeamWarps * kWarpSize) : "memory");
+    }
+    const Exchange parts = exchange(team);
+    BRAZE_LANES(kWarpItems) parts.send(warp * kWarpItems + lane, sums[lane / (kTokens / 8)][lane % (kTokens / 8)]);
+    parts.end_sending();
+    constexpr int kMine = ceil_div(Exchange::kShare, kTeamWarps);
+    const auto own = [&](int index) BRAZE_INLINE { return op::min(index * kTeamWarps + warp, Exchange::kShare - 1); };
+    finish_items<kMine>(
+        region_,
+        [&](int index) BRAZE_INLINE {
+          const bool exists = index * kTeamWarps + warp < Exchange::kShare;
+          return exists ? place_of(tile, parts.item(own(index))) : ItemPlace{int(region_.rows()), 0};
+        },
+        [&](int index, f32(&total)[4]) BRAZE_INLINE {
+          if (index == 0) parts.arrived.wait(0);
+          parts.add(own(index), total);
+        });
+  }
+
+  BRAZE_FN void consume(int team, int warp) const {
+    Cursor cursor{u32(team)};
+    wait_for_previous_launch();
+    for (u32 index = first_tile(); index < tiles(); index += tile_stride()) {
+      const Tile tile = tile_at(index);
+      Sums sums = {};
+      BRAZE_LANES(kBands) pin(sums[lane]);
+      multiply(sums, cursor, team, warp);
+      if constexpr (kSplitsK) {
+        add_parts_and_finish(tile, sums, team, warp);
+        return;  // such a grid has a cluster for each tile
+      } else {
+        const Tile mine{tile.token, tile.strip + warp * kBands};
+        finish_items<kWarpItems>(
+            region_, [&](int item) BRAZE_INLINE { return place_of(mine, item); },
+            [&](int item, f32(&total)[4]) BRAZE_INLINE {
+              BRAZE_LANES(4) total[lane] = sums[item / (kTokens / 8)][item % (kTokens / 8)][lane];
+            });
+      }
+    }
+  }
+
+  const Region& region_;
+  const TensorMap& tokens_map_;
+  u32 stages_;
+  u32 rank_;
+  u32 first_step_;
+  u32 steps_;
+  u32 token_tiles_;
+  u32 channel_tiles_;
+};
+
+template <class Schedule, class Region>
+BRAZE_FN void wgmma_packed_matmul(const Region& region, const TensorMap* maps) {
+  extern __shared__ __align__(16) char shared[];
+  WgmmaPackedMatmul<Schedule, Region>(region, maps, shared_address(shared)).run();
+}
+
+}  // namespace braze

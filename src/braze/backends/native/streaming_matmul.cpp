@@ -1,0 +1,157 @@
+// Schedules for matmuls of up to eight rows.
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstdlib>
+#include <set>
+
+#include "braze/backends/codegen/functors.h"
+#include "braze/backends/codegen/program_printer.h"
+#include "braze/backends/library_gemm.h"
+#include "braze/backends/native/native.h"
+#include "braze/backends/native/packed_bytes.h"
+
+namespace braze {
+namespace {
+
+constexpr int kWarp = 32;
+constexpr int kMaxRows = 8;
+
+struct Tiling {
+  int rows;
+  int strips;
+  int warps;
+  int split;  // blocks that share K
+  // It takes half a multiprocessor, so that the next launch can start loading its weights beside it.
+  bool leaves_room;
+
+  Dim blocks(const Region& region) const {
+    return ceil_div(region.domain[1], rows) * ceil_div(region.columns(), int64_t{strips} * kStripChannels) * split;
+  }
+};
+
+// As kernels/weight_streams.cuh has them.
+struct Stream {
+  int64_t depth;
+  int64_t unit_bytes;
+  int64_t slices;
+
+  explicit Stream(const Region& region)
+      : depth(region.packed ? kSlabDepth : 64),
+        unit_bytes(region.packed ? strip_bytes(region.packed->format, depth) : 2 * depth * kStripChannels),
+        slices(ceil_div(region.depth, depth).value()) {}
+
+  int64_t turns(const Tiling& tiling) const { return (slices - 1) / (int64_t{tiling.warps} * tiling.split) + 1; }
+};
+
+double estimate_us(const Region& region, const Workload& workload, const Tiling& tiling) {
+  const Stream stream(region);
+  const Target& target = workload.target;
+  const double blocks = workload(tiling.blocks(region));
+  const double blocks_each = std::ceil(blocks / target.multiprocessors);
+  const auto units = static_cast<double>(stream.turns(tiling) * tiling.strips * tiling.warps);
+  // A multiprocessor can draw about half as much again as its share of the bandwidth.
+  const double loading_us = 1e6 * blocks_each * units * static_cast<double>(stream.unit_bytes) /
+                            (1.5 * target.bytes_per_second / target.multiprocessors);
+  const double staging_us = blocks_each * tiling.rows * workload(region.depth) * (region.prologue.empty() ? 2 : 6) / 6e4;
+  return std::max(workload.estimate_us(region.bytes(), 0.9), 2 + loading_us) + loading_us / 10 + staging_us +
+         (tiling.split > 1 ? 0.8 : 0) + (tiling.leaves_room ? 0 : 0.5);
+}
+
+// Returns the buffers that it reads before it waits.
+std::vector<int> write_staging(KernelWriter& writer, int threads_per_row) {
+  constexpr int64_t kMaxSlots = 4;
+  const Region& region = writer.region();
+  writer.add_schedule("kThreadsPerRow", threads_per_row);
+  if (region.prologue.empty()) return {};
+  const Region& rows = region.prologue.front();
+  const int lanes = widest_vector(rows.body, rows.domain[1]);
+  const int64_t needed = ceil_div(region.depth, int64_t{lanes} * threads_per_row).value();
+  const int slots = needed <= kMaxSlots ? static_cast<int>(needed) : 0;
+  writer.add_schedule("kSlots", slots);
+  return write_prologue(writer, rows, lanes, slots);
+}
+
+std::optional<Candidate> streaming_matmul(const Region& region, const Workload& workload, const Tiling& tiling) {
+  constexpr int64_t kStaticBytes = 1024;  // the prologue's folds take some
+  constexpr int64_t kMaxRingUnits = 16;
+  // All blocks together should not prefetch more than stays in L2.
+  const char* pf = std::getenv("X_PREFETCH");
+  const int64_t kPrefetchBytes = pf ? atoi(pf) << 10 : 192 << 10;
+  const Stream stream(region);
+  const int64_t most = workload.target.shared_memory_bytes;
+  const int64_t row_bytes = 2 * (stream.slices * stream.depth + 8) * tiling.rows;
+  const int64_t budget = (tiling.leaves_room ? most / 2 - 1024 : most) - kStaticBytes - row_bytes;
+  const int64_t for_sums = int64_t{4} * tiling.rows * tiling.strips * kStripChannels / stream.unit_bytes + 1;
+  const int64_t least = std::max<int64_t>(for_sums, 3);
+  const int64_t useful = std::max(least, std::min(stream.turns(tiling) * tiling.strips + 1, kMaxRingUnits));
+  const int64_t ring_units = std::min(useful, budget / (tiling.warps * stream.unit_bytes));
+  if (ring_units < least) return std::nullopt;
+  const int64_t shared_bytes = row_bytes + tiling.warps * ring_units * stream.unit_bytes;
+
+  KernelWriter writer(region);
+  write_pipelined_matmul(writer, matmul_lanes(region, 2));
+  std::vector<int> early_reads = write_staging(writer, tiling.warps * kWarp / tiling.rows);
+  std::ranges::copy(right_buffers(region), std::back_inserter(early_reads));
+  writer.add_schedule("kRows", tiling.rows);
+  writer.add_schedule("kStrips", tiling.strips);
+  writer.add_schedule("kSplit", tiling.split);
+  writer.add_schedule("kSlices", stream.slices);
+  writer.add_schedule("kRingUnits", ring_units);
+  writer.add_schedule("kPrefetchedTurns", kPrefetchBytes / (stream.unit_bytes * tiling.strips * tiling.warps));
+  writer.add_schedule("kSharedBytes", shared_bytes);
+  writer.add_schedule("kResidentBlocks", tiling.leaves_room ? 2 : 1);
+  writer.add_schedule("kWaitsItself", 1);
+  std::string variant = fmt::format("{}x{}, {} warps", tiling.rows, tiling.strips * kStripChannels, tiling.warps);
+  if (tiling.split > 1) variant += fmt::format(", K over {} blocks", tiling.split);
+  if (tiling.leaves_room) variant += ", light";
+  return native_candidate(writer, "streaming_matmul", variant,
+                          {.blocks = tiling.blocks(region),
+                           .threads = tiling.warps * kWarp,
+                           .scratch_bytes = shared_bytes,
+                           .cluster = tiling.split,
+                           .early_reads = std::move(early_reads)},
+                          estimate_us(region, workload, tiling));
+}
+
+bool can_stream(const Region& region) {
+  if (region.packed) return suits_packed_kernels(region);
+  return suits_tensor_cores(region) && region.buffers[region.matrices[1].buffer].is_weight && region.domain[0] == 1 &&
+         region.depth.is_constant() && region.columns().is_constant() && exact_div(region.depth, 8);
+}
+
+}  // namespace
+
+std::vector<Candidate> native_streaming_matmuls(const Region& region, const Workload& workload) {
+  constexpr int64_t kMaxStrips = 16;
+  const auto rows = static_cast<int64_t>(workload(region.domain[1]));
+  if (rows > kMaxRows || !can_stream(region)) return {};
+  const auto tile_rows = static_cast<int>(std::bit_ceil(static_cast<uint64_t>(rows)));
+  const int64_t all_strips = ceil_div(region.columns(), kStripChannels).value();
+  const int64_t multiprocessors = workload.target.multiprocessors;
+  const bool has_clusters = workload.target.compute_capability >= 90;
+
+  // As many strips as give every multiprocessor the same number of blocks.
+  std::set<std::pair<int, int>> shares;
+  const int64_t waves = (all_strips - 1) / (multiprocessors * kMaxStrips) + 1;
+  for (const int64_t blocks : {waves * multiprocessors, 2 * waves * multiprocessors}) {
+    shares.emplace((all_strips - 1) / blocks + 1, 1);
+  }
+  for (int split = 2; has_clusters && split <= 4 && all_strips * split <= multiprocessors; split *= 2) {
+    if (Stream(region).slices >= int64_t{8} * split) shares.emplace(1, split);
+  }
+  std::vector<Candidate> candidates;
+  for (const auto& [strips, split] : shares) {
+    for (const int warps : {8, 16}) {
+      for (const bool leaves_room : {true, false}) {
+        // Two blocks of 16 warps leave 64 registers to a thread.
+        if (warps == 16 && (Stream(region).slices < 16 * split || (leaves_room && strips > 4))) continue;
+        auto candidate = streaming_matmul(region, workload, {tile_rows, strips, warps, split, leaves_room});
+        if (candidate) candidates.push_back(std::move(*candidate));
+      }
+    }
+  }
+  return candidates;
+}
+
+}  // namespace braze

@@ -1,0 +1,187 @@
+// Schedules for matmuls of packed weights on Hopper.
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdlib>
+
+#include "braze/backends/codegen/functors.h"
+#include "braze/backends/library_gemm.h"
+#include "braze/backends/native/native.h"
+#include "braze/backends/native/packed_bytes.h"
+
+namespace braze {
+namespace {
+
+constexpr int kGroupThreads = 128;
+constexpr int kBandChannels = 64;
+constexpr std::array kTokenCounts{8, 16, 32, 64, 128, 160, 192, 256};
+
+struct Tiling {
+  int tokens;
+  int consumers;  // in a team
+  int bands;      // for each consumer
+  int teams = 1;
+  int split = 1;    // blocks that share K
+  int cluster = 1;  // blocks that share the tokens
+  // It takes half the shared memory, so that it can start loading its weights beside the launch before it.
+  bool leaves_room = false;
+
+  int channels() const { return consumers * bands * kBandChannels; }
+  int groups() const { return consumers * teams; }
+  int parts() const { return teams * split; }
+  int chunks() const { return tokens > 128 ? 1 : 2; }
+  int accumulators() const { return bands * tokens / 2; }
+  int batch_steps() const { return accumulators() > 128 || groups() > 4 || leaves_room || chunks() * bands % 2 != 0 ? 2 : 4; }
+  int registers() const { return accumulators() + 8 * batch_steps() + 4 * chunks() * bands + 6 * bands + 16; }
+  int64_t inbox_bytes() const { return parts() > 1 ? int64_t{4} * tokens * channels() * teams : 0; }
+
+  // What each thread starts with. Each quarter of a multiprocessor holds one of the producer's warps, or might.
+  int equal_registers() const { return std::min(512 / ((groups() + 1) * (leaves_room ? 2 : 1)) / 8 * 8, 248); }
+  bool moves_registers() const { return registers() + 8 > equal_registers() && !leaves_room; }
+  int producer_registers() const { return groups() == 2 && accumulators() <= 128 ? 40 : 32; }
+  int consumer_registers() const {
+    return moves_registers() ? (equal_registers() * (groups() + 1) - producer_registers()) / groups() / 8 * 8
+                             : equal_registers();
+  }
+
+  Dim blocks(const Region& region) const {
+    return ceil_div(region.domain[1], tokens) * ceil_div(region.columns(), int64_t{channels()} * cluster) * cluster *
+           split;
+  }
+
+  std::string name() const {
+    std::string text = fmt::format("{}x{}", tokens, channels());
+    if (bands > 1) text += fmt::format(" in {} bands", bands);
+    if (teams > 1) text += fmt::format(", {} teams", teams);
+    if (split > 1) text += fmt::format(", K over {} blocks", split);
+    if (cluster > 1) text += ", paired";
+    return leaves_room ? text + ", light" : text;
+  }
+};
+
+struct Ring {
+  int64_t stages;
+  bool holds_inbox;
+  int64_t shared_bytes;
+};
+
+std::optional<Ring> ring_of(const Region& region, const Target& target, const Tiling& tiling) {
+  constexpr int64_t kMaxStages = 16;
+  constexpr int64_t kOverheadBytes = 1024 + 16 * (kMaxStages + 1);
+  const int64_t depth = int64_t{tiling.chunks()} * kChunkDepth;
+  const int64_t stage_bytes =
+      2 * depth * tiling.tokens + tiling.channels() / kStripChannels * strip_bytes(region.packed->format, depth);
+  const int64_t budget =
+      (tiling.leaves_room ? target.shared_memory_bytes / 2 - 1024 : target.shared_memory_bytes) - kOverheadBytes;
+  const bool holds_inbox = tiling.inbox_bytes() > budget / 3;
+  const int64_t beside = holds_inbox ? 0 : tiling.inbox_bytes();
+  const int64_t stages = std::min(kMaxStages, (budget - beside) / stage_bytes) / tiling.teams * tiling.teams;
+  if (stages < 2 * tiling.teams + 1 || tiling.inbox_bytes() > budget) return std::nullopt;
+  return Ring{stages, holds_inbox, kOverheadBytes + std::max(stages * stage_bytes + beside, tiling.inbox_bytes())};
+}
+
+double estimate_us(const Region& region, const Workload& workload, const Tiling& tiling) {
+  // In cycles of one multiprocessor, for 16 of K.
+  constexpr double kCyclesPerMicrosecond = 1750;
+  const double bands = tiling.consumers * tiling.bands;
+  const double products = bands * tiling.tokens / 2;
+  const double dequantizing = bands * (17 + 24.0 / tiling.groups());
+  const double loaded = 32.0 * tiling.tokens / tiling.cluster + 2.0 * region.packed->format.bits * tiling.channels();
+  const double step = std::max({products, dequantizing, loaded / 40}) + 0.15 * std::min(products, dequantizing) + 0.15 * loaded / 40;
+  const double area = tiling.tokens * tiling.channels();
+  const double ending = 300 + area / tiling.split / 128 * (8 + 1.5 * static_cast<double>(region.body.size())) +
+                        (tiling.parts() > 1 ? 300 + area * tiling.teams / 8 : 0);
+  const double blocks = workload(tiling.blocks(region));
+  const double waves = std::ceil(blocks / workload.target.multiprocessors);
+  const double depth = std::ceil(workload(region.depth) / (kSlabDepth * tiling.parts())) * kSlabDepth * tiling.teams;
+  const double cycles = waves * (step * depth / 16 + ending) + (tiling.split > 2 ? 1500 : tiling.split > 1 ? 700 : 0);
+  // Sustained, a card runs at about two thirds of its peak, for want of power.
+  const double bound_us = workload.estimate_us(region.bytes(), 0.85, region.flops(), 0.66 * workload.target.tensor_flops);
+  return std::max(bound_us, 2 + cycles / kCyclesPerMicrosecond) + cycles / kCyclesPerMicrosecond / 10;
+}
+
+Candidate wgmma_packed_matmul(const Region& region, const Workload& workload, const Tiling& tiling, const Ring& ring) {
+  KernelWriter writer(region);
+  write_pipelined_matmul(writer, matmul_lanes(region, 2));
+  writer.add_schedule("kTokens", tiling.tokens);
+  writer.add_schedule("kConsumers", tiling.consumers);
+  writer.add_schedule("kBands", tiling.bands);
+  writer.add_schedule("kTeams", tiling.teams);
+  writer.add_schedule("kSplit", tiling.split);
+  writer.add_schedule("kCluster", tiling.cluster);
+  writer.add_schedule("kChunks", tiling.chunks());
+  writer.add_schedule("kBatchSteps", tiling.batch_steps());
+  writer.add_schedule("kStages", ring.stages);
+  const char* early = std::getenv("X_EARLY");
+  writer.add_schedule("kEarlyStages", early ? std::min<int64_t>(atoi(early), ring.stages) : ring.stages);
+  writer.add_schedule("kInboxIsRing", ring.holds_inbox ? 1 : 0);
+  writer.add_schedule("kSharedBytes", ring.shared_bytes);
+  writer.add_schedule("kConsumerRegisters", tiling.moves_registers() ? tiling.consumer_registers() : 0);
+  writer.add_schedule("kProducerRegisters", tiling.producer_registers());
+  writer.add_schedule("kMaps", 1);
+  writer.add_schedule("kResidentBlocks", tiling.leaves_room ? 2 : 1);
+  writer.add_schedule("kWaitsItself", 1);
+  const MatrixRef left = matrix_ref(region, 0);
+  KernelCall call{.blocks = tiling.blocks(region),
+                  .threads = tiling.groups() * kGroupThreads + (tiling.moves_registers() ? kGroupThreads : 32),
+                  .scratch_bytes = ring.shared_bytes,
+                  .tensor_maps = {{left.data,
+                                   region.matrix_type(),
+                                   {region.depth, region.domain[1], 1},
+                                   {left.leading_stride, left.leading_stride},
+                                   {kChunkDepth, tiling.tokens / tiling.cluster, 1},
+                                   128}},
+                  .cluster = tiling.cluster * tiling.split,
+                  .is_persistent = tiling.parts() == 1,
+                  .early_reads = right_buffers(region)};
+  return native_candidate(writer, "wgmma_packed_matmul", tiling.name(), std::move(call),
+                          estimate_us(region, workload, tiling));
+}
+
+// All that could be of use for about this many rows.
+std::vector<Tiling> tilings_for(double rows) {
+  struct Team {
+    int consumers, bands, teams;
+  };
+  constexpr auto kTeams = std::to_array<Team>(
+      {{1, 1, 1}, {1, 1, 2}, {1, 1, 4}, {2, 1, 1}, {2, 1, 2}, {2, 2, 1}, {3, 1, 1}, {4, 1, 1}, {7, 1, 1}});
+  std::vector<Tiling> tilings;
+  for (const int tokens : kTokenCounts) {
+    if ((tokens >= 2 * rows && tokens > 8) || (tokens * 8 < rows && tokens < 64)) continue;
+    for (const auto& [consumers, bands, teams] : kTeams) {
+      if (consumers > 4 && tokens > 16) continue;  // too few registers for products to overlap
+      for (const int split : {1, 2, 4, 8}) {
+        tilings.push_back({tokens, consumers, bands, teams, split});
+        if (tokens <= 64) tilings.push_back({tokens, consumers, bands, teams, split, 1, true});
+      }
+      if (tokens >= 128 && teams == 1) tilings.push_back({tokens, consumers, bands, 1, 1, 2});
+    }
+  }
+  return tilings;
+}
+
+}  // namespace
+
+std::vector<Candidate> native_wgmma_packed_matmuls(const Region& region, const Workload& workload) {
+  const char* most = std::getenv("X_MOST");
+  const size_t kMostCandidates = most ? atoi(most) : 12;
+  if (workload.target.compute_capability != 90 || !suits_packed_kernels(region)) return {};
+  std::vector<Tiling> tilings = tilings_for(workload(region.domain[1]));
+  std::erase_if(tilings, [&](const Tiling& tiling) {
+    const int items = tiling.channels() / kStripChannels * tiling.tokens / 8;
+    return tiling.registers() > tiling.consumer_registers() || items % tiling.parts() != 0 ||
+           (tiling.parts() > 1 && workload(region.depth) < kSlabDepth * tiling.parts()) ||
+           !ring_of(region, workload.target, tiling);
+  });
+  std::ranges::stable_sort(tilings, {}, [&](const Tiling& tiling) { return estimate_us(region, workload, tiling); });
+  tilings.resize(std::min(tilings.size(), kMostCandidates), Tiling{});
+  std::vector<Candidate> candidates;
+  for (const Tiling& tiling : tilings) {
+    if (const std::optional<Ring> ring = ring_of(region, workload.target, tiling)) {
+      candidates.push_back(wgmma_packed_matmul(region, workload, tiling, *ring));
+    }
+  }
+  return candidates;
+}
+
+}  // namespace braze

@@ -1,0 +1,29 @@
+"""Quantized weights too large for the workspace that the libraries read them from."""
+
+import numpy as np
+import pytest
+
+from bounded import Bounded
+from onnx_sketch import Sketch
+from plans import launches
+from quantized import Format, QuantizedWeight
+
+
+@pytest.mark.parametrize(
+    ("backend", "form", "channels"), [("cublaslt", Format(4, 64, "whole"), 8392), ("cutlass", Format(4, 128), 32840)]
+)
+def test_each_slice_reaches_its_own_columns(gpu, braze_cli, backend, form, channels):
+    if backend == "cutlass" and (gpu != "sm_90" or "CUTLASS 4" not in braze_cli("doctor").stdout):
+        pytest.skip("needs a Hopper GPU, nvcc and CUTLASS's headers")
+    rows, depth, random = 17, 8136, np.random.default_rng(0)
+    weight, sketch = QuantizedWeight(form, channels, depth, np.float16, random), Sketch()
+    x, skip, bias = (
+        random.standard_normal(shape).astype(np.float16) for shape in [(rows, depth), (rows, channels), channels]
+    )
+    y = sketch.step("Add", weight.multiply(sketch, sketch.input("x", x.shape, np.float16)), bias)
+    y = sketch.show("Add", y, sketch.input("skip", skip.shape, np.float16))
+    model = sketch.compile(gpu, backends=[backend])
+    assert [launch["backend"] for launch in launches(model)] == ["native", backend] * 2
+
+    want = Bounded.product(x.astype(np.float64), weight.dequantized(), np.float16, roundings=1) + bias + skip
+    assert want.flaw_in(model.run({"x": x, "skip": skip})[y].astype(np.float64)) is None
