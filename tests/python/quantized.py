@@ -37,9 +37,9 @@ class QuantizedWeight:
         }[form.zeros]
         self.groups = (random.permutation(depth) if form.act_order else np.arange(depth)).astype(np.int32) // size
 
-    def dequantized(self):
-        zeros, scales = (each.astype(np.float64)[:, self.groups] for each in (self.zeros, self.scales))
-        return (self.codes[:, : self.depth] - zeros) * scales
+    def dequantized(self, channels=slice(None)):
+        zeros, scales = (each[channels].astype(np.float64)[:, self.groups] for each in (self.zeros, self.scales))
+        return (self.codes[channels, : self.depth] - zeros) * scales
 
     def multiply(self, sketch, x):
         """Adds x times the weight's transpose to the sketch. MatMulNBits has no form for a scale a channel."""

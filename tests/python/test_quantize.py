@@ -172,7 +172,7 @@ def assert_one_small_copy(model, count):
 
 
 def test_int4_takes_at_most_4_3_bits_a_weight_and_one_launch(target):
-    channels, depth = 1024, 4096
+    channels, depth = 4096, 4096
     sketch = layer_with_bias_and_residual(channels, depth)
     model = sketch.compile(target, quantize="int4")
     assert_one_small_copy(model, channels * depth)

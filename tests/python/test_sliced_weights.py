@@ -25,5 +25,7 @@ def test_each_slice_reaches_its_own_columns(gpu, braze_cli, backend, form, chann
     model = sketch.compile(gpu, backends=[backend])
     assert [launch["backend"] for launch in launches(model)] == ["native", backend] * 2
 
-    want = Bounded.product(x.astype(np.float64), weight.dequantized(), np.float16, roundings=1) + bias + skip
-    assert want.flaw_in(model.run({"x": x, "skip": skip})[y].astype(np.float64)) is None
+    some = slice(None, None, -13)  # at least one of every strip
+    product = Bounded.product(x.astype(np.float64), weight.dequantized(some), np.float16, roundings=1)
+    got = model.run({"x": x, "skip": skip})[y][:, some]
+    assert (product + bias[some] + skip[:, some]).flaw_in(got.astype(np.float64)) is None

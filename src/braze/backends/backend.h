@@ -38,6 +38,7 @@ struct Candidate {
   double estimate_us = 0;
   std::vector<std::string> libraries;  // that the runtime must load
   std::string backend;                 // filled in by Backend::candidates
+  bool rewrites_weights = false;       // into a workspace, on every run
 };
 
 // The shape to choose for.

@@ -74,6 +74,7 @@ Candidate SlicedWeight::sliced(Candidate whole, const std::function<void(Planned
   launches.insert(launches.end(), whole.launches.begin() + 1, whole.launches.end());
   whole.launches = std::move(launches);
   whole.workspaces.insert(whole.workspaces.begin(), unsliced_.buffers.back().type);
+  whole.rewrites_weights = true;
   return whole;
 }
 

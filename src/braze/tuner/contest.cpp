@@ -69,9 +69,10 @@ bool Contest::fall_back() {
 
 bool Contest::is_measured() const { return std::ranges::any_of(entrants, &Entrant::is_measured); }
 
-// An estimate alone isn't worth a slow build, unless the user asked for it.
+// An estimate alone isn't worth a slow build or a second copy of a weight, unless the user asked for it.
 bool Contest::is_eligible(const Entrant& entrant) const {
-  return entrant.verdict || !entrant.is_slow_to_build || options_.backends_were_named;
+  return entrant.verdict || !(entrant.is_slow_to_build || entrant.candidate.rewrites_weights) ||
+         options_.backends_were_named;
 }
 
 Entrant* Contest::leader() {

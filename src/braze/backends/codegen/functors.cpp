@@ -170,12 +170,11 @@ void write_packed_operand(KernelWriter& writer, const PackedWeight& packed) {
   const auto type_of = [&](int buffer) { return buffer < 0 ? "u8" : name_of(region.buffers[buffer].type.dtype); };
   const std::array buffers{writer.read_buffer(region.matrices[1].buffer), writer.read_buffer(packed.scales),
                            packed.zeros < 0 ? "nullptr" : writer.read_buffer(packed.zeros)};
-  writer.add_member(
-      fmt::format("  using Weights = PackedMatrix<{}, {}, Zeros::{}, {}, {}>;\n"
-                  "  BRAZE_FN Weights right(i64 i0) const {{ return {{{}, {}}}; }}\n",
-                  packed.format.bits, packed.format.group, kZeros[static_cast<size_t>(packed.format.zeros)],
-                  type_of(packed.scales), type_of(packed.zeros), join(buffers),
-                  writer.integer(ceil_div(region.columns(), kStripChannels))));
+  writer.add_member(fmt::format(
+      "  using Weights = PackedMatrix<{}, {}, Zeros::{}, {}, {}>;\n"
+      "  BRAZE_FN Weights right(i64 i0) const {{ return {{{}, {}}}; }}\n",
+      packed.format.bits, packed.format.group, kZeros[static_cast<size_t>(packed.format.zeros)], type_of(packed.scales),
+      type_of(packed.zeros), join(buffers), writer.integer(ceil_div(region.columns(), kStripChannels))));
 }
 
 void write_operands(KernelWriter& writer, std::span<const std::string_view> names, int lanes) {

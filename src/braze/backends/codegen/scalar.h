@@ -250,6 +250,8 @@ struct Greatest {
 }  // namespace op
 
 template <class Region>
-constexpr bool kHasPackedWeights = requires { typename Region::Weights; };
+constexpr bool kHasPackedWeights = requires {
+  typename Region::Weights;
+};
 
 }  // namespace braze

@@ -9,9 +9,8 @@ namespace braze {
 
 Candidate native_candidate(KernelWriter& writer, std::string_view skeleton, const std::string& variant, KernelCall call,
                            double estimate_us) {
-  call.overlaps = !getenv("X_NO_OVERLAP");
+  call.overlaps = true;
   writer.add_schedule("kThreads", call.threads);
-  if (const char* d = getenv("X_DUMP")) { auto t = writer.finish(ToolchainKind::kNvrtc, skeleton, call).source->text; FILE* f = fopen(fmt::format("{}/{} {} {:x}.cu", d, skeleton, variant, std::hash<std::string>{}(t) % 4096).c_str(), "w"); fputs(t.c_str(), f); fclose(f); }
   return {.name = variant.empty() ? std::string(skeleton) : fmt::format("{} {}", skeleton, variant),
           .launches = {writer.finish(ToolchainKind::kNvrtc, skeleton, std::move(call))},
           .estimate_us = estimate_us};

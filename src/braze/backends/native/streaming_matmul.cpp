@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <cstdlib>
 #include <set>
 
 #include "braze/backends/codegen/functors.h"
@@ -17,17 +16,27 @@ namespace {
 constexpr int kWarp = 32;
 constexpr int kMaxRows = 8;
 
+// How far a block's loads run ahead of its products, and how much it asks for before its rows, which queue behind that.
+struct Lead {
+  int64_t bytes;
+  int64_t early_bytes;
+  std::string_view name;
+};
+constexpr Lead kShortLead{52 << 10, 18 << 10, ", rows first"};
+constexpr Lead kUsualLead{52 << 10, 52 << 10, ""};
+constexpr Lead kLongLead{100 << 10, 100 << 10, ", deep"};
+
 struct Tiling {
   int rows;
-  int strips;
+  int tiles;   // of channels
+  int strips;  // in the largest of them
   int warps;
   int split;  // blocks that share K
   // It takes half a multiprocessor, so that the next launch can start loading its weights beside it.
   bool leaves_room;
+  Lead lead;
 
-  Dim blocks(const Region& region) const {
-    return ceil_div(region.domain[1], rows) * ceil_div(region.columns(), int64_t{strips} * kStripChannels) * split;
-  }
+  Dim blocks(const Region& region) const { return ceil_div(region.domain[1], rows) * tiles * split; }
 };
 
 // As kernels/weight_streams.cuh has them.
@@ -53,7 +62,8 @@ double estimate_us(const Region& region, const Workload& workload, const Tiling&
   // A multiprocessor can draw about half as much again as its share of the bandwidth.
   const double loading_us = 1e6 * blocks_each * units * static_cast<double>(stream.unit_bytes) /
                             (1.5 * target.bytes_per_second / target.multiprocessors);
-  const double staging_us = blocks_each * tiling.rows * workload(region.depth) * (region.prologue.empty() ? 2 : 6) / 6e4;
+  const double staging_us =
+      blocks_each * tiling.rows * workload(region.depth) * (region.prologue.empty() ? 2 : 6) / 6e4;
   return std::max(workload.estimate_us(region.bytes(), 0.9), 2 + loading_us) + loading_us / 10 + staging_us +
          (tiling.split > 1 ? 0.8 : 0) + (tiling.leaves_room ? 0 : 0.5);
 }
@@ -74,20 +84,19 @@ std::vector<int> write_staging(KernelWriter& writer, int threads_per_row) {
 
 std::optional<Candidate> streaming_matmul(const Region& region, const Workload& workload, const Tiling& tiling) {
   constexpr int64_t kStaticBytes = 1024;  // the prologue's folds take some
-  constexpr int64_t kMaxRingUnits = 16;
-  // All blocks together should not prefetch more than stays in L2.
-  const char* pf = std::getenv("X_PREFETCH");
-  const int64_t kPrefetchBytes = pf ? atoi(pf) << 10 : 192 << 10;
   const Stream stream(region);
   const int64_t most = workload.target.shared_memory_bytes;
   const int64_t row_bytes = 2 * (stream.slices * stream.depth + 8) * tiling.rows;
   const int64_t budget = (tiling.leaves_room ? most / 2 - 1024 : most) - kStaticBytes - row_bytes;
   const int64_t for_sums = int64_t{4} * tiling.rows * tiling.strips * kStripChannels / stream.unit_bytes + 1;
   const int64_t least = std::max<int64_t>(for_sums, 3);
-  const int64_t useful = std::max(least, std::min(stream.turns(tiling) * tiling.strips + 1, kMaxRingUnits));
-  const int64_t ring_units = std::min(useful, budget / (tiling.warps * stream.unit_bytes));
+  const int64_t round_bytes = tiling.warps * stream.unit_bytes;
+  const int64_t useful =
+      std::max(least, std::min(stream.turns(tiling) * tiling.strips, tiling.lead.bytes / round_bytes) + 1);
+  const int64_t ring_units = std::min(useful, budget / round_bytes);
   if (ring_units < least) return std::nullopt;
-  const int64_t shared_bytes = row_bytes + tiling.warps * ring_units * stream.unit_bytes;
+  // Two blocks of one launch on a multiprocessor would leave another idle.
+  const int64_t shared_bytes = std::max(row_bytes + ring_units * round_bytes, tiling.leaves_room ? 0 : most / 2);
 
   KernelWriter writer(region);
   write_pipelined_matmul(writer, matmul_lanes(region, 2));
@@ -98,13 +107,15 @@ std::optional<Candidate> streaming_matmul(const Region& region, const Workload& 
   writer.add_schedule("kSplit", tiling.split);
   writer.add_schedule("kSlices", stream.slices);
   writer.add_schedule("kRingUnits", ring_units);
-  writer.add_schedule("kPrefetchedTurns", kPrefetchBytes / (stream.unit_bytes * tiling.strips * tiling.warps));
+  writer.add_schedule("kEarlyUnits", std::clamp<int64_t>(tiling.lead.early_bytes / round_bytes, 1, ring_units - 1));
+  writer.add_schedule("kChannelTiles", tiling.tiles);
   writer.add_schedule("kSharedBytes", shared_bytes);
   writer.add_schedule("kResidentBlocks", tiling.leaves_room ? 2 : 1);
   writer.add_schedule("kWaitsItself", 1);
   std::string variant = fmt::format("{}x{}, {} warps", tiling.rows, tiling.strips * kStripChannels, tiling.warps);
   if (tiling.split > 1) variant += fmt::format(", K over {} blocks", tiling.split);
   if (tiling.leaves_room) variant += ", light";
+  variant += tiling.lead.name;
   return native_candidate(writer, "streaming_matmul", variant,
                           {.blocks = tiling.blocks(region),
                            .threads = tiling.warps * kWarp,
@@ -135,19 +146,25 @@ std::vector<Candidate> native_streaming_matmuls(const Region& region, const Work
   std::set<std::pair<int, int>> shares;
   const int64_t waves = (all_strips - 1) / (multiprocessors * kMaxStrips) + 1;
   for (const int64_t blocks : {waves * multiprocessors, 2 * waves * multiprocessors}) {
-    shares.emplace((all_strips - 1) / blocks + 1, 1);
+    shares.emplace(std::min(all_strips, blocks), 1);
   }
   for (int split = 2; has_clusters && split <= 4 && all_strips * split <= multiprocessors; split *= 2) {
-    if (Stream(region).slices >= int64_t{8} * split) shares.emplace(1, split);
+    if (Stream(region).slices >= int64_t{8} * split) shares.emplace(all_strips, split);
   }
   std::vector<Candidate> candidates;
-  for (const auto& [strips, split] : shares) {
+  for (const auto& [tiles, split] : shares) {
+    const auto strips = static_cast<int>((all_strips - 1) / tiles + 1);
+    const bool is_short = Stream(region).slices * Stream(region).unit_bytes * strips < 2 * kLongLead.bytes * split;
     for (const int warps : {8, 16}) {
       for (const bool leaves_room : {true, false}) {
-        // Two blocks of 16 warps leave 64 registers to a thread.
-        if (warps == 16 && (Stream(region).slices < 16 * split || (leaves_room && strips > 4))) continue;
-        auto candidate = streaming_matmul(region, workload, {tile_rows, strips, warps, split, leaves_room});
-        if (candidate) candidates.push_back(std::move(*candidate));
+        // A thread of 16 warps has 128 registers, or 64 beside another block.
+        if (warps == 16 && (Stream(region).slices < int64_t{16} * split || strips > (leaves_room ? 2 : 6))) continue;
+        if (tiles > multiprocessors * waves && !leaves_room) continue;
+        for (const Lead& lead : {is_short ? kShortLead : kUsualLead, is_short ? kUsualLead : kLongLead}) {
+          auto candidate =
+              streaming_matmul(region, workload, {tile_rows, tiles, strips, warps, split, leaves_room, lead});
+          if (candidate) candidates.push_back(std::move(*candidate));
+        }
       }
     }
   }

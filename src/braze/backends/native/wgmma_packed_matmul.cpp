@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <cstdlib>
 
 #include "braze/backends/codegen/functors.h"
 #include "braze/backends/library_gemm.h"
@@ -14,7 +13,7 @@ namespace {
 
 constexpr int kGroupThreads = 128;
 constexpr int kBandChannels = 64;
-constexpr std::array kTokenCounts{8, 16, 32, 64, 128, 160, 192, 256};
+constexpr std::array kTokenCounts{8, 16, 32, 64, 128, 160, 192, 208, 256};
 
 struct Tiling {
   int tokens;
@@ -25,13 +24,16 @@ struct Tiling {
   int cluster = 1;  // blocks that share the tokens
   // It takes half the shared memory, so that it can start loading its weights beside the launch before it.
   bool leaves_room = false;
+  bool scales_sums = false;
 
   int channels() const { return consumers * bands * kBandChannels; }
   int groups() const { return consumers * teams; }
   int parts() const { return teams * split; }
   int chunks() const { return tokens > 128 ? 1 : 2; }
-  int accumulators() const { return bands * tokens / 2; }
-  int batch_steps() const { return accumulators() > 128 || groups() > 4 || leaves_room || chunks() * bands % 2 != 0 ? 2 : 4; }
+  int accumulators() const { return bands * tokens / (scales_sums ? 1 : 2); }
+  int batch_steps() const {
+    return accumulators() > 128 || groups() > 4 || leaves_room || chunks() * bands % 2 != 0 ? 2 : 4;
+  }
   int registers() const { return accumulators() + 8 * batch_steps() + 4 * chunks() * bands + 6 * bands + 16; }
   int64_t inbox_bytes() const { return parts() > 1 ? int64_t{4} * tokens * channels() * teams : 0; }
 
@@ -44,6 +46,9 @@ struct Tiling {
                              : equal_registers();
   }
 
+  // The assembler wants one instruction's operands to fit even before registers have moved.
+  bool fits_registers() const { return registers() <= consumer_registers() && tokens / 2 + 30 <= equal_registers(); }
+
   Dim blocks(const Region& region) const {
     return ceil_div(region.domain[1], tokens) * ceil_div(region.columns(), int64_t{channels()} * cluster) * cluster *
            split;
@@ -55,6 +60,7 @@ struct Tiling {
     if (teams > 1) text += fmt::format(", {} teams", teams);
     if (split > 1) text += fmt::format(", K over {} blocks", split);
     if (cluster > 1) text += ", paired";
+    if (scales_sums) text += ", scaling sums";
     return leaves_room ? text + ", light" : text;
   }
 };
@@ -67,36 +73,51 @@ struct Ring {
 
 std::optional<Ring> ring_of(const Region& region, const Target& target, const Tiling& tiling) {
   constexpr int64_t kMaxStages = 16;
+  // More weights under way than this only make the first tokens queue behind them.
+  constexpr int64_t kUsefulWeightBytes = 72 << 10;
   constexpr int64_t kOverheadBytes = 1024 + 16 * (kMaxStages + 1);
   const int64_t depth = int64_t{tiling.chunks()} * kChunkDepth;
-  const int64_t stage_bytes =
-      2 * depth * tiling.tokens + tiling.channels() / kStripChannels * strip_bytes(region.packed->format, depth);
+  const int64_t weight_bytes = tiling.channels() / kStripChannels * strip_bytes(region.packed->format, depth);
+  const int64_t stage_bytes = 2 * depth * tiling.tokens + weight_bytes;
+  const int64_t useful = std::clamp(kUsefulWeightBytes / weight_bytes, int64_t{3} * tiling.teams + 3, kMaxStages);
   const int64_t budget =
       (tiling.leaves_room ? target.shared_memory_bytes / 2 - 1024 : target.shared_memory_bytes) - kOverheadBytes;
   const bool holds_inbox = tiling.inbox_bytes() > budget / 3;
   const int64_t beside = holds_inbox ? 0 : tiling.inbox_bytes();
-  const int64_t stages = std::min(kMaxStages, (budget - beside) / stage_bytes) / tiling.teams * tiling.teams;
+  const int64_t stages = std::min(useful, (budget - beside) / stage_bytes) / tiling.teams * tiling.teams;
   if (stages < 2 * tiling.teams + 1 || tiling.inbox_bytes() > budget) return std::nullopt;
-  return Ring{stages, holds_inbox, kOverheadBytes + std::max(stages * stage_bytes + beside, tiling.inbox_bytes())};
+  // Two blocks of one launch on a multiprocessor would leave another idle.
+  const int64_t least = tiling.leaves_room ? 0 : target.shared_memory_bytes / 2;
+  return Ring{stages, holds_inbox,
+              kOverheadBytes + std::max({stages * stage_bytes + beside, tiling.inbox_bytes(), least})};
 }
 
 double estimate_us(const Region& region, const Workload& workload, const Tiling& tiling) {
-  // In cycles of one multiprocessor, for 16 of K.
-  constexpr double kCyclesPerMicrosecond = 1750;
-  const double bands = tiling.consumers * tiling.bands;
-  const double products = bands * tiling.tokens / 2;
-  const double dequantizing = bands * (17 + 24.0 / tiling.groups());
+  // In cycles of one multiprocessor, for 16 of K. Dequantizing hides little behind the products, and one or two warp
+  // groups leave gaps.
+  constexpr double kCyclesPerMicrosecond = 1900;
+  constexpr double kFastestFeeding = 42;
+  const double blocks = workload(tiling.blocks(region));
+  const int groups = tiling.groups() * (tiling.leaves_room && blocks > workload.target.multiprocessors ? 2 : 1);
+  const double gaps = groups == 1 ? 22 : groups == 2 ? 4 : 0;
+  const double band = std::max(std::max(tiling.tokens / 2, 12) + (tiling.scales_sums ? 18.0 : 22.0) + gaps,
+                               0.66 * tiling.tokens + (groups == 1 ? gaps : 0));
   const double loaded = 32.0 * tiling.tokens / tiling.cluster + 2.0 * region.packed->format.bits * tiling.channels();
-  const double step = std::max({products, dequantizing, loaded / 40}) + 0.15 * std::min(products, dequantizing) + 0.15 * loaded / 40;
+  const double step = std::max({tiling.consumers * tiling.bands * band, kFastestFeeding, loaded / 40}) + loaded / 1000;
   const double area = tiling.tokens * tiling.channels();
   const double ending = 300 + area / tiling.split / 128 * (8 + 1.5 * static_cast<double>(region.body.size())) +
                         (tiling.parts() > 1 ? 300 + area * tiling.teams / 8 : 0);
-  const double blocks = workload(tiling.blocks(region));
-  const double waves = std::ceil(blocks / workload.target.multiprocessors);
+  // A cluster stays within one group of multiprocessors, so large ones leave some idle.
+  const double waves = std::ceil(blocks / (workload.target.multiprocessors * (tiling.split > 2 ? 0.91 : 1)));
   const double depth = std::ceil(workload(region.depth) / (kSlabDepth * tiling.parts())) * kSlabDepth * tiling.teams;
-  const double cycles = waves * (step * depth / 16 + ending) + (tiling.split > 2 ? 1500 : tiling.split > 1 ? 700 : 0);
+  const double cycles = waves * (step * depth / 16 + ending) +
+                        (tiling.split > 2   ? 1500
+                         : tiling.split > 1 ? 700
+                                            : 0) +
+                        (tiling.leaves_room ? 500 : 0);
   // Sustained, a card runs at about two thirds of its peak, for want of power.
-  const double bound_us = workload.estimate_us(region.bytes(), 0.85, region.flops(), 0.66 * workload.target.tensor_flops);
+  const double bound_us =
+      workload.estimate_us(region.bytes(), 0.85, region.flops(), 0.66 * workload.target.tensor_flops);
   return std::max(bound_us, 2 + cycles / kCyclesPerMicrosecond) + cycles / kCyclesPerMicrosecond / 10;
 }
 
@@ -112,8 +133,7 @@ Candidate wgmma_packed_matmul(const Region& region, const Workload& workload, co
   writer.add_schedule("kChunks", tiling.chunks());
   writer.add_schedule("kBatchSteps", tiling.batch_steps());
   writer.add_schedule("kStages", ring.stages);
-  const char* early = std::getenv("X_EARLY");
-  writer.add_schedule("kEarlyStages", early ? std::min<int64_t>(atoi(early), ring.stages) : ring.stages);
+  writer.add_schedule("kScalesSums", tiling.scales_sums ? 1 : 0);
   writer.add_schedule("kInboxIsRing", ring.holds_inbox ? 1 : 0);
   writer.add_schedule("kSharedBytes", ring.shared_bytes);
   writer.add_schedule("kConsumerRegisters", tiling.moves_registers() ? tiling.consumer_registers() : 0);
@@ -123,7 +143,7 @@ Candidate wgmma_packed_matmul(const Region& region, const Workload& workload, co
   writer.add_schedule("kWaitsItself", 1);
   const MatrixRef left = matrix_ref(region, 0);
   KernelCall call{.blocks = tiling.blocks(region),
-                  .threads = tiling.groups() * kGroupThreads + (tiling.moves_registers() ? kGroupThreads : 32),
+                  .threads = tiling.groups() * kGroupThreads + (tiling.moves_registers() ? kGroupThreads : 96),
                   .scratch_bytes = ring.shared_bytes,
                   .tensor_maps = {{left.data,
                                    region.matrix_type(),
@@ -139,7 +159,7 @@ Candidate wgmma_packed_matmul(const Region& region, const Workload& workload, co
 }
 
 // All that could be of use for about this many rows.
-std::vector<Tiling> tilings_for(double rows) {
+std::vector<Tiling> tilings_for(double rows, const WeightFormat& format) {
   struct Team {
     int consumers, bands, teams;
   };
@@ -157,19 +177,21 @@ std::vector<Tiling> tilings_for(double rows) {
       if (tokens >= 128 && teams == 1) tilings.push_back({tokens, consumers, bands, 1, 1, 2});
     }
   }
+  for (size_t i = tilings.size(); format.group >= kSlabDepth && i-- > 0;) {
+    if (tilings[i].tokens <= 32) tilings.emplace_back(Tiling(tilings[i])).scales_sums = true;
+  }
   return tilings;
 }
 
 }  // namespace
 
 std::vector<Candidate> native_wgmma_packed_matmuls(const Region& region, const Workload& workload) {
-  const char* most = std::getenv("X_MOST");
-  const size_t kMostCandidates = most ? atoi(most) : 12;
+  constexpr size_t kMostCandidates = 12;
   if (workload.target.compute_capability != 90 || !suits_packed_kernels(region)) return {};
-  std::vector<Tiling> tilings = tilings_for(workload(region.domain[1]));
+  std::vector<Tiling> tilings = tilings_for(workload(region.domain[1]), region.packed->format);
   std::erase_if(tilings, [&](const Tiling& tiling) {
     const int items = tiling.channels() / kStripChannels * tiling.tokens / 8;
-    return tiling.registers() > tiling.consumer_registers() || items % tiling.parts() != 0 ||
+    return !tiling.fits_registers() || items % tiling.parts() != 0 ||
            (tiling.parts() > 1 && workload(region.depth) < kSlabDepth * tiling.parts()) ||
            !ring_of(region, workload.target, tiling);
   });

@@ -76,10 +76,14 @@ class Dequantizer {
     }
   }
 
+  BRAZE_FN void apply_scales(u32 (&a)[4]) const {
+    BRAZE_LANES(4) a[lane] = multiply(a[lane], twice(scales_, lane % 2));
+  }
+
   // The weights themselves, rounded to Half.
   BRAZE_FN void fragment(u32 (&a)[4], const Codes& codes, int step) const {
     centred(a, codes, step);
-    BRAZE_LANES(4) a[lane] = multiply(a[lane], twice(scales_, lane % 2));
+    apply_scales(a);
   }
 
   BRAZE_FN f32 scale(int odd) const { return widen(Half{u16(scales_ >> 16 * odd)}); }

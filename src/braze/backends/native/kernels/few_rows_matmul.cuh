@@ -192,9 +192,8 @@ class FewRowsMatmul {
     const u32 top = token_tile.at(warp_token() + me % 8, k + me / 8 * 8);
     u32 a[2][kTiles][4];
     u32 b[kEights][4];
-    const auto load_tokens = [&](int eight) BRAZE_INLINE {
-      load_matrices(b[eight], top + TokenTile{0}.at(eight * 8, 0));
-    };
+    const auto load_tokens = [&](int eight)
+                                 BRAZE_INLINE { load_matrices(b[eight], top + TokenTile{0}.at(eight * 8, 0)); };
     const auto add_product = [&](int half, int tile, int eight) BRAZE_INLINE {
       mma<Half>(sums[tile][eight], a[half][tile], b[eight][2 * half], b[eight][2 * half + 1]);
     };

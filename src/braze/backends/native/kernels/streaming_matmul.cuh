@@ -26,28 +26,30 @@ class StreamingMatmul {
 
  public:
   BRAZE_FN StreamingMatmul(const Region& region, char* shared) : region_(region), shared_(shared) {
-    const u32 channel_tiles = ceil_div(region.columns(), kChannels);
-    first_strip_ = blockIdx.x / kSplit % channel_tiles * kStrips;
-    first_row_ = blockIdx.x / kSplit / channel_tiles * kRows;
+    constexpr u32 kTiles = Schedule::kChannelTiles;
+    const u64 all_strips = ceil_div(region.columns(), kStripChannels);
+    const u32 tile = blockIdx.x / kSplit % kTiles;
+    first_strip_ = tile * all_strips / kTiles;
+    strips_ = all_strips % kTiles == 0 ? kStrips : (tile + 1) * all_strips / kTiles - first_strip_;
+    first_row_ = blockIdx.x / kSplit / kTiles * kRows;
     rows_ = op::min<i64>(region.rows() - first_row_, kRows);
   }
 
   BRAZE_FN void run() const {
     constexpr int kSliceStride = kWarps * kSplit;
     const int first_slice = rank() * kWarps + warp();
-    Stream stream(region_, first_strip_);
+    Stream stream(region_, first_strip_, strips_);
     // A unit is one strip of one slice. They are numbered in the order in which this warp takes them.
     const auto start_loading = [&](int place, int slice, int unit) BRAZE_INLINE {
       slice += unit / kStrips * kSliceStride;
-      if (slice < kSlices) stream.start_loading(ring(warp()) + place * Stream::kUnitBytes, slice, unit % kStrips);
+      stream.start_loading(ring(warp()) + place * Stream::kUnitBytes, slice, unit % kStrips, slice < kSlices);
       commit_copies();
     };
-    BRAZE_UNROLL for (int unit = 0; unit < kRingUnits - 1; ++unit) start_loading(unit, first_slice, unit);
-    BRAZE_UNROLL for (int turn = (kRingUnits - 1) / kStrips; turn < Schedule::kPrefetchedTurns; ++turn) {
-      if (first_slice + turn * kSliceStride < kSlices) stream.prefetch(first_slice + turn * kSliceStride);
-    }
-
+    BRAZE_UNROLL for (int unit = 0; unit < Schedule::kEarlyUnits; ++unit) start_loading(unit, first_slice, unit);
     stage_rows();
+    BRAZE_UNROLL for (int unit = Schedule::kEarlyUnits; unit < kRingUnits - 1; ++unit) {
+      start_loading(unit, first_slice, unit);
+    }
     typename Region::Fetched fetched[kVectorsEach];
     BRAZE_LANES(kVectorsEach) {
       const int vector = own_vector(lane);
@@ -70,6 +72,7 @@ class StreamingMatmul {
         place = place + 1 < kRingUnits ? place + 1 : 0;
       }
     }
+    wait_for_copies<0>();
     __syncwarp();
     write_partials(sums);
     kSplit > 1 ? sync_cluster() : __syncthreads();
@@ -133,7 +136,8 @@ class StreamingMatmul {
   BRAZE_FN void finish(const typename Region::Fetched (&fetched)[kVectorsEach]) const {
     BRAZE_UNROLL for (int index = 0; index < kVectorsEach; ++index) {
       const int vector = own_vector(index);
-      if (vector / kVectorsPerRow >= rows_ || column_vector(vector) * kLanes >= region_.columns()) continue;
+      const i64 end = op::min<i64>((first_strip_ + strips_) * kStripChannels, region_.columns());
+      if (vector / kVectorsPerRow >= rows_ || column_vector(vector) * kLanes >= end) continue;
       f32 total[kLanes] = {};
       BRAZE_UNROLL for (int part = 0; part < kSplit * kWarps; ++part) {
         f32* theirs = partials(part % kWarps) + vector * kLanes;
@@ -149,6 +153,7 @@ class StreamingMatmul {
   const Region& region_;
   char* shared_;
   int first_strip_;
+  int strips_;
   i64 first_row_;
   int rows_;
 };
@@ -157,9 +162,9 @@ template <class Schedule, class Region>
 BRAZE_FN void streaming_matmul(const Region& region) {
   extern __shared__ __align__(128) char shared[];
   if constexpr (kHasPackedWeights<Region>) {
-    StreamingMatmul<Schedule, Region, PackedStream<Region, Schedule::kStrips>>(region, shared).run();
+    StreamingMatmul<Schedule, Region, PackedStream<Region>>(region, shared).run();
   } else {
-    StreamingMatmul<Schedule, Region, DenseStream<Region, Schedule::kStrips>>(region, shared).run();
+    StreamingMatmul<Schedule, Region, DenseStream<Region>>(region, shared).run();
   }
 }
 

@@ -12,9 +12,9 @@ struct ItemPlace {
 };
 
 // Runs the region's epilogue on kItems items. `place_of` and `sums_of` are given an item's number, and loads are under
-// way for several items before the first one's sums are asked for.
+// way for several items before the first one's sums are asked for. Rows before `first_row` are another's.
 template <int kItems, class Region, class PlaceOf, class SumsOf>
-BRAZE_FN void finish_items(const Region& region, const PlaceOf& place_of, const SumsOf& sums_of) {
+BRAZE_FN void finish_items(const Region& region, int first_row, const PlaceOf& place_of, const SumsOf& sums_of) {
   using Fetched = typename Region::Fetched;
   constexpr int kLanes = Region::kLanes, kVectors = 2 / kLanes;
   constexpr int kAtOnce = op::min(kItems, op::max<int>(64 / (kVectors * sizeof(Fetched)), 1));
@@ -41,7 +41,7 @@ BRAZE_FN void finish_items(const Region& region, const PlaceOf& place_of, const 
       sums_of(item, sums);
       for_each_vector(item, [&](int odd, int part, int row, int vector) BRAZE_INLINE {
         const f32 channels[] = {sums[odd], sums[2 + odd]};
-        if (row < rows && vector < vectors) {
+        if (row >= first_row && row < rows && vector < vectors) {
           region.finish(0, row, vector, channels + part, fetched[item - first][odd][part]);
         }
       });

@@ -1,18 +1,11 @@
 // How one warp brings weights in and multiplies them, a unit at a time: one strip of channels by one slice of K.
-// Its block has kStrips strips. Those past the matrix's end are not loaded, and their sums mean nothing.
+// Strips past its block's own are not loaded, and their sums mean nothing.
 #pragma once
 
 #include "braze/backends/native/kernels/dequantize.cuh"
 #include "braze/backends/native/kernels/tensor_core.cuh"
 
 namespace braze {
-
-// Only sm_90 has this, and only there can a launch start early enough to gain by it.
-BRAZE_FN void prefetch_to_l2(const void* from, u32 bytes) {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
-#endif
-}
 
 // The B fragments of a slice, two to each 16 bytes.
 template <int kDepth>
@@ -26,7 +19,7 @@ struct TokenFragments {
 };
 
 // The scales multiply each group's f32 sums, which is less work than scaling the weights, and rounds none of them.
-template <class Region, int kStrips>
+template <class Region>
 class PackedStream {
   using Half = typename Region::Operand;
   using Weights = typename Region::Weights;
@@ -42,35 +35,31 @@ class PackedStream {
   static constexpr int kDepth = kSlabDepth;
   static constexpr int kUnitBytes = kChunks * kChunkBytes + kGroups * kGroupPieces * 16;
 
-  BRAZE_FN PackedStream(const Region& region, int first_strip) {
+  BRAZE_FN PackedStream(const Region& region, int first_strip, int strips) {
     const Weights weights = region.right(0);
     const int piece = me() % kGroupPieces;
     const i64 first = weights.offset_of(me() / kGroupPieces, first_strip * kStripChannels);
-    codes_ = reinterpret_cast<const char*>(weights.chunk_at(0, first_strip));
+    codes_ = reinterpret_cast<const char*>(weights.chunk_at(0, first_strip)) + me() * 16;
     piece_ = piece < kScalePieces ? reinterpret_cast<const char*>(weights.scales + first) + piece * 16
                                   : reinterpret_cast<const char*>(weights.zeros + first) + (piece - kScalePieces) * 16;
     piece_stride_ = kStripChannels * (piece < kScalePieces ? sizeof(Half) : sizeof(Zero));
     all_strips_ = weights.strips;
-    strips_ = all_strips_ % kStrips == 0 ? kStrips : op::min(all_strips_ - first_strip, kStrips);
+    strips_ = strips;
   }
 
-  BRAZE_FN void start_loading(char* unit, int slice, int strip) const {
-    if (strip >= strips_) return;
+  BRAZE_FN void start_loading(char* unit, int slice, int strip, bool exists) const {
+    exists &= strip < strips_;
     const u32 to = shared_address(unit) + me() * 16;
     BRAZE_UNROLL for (int chunk = 0; chunk < kChunks; ++chunk) {
-      const char* from = chunk_at(slice, chunk) + strip * kChunkBytes + me() * 16;
+      const char* from = chunk_at(slice, chunk) + strip * kChunkBytes;
       BRAZE_UNROLL for (int byte = 0; byte < kChunkBytes; byte += kWarpSize * 16) {
-        copy_async(to + chunk * kChunkBytes + byte, from + byte, true);
+        copy_async_if(exists, to + chunk * kChunkBytes + byte, from + byte);
       }
     }
     const u32 group = u32(slice * kGroups) / u32(ceil_div(Weights::kGroup, kSlabDepth));
-    if (me() < kGroups * kGroupPieces) {
-      copy_async(to + kChunks * kChunkBytes, piece_ + u64(group * all_strips_ + strip) * piece_stride_, true);
-    }
-  }
-
-  BRAZE_FN void prefetch(int slice) const {
-    if (me() < kChunks) prefetch_to_l2(chunk_at(slice, me()), strips_ * kChunkBytes);
+    const u32 stride = kZeroPieces == 0 ? kStripChannels * sizeof(Half) : piece_stride_;
+    copy_async_if(exists && me() < kGroups * kGroupPieces, to + kChunks * kChunkBytes,
+                  piece_ + u64(group * all_strips_) * stride + strip * stride);
   }
 
   static BRAZE_FN TokenFragments<kDepth> tokens(const Half* slice, int row_stride, int rows) {
@@ -116,7 +105,7 @@ class PackedStream {
 
 // 16-bit weights with K contiguous. A lane takes eight neighbours along K of each of its channels, and the same eight
 // of its token: a sum doesn't mind which of K a fragment holds, so long as both sides agree.
-template <class Region, int kStrips>
+template <class Region>
 class DenseStream {
   using Half = typename Region::Operand;
 
@@ -124,23 +113,17 @@ class DenseStream {
   static constexpr int kDepth = 64;
   static constexpr int kUnitBytes = kStripChannels * kDepth * sizeof(Half);
 
-  BRAZE_FN DenseStream(const Region& region, int first_strip)
+  BRAZE_FN DenseStream(const Region& region, int first_strip, int strips)
       : weights_(from(transposed(region.right(0)), first_strip * kStripChannels, 0)),
-        channels_(op::min<i64>(region.columns() - first_strip * kStripChannels, kStrips * kStripChannels)),
+        channels_(op::min<i64>(region.columns() - first_strip * kStripChannels, strips * kStripChannels)),
         depth_(region.depth()) {}
 
-  BRAZE_FN void start_loading(char* unit, int slice, int strip) const {
+  BRAZE_FN void start_loading(char* unit, int slice, int strip, bool exists) const {
     BRAZE_LANES(4) {
       const int channel = strip * kStripChannels + me() / 4 * 2 + lane % 2;
       const int k = slice * kDepth + lane / 2 * 32 + me() % 4 * 8;
       copy_async(shared_address(unit) + (lane * kWarpSize + me()) * 16, weights_.at(channel, k),
-                 channel < channels_ && k < depth_);
-    }
-  }
-
-  BRAZE_FN void prefetch(int slice) const {
-    for (int channel = me(); channel < channels_; channel += kWarpSize) {
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(weights_.at(channel, slice * kDepth)));
+                 exists && channel < channels_ && k < depth_);
     }
   }
 

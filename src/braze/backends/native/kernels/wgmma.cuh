@@ -64,6 +64,7 @@ BRAZE_FN void publish_shared_writes() { asm volatile("fence.proxy.async.shared::
 #define BRAZE_T128(i) BRAZE_T64(i), BRAZE_T64(i + 8)
 #define BRAZE_T160(i) BRAZE_T128(i), BRAZE_T32(i + 16)
 #define BRAZE_T192(i) BRAZE_T128(i), BRAZE_T64(i + 16)
+#define BRAZE_T208(i) BRAZE_T192(i), BRAZE_T16(i + 24)
 #define BRAZE_T256(i) BRAZE_T128(i), BRAZE_T128(i + 16)
 #define BRAZE_NAMES8 "%0, %1, %2, %3"
 #define BRAZE_NAMES16 BRAZE_NAMES8 ", %4, %5, %6, %7"
@@ -72,6 +73,7 @@ BRAZE_FN void publish_shared_writes() { asm volatile("fence.proxy.async.shared::
 #define BRAZE_NAMES128 BRAZE_NAMES64 ", " BRAZE_R32 ", " BRAZE_R48
 #define BRAZE_NAMES160 BRAZE_NAMES128 ", " BRAZE_R64
 #define BRAZE_NAMES192 BRAZE_NAMES160 ", " BRAZE_R80
+#define BRAZE_NAMES208 BRAZE_NAMES192 ", %96, %97, %98, %99, %100, %101, %102, %103"
 #define BRAZE_NAMES256 BRAZE_NAMES192 ", " BRAZE_R96 ", " BRAZE_R112
 
 #define BRAZE_WGMMA_OF(type, n, accumulates, operands, ...)                                                 \
@@ -100,6 +102,7 @@ BRAZE_PRODUCTS(64, "%32", "%33", "%34", "%35", "%36", "%37", "%38")
 BRAZE_PRODUCTS(128, "%64", "%65", "%66", "%67", "%68", "%69", "%70")
 BRAZE_PRODUCTS(160, "%80", "%81", "%82", "%83", "%84", "%85", "%86")
 BRAZE_PRODUCTS(192, "%96", "%97", "%98", "%99", "%100", "%101", "%102")
+BRAZE_PRODUCTS(208, "%104", "%105", "%106", "%107", "%108", "%109", "%110")
 BRAZE_PRODUCTS(256, "%128", "%129", "%130", "%131", "%132", "%133", "%134")
 // clang-format on
 

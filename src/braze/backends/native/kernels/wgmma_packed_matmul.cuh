@@ -1,7 +1,7 @@
 // Matmul of packed weights on Hopper. The weights are wgmma's A operand, dequantized in registers while the products
 // before them run, and the tokens are its N side, so one kernel spans 8 to 256 of them.
 //
-// One thread feeds a ring of stages through the copy engine. A team of kConsumers warp groups multiplies a tile, each
+// Three threads feed a ring of stages through the copy engine. A team of kConsumers warp groups multiplies a tile, each
 // group kBands bands of 64 channels. With many tiles the grid is persistent, and the kCluster blocks of a cluster take
 // neighbouring channels and each load a part of the tokens for all. With few, K is split: over the kSplit blocks of a
 // cluster, and over a block's kTeams teams, which take its stages in turn.
@@ -37,20 +37,22 @@ class WgmmaPackedMatmul {
   static constexpr int kRingBytes = kStages * (kChunks * kTokenBytes + kStrips * kStripBytes);
   // A large inbox takes over the ring, at the price of waiting until all have done with it.
   static constexpr bool kSplitsK = Exchange::kParts > 1, kInboxIsRing = kSplitsK && Schedule::kInboxIsRing;
-  static constexpr int kDataBytes = kInboxIsRing ? op::max(kRingBytes, Exchange::kBytes)
-                                                 : kRingBytes + (kSplitsK ? Exchange::kBytes : 0);
+  static constexpr int kDataBytes =
+      kInboxIsRing ? op::max(kRingBytes, Exchange::kBytes) : kRingBytes + (kSplitsK ? Exchange::kBytes : 0);
   static_assert(kSwizzleAlignment + kDataBytes + (2 * kStages + 1) * Barrier::kBytes <= Schedule::kSharedBytes);
   static_assert(kStages % kTeams == 0 && (kCluster == 1 || !kSplitsK));
 
+  // The copy engine is slow to fill in rows that don't exist, so the last tile moves up, and leaves some to the one
+  // before it.
   struct Tile {
-    int token, strip;
+    int token, strip, first_own_token;
   };
 
  public:
   BRAZE_FN WgmmaPackedMatmul(const Region& region, const TensorMap* maps, u32 shared)
       : region_(region),
         tokens_map_(maps[0]),
-        stages_(align_for_swizzle(shared)),
+        stages_(shuffle(align_for_swizzle(shared), 0)),  // or each step would work it out again
         rank_(blockIdx.x % (kCluster * kSplit)),
         first_step_(step_of_block(kSplit > 1 ? rank_ : 0)),
         steps_(step_of_block(kSplit > 1 ? rank_ + 1 : 1) - first_step_),
@@ -60,13 +62,15 @@ class WgmmaPackedMatmul {
   BRAZE_FN void run() const {
     // The shuffle tells the compiler that a warp agrees on it.
     const int warp = shuffle(int(threadIdx.x / kWarpSize), 0);
-    if (threadIdx.x == kTeams * kTeamWarps * kWarpSize) {
-      tokens_map_.prefetch();
-      BRAZE_UNROLL for (int stage = 0; stage < kStages; ++stage) {
-        filled(stage).initialize(1);
+    // A warp sets barriers up one at a time, so the warps share them out.
+    if (threadIdx.x % kWarpSize == 0) {
+      constexpr int kWarps = Schedule::kThreads / kWarpSize;
+      if (warp == kWarps - 1) tokens_map_.prefetch();
+      if (kSplitsK && warp == kWarps - 2) exchange(0).initialize();
+      for (int stage = warp; stage < kStages; stage += kWarps) {
+        filled(stage).initialize(kProducers);
         emptied(stage).initialize(kTeamWarps * kCluster);
       }
-      if constexpr (kSplitsK) exchange(0).initialize();
       Barrier::publish();
     }
     kCluster > 1 ? sync_cluster() : __syncthreads();
@@ -74,7 +78,7 @@ class WgmmaPackedMatmul {
     if (warp >= kTeams * kTeamWarps) {
       if constexpr (kSplit > 1) announce_start_in_cluster();
       if constexpr (kMovesRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kProducerRegisters));
-      if (threadIdx.x == kTeams * kTeamWarps * kWarpSize) produce();
+      if (threadIdx.x % kWarpSize == 0) produce(warp - kTeams * kTeamWarps);
       __syncwarp();
       if constexpr (kSplit > 1) wait_for_cluster();
     } else {
@@ -87,6 +91,9 @@ class WgmmaPackedMatmul {
   }
 
  private:
+  static constexpr int kProducers = 3;
+  static constexpr bool kScalesSums = Schedule::kScalesSums;
+  static_assert(!kScalesSums || kGroups == 1);
   static constexpr int kConsumerRegisters = Schedule::kConsumerRegisters;
   static constexpr int kProducerRegisters = Schedule::kProducerRegisters;
   static constexpr bool kMovesRegisters = kConsumerRegisters > 0;
@@ -114,63 +121,85 @@ class WgmmaPackedMatmul {
 
   // Down a band of tokens, then across, so that the tiles under way at once share what they read from L2.
   BRAZE_FN Tile tile_at(u32 index) const {
-    constexpr u32 kBandTiles = 1024 / kTokens;
+    const auto at = [&](u32 down, u32 across) BRAZE_INLINE -> Tile {
+      return {op::max(op::min<int>(down * kTokens, region_.rows() - kTokens), 0),
+              int((across * kCluster + (kCluster > 1 ? rank_ : 0)) * kStrips), int(down * kTokens)};
+    };
+    if (token_tiles_ == 1) return at(0, index);
+    constexpr u32 kBandTiles = (1024 + kTokens / 2) / kTokens;
     const u32 band_top = index / (kBandTiles * channel_tiles_) * kBandTiles;
     const u32 height = op::min(kBandTiles, token_tiles_ - band_top);
     const u32 in_band = index - band_top * channel_tiles_;
-    return {int((band_top + in_band % height) * kTokens),
-            int((in_band / height * kCluster + (kCluster > 1 ? rank_ : 0)) * kStrips)};
+    return at(band_top + in_band % height, in_band / height);
+  }
+
+  // Calls load(tile, step along K, stage) as each stage comes free.
+  template <class Load>
+  BRAZE_FN void fill_stages(const Load& load) const {
+    Cursor cursor;
+    for (u32 index = first_tile(); index < tiles(); index += tile_stride()) {
+      const Tile tile = tile_at(index);
+      _Pragma("unroll 1") for (u32 step = first_step_; step < first_step_ + steps_; ++step, cursor.advance()) {
+        emptied(cursor.stage).wait(cursor.parity ^ 1);
+        load(tile, step, cursor.stage);
+      }
+    }
   }
 
   // Strips past the end aren't loaded. What lies there instead reaches only their own sums.
-  BRAZE_FN void load_weights(Tile tile, u32 step, u32 stage) const {
-    const Weights weights = region_.right(0);
-    const int strips = op::min<int>(op::max<int>(weights.strips - tile.strip, 0), kStrips);
-    const Barrier arrived = filled(stage);
-    arrived.arrive_expecting(kChunks * kTokenBytes + strips * kStripBytes);
-    if (strips == 0) return;
+  BRAZE_FN int strips_of(Tile tile) const {
+    return op::min<int>(op::max<int>(region_.right(0).strips - tile.strip, 0), kStrips);
+  }
+
+  BRAZE_FN void load_codes(Tile tile, u32 step, u32 stage) const {
+    const int bytes = strips_of(tile) * kCodeBytes;
+    filled(stage).arrive_expecting(kChunks * bytes);
+    if (kCluster > 1 && bytes == 0) return;
     BRAZE_LANES(kChunks) {
-      copy_bytes(codes_at(stage, lane), weights.chunk_at((first_step_ + step) * kChunks + lane, tile.strip),
-                 strips * kCodeBytes, arrived);
+      copy_bytes(codes_at(stage, lane), region_.right(0).chunk_at(step * kChunks + lane, tile.strip), bytes,
+                 filled(stage));
     }
+  }
+
+  BRAZE_FN void load_groups(Tile tile, u32 step, u32 stage) const {
+    const Weights weights = region_.right(0);
+    const int strips = strips_of(tile);
+    filled(stage).arrive_expecting(kGroups * strips * (kScaleBytes + kZeroBytes));
+    if (kCluster > 1 && strips == 0) return;
     BRAZE_LANES(kGroups) {
-      const u32 group = (first_step_ + step) * kDepth / u32(Weights::kGroup) + lane;
-      const i64 offset = weights.offset_of(group, tile.strip * kStripChannels);
-      copy_bytes(scales_at(stage, lane), weights.scales + offset, strips * kScaleBytes, arrived);
+      const i64 offset = weights.offset_of(step * kDepth / u32(Weights::kGroup) + lane, tile.strip * kStripChannels);
+      copy_bytes(scales_at(stage, lane), weights.scales + offset, strips * kScaleBytes, filled(stage));
       if constexpr (kZeroBytes > 0) {
-        copy_bytes(zeros_at(stage, lane), weights.zeros + offset, strips * kZeroBytes, arrived);
+        copy_bytes(zeros_at(stage, lane), weights.zeros + offset, strips * kZeroBytes, filled(stage));
       }
     }
   }
 
   BRAZE_FN void load_tokens(Tile tile, u32 step, u32 stage) const {
     const u32 share = kCluster > 1 ? rank_ * (kTokens / kCluster) : 0;
+    filled(stage).arrive_expecting(kChunks * kTokenBytes);
     BRAZE_LANES(kChunks) {
       copy_box<kCluster>(tokens_at(stage, lane) + share * kSwizzleRowBytes, tokens_map_, filled(stage),
-                         (first_step_ + step) * kDepth + lane * kChunkDepth, tile.token + share, 0);
+                         step * kDepth + lane * kChunkDepth, tile.token + share, 0);
     }
   }
 
-  BRAZE_FN void produce() const {
-    // Weights don't depend on the launch before this one, so some start while that ends.
-    u32 early = op::min<u32>(Schedule::kEarlyStages, steps_);
-    for (u32 step = 0; step < early; ++step) load_weights(tile_at(first_tile()), step, step);
-    wait_for_previous_launch();
-    Cursor cursor;
-    for (u32 index = first_tile(); index < tiles(); index += tile_stride(), early = 0) {
-      const Tile tile = tile_at(index);
-      _Pragma("unroll 1") for (u32 step = 0; step < steps_; ++step, cursor.advance()) {
-        if (step >= early) {
-          emptied(cursor.stage).wait(cursor.parity ^ 1);
-          load_weights(tile, step, cursor.stage);
-        }
-        load_tokens(tile, step, cursor.stage);
-      }
+  // With few tokens, one thread can't start copies as fast as memory serves them. And this way only the tokens wait for
+  // the launch before this one.
+  BRAZE_FN void produce(int producer) const {
+    if (producer == 0) {
+      wait_for_previous_launch();
+      fill_stages([&](Tile tile, u32 step, u32 stage) BRAZE_INLINE { load_tokens(tile, step, stage); });
+    } else if (producer == 1) {
+      fill_stages([&](Tile tile, u32 step, u32 stage) BRAZE_INLINE { load_codes(tile, step, stage); });
+    } else if (producer == 2) {
+      fill_stages([&](Tile tile, u32 step, u32 stage) BRAZE_INLINE { load_groups(tile, step, stage); });
     }
   }
 
   BRAZE_FN void release(u32 stage) const {
     const u32 me = threadIdx.x % kWarpSize;
+    __syncwarp();
     if (me < kCluster) kCluster > 1 ? emptied(stage).arrive_in_block(me) : emptied(stage).arrive();
   }
 
@@ -180,7 +209,8 @@ class WgmmaPackedMatmul {
   }
 
   // Products are issued in batches, which alternate between two sets of registers: one is filled while the other is
-  // read. So a stage has an even number of them.
+  // read. So a stage has an even number of them. With kScalesSums a stage lies within one group, and its sums are
+  // scaled in place of its weights, which for few tokens is less work.
   BRAZE_FN void multiply(Sums& sums, Cursor& cursor, int team, int warp) const {
     constexpr int kBatchSteps = Schedule::kBatchSteps, kBatchesPerChunk = 4 / kBatchSteps;
     static_assert(kChunks * kBands * kBatchesPerChunk % 2 == 0);
@@ -191,6 +221,7 @@ class WgmmaPackedMatmul {
       filled(stage).wait(cursor.parity);
       typename Group::Codes codes[kChunks][kBands];
       Group groups[kBands];
+      Sums unscaled;
       BRAZE_UNROLL for (int chunk = 0; chunk < kChunks; ++chunk) {
         BRAZE_LANES(kBands) {
           codes[chunk][lane] =
@@ -208,23 +239,35 @@ class WgmmaPackedMatmul {
             groups[band] = Group(in_shared<Half>(scales_at(stage, k / Weights::kGroup) + strip * kScaleBytes),
                                  in_shared<Zero>(zeros_at(stage, k / Weights::kGroup) + strip * kZeroBytes));
           }
-          groups[band].fragment(fragments[batch % 2][lane], codes[k / kChunkDepth][band], (first + lane) % 4);
+          u32(&a)[4] = fragments[batch % 2][lane];
+          groups[band].centred(a, codes[k / kChunkDepth][band], (first + lane) % 4);
+          if constexpr (!kScalesSums) groups[band].apply_scales(a);
         }
         pin(fragments[batch % 2]);
         begin_products();
         BRAZE_LANES(kBatchSteps) {
           const u32 bytes = (first + lane) / 4 * kTokenBytes + (first + lane) % 4 * 32;
-          wgmma<Half, false>(sums[band], fragments[batch % 2][lane], advanced(tokens, bytes), true);
+          wgmma<Half, false>(kScalesSums ? unscaled[band] : sums[band], fragments[batch % 2][lane],
+                             advanced(tokens, bytes), !kScalesSums || first + lane > 0);
         }
         commit_products();
         wait_for_products<1>();
-        if (batch == 0 && step >= kTeams) release(previous);
+        if (!kScalesSums && batch == 0 && step >= kTeams) release(previous);
+      }
+      if constexpr (kScalesSums) {
+        wait_for_products<0>();
+        BRAZE_LANES(kBands) pin(unscaled[lane]);
+        release(stage);
+        BRAZE_UNROLL for (int item = 0; item < kWarpItems; ++item) {
+          const int band = item / (kTokens / 8), eight = item % (kTokens / 8);
+          BRAZE_LANES(4) sums[band][eight][lane] += groups[band].scale(lane / 2) * unscaled[band][eight][lane];
+        }
       }
       previous = stage;
       BRAZE_LANES(kTeams) cursor.advance();
     }
     wait_for_products<0>();
-    if (!kSplitsK) release(previous);
+    if (!kSplitsK && !kScalesSums) release(previous);
     BRAZE_LANES(kBands) pin(sums[lane]);
   }
 
@@ -246,7 +289,7 @@ class WgmmaPackedMatmul {
     constexpr int kMine = ceil_div(Exchange::kShare, kTeamWarps);
     const auto own = [&](int index) BRAZE_INLINE { return op::min(index * kTeamWarps + warp, Exchange::kShare - 1); };
     finish_items<kMine>(
-        region_,
+        region_, tile.first_own_token,
         [&](int index) BRAZE_INLINE {
           const bool exists = index * kTeamWarps + warp < Exchange::kShare;
           return exists ? place_of(tile, parts.item(own(index))) : ItemPlace{int(region_.rows()), 0};
@@ -271,7 +314,7 @@ class WgmmaPackedMatmul {
       } else {
         const Tile mine{tile.token, tile.strip + warp * kBands};
         finish_items<kWarpItems>(
-            region_, [&](int item) BRAZE_INLINE { return place_of(mine, item); },
+            region_, tile.first_own_token, [&](int item) BRAZE_INLINE { return place_of(mine, item); },
             [&](int item, f32(&total)[4]) BRAZE_INLINE {
               BRAZE_LANES(4) total[lane] = sums[item / (kTokens / 8)][item % (kTokens / 8)][lane];
             });
