@@ -26,7 +26,7 @@ braze_layer(tuner USES backends runtime)
 braze_layer(compiler USES frontends passes tuner)
 
 target_link_libraries(braze_support PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
-target_link_libraries(braze_frontends PRIVATE braze_onnx_proto)
+target_link_libraries(braze_frontends PRIVATE braze_onnx_proto nlohmann_json::nlohmann_json)
 foreach(layer plan runtime tuner compiler)
   target_link_libraries(braze_${layer} PRIVATE nlohmann_json::nlohmann_json)
 endforeach()

@@ -34,6 +34,20 @@ void unpack(const uint8_t* from, uint8_t* to, int64_t count) {
   for (; i < count; ++i) to[i] = from[i / 2] >> (i % 2 * 4) & 0xF;
 }
 
+void extract_field(const uint32_t* __restrict from, uint8_t* __restrict to, int64_t count, int field,
+                   const WordFields& fields) {
+  const int shift = field * fields.bits;
+  const auto addend = static_cast<uint32_t>(fields.addend);
+  const uint32_t mask = (1U << fields.bits) - 1;
+  const auto extract = [&](int64_t i) { to[i] = static_cast<uint8_t>(((from[i] >> shift) + addend) & mask); };
+  int64_t i = 0;
+  // Compilers vectorise a loop of a fixed length at any level of optimisation that vectorises at all.
+  for (; i + 16 <= count; i += 16) {
+    for (int64_t lane = 0; lane < 16; ++lane) extract(i + lane);
+  }
+  for (; i < count; ++i) extract(i);
+}
+
 // `function` takes a byte, and a vector of them.
 template <class Function>
 ConstantPtr mapped_bytes(const ConstantPtr& source, DType dtype, Function function) {
@@ -80,6 +94,48 @@ ConstantPtr unpacked_nibbles(const ConstantPtr& packed, int64_t rows, int64_t co
   return Constant::deferred(DType::kU8, {rows, columns}, produce, packed->name());
 }
 
+ConstantPtr unpacked_rows(const ConstantPtr& words, const WordFields& fields, int64_t rows) {
+  const int per_word = 32 / fields.bits;
+  const int64_t columns = words->extents()[1];
+  BRAZE_ASSERT(size_of(words->dtype()) == 4 && words->extents()[0] == ceil_divide(rows, per_word));
+  const auto produce = [=] {
+    const Tensor given = words->load();
+    Tensor codes(DType::kU8, {rows, columns});
+    for_each_run(rows, columns, [&](int64_t row, int64_t end) {
+      for (; row < end; ++row) {
+        const auto place = static_cast<int>(row % per_word);
+        extract_field(given.data<uint32_t>() + row / per_word * columns, codes.mutable_data<uint8_t>() + row * columns,
+                      columns, fields.order.empty() ? place : fields.order[place], fields);
+      }
+    });
+    return codes;
+  };
+  return Constant::deferred(DType::kU8, {rows, columns}, produce, words->name());
+}
+
+ConstantPtr unpacked_columns(const ConstantPtr& words, int bits, int64_t columns) {
+  const int64_t rows = words->extents()[0];
+  const int64_t row_bytes = 4 * words->extents()[1];
+  BRAZE_ASSERT(size_of(words->dtype()) == 4 && (bits == 4 || bits == 8) && columns * bits <= 8 * row_bytes);
+  const auto produce = [=] {
+    const Tensor given = words->load();
+    Tensor codes(DType::kU8, {rows, columns});
+    for_each_run(rows, columns, [&](int64_t row, int64_t end) {
+      for (; row < end; ++row) {
+        const uint8_t* from = given.data<uint8_t>() + row * row_bytes;
+        uint8_t* to = codes.mutable_data<uint8_t>() + row * columns;
+        if (bits == 4) {
+          unpack(from, to, columns);
+        } else {
+          std::copy_n(from, columns, to);
+        }
+      }
+    });
+    return codes;
+  };
+  return Constant::deferred(DType::kU8, {rows, columns}, produce, words->name());
+}
+
 ConstantPtr sign_extended_nibbles(const ConstantPtr& codes) {
   return mapped_bytes(codes, DType::kI8, [](auto code) { return (code ^ 8) - 8; });
 }
@@ -99,6 +155,31 @@ ConstantPtr reshaped(const ConstantPtr& source, const Shape& shape) {
   const Extents extents = evaluate(shape, {});
   return Constant::deferred(
       source->dtype(), extents, [=] { return source->load().reshaped(extents); }, source->name());
+}
+
+ConstantPtr transposed(const ConstantPtr& matrix) {
+  const int64_t rows = matrix->extents()[1];
+  const int64_t columns = matrix->extents()[0];
+  const auto produce = [=] {
+    // A band of rows at a time, so that each cache line of the source is read once.
+    constexpr int64_t kBand = 16;
+    const Tensor given = matrix->load();
+    Tensor result(given.dtype(), {rows, columns});
+    visit_dtype(given.dtype(), [&]<class T>(T) {
+      for_each_run(rows, 8 * columns, [&](int64_t first, int64_t end) {
+        const T* from = given.data<T>();
+        T* to = result.mutable_data<T>();
+        for (; first < end; first += kBand) {
+          const int64_t band_end = std::min(first + kBand, end);
+          for (int64_t column = 0; column < columns; ++column) {
+            for (int64_t row = first; row < band_end; ++row) to[row * columns + column] = from[column * rows + row];
+          }
+        }
+      });
+    });
+    return result;
+  };
+  return Constant::deferred(matrix->dtype(), {rows, columns}, produce, matrix->name());
 }
 
 ConstantPtr converted(const ConstantPtr& source, DType dtype) {

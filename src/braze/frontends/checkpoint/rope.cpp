@@ -1,0 +1,149 @@
+#include "braze/frontends/checkpoint/rope.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "braze/shape/dim.h"
+#include "braze/support/error.h"
+
+// Frequencies are rounded to f32 at the steps where transformers rounds them. A position multiplies their error, so
+// more exact ones would depart from it in a long context.
+
+namespace braze::checkpoint {
+namespace {
+
+constexpr double kTurn = 2 * std::numbers::pi;
+
+float f32(double value) { return static_cast<float>(value); }
+
+struct Unscaled {
+  Json parameters;
+  double theta = 0;
+  std::vector<float> periods;  // positions a radian
+  int64_t positions = 0;       // max_position_embeddings
+  int64_t original = 0;        // the same before scaling
+
+  int64_t stretched(int64_t count, double factor) const {
+    return std::max(positions, static_cast<int64_t>(std::min<double>(static_cast<double>(count) * factor, kMaxExtent)));
+  }
+};
+
+Rope plain(const Unscaled& base) {
+  Rope rope{.context_limit = base.positions};
+  for (const float period : base.periods) rope.frequencies.push_back(1 / period);
+  return rope;
+}
+
+Rope linear(const Unscaled& base) {
+  const double factor = base.parameters["factor"].positive();
+  Rope rope = plain(base);
+  for (float& frequency : rope.frequencies) frequency /= f32(factor);
+  rope.context_limit = base.stretched(base.original, factor);
+  return rope;
+}
+
+// Slow pairs are slowed by the factor, fast ones stay, and those between are blended.
+Rope llama3(const Unscaled& base) {
+  const float factor = f32(base.parameters["factor"].positive());
+  const double low = base.parameters["low_freq_factor"].positive();
+  const double high = base.parameters["high_freq_factor"].positive();
+  const auto original = static_cast<double>(base.original);
+  Rope rope = plain(base);
+  for (float& frequency : rope.frequencies) {
+    const float wavelength = 1 / frequency * f32(kTurn);
+    if (wavelength > f32(original / low)) {
+      frequency /= factor;
+    } else if (wavelength >= f32(original / high)) {
+      const float kept = (1 / wavelength * f32(original) - f32(low)) / f32(high - low);
+      frequency = (1 - kept) * frequency / factor + kept * frequency;
+    }
+  }
+  return rope;
+}
+
+double yarn_magnitude(const Json& parameters, double factor) {
+  const auto growth = [&](double rate) { return factor <= 1 ? 1 : 0.1 * rate * std::log(factor) + 1; };
+  const double rate = parameters["mscale"].non_negative(0);
+  const double divisor_rate = parameters["mscale_all_dim"].non_negative(0);
+  return parameters["attention_factor"].positive(rate > 0 && divisor_rate > 0 ? growth(rate) / growth(divisor_rate)
+                                                                              : growth(1));
+}
+
+// The same idea, with a blend that is linear in the pair's number, and sharper attention.
+Rope yarn(const Unscaled& base) {
+  const Json& parameters = base.parameters;
+  const auto original = static_cast<double>(base.original);
+  const double factor = parameters["factor"].positive(static_cast<double>(base.positions) / original);
+  const auto pairs = static_cast<double>(base.periods.size());
+  // The pair that turns so many times in the original context.
+  const auto pair_turning = [&](const Json& setting, double usual) {
+    const double turns = setting.non_negative(0);
+    return pairs * std::log(original / ((turns > 0 ? turns : usual) * kTurn)) / std::log(base.theta);
+  };
+  double first = pair_turning(parameters["beta_fast"], 32);
+  double last = pair_turning(parameters["beta_slow"], 1);
+  if (parameters["truncate"].boolean(!parameters["truncate"].is_written())) {
+    first = std::floor(first);
+    last = std::ceil(last);
+  }
+  first = std::max(first, 0.0);
+  last = std::min(last, 2 * pairs - 1);
+  if (first == last) last += 0.001;
+
+  Rope rope{.magnitude = yarn_magnitude(parameters, factor), .context_limit = base.stretched(base.original, factor)};
+  for (const float period : base.periods) {
+    const auto pair = static_cast<float>(rope.frequencies.size());
+    const float kept = 1 - std::clamp((pair - f32(first)) / f32(last - first), 0.0F, 1.0F);
+    rope.frequencies.push_back(1 / (f32(factor) * period) * (1 - kept) + 1 / period * kept);
+  }
+  return rope;
+}
+
+struct Scaling {
+  std::string_view type;
+  Rope (*apply)(const Unscaled&);
+};
+constexpr Scaling kScalings[] = {{"default", plain}, {"linear", linear}, {"llama3", llama3}, {"yarn", yarn}};
+
+}  // namespace
+
+Rope read_rope(const Json& config, int64_t head_size, int64_t positions, Refusals& refusals) {
+  const Json parameters = config[config["rope_scaling"].is_blank() ? "rope_parameters" : "rope_scaling"];
+  Unscaled base{
+      .parameters = parameters,
+      .theta = parameters["rope_theta"].otherwise(config["rope_theta"]).positive(10'000),
+      .positions = positions,
+      .original = config["original_max_position_embeddings"]
+                      .otherwise(parameters["original_max_position_embeddings"])
+                      .integer(1, kMaxExtent, positions),
+  };
+  for (int64_t i = 0; i < head_size; i += 2) {
+    const double exponent = static_cast<float>(i) / static_cast<float>(head_size);
+    base.periods.push_back(f32(std::pow(static_cast<double>(f32(base.theta)), exponent)));
+  }
+
+  const Json share = parameters["partial_rotary_factor"].otherwise(config["partial_rotary_factor"]);
+  if (share.positive(1) != 1) refusals.add(share, "RoPE must turn the whole of each head.");
+  for (const std::string& key : parameters.keys()) {
+    if (parameters[key].is_object()) refusals.add(parameters[key], "All layers must have the same RoPE.");
+    if (key == "mrope_section") refusals.add(parameters[key], "Positions must have one axis.");
+  }
+
+  const Json type = parameters["rope_type"].otherwise(parameters["type"]);
+  const Scaling* scaling = std::ranges::find(kScalings, type.text("default"), &Scaling::type);
+  if (scaling == std::end(kScalings)) {
+    refusals.add(type, type.text() == "dynamic"
+                           ? "It changes nothing within max_position_embeddings, so for such contexts remove it."
+                           : "The RoPE types are default, linear, llama3 and yarn.");
+    return plain(base);
+  }
+  Rope rope = scaling->apply(base);
+  const auto is_finite = [](float value) { return std::isfinite(value); };
+  if (!std::ranges::all_of(rope.frequencies, is_finite) || !is_finite(f32(rope.magnitude))) {
+    fail("the RoPE settings in config.json give frequencies that are not finite. Check rope_theta and the factors.");
+  }
+  return rope;
+}
+
+}  // namespace braze::checkpoint

@@ -1,0 +1,118 @@
+#include "braze/frontends/checkpoint/tensor_store.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "braze/support/text.h"
+
+namespace braze::checkpoint {
+namespace {
+
+constexpr const char* kSingleFile = "model.safetensors";
+constexpr const char* kIndexFile = "model.safetensors.index.json";
+
+[[noreturn]] void explain_missing_weights(const Folder& folder) {
+  const std::string lack = fmt::format("the checkpoint {} has no {} or {}", folder.describe(), kSingleFile, kIndexFile);
+  if (const auto others = folder.names_ending_in(".safetensors"); !others.empty()) {
+    fail("{}, though it has {}. Download the index, or if that file is the whole model, rename it.", lack,
+         in_quotes(others.front()));
+  }
+  for (const char* suffix : {".bin", ".pth", ".pt", ".ckpt"}) {
+    for (const std::string& name : folder.names_ending_in(suffix)) {
+      if (name == "training_args.bin") continue;
+      unsupported(
+          "{}, but only pickled weights ({}), which can run code when they are loaded. If you trust them, convert them "
+          "to safetensors in Python: transformers.AutoModelForCausalLM.from_pretrained(FOLDER, dtype=\"auto\")"
+          ".save_pretrained(FOLDER)",
+          lack, in_quotes(name));
+    }
+  }
+  fail("{}. Download its weights.", lack);
+}
+
+// In place if it is aligned. The file's pages leave the resident set when the last copy of the tensor goes.
+Tensor view_or_copy(const std::shared_ptr<const MappedFile>& file, std::span<const std::byte> bytes, DType dtype,
+                    const Extents& extents) {
+  const std::shared_ptr<const void> lease(bytes.data(), [file, bytes](const void*) { file->release(bytes); });
+  if (reinterpret_cast<uintptr_t>(bytes.data()) % static_cast<uintptr_t>(size_of(dtype)) == 0) {
+    return {dtype, extents, bytes.data(), lease};
+  }
+  Tensor copy(dtype, extents);
+  std::memcpy(copy.mutable_data(), bytes.data(), bytes.size());
+  return copy;
+}
+
+}  // namespace
+
+TensorStore::TensorStore(const Folder& folder) {
+  // In transformers' order.
+  if (folder.has(kSingleFile)) {
+    add_file(folder, kSingleFile);
+  } else if (folder.has(kIndexFile)) {
+    add_shards(folder);
+  } else {
+    explain_missing_weights(folder);
+  }
+}
+
+void TensorStore::add_file(const Folder& folder, const std::string& name) {
+  const auto file = folder.open(name);
+  for (auto& [tensor_name, tensor] : parse_safetensors(file->bytes(), in_quotes(name))) {
+    if (!entries_.try_emplace(tensor_name, Entry{std::move(tensor), file}).second) {
+      fail("the tensor {} is in {} and in another shard too. The shards are of different saves: download them again.",
+           in_quotes(tensor_name), in_quotes(name));
+    }
+  }
+}
+
+void TensorStore::add_shards(const Folder& folder) {
+  const Json weight_map = folder.json(kIndexFile)["weight_map"];
+  if (weight_map.is_blank()) weight_map.reject("the shard of each tensor");
+  std::map<std::string, std::vector<std::string>> shards;
+  for (const std::string& name : weight_map.keys()) shards[weight_map[name].text()].push_back(name);
+  for (const auto& [shard, names] : shards) {
+    add_file(folder, shard);
+    for (const std::string& name : names) {
+      if (has(name)) continue;
+      fail("{} puts the tensor {} in {}, which doesn't hold it. They are of different saves: download them again.",
+           kIndexFile, in_quotes(name), in_quotes(shard));
+    }
+  }
+}
+
+const StoredTensor& TensorStore::peek(const std::string& name) const {
+  const auto found = entries_.find(name);
+  if (found == entries_.end()) {
+    fail("the checkpoint has no tensor {}, which its config.json calls for. Check that they are of one model.",
+         in_quotes(name));
+  }
+  return found->second.tensor;
+}
+
+ConstantPtr TensorStore::take(const std::string& name, std::span<const DType> dtypes, const Extents& extents) {
+  const StoredTensor& tensor = peek(name);
+  if (!tensor.dtype || std::ranges::count(dtypes, *tensor.dtype) == 0) {
+    unsupported("the tensor {} has the type {}, which is not supported there. It must be {}.", in_quotes(name),
+                printable(tensor.type_name), join(dtypes, " or ", [](DType dtype) { return name_of(dtype); }));
+  }
+  if (tensor.extents != extents) {
+    fail("the tensor {} has the shape [{}], but config.json calls for [{}]. Check that they are of one model.",
+         in_quotes(name), join(tensor.extents), join(extents));
+  }
+  Entry& entry = entries_.at(name);
+  entry.is_taken = true;
+  const auto produce = [file = entry.file, bytes = tensor.bytes, dtype = *tensor.dtype, extents] {
+    return view_or_copy(file, bytes, dtype, extents);
+  };
+  return Constant::deferred(*tensor.dtype, extents, produce, name);
+}
+
+std::vector<std::string> TensorStore::left_over() const {
+  std::vector<std::string> names;
+  for (const auto& [name, entry] : entries_) {
+    if (!entry.is_taken) names.push_back(name);
+  }
+  return names;
+}
+
+}  // namespace braze::checkpoint
