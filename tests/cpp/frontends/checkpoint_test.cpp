@@ -1,0 +1,135 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <set>
+
+#include "braze/frontends/checkpoint/import.h"
+#include "braze/support/file.h"
+#include "braze/support/text.h"
+#include "frontends/safetensors_bytes.h"
+#include "support/fails_with.h"
+
+namespace braze {
+namespace {
+
+template <class Kind>
+int64_t count_of(const Graph& graph) {
+  return std::ranges::count_if(graph.nodes, [](const Node& node) { return node.is<Kind>(); });
+}
+
+std::string ports_of(const Graph& graph) {
+  const auto describe = [&](const GraphPort& port) { return port.name + " " + to_string(graph[port.value].type); };
+  return join(graph.inputs, ", ", describe) + " -> " + join(graph.outputs, ", ", describe);
+}
+
+// A tied model of two layers in bf16, whose weights are all 0.
+class CheckpointTest : public testing::Test {
+ protected:
+  CheckpointTest() {
+    add("model.embed_tokens", {50, 32});
+    add("model.norm", {32});
+    for (const std::string layer : {"model.layers.0.", "model.layers.1."}) {
+      for (const char* name : {"input_layernorm", "post_attention_layernorm"}) add(layer + name, {32});
+      for (const char* name : {"self_attn.q_proj", "self_attn.o_proj"}) add(layer + name, {32, 32});
+      for (const char* name : {"self_attn.k_proj", "self_attn.v_proj"}) add(layer + name, {16, 32});
+      for (const char* name : {"mlp.gate_proj", "mlp.up_proj"}) add(layer + name, {48, 32});
+      add(layer + "mlp.down_proj", {32, 48});
+    }
+    write_scratch_file(folder_ / "model.safetensors",
+                       safetensors_bytes("{" + join(entries_) + "}", std::string(size_, '\0')));
+  }
+
+  Checkpoint import(const CheckpointOptions& options, std::string_view settings = R"("model_type":"llama")") {
+    write_scratch_file(folder_ / "config.json",
+                       fmt::format(R"({{"vocab_size":50,"hidden_size":32,"intermediate_size":48,"num_hidden_layers":2,
+                           "num_attention_heads":4,"num_key_value_heads":2,"tie_word_embeddings":true,{}}})",
+                                   settings));
+    return import_checkpoint(folder_.path(), options);
+  }
+
+  TemporaryFolder folder_;
+
+ private:
+  void add(const std::string& path, const Extents& extents) {
+    const int64_t begin = std::exchange(size_, size_ + 2 * element_count(extents));
+    entries_.push_back(fmt::format(R"("{}.weight":{{"dtype":"BF16","shape":[{}],"data_offsets":[{},{}]}})", path,
+                                   join(extents), begin, size_));
+  }
+
+  std::vector<std::string> entries_;
+  int64_t size_ = 0;
+};
+
+TEST_F(CheckpointTest, HasThreeEntryPoints) {
+  const Module module = import({.max_context = 100, .max_sequences = 3, .precision = DType::kF16}).module;
+  verify(module.graph);
+  EXPECT_TRUE(module.graph.checks.empty());
+  EXPECT_EQ(join(module.entries, " ", [](const EntryPorts& entry) { return entry.name; }), "prefill decode head");
+  const Graph prefill = graph_of(module.graph, module.entries[0]);
+  EXPECT_EQ(ports_of(prefill), "ids i32[tokens], places i32[1, 2] -> hidden f16[tokens, 32]");
+  EXPECT_EQ(prefill.symbols.at(0).bounds.max, 100);
+  EXPECT_EQ(count_of<CachedAttentionOp>(prefill), 2);
+  EXPECT_EQ(count_of<MatMulOp>(prefill), 14);
+  const Graph decode = graph_of(module.graph, module.entries[1]);
+  EXPECT_EQ(ports_of(decode), "ids i32[batch], places i32[batch, 2] -> logits f32[batch, 50]");
+  EXPECT_EQ(count_of<MatMulOp>(decode), 15);
+  const Graph head = graph_of(module.graph, module.entries[2]);
+  EXPECT_EQ(ports_of(head), "hidden f16[rows, 32] -> logits f32[rows, 50]");
+  EXPECT_EQ(head.describe(head[head.outputs[0].value].origins), "node 'lm_head' (Linear)");
+}
+
+TEST_F(CheckpointTest, OneSequenceIsAConstant) {
+  const Module module = import({}).module;
+  EXPECT_EQ(ports_of(graph_of(module.graph, module.entries[1])), "ids i32[1], places i32[1, 2] -> logits f32[1, 50]");
+}
+
+TEST_F(CheckpointTest, EachTensorIsOneNodeAndNothingIsRounded) {
+  const Graph graph = import({}).module.graph;
+  std::set<std::string> names;
+  for (const Node& node : graph.nodes) {
+    const auto* constant = node.as<ConstantOp>();
+    if (constant != nullptr && !constant->data->name().empty()) {
+      EXPECT_TRUE(names.insert(constant->data->name()).second) << constant->data->name();
+    }
+    EXPECT_FALSE(node.applies(Function::kCast) && is_float(graph[node.operands[0]].type.dtype));
+  }
+  EXPECT_EQ(names.size(), 20);
+}
+
+TEST_F(CheckpointTest, TheContextIsLimitedByTheModel) {
+  EXPECT_EQ(import({}).max_context, 2048);
+  EXPECT_EQ(import({}, R"("model_type":"mistral")").max_context, 4096);
+  EXPECT_TRUE(fails_with([&] { import({.max_context = 2049}); }, {"--max-context is 2049", "2048"}));
+  EXPECT_TRUE(fails_with([&] { import({.max_sequences = 0}); }, {"--max-sequences is 0"}));
+  for (const char* type : {"linear", "yarn"}) {
+    const std::string scaled = fmt::format(R"("model_type":"llama","rope_scaling":{{"type":"{}","factor":4}})", type);
+    EXPECT_EQ(import({.max_context = 8192}, scaled).max_context, 8192);
+    EXPECT_TRUE(fails_with([&] { import({.max_context = 8193}, scaled); }, {"8192"}));
+  }
+}
+
+TEST_F(CheckpointTest, AWindowThatHoldsTheWholeContextIsNone) {
+  for (const auto& [context, window] : {std::pair(4096, 0), {4097, 4096}}) {
+    const Graph graph = import({.max_context = context}, R"("model_type":"mistral")").module.graph;
+    const auto node = std::ranges::find_if(graph.nodes, [](const Node& n) { return n.is<CachedAttentionOp>(); });
+    EXPECT_EQ(node->as<CachedAttentionOp>()->cache.window, window);
+  }
+}
+
+TEST_F(CheckpointTest, GathersStopIdsAndTheTokenizersFiles) {
+  write_scratch_file(folder_ / "generation_config.json", R"({"eos_token_id":[7,9,-1]})");
+  write_scratch_file(folder_ / "tokenizer.json", "{}");
+  write_scratch_file(folder_ / "notes.txt", "private");
+  std::set<std::string> read;
+  const Checkpoint checkpoint =
+      import({.on_file = [&](const std::string& path) { read.insert(std::filesystem::path(path).filename()); }},
+             R"("model_type":"llama","eos_token_id":9)");
+  EXPECT_EQ(checkpoint.stop_ids, (std::vector<int64_t>{9, 7}));
+  EXPECT_EQ(checkpoint.files.size(), 2);
+  EXPECT_EQ(checkpoint.files.at("tokenizer.json"), "{}");
+  EXPECT_EQ(join(read), "config.json, generation_config.json, model.safetensors, tokenizer.json");
+}
+
+}  // namespace
+}  // namespace braze
