@@ -23,10 +23,12 @@ test: setup-test build/build.ninja setup-cutlass
 
 demo: setup-demo build
 	$(BIN)/python examples/embed.py $(ARGS)
+	$(BIN)/braze-chat HuggingFaceTB/SmolLM2-135M-Instruct --quantize int8 --prompt 'What is gravity?'
 
 bench: setup-bench build
 	$(BIN)/python bench/bert.py $(ARGS)
 	$(BIN)/python bench/int4.py --json build/int4.json --plot docs/int4.svg
+	$(BIN)/python bench/llama.py --json build/llama.json
 
 # One script of bench/: make bench-norms
 bench-%: setup-bench build

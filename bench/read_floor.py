@@ -32,9 +32,16 @@ class ReadFloor:
     def microseconds(self, size: int, copies: int, laps: int, overlap: bool) -> float:
         """To read `size` bytes, when that is done to each of several copies in turn."""
         buffers = [torch.randint(256, (size,), dtype=torch.uint8, device="cuda") for _ in range(copies)] * laps
+        return self._fastest(buffers, overlap) / len(buffers)
+
+    def chain_microseconds(self, sizes: list[int]) -> float:
+        """To read buffers of these sizes one after another, with overlapped launches."""
+        return self._fastest([torch.randint(256, (size,), dtype=torch.uint8, device="cuda") for size in sizes], True)
+
+    def _fastest(self, buffers: list[torch.Tensor], overlap: bool) -> float:
         multiprocessors = torch.cuda.get_device_properties(0).multi_processor_count
         calls = [partial(self._read, buffers, each * multiprocessors, overlap) for each in BLOCKS_EACH]
-        return min(race_gpu_us([*calls], budget_ms=20)) / len(buffers)
+        return min(race_gpu_us([*calls], budget_ms=20))
 
     def _read(self, buffers: list[torch.Tensor], blocks: int, overlap: bool) -> None:
         stream = torch.cuda.current_stream().cuda_stream

@@ -21,6 +21,10 @@ VENV = ROOT / ".venv"
 PYTHON = VENV / "bin/python"
 CUTLASS = VENV / "cutlass"
 BORROWED = "borrowed.pth"
+# -P keeps the working folder, which may be a stranger's checkpoint, off Python's path.
+CHAT_LAUNCHER = """#!/bin/sh
+exec "$(dirname "$(readlink -f "$0")")/python" -P -m braze.chat "$@"
+"""
 
 
 def say(message: str) -> None:
@@ -44,12 +48,15 @@ def create_venv() -> None:
 
 
 def link_build_outputs() -> None:
-    """Makes `braze` and `import braze` follow the build folder, so that nothing is reinstalled after a rebuild."""
+    """Makes the programs and `import braze` follow the build folder, so that a rebuild needs no reinstall."""
     (site_packages() / "braze.pth").write_text(f"{ROOT / 'build/python'}\n", encoding="utf-8")
     program = VENV / "bin/braze"
     if not program.is_symlink():
         program.unlink(missing_ok=True)
         program.symlink_to("../../build/bin/braze")
+    chat = VENV / "bin/braze-chat"
+    chat.write_text(CHAT_LAUNCHER, encoding="utf-8")
+    chat.chmod(0o755)
 
 
 def package_names(group: Path) -> list[str]:
@@ -137,8 +144,12 @@ def provide(group: Path) -> None:
         return
 
     borrow()
-    if absent := lacking(PYTHON, names):
-        sys.exit(f"setup: {obstacle}, and these aren't installed. Run:\n    pip install -c {PINS} {' '.join(absent)}")
+    absent = lacking(PYTHON, names)
+    remedy = f"Run:\n    pip install -c {PINS} {' '.join(absent)}"
+    if set(absent) - set(package_names(REQUIREMENTS / "chat.txt") if group.stem == "build" else []):
+        sys.exit(f"setup: {obstacle}, and these aren't installed. {remedy}")
+    if absent:
+        say(f"braze-chat won't work without some more packages. {remedy}")
     say(f"{obstacle}, so going on with the Python packages that are installed, whatever their versions")
 
 

@@ -1,0 +1,199 @@
+"""braze-chat: talks with a language model, given its hub id, its checkpoint folder or an artifact."""
+
+import argparse
+import contextlib
+import io
+import logging
+import math
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import braze
+
+try:
+    from braze._chat_cache import compile_cached
+    from braze._chat_conversation import Answer, Conversation
+    from braze._chat_text import NO_TOKENIZER, Tokenizer
+except ModuleNotFoundError as missing:
+    if __name__ != "__main__":
+        raise
+    sys.exit(f"braze-chat: the Python package '{missing.name}' is missing. Install it with pip, or run `make build`.")
+
+COMPILE_OPTIONS = ("target", "precision", "quantize", "max_context", "tune", "backends")
+SAMPLING_OPTIONS = ("temperature", "top_k", "top_p", "seed")
+INTERRUPTED, PIPE_CLOSED = 130, 141  # as a shell reports those signals
+
+_HUB_ID = re.compile(r"\w([\w.-]*\w)?/\w([\w.-]*\w)?", re.ASCII)
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # all but tabs and newlines
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parse(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    notes = _Notes()
+    logging.getLogger("braze").addHandler(notes)
+    try:
+        return _chat(arguments)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush fails too
+        return PIPE_CLOSED
+    except (braze.Error, OSError, UnicodeError) as error:
+        _note(str(error))
+        return 1
+    except KeyboardInterrupt:
+        print(file=sys.stderr)
+        return INTERRUPTED
+    finally:
+        logging.getLogger("braze").removeHandler(notes)
+
+
+def _chat(arguments: argparse.Namespace) -> int:
+    model = _open(arguments.model, _given(arguments, COMPILE_OPTIONS))
+    if arguments.output:
+        model.save(arguments.output)
+    tokenizer = Tokenizer(model.files)
+    conversation = Conversation(model, tokenizer, arguments.system)
+    if not tokenizer.has_template:
+        _note("the model has no chat template, so it will continue each text that it is given")
+    if arguments.prompt is not None:
+        return INTERRUPTED if _answer(conversation, arguments.prompt, arguments).ending == "cancelled" else 0
+    for line in _lines():
+        if line.strip() == "/clear":
+            conversation.clear()
+        elif line.strip():
+            try:
+                if _answer(conversation, line, arguments).ending == "cancelled" and not sys.stdin.isatty():
+                    return INTERRUPTED
+            except braze.Error as error:
+                if not sys.stdin.isatty():
+                    raise
+                _note(str(error))  # someone is there to try again
+    return 0
+
+
+def _open(name: str, options: dict[str, Any]) -> braze.Model:
+    if os.path.isfile(name):
+        return braze.load(name)
+    if os.path.isdir(name):
+        folder = Path(name)
+    elif _HUB_ID.fullmatch(name) and "--" not in name and ".." not in name and not name.endswith(".braze"):
+        from braze._chat_hub import fetch  # slow to import
+
+        folder = fetch(name)
+    else:
+        raise braze.Error(f"{name!r} doesn't exist. Give a checkpoint folder, an artifact or a hub id: OWNER/NAME.")
+    if (folder / "config.json").exists() and not (folder / "tokenizer.json").exists():  # sooner than after a compile
+        raise braze.Error(NO_TOKENIZER)
+    return compile_cached(folder, options)
+
+
+def _lines() -> Iterator[str]:
+    if not sys.stdin.isatty():
+        yield from (line.rstrip("\r\n") for line in sys.stdin)
+        return
+    with contextlib.suppress(ImportError):
+        import readline  # noqa: F401 (gives input() editing and history)
+    _note("Ctrl-C ends an answer, /clear starts afresh, and Ctrl-D quits")
+    while True:
+        try:
+            yield input("> " if sys.stdout.isatty() else "")
+        except EOFError:
+            print(file=sys.stderr)
+            return
+
+
+def _answer(conversation: Conversation, text: str, arguments: argparse.Namespace) -> Answer:
+    def show(piece: str) -> None:
+        print(_printable(piece), end="", flush=True)
+
+    answer = conversation.ask(text, show, arguments.max_new_tokens, _given(arguments, SAMPLING_OPTIONS))
+    print(flush=True)
+    if answer.forgotten_turns:
+        _note(f"the context was full, so the model no longer sees the oldest {_count(answer.forgotten_turns, 'turn')}")
+    if answer.ending == "max_new_tokens":
+        _note(f"the answer was cut at {_count(answer.new_tokens, 'token')}; --max-new-tokens allows more")
+    if answer.ending == "context_full":
+        _note("the answer was cut where the context ends; compile with a larger --max-context for more")
+    if answer.new_tokens:
+        print(f"[{_speed(answer)}]", file=sys.stderr, flush=True)
+    return answer
+
+
+def _speed(answer: Answer) -> str:
+    rate = f", {(answer.new_tokens - 1) / answer.later_seconds:.1f} tokens/s" if answer.later_seconds else ""
+    reused = f" ({answer.reused_tokens} cached)" if answer.reused_tokens else ""
+    prompt = f"prompt of {answer.prompt_tokens}{reused}, first token in {answer.first_token_seconds * 1e3:,.0f} ms"
+    return f"{_count(answer.new_tokens, 'token')}{rate}; {prompt}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def _printable(text: str) -> str:
+    """A terminal obeys control characters, and what goes down a pipe may end at one too."""
+    return _CONTROLS.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
+
+
+def _note(message: str) -> None:
+    print("braze-chat:", _printable(" ".join(message.splitlines())), file=sys.stderr, flush=True)
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _note(record.getMessage())
+
+
+def _given(arguments: argparse.Namespace, names: Sequence[str]) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
+
+
+def _number(kind: Callable[[str], float], what: str, is_valid: Callable[[float], bool]) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        with contextlib.suppress(ValueError):
+            if is_valid(value := kind(text)):
+                return value
+        raise argparse.ArgumentTypeError(f"{text!r} isn't {what}")
+
+    return parse
+
+
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    count = _number(int, "a whole number from 1 to 2**31 - 1", lambda n: 0 < n < 2**31)
+    parser = argparse.ArgumentParser(prog="braze-chat", description="Talks with a language model.")
+    parser.add_argument(
+        "model", metavar="MODEL", help="a hub id such as OWNER/NAME, a checkpoint folder or an artifact"
+    )
+    parser.add_argument("--prompt", metavar="TEXT", help="answer this and end; otherwise each line of input is a turn")
+    parser.add_argument("--system", metavar="TEXT", help="the system message")
+    parser.add_argument("--max-new-tokens", type=count, default=1024, metavar="N", help="in an answer; default 1024")
+    parser.add_argument("-o", "--output", metavar="OUT.braze", help="save the artifact there too")
+
+    add = parser.add_argument_group("sampling", "Greedy, unless one of these is given.").add_argument
+    add("--temperature", type=_number(float, "a number from 0 up", lambda t: 0 <= t < math.inf), metavar="T")
+    add("--top-k", type=count, metavar="K")
+    add("--top-p", type=_number(float, "above 0 and at most 1", lambda p: 0 < p <= 1), metavar="P")
+    add("--seed", type=_number(int, "a whole number from 0 to 2**63 - 1", lambda n: 0 <= n < 2**63), metavar="N")
+
+    add = parser.add_argument_group("compiling", "As for `braze compile`. The artifact is cached.").add_argument
+    add("--target", choices=["auto", "cpu", "sm_80", "sm_86", "sm_89", "sm_90"])
+    add("--precision", choices=["keep", "f32", "f16", "bf16"])
+    add("--quantize", choices=["int4", "int4-g32", "int4-g64", "int4-channel", "int8"])
+    add("--max-context", type=count, metavar="N")
+    add("--tune", choices=["off", "fast", "full"])
+    add("--backends", metavar="NAME,...")
+
+    arguments = parser.parse_args(argv)
+    if os.path.isfile(arguments.model) and (options := _given(arguments, COMPILE_OPTIONS)):
+        flag = "--" + next(iter(options)).replace("_", "-")
+        parser.error(f"{flag} is for compiling, and an artifact is compiled already. Give its checkpoint instead.")
+    return arguments
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,66 @@
+"""SmolLM2-135M-Instruct, with its real weights and tokenizer, against transformers."""
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import braze
+from braze import chat
+from braze._chat_text import Tokenizer
+from hub import hub_file
+
+REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
+FILES = ["generation_config.json", "tokenizer_config.json", "tokenizer.json", "model.safetensors", "config.json"]
+QUESTION = "Explain how a rainbow forms."
+
+
+@pytest.fixture(scope="module")
+def folder():
+    return [hub_file(REPOSITORY, name) for name in FILES][-1].parent
+
+
+@pytest.fixture(scope="module")
+def tokenizer(folder):
+    return transformers.AutoTokenizer.from_pretrained(folder)
+
+
+@pytest.fixture(scope="module")
+def expected(folder, tokenizer):
+    """A prompt, the 64 greedy ids after it, and the logits of both."""
+    prompt = tokenizer.apply_chat_template([{"role": "user", "content": QUESTION}], add_generation_prompt=True)
+    prompt = prompt["input_ids"]
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    with torch.no_grad():
+        ids = model.generate(torch.tensor([prompt]), max_new_tokens=64, do_sample=False)
+        return prompt, ids[0, len(prompt) :].tolist(), model(ids).logits[0].numpy()
+
+
+@pytest.fixture(scope="module")
+def model(folder, target):
+    return braze.compile(folder, target=target, precision="f32", tune="off", max_context=256)
+
+
+def test_logits_are_within_a_thousandth(model, expected):
+    prompt, new, logits = expected
+    np.testing.assert_allclose(model.logits(prompt + new), logits, rtol=0, atol=1e-3)
+
+
+def test_64_greedy_tokens_are_the_same(model, expected):
+    prompt, new, _ = expected
+    assert len(new) == 64
+    assert model.generate(prompt, max_new_tokens=64) == new
+
+
+def test_the_artifact_alone_gives_the_ids_of_a_conversation(model, tokenizer):
+    turns = ["Grüße, 世界 🙂", " Hello!\n\n", "What is 12345 + 1?"]
+    messages = [{"role": ("user", "assistant")[i % 2], "content": text} for i, text in enumerate(turns)]
+    want = tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
+    assert Tokenizer(model.files).encode_chat(messages) == want
+
+
+def test_braze_chat_answers_from_the_artifact(model, tokenizer, expected, tmp_path, capsys):
+    model.save(tmp_path / "model.braze")
+    assert chat.main([str(tmp_path / "model.braze"), "--prompt", QUESTION, "--max-new-tokens", "12"]) == 0
+    (tmp_path / "model.braze").unlink()  # half a gigabyte
+    assert capsys.readouterr().out == tokenizer.decode(expected[1][:12]) + "\n"
