@@ -3,6 +3,7 @@
 from braze._compiler import check, compile
 from braze._core import Error, UnsupportedError, __version__
 from braze._dlpack import CudaArray
+from braze._generation import Session, Stream, Tokens
 from braze._model import Context, Model, gpu_target, load
 
 __all__ = [
@@ -10,6 +11,9 @@ __all__ = [
     "CudaArray",
     "Error",
     "Model",
+    "Session",
+    "Stream",
+    "Tokens",
     "UnsupportedError",
     "__version__",
     "check",

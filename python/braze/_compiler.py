@@ -39,8 +39,10 @@ def compile(
     keep_f32: str | None = None,
     jobs: int | None = None,
     dump: PathLike | None = None,
+    max_context: int | None = None,
+    max_sequences: int | None = None,
 ) -> Model:
-    """Compiles an .onnx file or an onnx.ModelProto. The options are those of `braze compile`.
+    """Compiles an .onnx file, a checkpoint folder or an onnx.ModelProto. The options are those of `braze compile`.
 
     `dims` pins or bounds dimensions: {"seq": 128, "batch": (1, 32)}. `opt_shape` is one shape to tune on, or several.
     Notes go to the logger "braze". No GPU is needed until the model runs.
@@ -65,6 +67,8 @@ def compile(
         "keep_f32": keep_f32 or "",
         "jobs": _size("jobs", jobs or 0, bits=32),
         "dump": os.fsdecode(dump or ""),
+        "max_context": _capacity("max_context", max_context),
+        "max_sequences": _capacity("max_sequences", max_sequences),
     }
     # The mapping outlives the file's name, so nothing is left to clean up.
     with tempfile.TemporaryDirectory(prefix="braze-") as folder:
@@ -98,6 +102,14 @@ def _flag(what: str, value: Any) -> bool:
     if value not in (True, False):  # "off" is true to Python
         raise _core.Error(f"{what} is {value!r}. Give True or False.")
     return bool(value)
+
+
+def _capacity(what: str, value: Any) -> int:
+    if value is None:
+        return 0
+    if not hasattr(value, "__index__") or not 1 <= operator.index(value) < 2**31:
+        raise _core.Error(f"{what} is {value!r}. Give a whole number from 1 to 2**31 - 1, or None.")
+    return operator.index(value)
 
 
 def _size(what: str, value: Any, bits: int = 64) -> int:

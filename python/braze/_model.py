@@ -4,11 +4,15 @@ import json
 import operator
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from braze import _core, _dlpack, _numpy, _torch
+import numpy as np
+import numpy.typing as npt
+
+from braze import _core, _dlpack, _generation, _numpy, _torch
 from braze._core import Error
+from braze._generation import Ids, Session, Stream, Tokens
 from braze._tensors import Description
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -55,6 +59,92 @@ class Model:
         """Waits for runs on PyTorch's CUDA tensors, and raises if one met an index out of range."""
         for model in list(self._loaded.values()):
             model.synchronize()
+
+    def logits(self, ids: Ids) -> npt.NDArray[np.float32]:
+        """A language model's logits, [len(ids), vocabulary]. Row i is for the token after ids[i]."""
+        prompt = _generation.id_list(ids)
+        return _core.logits(self._on(self._device), prompt)
+
+    def generate(
+        self,
+        ids: Ids | Iterable[Ids],
+        max_new_tokens: int = 32,
+        *,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+        stop_ids: Ids | None = None,
+    ) -> Any:
+        """The new ids as `Tokens`, with the stop id that ended them. A list of prompts gives a list of those.
+
+        It is greedy unless `temperature`, `top_k`, `top_p` or `seed` is given. `stop_ids` replaces the model's.
+        """
+        prompts, is_batch = _generation.prompts_of(ids)
+        settings = _generation.settings(max_new_tokens, temperature, top_k, top_p, seed, stop_ids)
+        results = [Tokens(*result) for result in _core.generate(self._on(self._device), prompts, settings)]
+        return results if is_batch else results[0]
+
+    def stream(
+        self,
+        ids: Ids,
+        max_new_tokens: int = 32,
+        *,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+        stop_ids: Ids | None = None,
+    ) -> Stream:
+        """As `generate` for one prompt, but one id at a time."""
+        prompt = _generation.id_list(ids)
+        if not prompt:
+            raise Error("the prompt is empty. Give at least one id, such as the tokenizer's start of text.")
+        settings = _generation.settings(max_new_tokens, temperature, top_k, top_p, seed, stop_ids)
+        session = _core.Session.open(self._on(self._device))
+        session.append(prompt)
+        return Stream(session, settings)
+
+    def session(self) -> Session:
+        """An empty sequence with a KV cache of its own, which lasts between calls."""
+        return Session(_core.Session.open(self._on(self._device)))
+
+    @property
+    def is_language_model(self) -> bool:
+        """Whether it came from a checkpoint. The properties below raise for one that didn't."""
+        return self._artifact.is_language_model
+
+    @property
+    def architecture(self) -> str:
+        return str(self._artifact.language_model()["architecture"])
+
+    @property
+    def vocabulary(self) -> int:
+        """How many ids there are."""
+        return int(self._artifact.language_model()["vocabulary"])
+
+    @property
+    def max_context(self) -> int:
+        """The most tokens in a sequence: its prompt's and the new ones."""
+        return int(self._artifact.language_model()["max_context"])
+
+    @property
+    def max_sequences(self) -> int:
+        return int(self._artifact.language_model()["max_sequences"])
+
+    @property
+    def stop_ids(self) -> list[int]:
+        return list(self._artifact.language_model()["stop_ids"])
+
+    @property
+    def files(self) -> dict[str, bytes]:
+        """The tokenizer's files and generation_config.json, by name."""
+        return self._artifact.files()
+
+    @property
+    def generation_counters(self) -> dict[str, int]:
+        """Those of `Session.counters`, and caches_allocated, over the calls and sessions that have ended."""
+        return _core.generation_counters(self._on(self._device))
 
     def output_shapes(self, input_shapes: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]:
         """The shape of each output, for inputs of these shapes."""

@@ -83,7 +83,7 @@ void add_device(CLI::App& app, int& device) {
 
 void describe(CLI::App& app, CompileCommand& command) {
   CompileOptions& options = command.options;
-  app.add_option("MODEL", command.model, "An .onnx file")->required();
+  app.add_option("MODEL", command.model, "An .onnx file or a checkpoint folder")->required();
   app.add_option("-o,--output", command.output, "The artifact to write")->type_name("OUT.braze")->required();
   app.add_option("--target", options.target, "auto (default): this machine's GPU, else the CPU")
       ->type_name("auto|cpu|sm_80|sm_86|sm_89|sm_90");
@@ -96,6 +96,13 @@ void describe(CLI::App& app, CompileCommand& command) {
                                                [&](const Assignments& option, const std::string& text) {
                                                  option.read_sizes(text, options.opt_shapes.emplace_back());
                                                });
+  app.add_option("--max-context", options.max_context,
+                 "The tokens that a sequence may have (default 4096, or the model's limit if that is less)")
+      ->type_name("N")
+      ->check(CLI::Range(int64_t{1}, kMaxExtent).description(""));
+  app.add_option("--max-sequences", options.max_sequences, "The sequences that may be decoded at once (default 1)")
+      ->type_name("N")
+      ->check(CLI::Range(int64_t{1}, kMaxExtent).description(""));
   app.add_option("--keep-f32", options.keep_f32, "Nodes that --precision and --quantize leave alone")
       ->type_name("REGEX");
   app.add_option("--fusion", options.fusion, "What may share a launch (default all)")->type_name("all|vertical|none");
@@ -120,7 +127,7 @@ void describe(CLI::App& app, CompileCommand& command) {
 }
 
 void describe(CLI::App& app, CheckCommand& command) {
-  app.add_option("MODEL", command.model, "An .onnx file")->required();
+  app.add_option("MODEL", command.model, "An .onnx file or a checkpoint folder")->required();
   add_bounds(app, command.dims);
 }
 

@@ -6,16 +6,28 @@
 #include <string>
 #include <string_view>
 
+namespace braze {
+struct LaunchCounters;
+}  // namespace braze
+
 namespace braze::python {
 
 namespace nb = nanobind;
 
 void bind_compiler(nb::module_& module);
 void bind_runtime(nb::module_& module);
+void bind_generation(nb::module_& module);
 void bind_dlpack(nb::module_& module);
 
 // Names and paths are any bytes. Those that aren't UTF-8 go to Python and back as surrogates, as file names do.
 std::string from_python(nb::handle text);
 nb::str to_python(std::string_view text);
+nb::dict to_python(const LaunchCounters& counters);
+
+template <class Function>
+auto without_gil(const Function& function) {
+  const nb::gil_scoped_release released;
+  return function();
+}
 
 }  // namespace braze::python

@@ -42,7 +42,9 @@ CompileOptions options_from(const nb::dict& settings) {
                          .overlap = nb::cast<bool>(settings["overlap"]),
                          .jobs = nb::cast<int>(settings["jobs"]),
                          .dump_folder = from_python(settings["dump"]),
-                         .quantize = from_python(settings["quantize"])};
+                         .quantize = from_python(settings["quantize"]),
+                         .max_context = nb::cast<int64_t>(settings["max_context"]),
+                         .max_sequences = nb::cast<int64_t>(settings["max_sequences"])};
   for (const nb::handle backend : settings["backends"]) options.backends.push_back(from_python(backend));
   for (const nb::handle shape : settings["opt_shapes"]) {
     SymbolValues& values = options.opt_shapes.emplace_back();

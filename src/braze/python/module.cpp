@@ -50,6 +50,7 @@ void bind_module(nb::module_& module) {
   bind_exception<UnsupportedError>(module, "UnsupportedError", error, "A valid model that Braze can't compile.");
   bind_compiler(module);
   bind_runtime(module);
+  bind_generation(module);
   bind_dlpack(module);
 }
 

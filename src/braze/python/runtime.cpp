@@ -19,12 +19,6 @@
 namespace braze::python {
 namespace {
 
-template <class Function>
-auto without_gil(const Function& function) {
-  const nb::gil_scoped_release released;
-  return function();
-}
-
 // A tensor as python/braze describes it: (address, element type, shape).
 struct Described {
   void* data = nullptr;
@@ -99,23 +93,26 @@ class PythonContext {
 };
 
 nb::dict counters_of(PythonContext& context) {
-  const LaunchCounters counters = without_gil([&] { return context.counters(); });
-  nb::dict named;
-  named["direct_launches"] = counters.direct_launches;
-  named["graph_replays"] = counters.graph_replays;
-  named["graphs_recorded"] = counters.graphs_recorded;
-  named["shapes_prepared"] = counters.shapes_prepared;
-  return named;
+  return to_python(without_gil([&] { return context.counters(); }));
 }
 
-// Each output as (bytes, element type, shape), since NumPy itself lacks bf16.
-nb::dict run_on_host(const Model& model, const nb::dict& tensors) {
+std::vector<NamedTensor> run_entry(const Model& model, std::string_view name, std::span<const NamedTensor> inputs) {
+  const EntryPoint& entry = entry_named(model.artifact().plan(), name);
+  std::vector<NamedTensor> outputs;
+  for (Tensor& output : model.make_context(name)->run(in_port_order(entry.inputs, inputs, &NamedTensor::tensor, "input"))) {
+    outputs.push_back({entry.outputs[outputs.size()].name, std::move(output)});
+  }
+  return outputs;
+}
+
+// Each output as (bytes, element type, shape), since NumPy itself lacks bf16. Tests name an `entry`, to run it alone.
+nb::dict run_on_host(const Model& model, const nb::dict& tensors, std::optional<std::string> entry) {
   std::vector<NamedTensor> inputs;
   for (auto& [name, tensor] : read_tensors(tensors)) {
     inputs.push_back({std::move(name), Tensor(tensor.dtype, std::move(tensor.extents), tensor.data, nullptr)});
   }
   nb::dict results;
-  for (auto& [name, tensor] : without_gil([&] { return model.run(inputs); })) {
+  for (auto& [name, tensor] : without_gil([&] { return entry ? run_entry(model, *entry, inputs) : model.run(inputs); })) {
     const nb::capsule owner(new Tensor(tensor), [](void* kept) noexcept { delete static_cast<Tensor*>(kept); });
     const nb::ndarray<nb::numpy, uint8_t> bytes(tensor.mutable_data<uint8_t>(), {tensor.bytes().size()}, owner);
     results[to_python(name)] = nb::make_tuple(bytes, name_of(tensor.dtype()), tensor.extents());
@@ -143,6 +140,7 @@ std::vector<Tensor> on_host(Device& device, const std::vector<Described>& tensor
 // With a `stream`, the tensors are on the GPU and ready on it. An empty path asks for no file.
 std::string profile(const Model& model, const nb::dict& tensors, std::optional<uintptr_t> stream, int ordinal,
                     nb::handle method, nb::handle trace_path, nb::handle html_path) {
+  if (model.is_language_model()) fail("this is a language model. Save it, and use `braze profile` on the file.");
   const auto inputs = in_port_order(model.inputs(), read_tensors(tensors), &NamedDescription::tensor, "input");
   return without_gil([&, chosen = from_python(method), trace = from_python(trace_path), html = from_python(html_path)] {
     const Profile found = profile_model(model, on_host(model.device(), inputs, stream), ordinal, chosen);
@@ -164,6 +162,7 @@ nb::dict output_types(const PythonArtifact& artifact, const nb::dict& shapes) {
     std::string name;
     Extents extents;
   };
+  refuse_language_model(artifact.plan());
   std::vector<NamedExtents> named;
   for (const auto [name, shape] : shapes) named.push_back({from_python(name), nb::cast<Extents>(shape)});
   const EntryPoint& entry = artifact.plan().entry_points.front();
@@ -175,6 +174,26 @@ nb::dict output_types(const PythonArtifact& artifact, const nb::dict& shapes) {
   return types;
 }
 
+// Fails unless it is one.
+nb::dict language_model_facts(const PythonArtifact& artifact) {
+  const LanguageModel& model = language_model_of(artifact.plan());
+  nb::dict facts;
+  facts["architecture"] = to_python(model.architecture);
+  facts["vocabulary"] = model.vocabulary;
+  facts["max_context"] = model.max_context;
+  facts["max_sequences"] = model.max_sequences;
+  facts["stop_ids"] = model.stop_ids;
+  return facts;
+}
+
+nb::dict carried_files(const PythonArtifact& artifact) {
+  nb::dict files;
+  for (const auto& [name, contents] : language_model_of(artifact.plan()).files) {
+    files[to_python(name)] = nb::bytes(contents.data(), contents.size());
+  }
+  return files;
+}
+
 std::optional<std::string_view> gpu_target(int ordinal) {
   std::string why_not;
   const std::optional<GpuInfo> gpu = find_gpu(ordinal, why_not);
@@ -183,6 +202,15 @@ std::optional<std::string_view> gpu_target(int ordinal) {
 }
 
 }  // namespace
+
+nb::dict to_python(const LaunchCounters& counters) {
+  nb::dict named;
+  named["direct_launches"] = counters.direct_launches;
+  named["graph_replays"] = counters.graph_replays;
+  named["graphs_recorded"] = counters.graphs_recorded;
+  named["shapes_prepared"] = counters.shapes_prepared;
+  return named;
+}
 
 void bind_runtime(nb::module_& module) {
   using ReleasesGil = nb::call_guard<nb::gil_scoped_release>;
@@ -198,12 +226,15 @@ void bind_runtime(nb::module_& module) {
       .def(
           "inspect", [](const PythonArtifact& self) { return inspect_as_json(self.plan()); }, ReleasesGil())
       .def("output_types", output_types)
+      .def("language_model", language_model_facts)
+      .def("files", carried_files)
+      .def_prop_ro("is_language_model", [](const PythonArtifact& self) { return self.plan().language_model.has_value(); })
       .def(
           "load", [](const PythonArtifact& self, int device) { return Model(self.artifact, device); }, ReleasesGil())
       .def_prop_ro("target", [](const PythonArtifact& self) { return self.plan().target; });
 
   nb::class_<Model>(module, "Model")
-      .def("run", run_on_host)
+      .def("run", run_on_host, nb::arg(), nb::arg().none() = nb::none())
       .def("profile", profile, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg())
       .def("enqueue", enqueue<const Model>)
       .def("synchronize", &Model::synchronize, ReleasesGil())

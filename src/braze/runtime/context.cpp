@@ -53,11 +53,22 @@ std::string describe_fault(const EntryPoint& entry, const FaultSite& site, int64
       source);
 }
 
+std::shared_ptr<const KvCache> cache_for(const Executable& executable, const EntryPoint& entry) {
+  for (const Bucket& bucket : entry.buckets) {
+    const auto state = std::ranges::find(bucket.buffers, Buffer::Space::kState, &Buffer::space);
+    if (state == bucket.buffers.end()) continue;
+    const TensorType& type = executable.artifact->plan().states.at(state->index).type;
+    return std::make_shared<KvCache>(executable, type.shape.at(0).value());
+  }
+  return nullptr;
+}
+
 }  // namespace
 
-Context::Context(std::shared_ptr<const Executable> executable, const EntryPoint& entry)
+Context::Context(std::shared_ptr<const Executable> executable, const EntryPoint& entry, std::shared_ptr<const KvCache> cache)
     : executable_(std::move(executable)),
       entry_(entry),
+      cache_(cache ? std::move(cache) : cache_for(*executable_, entry)),
       faults_(executable_->device.allocate_shared(std::ssize(entry.fault_sites) * int64_t{sizeof(Fault)})),
       addresses_(entry.inputs.size() + entry.outputs.size()),
       queue_(executable_->device.make_queue()) {}
@@ -161,7 +172,8 @@ void Context::submit(Schedule& schedule, std::span<const TensorView> inputs, std
       if (is_staged(i)) queue_->copy(addresses_[i], view(i).data, byte_size(view(i)), inward, target);
     }
     const std::span all(addresses_);
-    schedule.run({all.first(inputs.size()), all.last(outputs.size()), arena, faults().data()}, *queue_, target,
+    const auto states = cache_ ? cache_->addresses() : std::span<std::byte* const>();
+    schedule.run({all.first(inputs.size()), all.last(outputs.size()), arena, faults().data(), states}, *queue_, target,
                  counters_, observer_);
     for (size_t i = inputs.size(); i < addresses_.size(); ++i) {
       if (is_staged(i)) queue_->copy(view(i).data, addresses_[i], byte_size(view(i)), outward, target);
@@ -184,8 +196,8 @@ std::byte* Context::reserve(int64_t bytes) {
 std::byte* Context::reserve_for_capture(int64_t bytes) {
   if (queue_->capture_id() != captured_.capture_id || bytes > captured_.bytes) {
     const Memory memory = executable_->device.allocate(bytes, "a captured run's intermediate tensors");
-    using Needs = std::tuple<std::shared_ptr<const Executable>, Memory, Memory>;
-    queue_->attach_to_capture(std::make_shared<Needs>(executable_, memory, faults_));
+    using Needs = std::tuple<std::shared_ptr<const Executable>, Memory, Memory, std::shared_ptr<const KvCache>>;
+    queue_->attach_to_capture(std::make_shared<Needs>(executable_, memory, faults_, cache_));
     captured_ = {Memory(Memory(), memory.get()), bytes, queue_->capture_id()};
   }
   return captured_.memory.get();

@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "braze/runtime/kv_cache.h"
 #include "braze/runtime/schedule.h"
 #include "braze/support/tensor.h"
 
@@ -22,7 +23,9 @@ struct TensorView {
 // shape again allocates nothing. Tensors are in the model's order.
 class Context {
  public:
-  Context(std::shared_ptr<const Executable> executable, const EntryPoint& entry);
+  // An entry point that has state runs on `cache`, or else on one of this context's own, with room for every sequence.
+  Context(std::shared_ptr<const Executable> executable, const EntryPoint& entry,
+          std::shared_ptr<const KvCache> cache = nullptr);
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
 
@@ -67,6 +70,7 @@ class Context {
 
   std::shared_ptr<const Executable> executable_;
   const EntryPoint& entry_;
+  std::shared_ptr<const KvCache> cache_;  // null if there is no state
   std::list<Schedule> schedules_;  // the latest used first
   Memory faults_;
   Workspace workspace_;

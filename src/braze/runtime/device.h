@@ -9,10 +9,12 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
 #include "braze/plan/plan.h"
+#include "braze/support/error.h"
 
 struct CUstream_st;
 
@@ -23,6 +25,18 @@ using Stream = CUstream_st*;
 
 // Bytes on a device, aligned to kArenaAlignment. Their owner must not drop them while a launch may still use them.
 using Memory = std::shared_ptr<std::byte>;
+
+// From a device that has too little memory. Whoever knows a better remedy throws it again with that.
+class OutOfMemory : public Error {
+ public:
+  OutOfMemory(const std::string& shortage, const std::string& remedy)
+      : Error(shortage + " " + remedy), shortage_length_(shortage.size()) {}
+  // A sentence, with the sizes.
+  std::string shortage() const { return {what(), shortage_length_}; }
+
+ private:
+  size_t shortage_length_;
+};
 
 // What a FaultSlot points to.
 struct Fault {
@@ -61,6 +75,15 @@ class Recording {
   virtual void replay(Stream stream) = 0;
 };
 
+// A point in a stream, for the host to wait for while later work goes on.
+class Fence {
+ public:
+  virtual ~Fence() = default;
+  // Only from within work that a Queue runs.
+  virtual void set(Stream stream) = 0;
+  virtual void wait() = 0;
+};
+
 // Keeps one user's work in order, whichever streams it is given to. For one thread at a time.
 class Queue {
  public:
@@ -76,6 +99,8 @@ class Queue {
   virtual void submit(Stream stream, const Work& work) = 0;
   // Waits for all work that wasn't captured.
   virtual void synchronize() = 0;
+  // Only generating text needs one.
+  virtual std::unique_ptr<Fence> make_fence() { internal_error("this queue has no fences"); }
 
   // These three are only for work that is being submitted.
   virtual void copy(void* to, const void* from, int64_t bytes, Direction direction, Stream stream) = 0;

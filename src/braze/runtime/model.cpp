@@ -4,6 +4,7 @@
 #include <array>
 #include <mutex>
 
+#include "braze/runtime/generation.h"
 #include "braze/runtime/signature.h"
 
 namespace braze {
@@ -47,7 +48,7 @@ struct Model::Contexts {
 };
 
 Model::Model(std::shared_ptr<const Artifact> artifact, int device)
-    : executable_(std::make_shared<Executable>(std::move(artifact), device)), contexts_(std::make_shared<Contexts>()) {}
+    : executable_(std::make_shared<Executable>(std::move(artifact), device)), contexts_(std::make_shared<Contexts>()), decoders_(std::make_shared<DecoderPool>(executable_)) {}
 
 std::vector<Extents> Model::output_shapes(const SymbolValues& dimensions) const {
   return extents_of(outputs(), bind_symbols(entry_point(), dimensions));
@@ -57,9 +58,17 @@ std::vector<Extents> Model::output_shapes(std::span<const Extents> inputs) const
   return extents_of(outputs(), bind_symbols(entry_point(), inputs));
 }
 
-std::unique_ptr<Context> Model::make_context() const { return std::make_unique<Context>(executable_, entry_point()); }
+std::unique_ptr<Context> Model::make_context() const {
+  refuse_language_model(artifact().plan());
+  return std::make_unique<Context>(executable_, entry_point());
+}
+
+std::unique_ptr<Context> Model::make_context(std::string_view entry, std::shared_ptr<const KvCache> cache) const {
+  return std::make_unique<Context>(executable_, entry_named(artifact().plan(), entry), std::move(cache));
+}
 
 std::vector<NamedTensor> Model::run(std::span<const NamedTensor> inputs) const {
+  refuse_language_model(artifact().plan());
   const std::vector<Tensor> ordered = in_port_order(entry_point().inputs, inputs, &NamedTensor::tensor, "input");
 
   std::unique_ptr<Context> context = contexts_->take_idle();
@@ -90,6 +99,29 @@ void Model::synchronize() const {
     const std::lock_guard lock(lane.mutex);
     if (lane.context) lane.context->synchronize();
   }
+}
+
+Tensor Model::logits(std::span<const int64_t> ids, const InterruptCheck& check_interrupt) const {
+  check_prompt(ids, language_model(), "the prompt");
+  return decoders_->take(1, language_model().max_sequences)->all_logits(ids, check_interrupt);
+}
+
+Completion Model::generate(const TokenIds& prompt, const GenerateOptions& options, const TokenCallback& on_token) const {
+  return generate_batch({&prompt, 1}, options, on_token).front();
+}
+
+std::vector<Completion> Model::generate_batch(std::span<const TokenIds> prompts, const GenerateOptions& options,
+                                              const TokenCallback& on_token) const {
+  const LanguageModel& model = language_model();
+  check_options(options, model);
+  std::vector<Transcript> transcripts;
+  for (const TokenIds& prompt : prompts) {
+    check_prompt(prompt, model, prompts.size() == 1 ? "the prompt" : fmt::format("prompt {}", transcripts.size()));
+    transcripts.push_back({prompt});
+  }
+  if (prompts.empty()) return {};
+  const DecoderPool::Lease decoder = decoders_->take(std::min(std::ssize(prompts), model.max_sequences), model.max_sequences);
+  return Generation(*decoder, transcripts, options).finish(on_token);
 }
 
 }  // namespace braze

@@ -64,6 +64,17 @@ void Schedule::run(const RunAddresses& addresses, Queue& queue, Stream stream, L
   has_run_ = true;
 }
 
+void Schedule::launch(const RunAddresses& addresses, Stream stream) {
+  const Bindings bindings = bind(addresses);
+  for (const Segment& segment : segments_) launch_each(segment, bindings, stream, nullptr);
+}
+
+int64_t Schedule::launches() const {
+  int64_t count = 0;
+  for (const Segment& segment : segments_) count += std::ssize(segment.steps);
+  return count;
+}
+
 void Schedule::launch_each(const Segment& segment, const Bindings& bindings, Stream stream,
                            LaunchObserver* observer) const {
   for (const auto& [launch, step] : segment.steps) {
@@ -80,6 +91,7 @@ Bindings Schedule::bind(const RunAddresses& addresses) {
     if (buffer.space == Buffer::Space::kInput) buffers_[i] = addresses.inputs[buffer.index];
     if (buffer.space == Buffer::Space::kOutput) buffers_[i] = addresses.outputs[buffer.index];
     if (buffer.space == Buffer::Space::kArena) buffers_[i] = addresses.arena + layout_.offsets[i];
+    if (buffer.space == Buffer::Space::kState) buffers_[i] = addresses.states[buffer.index];
   }
   return {buffers_, addresses.faults};
 }

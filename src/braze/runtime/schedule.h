@@ -24,6 +24,7 @@ struct RunAddresses {
   std::span<std::byte* const> outputs;
   std::byte* arena = nullptr;
   Fault* faults = nullptr;
+  std::span<std::byte* const> states;
 };
 
 // Called on each side of every launch that has work to do. `launch` is its index in the bucket.
@@ -43,12 +44,16 @@ class Schedule {
   const std::vector<Extents>& output_extents() const { return outputs_; }
   const SymbolValues& symbols() const { return symbols_; }
   int64_t arena_bytes() const { return layout_.bytes; }
+  // Those that have work to do at this shape.
+  int64_t launches() const;
 
   // From within work that `queue` runs. From the second run on, all that doesn't touch an input or an output is
-  // replayed from recordings, so the caller's addresses may change freely. Into a capture, or with an observer, it
-  // all goes directly.
+  // replayed from recordings, so the caller's addresses may change freely, though the states' may not. Into a
+  // capture, or with an observer, it all goes directly.
   void run(const RunAddresses& addresses, Queue& queue, Stream stream, LaunchCounters& counters,
            LaunchObserver* observer = nullptr);
+  // All directly, for a caller that does its own recording.
+  void launch(const RunAddresses& addresses, Stream stream);
 
  private:
   struct NumberedStep {

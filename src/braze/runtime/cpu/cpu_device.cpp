@@ -20,7 +20,8 @@ Memory allocate_on_host(int64_t bytes, std::string_view purpose) {
   const int64_t rounded = checked_add(bytes, kArenaAlignment) / kArenaAlignment * kArenaAlignment;
   void* address = std::aligned_alloc(kArenaAlignment, static_cast<size_t>(rounded));
   if (address == nullptr) {
-    fail("out of memory: {} more is needed for {}. Use smaller shapes.", format_bytes(bytes), purpose);
+    throw OutOfMemory(fmt::format("out of memory: {} more is needed for {}.", format_bytes(bytes), purpose),
+                      "Use smaller shapes.");
   }
   return {static_cast<std::byte*>(address), std::free};
 }
@@ -84,11 +85,19 @@ class CpuProgram final : public Program {
   std::vector<HostKernel*> kernels_;
 };
 
+// Work is done by the time that it has been submitted.
+class CpuFence final : public Fence {
+ public:
+  void set(Stream /*stream*/) override {}
+  void wait() override {}
+};
+
 class CpuQueue final : public Queue {
  public:
   Stream own_stream() const override { return nullptr; }
   void submit(Stream stream, const Work& work) override { work(stream); }
   void synchronize() override {}
+  std::unique_ptr<Fence> make_fence() override { return std::make_unique<CpuFence>(); }
 
   void copy(void* to, const void* from, int64_t bytes, Direction /*direction*/, Stream /*stream*/) override {
     if (bytes != 0) std::memcpy(to, from, static_cast<size_t>(bytes));

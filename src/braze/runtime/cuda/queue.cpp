@@ -45,6 +45,20 @@ class Graph final : public Recording {
   Owned<CUgraphExec> graph_;
 };
 
+class EventFence final : public Fence {
+ public:
+  EventFence(CUcontext context, Owned<CUevent> event) : context_(context), event_(std::move(event)) {}
+  void set(Stream stream) override { check(driver().cuEventRecord(event_.get(), stream), "record an event"); }
+  void wait() override {
+    const ContextScope scope(context_);
+    check(driver().cuEventSynchronize(event_.get()), "run the model");
+  }
+
+ private:
+  CUcontext context_;
+  Owned<CUevent> event_;
+};
+
 class CudaQueue final : public Queue {
  public:
   explicit CudaQueue(CUcontext context)
@@ -78,6 +92,11 @@ class CudaQueue final : public Queue {
   void synchronize() override {
     const ContextScope scope(context_);
     check(driver().cuEventSynchronize(last_work_.get()), "run the model");
+  }
+
+  std::unique_ptr<Fence> make_fence() override {
+    const ContextScope scope(context_);
+    return std::make_unique<EventFence>(context_, make_event(CU_EVENT_DISABLE_TIMING));
   }
 
   void copy(void* to, const void* from, int64_t bytes, Direction direction, Stream stream) override {

@@ -1,0 +1,90 @@
+#include "braze/compiler/sampler.h"
+
+#include <algorithm>
+#include <array>
+
+#include "braze/backends/codegen/kernel_writer.h"
+#include "braze/plan/language_model.h"
+
+namespace braze {
+namespace {
+
+constexpr int kGpuThreads = 1024;
+
+// Has the same order as the ports, inputs first.
+constexpr const char* kRegion = R"(struct Region {
+  const f32* logits;
+  const i32* places;
+  const u64* seeds;
+  const f64* settings;
+  i32* ids;
+  i32* next_places;
+  i32* recent;
+  i64 vocabulary;
+};
+)";
+
+// None does if the target can't, or if the user said that none may.
+bool any_launch_overlaps(const EntryPoint& entry) {
+  return std::ranges::any_of(entry.buckets, [](const Bucket& bucket) {
+    return std::ranges::any_of(bucket.launches, [](const Launch& launch) {
+      const bool* overlaps = overlap_of(launch.call);
+      return overlaps != nullptr && *overlaps;
+    });
+  });
+}
+
+int add_kernel(Plan& plan, const Target& target, int threads, KernelBuilder& builder) {
+  const KernelSource source = kernel_source(
+      target.is_gpu() ? ToolchainKind::kNvrtc : ToolchainKind::kHost, "sample",
+      fmt::format("{}\nstruct Schedule {{\n  static constexpr int kThreads = {};\n  static constexpr int kRecent = {};\n}};\n",
+                  kRegion, threads, kRecentTokens));
+  builder.build(std::array{&source});
+  plan.kernels.push_back({"sample", builder.image(source)});
+  return static_cast<int>(plan.kernels.size()) - 1;
+}
+
+}  // namespace
+
+void add_sampler(Plan& plan, const Target& target, KernelBuilder& builder) {
+  const LanguageModel& model = language_model_of(plan);
+  const SymbolInfo symbol{.name = "batch", .bounds = {1, model.max_sequences}, .max_reason = "--max-sequences"};
+  const Dim batch = symbol.dim();
+  EntryPoint entry{.name = std::string(kSampleEntry),
+                   .inputs = {{"logits", {DType::kF32, {batch, model.vocabulary}}, {symbol.name, ""}},
+                              {"places", {DType::kI32, {batch, 2}}, {symbol.name, ""}},
+                              {"seeds", {DType::kU64, {batch}}, {symbol.name}},
+                              {"settings", {DType::kF64, {3}}, {""}}},
+                   .outputs = {{"ids", {DType::kI32, {batch}}},
+                               {"next_places", {DType::kI32, {batch, 2}}},
+                               {"recent", {DType::kI32, {batch, kRecentTokens}}}},
+                   .symbols = {symbol},
+                   .rows = batch};
+
+  const int threads = target.is_gpu() ? kGpuThreads : 1;
+  KernelCall call{.kernel = add_kernel(plan, target, threads, builder),
+                  .blocks = batch,
+                  .threads = threads,
+                  .overlaps = any_launch_overlaps(entry_named(plan, kDecodeEntry))};
+  Launch launch{.name = "sample",
+                .backend = target.is_gpu() ? "native" : "cpu",
+                .flops = batch * model.vocabulary,
+                .bytes = batch * model.vocabulary * size_of(DType::kF32),
+                .reason = "the only kernel for it"};
+  Bucket& bucket = entry.buckets.emplace_back(Bucket{.typical = {{symbol.name, 1}}});
+  const auto pass = [&](const std::vector<Port>& ports, Buffer::Space space, std::vector<int>& touched) {
+    for (int i = 0; i < std::ssize(ports); ++i) {
+      touched.push_back(static_cast<int>(bucket.buffers.size()));
+      call.arguments.emplace_back(BufferRef{touched.back()});
+      bucket.buffers.push_back({space, i, ports[i].type});
+    }
+  };
+  pass(entry.inputs, Buffer::Space::kInput, launch.reads);
+  pass(entry.outputs, Buffer::Space::kOutput, launch.writes);
+  call.arguments.emplace_back(Dim(model.vocabulary));
+  launch.call = std::move(call);
+  bucket.launches.push_back(std::move(launch));
+  plan.entry_points.push_back(std::move(entry));
+}
+
+}  // namespace braze
