@@ -27,7 +27,7 @@ struct PlannedLaunch {
   Dim flops;
   Dim bytes;
   std::vector<int> members;   // those of a pack that it runs
-  bool runs_prologue = true;  // if the region has one
+  bool runs_prologue = true;  // if the region has one, or the programs of its new tokens
 };
 
 // A way to run the whole region, for every shape.

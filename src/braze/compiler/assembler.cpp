@@ -43,11 +43,23 @@ std::vector<int> source_nodes(const Region& region, const PlannedLaunch& launch)
   for (const int id : launch.instructions) nodes.insert(region.body[id].origins.begin(), region.body[id].origins.end());
   for (const int member : launch.members) add_all(region.members[member].region.body);
   if (launch.runs_prologue && !region.prologue.empty()) add_all(region.prologue.front().body);
+  for (size_t i = 0; launch.runs_prologue && i < region.new_tokens.size(); ++i) add_all(region.new_tokens[i]);
   if (launch.runs_anchor) {
     nodes.insert(region.anchor_origins.begin(), region.anchor_origins.end());
     add_all(region.score);
   }
   return {nodes.begin(), nodes.end()};
+}
+
+// An input or a cache can be read early only once whatever wrote it, before this run, is known to have ended.
+void wait_for_earlier_runs_if_needed(Bucket& bucket) {
+  const auto is_no_weight = [&](int buffer) { return bucket.buffers[buffer].space != Buffer::Space::kWeight; };
+  const auto reads_data_early = [&](const Launch& launch) {
+    const auto* call = std::get_if<KernelCall>(&launch.call);
+    return call != nullptr && std::ranges::any_of(call->early_reads, is_no_weight);
+  };
+  if (std::ranges::none_of(bucket.launches, reads_data_early)) return;
+  if (bool* overlaps = overlap_of(bucket.launches.front().call)) *overlaps = false;
 }
 
 std::vector<Port> ports(const Graph& graph, const std::vector<GraphPort>& of) {
@@ -58,21 +70,33 @@ std::vector<Port> ports(const Graph& graph, const std::vector<GraphPort>& of) {
 
 }  // namespace
 
-Assembler::Assembler(const Graph& graph, const FusedGraph& fused, Plan& plan) : graph_(graph), plan_(plan) {
-  for (const SourceNode& source : graph.sources) plan.source_nodes.push_back(source.name);
-  EntryPoint& entry = plan.entry_points.emplace_back(
-      EntryPoint{"main", ports(graph, graph.inputs), ports(graph, graph.outputs), graph.symbols, graph.checks});
-  for (const Storage& storage : fused.storages) buffers_.push_back(buffer_for(storage));
+Assembler::Assembler(const Graph& graph, const FusedGraph& fused, Plan& plan) : plan_(plan) {
+  add_entry_point("main", graph, fused);
+}
+
+EntryPoint& Assembler::add_entry_point(std::string name, const Graph& graph, const FusedGraph& fused) {
+  plan_.source_nodes.clear();
+  for (const SourceNode& source : graph.sources) plan_.source_nodes.push_back(source.name);
+  EntryPoint& entry = plan_.entry_points.emplace_back(EntryPoint{
+      std::move(name), ports(graph, graph.inputs), ports(graph, graph.outputs), graph.symbols, graph.checks});
+  std::vector<Buffer>& buffers = buffers_.emplace_back();
+  for (const Storage& storage : fused.storages) buffers.push_back(buffer_for(graph, storage));
   for (const BoundRegion& bound : fused.regions) {
     for (const IndexSite& site : bound.region.fault_sites)
       entry.fault_sites.push_back({site.what, site.extent, site.input});
   }
+  return entry;
 }
 
-Buffer Assembler::buffer_for(const Storage& storage) {
+Buffer Assembler::buffer_for(const Graph& graph, const Storage& storage) {
   if (storage.input >= 0) return {Buffer::Space::kInput, storage.input, storage.type};
   if (storage.output >= 0)
-    return {Buffer::Space::kOutput, storage.output, graph_[graph_.outputs[storage.output].value].type};
+    return {Buffer::Space::kOutput, storage.output, graph[graph.outputs[storage.output].value].type};
+  if (storage.state >= 0) {
+    plan_.states.resize(std::max<size_t>(plan_.states.size(), storage.state + 1));
+    plan_.states[storage.state] = {fmt::format("keys and values of layer {}", storage.state), storage.type};
+    return {Buffer::Space::kState, storage.state, storage.type};
+  }
   if (!storage.weight) return {Buffer::Space::kArena, 0, storage.type};
   const auto [entry, is_new] = weight_ids_.try_emplace(storage.weight.get(), static_cast<int>(weights_.size()));
   if (is_new) {
@@ -91,8 +115,9 @@ int Assembler::kernel_for(const KernelSource& source) {
   return entry->second;
 }
 
-void Assembler::fill(Bucket& bucket, std::span<const BoundRegion> regions, std::span<const Choice* const> choices) {
-  bucket.buffers = buffers_;
+void Assembler::fill(Bucket& bucket, std::span<const BoundRegion> regions, std::span<const Choice* const> choices,
+                     size_t entry_point) {
+  bucket.buffers = buffers_[entry_point];
   for (size_t i = 0; i < choices.size(); ++i) {
     const auto& [region, storages] = regions[i];
     const Candidate& winner = choices[i]->winner;
@@ -123,6 +148,7 @@ void Assembler::fill(Bucket& bucket, std::span<const BoundRegion> regions, std::
       if (std::ranges::count(libraries, library) == 0) libraries.push_back(library);
     }
   }
+  wait_for_earlier_runs_if_needed(bucket);
 }
 
 }  // namespace braze

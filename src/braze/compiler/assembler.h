@@ -12,23 +12,27 @@ namespace braze {
 
 class Assembler {
  public:
-  // Starts the plan's one entry point, with no buckets yet.
+  explicit Assembler(Plan& plan) : plan_(plan) {}
+  // Starts an entry point named "main" too.
   Assembler(const Graph& graph, const FusedGraph& fused, Plan& plan);
 
+  // It has no buckets yet. Entry points have the same sources, and share weights, caches and kernels.
+  EntryPoint& add_entry_point(std::string name, const Graph& graph, const FusedGraph& fused);
+
   // `regions` are the fused graph's, or packs of them. `choices` has one for each, and must outlive this.
-  void fill(Bucket& bucket, std::span<const BoundRegion> regions, std::span<const Choice* const> choices);
+  void fill(Bucket& bucket, std::span<const BoundRegion> regions, std::span<const Choice* const> choices,
+            size_t entry_point = 0);
 
   // For each of the plan's kernels, whose images are left empty, and for each of its weights.
   const std::vector<const KernelSource*>& kernel_sources() const { return sources_; }
   const std::vector<ConstantPtr>& weights() const { return weights_; }
 
  private:
-  Buffer buffer_for(const Storage& storage);
+  Buffer buffer_for(const Graph& graph, const Storage& storage);
   int kernel_for(const KernelSource& source);
 
-  const Graph& graph_;
   Plan& plan_;
-  std::vector<Buffer> buffers_;  // one for each storage
+  std::vector<std::vector<Buffer>> buffers_;  // for each entry point, one for each storage
   std::vector<const KernelSource*> sources_;
   std::map<std::string_view, int> kernel_ids_;
   std::vector<ConstantPtr> weights_;

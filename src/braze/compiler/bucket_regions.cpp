@@ -28,8 +28,7 @@ std::vector<BucketRegions> regions_by_bucket(const Graph& graph, const FusedGrap
   return buckets;
 }
 
-std::vector<Problem> pose_problems(const EntryPoint& entry, std::vector<BucketRegions>& buckets) {
-  std::vector<Problem> problems;
+void pose_problems(const EntryPoint& entry, std::vector<BucketRegions>& buckets, std::vector<Problem>& problems) {
   for (size_t i = 0; i < buckets.size(); ++i) {
     const SymbolValues& typical = entry.buckets[i].typical;
     std::string why_unmeasurable;
@@ -46,7 +45,6 @@ std::vector<Problem> pose_problems(const EntryPoint& entry, std::vector<BucketRe
       buckets[i].problems.push_back(id->second);
     }
   }
-  return problems;
 }
 
 }  // namespace braze

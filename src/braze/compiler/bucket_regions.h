@@ -18,7 +18,7 @@ struct BucketRegions {
 std::vector<BucketRegions> regions_by_bucket(const Graph& graph, const FusedGraph& fused, const EntryPoint& entry,
                                              Fusion fusion, const Target& target, Dump& dump);
 
-// A bucket's regions that do the same work share a problem, so 24 layers cost what one does.
-std::vector<Problem> pose_problems(const EntryPoint& entry, std::vector<BucketRegions>& buckets);
+// Appends them. A bucket's regions that do the same work share a problem, so 24 layers cost what one does.
+void pose_problems(const EntryPoint& entry, std::vector<BucketRegions>& buckets, std::vector<Problem>& problems);
 
 }  // namespace braze

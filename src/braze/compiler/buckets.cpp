@@ -11,9 +11,11 @@
 namespace braze {
 namespace {
 
-constexpr std::array<int64_t, 5> kRowLimits{16, 64, 256, 1024, 4096};
 // The best kernel for packed weights changes sooner, since a few rows make them bound by arithmetic.
 constexpr std::array<int64_t, 11> kFineRowLimits{1, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 4096};
+// A short prompt is run once for many steps of decoding, and a head is run on one token or on many.
+constexpr std::array<int64_t, 6> kPrefillRowLimits{16, 64, 128, 256, 512, 1024};
+constexpr std::array<int64_t, 1> kHeadRowLimits{1};
 constexpr int64_t kLargestTypicalRows = 16384;
 // A sequence grows to this before the batch does. It is also the size of a symbol that the rows don't depend on.
 constexpr int64_t kUsualTokens = 128;
@@ -63,12 +65,16 @@ Dim bucket_key(const FusedGraph& fused) {
   return key;
 }
 
-bool has_packed_weights(const FusedGraph& fused) {
-  return std::ranges::any_of(fused.regions, [](const BoundRegion& bound) { return bound.region.packed.has_value(); });
+std::span<const int64_t> row_limits(std::string_view entry_point, const FusedGraph& fused) {
+  if (entry_point == "prefill") return kPrefillRowLimits;
+  if (entry_point == "head") return kHeadRowLimits;
+  const auto is_packed = [](const BoundRegion& bound) { return bound.region.packed.has_value(); };
+  if (entry_point == "decode" || std::ranges::any_of(fused.regions, is_packed)) return kFineRowLimits;
+  return kRowLimits;
 }
 
 std::vector<Bucket> make_buckets(const EntryPoint& entry, const Target& target, std::span<const SymbolValues> preferred,
-                                 bool is_fine) {
+                                 std::span<const int64_t> ends) {
   std::map<int64_t, SymbolValues> asked;  // by rows
   for (const SymbolValues& shape : preferred) {
     try {
@@ -81,8 +87,7 @@ std::vector<Bucket> make_buckets(const EntryPoint& entry, const Target& target, 
   // The CPU's kernels don't depend on the shape.
   std::set<int64_t> limits;
   const Bounds rows = entry.rows.bounds();
-  using Limits = std::span<const int64_t>;
-  for (const int64_t limit : is_fine ? Limits(kFineRowLimits) : Limits(kRowLimits)) {
+  for (const int64_t limit : ends) {
     if (target.is_gpu() && limit >= rows.min && limit < rows.max) limits.insert(limit);
   }
   for (auto shape = asked.begin(); target.is_gpu() && shape != asked.end() && std::next(shape) != asked.end();

@@ -11,8 +11,10 @@
 #include "braze/compiler/assembler.h"
 #include "braze/compiler/bucket_regions.h"
 #include "braze/compiler/buckets.h"
+#include "braze/compiler/model_import.h"
+#include "braze/compiler/sampler.h"
 #include "braze/compiler/settings.h"
-#include "braze/frontends/onnx/import.h"
+#include "braze/frontends/checkpoint/import.h"
 #include "braze/frontends/quantized_layers.h"
 #include "braze/passes/quantize.h"
 #include "braze/plan/artifact.h"
@@ -23,11 +25,8 @@
 namespace braze {
 namespace {
 
-Graph optimized_graph(const OnnxSource& source, const CompileOptions& options, const Settings& settings,
-                      Quantizer* quantizer, Dump& dump) {
-  options.reporter.progress("reading the model", 0, 1);
-  Graph graph = import_onnx(source, options.dims);
-  options.reporter.progress("reading the model", 1, 1);
+Graph optimized(Graph graph, const CompileOptions& options, const Settings& settings, Quantizer* quantizer,
+                Dump& dump) {
   if (settings.precision.stays_f32 && std::ranges::none_of(graph.sources, settings.precision.stays_f32)) {
     fail("--keep-f32 {} matches no node. `braze inspect` lists the nodes' names.", in_quotes(options.keep_f32));
   }
@@ -42,11 +41,35 @@ Graph optimized_graph(const OnnxSource& source, const CompileOptions& options, c
   return graph;
 }
 
-std::unique_ptr<Quantizer> make_quantizer(const Settings& settings, const Reporter& reporter) {
+std::unique_ptr<Quantizer> make_quantizer(const Settings& settings, bool is_language_model, const Reporter& reporter) {
   if (settings.quantize == nullptr) return nullptr;
   auto quantizer = std::make_unique<Quantizer>(*settings.quantize, settings.jobs, reporter);
   if (settings.precision.stays_f32) quantizer->leave(settings.precision.stays_f32, "named by --keep-f32");
+  if (is_language_model) quantizer->leave([](const SourceNode& node) { return node.name == kHeadNode; }, "the head");
   return quantizer;
+}
+
+// A language model's entry points have a symbol each, and take the --opt-shapes that name it.
+std::vector<SymbolValues> shapes_for(const EntryPoint& entry, const std::vector<SymbolValues>& shapes) {
+  if (entry.name == "main") return shapes;
+  std::vector<SymbolValues> own;
+  for (const SymbolValues& shape : shapes) {
+    for (const SymbolInfo& symbol : entry.symbols) {
+      if (const auto value = shape.find(symbol.name); value != shape.end()) own.push_back({*value});
+    }
+  }
+  return own;
+}
+
+// An entry point's launches, before their kernels are chosen.
+std::vector<BucketRegions> add_entry_point(Assembler& assembler, const std::string& name, const Graph& graph,
+                                           const CompileOptions& options, const Settings& settings, Dump& dump) {
+  const FusedGraph fused = fuse(graph, settings.fusion);
+  dump.stage("regions", fused);
+  EntryPoint& entry = assembler.add_entry_point(name, graph, fused);
+  entry.rows = bucket_key(fused);
+  entry.buckets = make_buckets(entry, settings.target, shapes_for(entry, options.opt_shapes), row_limits(name, fused));
+  return regions_by_bucket(graph, fused, entry, settings.fusion, settings.target, dump);
 }
 
 // After tuning, so that the kernels are the same with overlap and without, and so are their results.
@@ -75,56 +98,57 @@ CompileReport compile(const ModelSource& source, const std::string& output_path,
   const auto guard_data = [&](const std::string& path) { refuse_to_overwrite(output_path, path, "the model's data"); };
   AtomicFile output(output_path);  // now, so that a bad path costs no compile
   Dump dump(options.dump_folder);
-  const std::unique_ptr<Quantizer> quantizer = make_quantizer(settings, options.reporter);
-  const Graph graph =
-      optimized_graph({source.path, source.onnx_bytes, guard_data}, options, settings, quantizer.get(), dump);
-  const FusedGraph fused = fuse(graph, settings.fusion);
-  dump.stage("regions", fused);
+  auto [module, language_model] = import_model(source, options, settings, guard_data);
+  const std::unique_ptr<Quantizer> quantizer = make_quantizer(settings, language_model.has_value(), options.reporter);
+  const Graph graph = optimized(std::move(module.graph), options, settings, quantizer.get(), dump);
 
   Plan plan{std::string(settings.target.name), options.precision, requirements_of(settings.target)};
-  Assembler assembler(graph, fused, plan);
-  EntryPoint& entry = plan.entry_points.back();
-  entry.rows = bucket_key(fused);
-  entry.buckets = make_buckets(entry, settings.target, options.opt_shapes, has_packed_weights(fused));
+  plan.language_model = std::move(language_model);
+  Assembler assembler(plan);
+  std::vector<std::vector<BucketRegions>> entries;
+  std::vector<Problem> problems;
+  if (module.entries.empty()) entries.push_back(add_entry_point(assembler, "main", graph, options, settings, dump));
+  for (const EntryPorts& ports : module.entries) {
+    entries.push_back(add_entry_point(assembler, ports.name, graph_of(graph, ports), options, settings, dump));
+  }
+  for (size_t i = 0; i < entries.size(); ++i) pose_problems(plan.entry_points[i], entries[i], problems);
 
-  std::vector<BucketRegions> buckets = regions_by_bucket(graph, fused, entry, settings.fusion, settings.target, dump);
   KernelBuilder builder(settings.target, {.jobs = settings.jobs}, cache, options.reporter);
-  const Tuning tuning =
-      tune(pose_problems(entry, buckets), settings.target, settings.tuning, builder, cache, options.reporter);
+  const Tuning tuning = tune(problems, settings.target, settings.tuning, builder, cache, options.reporter);
   cache.trim();
   if (const std::optional<std::string> why = cache.write_failure()) {
     options.reporter.note(fmt::format("the cache can't keep this compile's work: {}. BRAZE_CACHE_DIR moves it.", *why));
   }
-  for (size_t i = 0; i < entry.buckets.size(); ++i) {
-    std::vector<const Choice*> chosen;
-    for (const size_t id : buckets[i].problems) chosen.push_back(&tuning.choices[id]);
-    assembler.fill(entry.buckets[i], buckets[i].fused.regions, chosen);
+  for (size_t entry = 0; entry < entries.size(); ++entry) {
+    for (size_t i = 0; const BucketRegions& bucket : entries[entry]) {
+      std::vector<const Choice*> chosen;
+      for (const size_t id : bucket.problems) chosen.push_back(&tuning.choices[id]);
+      assembler.fill(plan.entry_points[entry].buckets[i++], bucket.fused.regions, chosen, entry);
+    }
   }
-  if (!options.overlap) forbid_overlap(entry);
-  if (const std::optional<std::string> hazard = find_hazard(plan)) internal_error("the plan is unsafe: {}", *hazard);
 
   const std::vector<const KernelSource*>& sources = assembler.kernel_sources();
   for (size_t i = 0; i < sources.size(); ++i) {
     dump.kernel(plan.kernels[i].name, *sources[i]);
     plan.kernels[i].image = builder.image(*sources[i]);
   }
+  if (plan.language_model) add_sampler(plan, settings.target, builder);
+  if (!options.overlap) std::ranges::for_each(plan.entry_points, forbid_overlap);
+  if (const std::optional<std::string> hazard = find_hazard(plan)) internal_error("the plan is unsafe: {}", *hazard);
 
+  const EntryPoint& usual = plan.entry_points[plan.language_model ? 1 : 0];  // decode, or main
   CompileReport report{.target = plan.target,
                        .kernels_compiled = builder.kernels_compiled(),
                        .slow_kernels_compiled = builder.kernels_compiled(ToolchainKind::kNvcc),
                        .candidates_measured = tuning.candidates_measured,
                        .cache_hits = builder.cache_hits() + tuning.cache_hits,
-                       .launches = std::ssize(entry.buckets.back().launches)};
+                       .launches = std::ssize(usual.buckets.back().launches)};
   if (quantizer) report.quantization = quantizer->report();
   for (const Weight& weight : plan.weights) report.weight_bytes += weight.bytes;
   const auto load_weight = [&](int weight) { return assembler.weights()[weight]->load(); };
   report.artifact_bytes = write_artifact(output, plan, load_weight, settings.jobs, options.reporter);
   report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   return report;
-}
-
-std::vector<std::string> check(const ModelSource& source, const std::map<std::string, Bounds>& dims) {
-  return check_onnx({source.path, source.onnx_bytes}, dims);
 }
 
 std::string CompileReport::to_json() const {

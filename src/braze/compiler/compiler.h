@@ -13,7 +13,7 @@
 
 namespace braze {
 
-// A file, or else a serialised ONNX ModelProto.
+// An ONNX file or a checkpoint folder, or else a serialised ONNX ModelProto.
 struct ModelSource {
   std::string path;
   std::string_view onnx_bytes;
@@ -36,6 +36,9 @@ struct CompileOptions {
   std::string dump_folder;
   Reporter reporter;
   std::string quantize;  // empty: weights stay as the model has them
+  // For a checkpoint: the room in the KV cache. 0: 4,096 tokens or the model's limit if that is less, and one sequence.
+  int64_t max_context = 0;
+  int64_t max_sequences = 0;
 };
 
 struct CompileReport {

@@ -37,8 +37,9 @@ bool any_launch_overlaps(const EntryPoint& entry) {
 int add_kernel(Plan& plan, const Target& target, int threads, KernelBuilder& builder) {
   const KernelSource source = kernel_source(
       target.is_gpu() ? ToolchainKind::kNvrtc : ToolchainKind::kHost, "sample",
-      fmt::format("{}\nstruct Schedule {{\n  static constexpr int kThreads = {};\n  static constexpr int kRecent = {};\n}};\n",
-                  kRegion, threads, kRecentTokens));
+      fmt::format(
+          "{}\nstruct Schedule {{\n  static constexpr int kThreads = {};\n  static constexpr int kRecent = {};\n}};\n",
+          kRegion, threads, kRecentTokens));
   builder.build(std::array{&source});
   plan.kernels.push_back({"sample", builder.image(source)});
   return static_cast<int>(plan.kernels.size()) - 1;

@@ -28,6 +28,11 @@ class StorageTable {
     return entry->second;
   }
 
+  int of_cache(int index, const TensorType& type) {
+    storages_.push_back({.type = type, .state = index});
+    return static_cast<int>(storages_.size()) - 1;
+  }
+
  private:
   const Graph& graph_;
   std::vector<Storage>& storages_;
@@ -50,6 +55,7 @@ class RegionBuilder {
     const Node& root = graph_[group_.root];
     if (root.matrix_operands() > 0) add_matrices(root);
     if (const auto* attention = root.as<AttentionOp>()) add_score(root, *attention);
+    if (const auto* attention = root.as<CachedAttentionOp>()) add_cache(root, attention->cache);
     // Stores come last, so that no load has to wait for one that might alias it.
     std::vector<int> values;
     for (const ValueId value : group_.stored) values.push_back(member(value));
@@ -114,6 +120,27 @@ class RegionBuilder {
     }
     region_.score = std::exchange(program_, {});
     computed_.clear();
+  }
+
+  void add_cache(const Node& root, CacheSpec spec) {
+    const Shape& keys = graph_[root.operands[1]].type.shape;
+    const TensorType type{root.type.dtype, {spec.sequences, 2, keys[1], spec.capacity, keys[3]}};
+    bound_.push_back(storages_.of_cache(std::exchange(spec.index, 0), type));
+    region_.buffers.push_back({.type = type, .is_written = true, .is_state = true});
+    region_.matrices.push_back({.buffer = 0, .row_stride = keys[3], .column_stride = 1});
+    region_.anchor_origins = root.origins;
+    region_.product_type = root.type.dtype;
+    region_.depth = keys[3];
+    // One kernel serves a decoding step at every length, so it is chosen at one that is neither short nor long.
+    const int64_t reach = spec.window > 0 ? std::min(spec.window, spec.capacity / 4) : spec.capacity / 4;
+    region_.keys = keys[2] == 1 ? Dim(std::max<int64_t>(reach, 1)) : keys[2];
+    region_.cache = {spec, buffer_of(root.operands[3]), root.type.shape[1].value(), keys[1].value()};
+    for (const ValueId operand : std::span(root.operands).first(3)) {
+      const int value = read({operand, batched_index(graph_[operand].type.shape)}, kNoGuard);
+      if (value + 1 != std::ssize(program_)) emit(Apply{Function::kCast}, type_of(value), {value});
+      region_.new_tokens.push_back(std::exchange(program_, {}));
+      computed_.clear();
+    }
   }
 
   void add_store(ValueId value, int result) {
@@ -201,7 +228,7 @@ class RegionBuilder {
     }
     if (node.is<ConcatOp>()) return concat(node, node.operands, element.index, guard);
     if (node.is<GatherOp>()) return gather(node, element.index, guard);
-    if (node.matrix_operands() > 0) return emit(Accumulated{}, compute_type(region_.matrix_type()));
+    if (node.multiplies_matrices()) return emit(Accumulated{}, compute_type(region_.matrix_type()));
     const Reduction reduction = node.is<ReduceOp>() ? node.as<ReduceOp>()->reduction : node.as<ScanOp>()->reduction;
     const int term = read({node.operands[0], delinearize(group_.offset, graph_[node.operands[0]].type.shape)}, guard);
     return emit(Fold{reduction}, type_of(term), {term});

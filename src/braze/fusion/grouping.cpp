@@ -26,6 +26,7 @@ struct Use {
   bool is_partial = false;   // maybe not each element
   bool in_score = false;
   bool needs_memory = false;  // by a matmul, or by attention as q, k or v
+  size_t program = 0;         // from 1, which of a cached attention's operands it is read for
 };
 
 class Grouper {
@@ -125,8 +126,11 @@ class Grouper {
       if (!node.is<ViewOp>() && !node.is<ReduceOp>()) has_other_than_reducers_[base_of(graph_, operand)] = true;
     }
     if ((node.is<ElementwiseOp>() || node.is<ReduceOp>()) && join_as_epilogue(value)) return;
-    if (node.matrix_operands() > 0) {
-      start_group(value, node.is<MatMulOp>() ? Anchor::kMatMul : Anchor::kAttention, batched_shape(node.type.shape),
+    if (node.multiplies_matrices()) {
+      const Anchor anchor = node.is<MatMulOp>()      ? Anchor::kMatMul
+                            : node.is<AttentionOp>() ? Anchor::kAttention
+                                                     : Anchor::kCachedAttention;
+      start_group(value, anchor, batched_shape(node.type.shape),
                   laid_out_.offset_of({value, batched_index(node.type.shape)}));
     } else if (node.is<ReduceOp>() || node.is<ScanOp>()) {
       const Shape& shape = graph_[node.operands[0]].type.shape;
@@ -149,7 +153,7 @@ class Grouper {
     std::vector<size_t>& in_group = uses_by_group_[{source.value, use.group}];
     for (const size_t position : in_group) {
       Use& known = uses_[source.value][position];
-      if (known.offset != use.offset || known.in_score != use.in_score) continue;
+      if (known.offset != use.offset || known.in_score != use.in_score || known.program != use.program) continue;
       known.needs_memory |= use.needs_memory;
       known.is_partial |= use.is_partial;
       return;
@@ -168,6 +172,8 @@ class Grouper {
       if (node.matrix_operands() > 0) {
         inner = {.group = use.group, .index = batched_index(shape), .is_partial = true};
         (i < node.matrix_operands() ? inner.needs_memory : inner.in_score) = true;
+      } else if (node.is<CachedAttentionOp>()) {
+        inner = {.group = use.group, .index = batched_index(shape), .is_partial = true, .program = i + 1};
       } else if (node.is<ReduceOp>()) {
         inner.index = delinearize(groups_[use.group].group.offset, shape);
       } else if (const auto* concat = node.as<ConcatOp>()) {

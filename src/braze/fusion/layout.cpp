@@ -103,7 +103,8 @@ LaidOutGraph lay_out(const Graph& graph) {
       node.operands[i] = copy->second;
     }
     new_values.push_back(result.graph.size());
-    if (node.is<AttentionOp>() && !users[value].empty() && graph[users[value][0]].is<ViewOp>()) {
+    const bool has_heads = node.is<AttentionOp>() || node.is<CachedAttentionOp>();
+    if (has_heads && !users[value].empty() && graph[users[value][0]].is<ViewOp>()) {
       if (auto order = order_read_by(graph, graph[users[value][0]])) result.axis_orders[new_values.back()] = *order;
     }
     result.graph.nodes.push_back(std::move(node));

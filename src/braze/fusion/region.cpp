@@ -58,6 +58,10 @@ Dim Region::flops() const {
     return 2 * product(domain) * products_per_point * depth + (prologue.empty() ? 0 : prologue.front().flops());
   }
   if (anchor == Anchor::kAttention) return 2 * domain[0] * domain[1] * keys * (depth + domain[2]);
+  if (cache) {
+    const Dim seen = cache->spec.window > 0 ? min(domain[1], cache->spec.window) : domain[1];
+    return 2 * product(domain) * (seen + 1);
+  }
   if (anchor == Anchor::kPack) return sum_over(members, &Region::flops);
   int64_t operations = 0;
   for (const Instruction& instruction : body) operations += instruction.is<Apply>() || instruction.is<Fold>() ? 1 : 0;
@@ -66,6 +70,11 @@ Dim Region::flops() const {
 
 Dim Region::bytes() const {
   if (anchor == Anchor::kPack) return sum_over(members, &Region::bytes);
+  if (cache) {
+    // How much the cache already holds is known only at run time.
+    const Dim of_a_head = floor_div(product(domain), cache->heads) * size_of(matrix_type());
+    return of_a_head * (2 * cache->heads + 4 * cache->key_heads);
+  }
   // A buffer may be read only in part, as an embedding table is, or many times over, as a bias is.
   std::vector<Dim> touched(buffers.size());
   const auto touch = [&](int buffer, Dim count) { touched[buffer] = touched[buffer] + count; };
@@ -116,7 +125,7 @@ std::vector<int> stores_of(const ScalarProgram& program) {
 }
 
 std::string to_text(const Region& region) {
-  constexpr std::array<std::string_view, 5> kAnchors{"pointwise", "reduce", "scan", "matmul", "attention"};
+  constexpr std::array kAnchors{"pointwise", "reduce", "scan", "matmul", "attention", "pack", "cached attention"};
   std::string text =
       region.anchor == Anchor::kPack
           ? fmt::format("pack of {}", region.members.size())
@@ -127,6 +136,7 @@ std::string to_text(const Region& region) {
   for (size_t i = 0; i < region.buffers.size(); ++i) {
     const RegionBuffer& buffer = region.buffers[i];
     const char* role = buffer.is_internal  ? "internal"
+                       : buffer.is_state   ? "state"
                        : buffer.is_written ? "written"
                        : buffer.is_weight  ? "weight"
                                            : "read";
@@ -141,6 +151,11 @@ std::string to_text(const Region& region) {
                         packed->zeros < 0 ? "" : fmt::format(", zeros b{}", packed->zeros));
   }
   if (region.products_per_point > 1) text += fmt::format("  {} products for each point\n", region.products_per_point);
+  if (const std::optional<RegionCache>& cache = region.cache) {
+    text += fmt::format("  {}, {} heads on {}, places b{}\n", to_string(cache->spec), cache->heads, cache->key_heads,
+                        cache->places);
+  }
+  for (size_t i = 0; i < region.new_tokens.size(); ++i) text += program_text(region.new_tokens[i], "qkw"[i]);
   for (const Region& prologue : region.prologue) text += program_text(prologue.body, 'p');
   for (const auto& [member, buffers] : region.members)
     text += fmt::format("on b{}: {}", join(buffers, ", b"), to_text(member));

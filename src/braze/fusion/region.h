@@ -95,7 +95,8 @@ constexpr int kFirstCheckedVariable = 4;
 // kMatMul     [batch, M, N]           matrices: left [M, depth], right [depth, N]
 // kAttention  [batch, queries, E]     matrices: q [queries, depth], k [keys, depth], v [keys, E]; score
 // kPack       none                    members, of the first three kinds
-enum class Anchor : uint8_t { kPointwise, kReduce, kScan, kMatMul, kAttention, kPack };
+// kCachedAttention [B * H, T, D]      matrices: the cache; cache; new_tokens
+enum class Anchor : uint8_t { kPointwise, kReduce, kScan, kMatMul, kAttention, kPack, kCachedAttention };
 
 // An operand of a matmul or of attention. In a matmul, `base` is affine in the batch index too.
 struct Matrix {
@@ -110,6 +111,7 @@ struct RegionBuffer {
   bool is_written = false;
   bool is_weight = false;
   bool is_internal = false;  // nothing outside the region uses it, so it need not be stored. These come last
+  bool is_state = false;     // a cache, which is both read and written
 };
 
 // A quantized right operand, as a packed DequantizeOp describes it. The buffer of its Matrix holds the codes.
@@ -117,6 +119,14 @@ struct PackedWeight {
   WeightFormat format;
   int scales = 0;
   int zeros = -1;  // if the format has any
+};
+
+// As CachedAttentionOp describes it. The buffer is [sequences, 2, key_heads, capacity, D].
+struct RegionCache {
+  CacheSpec spec;  // its index is 0
+  int places = 0;  // a buffer
+  int64_t heads = 0;
+  int64_t key_heads = 0;
 };
 
 struct IndexSite {
@@ -154,6 +164,11 @@ struct Region {
   std::string name;
   Origins anchor_origins;
   std::vector<IndexSite> fault_sites;
+
+  // With a cache, `keys` is only the number to choose kernels for.
+  std::optional<RegionCache> cache;
+  // The step's q, k and v, each over [B * its heads, T, D]. A program's last instruction is its value.
+  std::vector<ScalarProgram> new_tokens;
 
   DType matrix_type() const { return buffers[matrices.front().buffer].type.dtype; }
   // Of a matmul's right operand.

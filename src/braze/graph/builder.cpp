@@ -326,6 +326,10 @@ ValueId Builder::matmul(ValueId left, ValueId right) {
              {dtype(left), batched(m, n)});
 }
 
+ValueId Builder::cached_attention(const CacheSpec& cache, ValueId q, ValueId k, ValueId v, ValueId places) {
+  return add(CachedAttentionOp{cache}, {q, k, v, places}, type(q));
+}
+
 ValueId Builder::dequantize(const WeightFormat& format, DType to, std::vector<ValueId> operands) {
   TensorType result{to, shape(operands[0])};
   return add(DequantizeOp{format}, std::move(operands), std::move(result));

@@ -69,6 +69,9 @@ class Builder {
   // See DequantizeOp.
   ValueId dequantize(const WeightFormat& format, DType dtype, std::vector<ValueId> operands);
 
+  // See CachedAttentionOp. The result has q's type.
+  ValueId cached_attention(const CacheSpec& cache, ValueId q, ValueId k, ValueId v, ValueId places);
+
   // A node exactly as given, for passes. It gains the current origins.
   ValueId append(Node node);
 

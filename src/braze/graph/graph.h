@@ -116,8 +116,29 @@ struct AttentionOp {
   bool operator==(const AttentionOp&) const = default;
 };
 
+// The keys and values that one attention layer keeps between runs.
+struct CacheSpec {
+  int index = 0;          // among the model's caches. A run may use each only once
+  int64_t sequences = 1;  // that it has room for
+  int64_t capacity = 0;   // in tokens, for each sequence
+  int64_t window = 0;     // a token sees this many, itself included. 0: all that came before it
+  double scale = 1;       // of q.k
+  bool operator==(const CacheSpec&) const = default;
+};
+
+std::string to_string(const CacheSpec& cache);
+
+// Causal attention of new tokens over a cache, to which it first adds their keys and values: the one op with an effect.
+// Operands: q [B, H, T, D]; k and v [B, G, T, D], where each of the G heads serves H / G neighbouring heads of q; and
+// places, an input of i32 [B, 2]. A row of places says which of the cache's sequences that row continues, and how many
+// tokens it holds so far. B or T is 1. The result has q's shape, and the cache is stored in the result's type.
+struct CachedAttentionOp {
+  CacheSpec cache;
+  bool operator==(const CachedAttentionOp&) const = default;
+};
+
 using Op = std::variant<InputOp, ConstantOp, IotaOp, ElementwiseOp, ViewOp, ReduceOp, ScanOp, ConcatOp, GatherOp,
-                        ScatterOp, MatMulOp, AttentionOp, DequantizeOp>;
+                        ScatterOp, MatMulOp, AttentionOp, DequantizeOp, CachedAttentionOp>;
 
 // Positions in Graph::sources, sorted and unique.
 using Origins = std::vector<int32_t>;
@@ -144,6 +165,8 @@ struct Node {
   }
   // How many of its first operands are matrices to multiply.
   size_t matrix_operands() const { return is<MatMulOp>() ? 2 : is<AttentionOp>() ? 3 : 0; }
+  // Whether its result is sums of products, which a kernel accumulates and an epilogue finishes.
+  bool multiplies_matrices() const { return matrix_operands() > 0 || is<CachedAttentionOp>(); }
   bool applies(Function function) const { return is<ElementwiseOp>() && as<ElementwiseOp>()->function == function; }
 };
 

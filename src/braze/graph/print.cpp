@@ -9,8 +9,8 @@ namespace {
 
 constexpr std::array<std::string_view, 4> kReductions{"sum", "product", "min", "max"};
 constexpr std::array<std::string_view, std::variant_size_v<Op>> kOps{
-    "input",  "constant", "iota",    "",       "view",      "reduce_",          "scan_",
-    "concat", "gather",   "scatter", "matmul", "attention", "dequantize_weight"};
+    "input",  "constant", "iota",    "",       "view",      "reduce_",           "scan_",
+    "concat", "gather",   "scatter", "matmul", "attention", "dequantize_weight", "cached_attention"};
 
 std::string constant_text(const Constant& constant) {
   constexpr int64_t kShownElements = 8;
@@ -46,6 +46,7 @@ std::string attributes_text(const Graph& graph, const Node& node) {
     return fmt::format(" axes [{}] at {}", join(gather->axes), to_string(gather->map));
   }
   if (const auto* attention = node.as<AttentionOp>()) return score_text(node, *attention);
+  if (const auto* attention = node.as<CachedAttentionOp>()) return " " + to_string(attention->cache);
   if (const auto* weight = node.as<DequantizeOp>()) {
     return fmt::format(" {}{}", to_string(weight->format), weight->is_packed ? ", packed" : "");
   }
@@ -60,6 +61,12 @@ std::string op_name(const Op& op) {
   if (const auto* reduce = std::get_if<ReduceOp>(&op)) name += kReductions[static_cast<size_t>(reduce->reduction)];
   if (const auto* scan = std::get_if<ScanOp>(&op)) name += kReductions[static_cast<size_t>(scan->reduction)];
   return name;
+}
+
+std::string to_string(const CacheSpec& cache) {
+  const std::string window = cache.window > 0 ? fmt::format(", window {}", cache.window) : "";
+  return fmt::format("cache {} of {} x {} tokens, scale {}{}", cache.index, cache.sequences, cache.capacity,
+                     cache.scale, window);
 }
 
 std::string_view name_of(Idiom idiom) {

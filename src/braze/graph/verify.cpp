@@ -99,6 +99,21 @@ class NodeVerifier {
       ++defined;
     }
   }
+  void operator()(const CachedAttentionOp& op) const {
+    need_operands(4);
+    need(shape().size() == 4 && operand(0).shape == shape(), "it has q's shape");
+    need(shape()[0] == 1 || shape()[2] == 1, "it takes one sequence, or one token of each");
+    need(operand(1).rank() == 4 && operand(1).shape == operand(2).shape, "k and v have one shape");
+    const Dim groups = operand(1).shape[1];
+    need(operand(1).shape == Shape{shape()[0], groups, shape()[2], shape()[3]}, "q and k differ only in their heads");
+    need(shape()[1].is_constant() && groups.is_constant() && shape()[3].is_constant(), "heads are fixed");
+    need(groups.value() > 0 && shape()[1].value() % groups.value() == 0, "each head of k serves as many of q");
+    need(is_float(dtype()) && dtype() != DType::kF64, "it is of f32 or a 16-bit float");
+    need(graph_[node_.operands[3]].is<InputOp>() && operand(3) == TensorType{DType::kI32, {shape()[0], 2}},
+         "the places are an input");
+    need(provably_le(shape()[0], op.cache.sequences) && provably_le(shape()[2], op.cache.capacity), "the tokens fit");
+    need(op.cache.scale > 0 && op.cache.window >= 0, "its scale is positive");
+  }
   void operator()(const DequantizeOp& op) const {
     need_operands(op.format.zeros == Zeros::kMiddle ? 2 : 3);
     need(is_float(dtype()) && shape().size() == 2 && static_extents(shape()), "it is a matrix of floats");

@@ -112,7 +112,8 @@ class Lowering {
         (!is_data && std::ranges::all_of(node.operands, [&](ValueId x) { return facts_[x].is_positional; }));
     // A clamp's limits don't come through, and nothing large comes through the functions that squash.
     const bool takes_constants = node.matrix_operands() == 0 && !applies_any(node, {kMin, kMax});
-    const bool squashes = applies_any(node, {kExp, kLog, kTanh, kSigmoid, kSin, kCos}) || node.is<AttentionOp>();
+    const bool squashes = applies_any(node, {kExp, kLog, kTanh, kSigmoid, kSin, kCos}) || node.is<AttentionOp>() ||
+                          node.is<CachedAttentionOp>();
     if (!is_float(node.type.dtype) || node.is<ViewOp>() || squashes) return;
     for (const ValueId operand : node.operands) {
       const Constant* constant = takes_constants ? constant_behind(operand) : nullptr;
@@ -182,7 +183,7 @@ class Lowering {
       facts.is_activation = narrows || facts_of(old_operands[0]).is_activation;
       return;
     }
-    if (node.matrix_operands() > 0) {
+    if (node.multiplies_matrices()) {
       for (size_t i = 0; i < node.matrix_operands(); ++i) {
         node.operands[i] = convert(builder, node.operands[i], facts.keeps_f32 ? DType::kF32 : target_);
       }

@@ -60,7 +60,7 @@ std::vector<Exactness> exactness_of_floats(const Graph& graph) {
   std::vector<Exactness> exactness(graph.nodes.size());
   for (ValueId value = graph.size(); value-- > 0;) {
     const Node& node = graph[value];
-    if (node.matrix_operands() > 0 || node.applies(Function::kIsNan)) continue;
+    if (node.multiplies_matrices() || node.applies(Function::kIsNan)) continue;
     const bool rounds = is_integer(node.type.dtype) || node.applies(Function::kFloor) ||
                         node.applies(Function::kCeil) || node.applies(Function::kRound) || node.applies(Function::kRem);
     const Exactness needed = rounds                      ? Exactness::kRounded

@@ -23,9 +23,9 @@ struct Port {
 };
 
 struct Buffer {
-  enum class Space : uint8_t { kInput, kOutput, kWeight, kArena };
+  enum class Space : uint8_t { kInput, kOutput, kWeight, kArena, kState };
   Space space = Space::kArena;
-  int index = 0;  // in EntryPoint::inputs, EntryPoint::outputs or Plan::weights; unused in the arena
+  int index = 0;  // in EntryPoint::inputs, EntryPoint::outputs, Plan::weights or Plan::states; unused in the arena
   TensorType type;
 };
 
@@ -71,8 +71,8 @@ struct KernelCall {
   int cluster = 1;                     // blocks to a cluster
   // The kernel loops over its work, so only as many blocks are launched as the GPU holds at once.
   bool is_persistent = false;
-  // It may start before the launch before it ends. Until it has waited for that, it reads only weights and writes
-  // nothing.
+  // It may start before the launch before it ends. Until it has waited for that, it writes nothing, and reads only what
+  // no launch under way can be writing: see plan/verify.cpp.
   bool overlaps = false;
   std::vector<int> early_reads;  // the buffers that it reads before it waits
   std::vector<Member> members;   // none if it is all one piece of work
@@ -202,6 +202,29 @@ struct Weight {
   int64_t bytes = 0;
 };
 
+// A tensor that launches update in place, and that lasts from run to run and from one entry point to another: a layer's
+// keys and values. Its shape is fixed. Its first axis is the sequences, and a run touches only those that it names, so
+// whoever uses only the first few need allocate no more. Kernels read only what they have written.
+struct State {
+  std::string name;
+  TensorType type;
+};
+
+struct Attachment {
+  std::string name;  // "tokenizer.json"
+  std::string contents;
+};
+
+// What generating text needs to know. docs/generation.md has the entry points that such a plan has.
+struct LanguageModel {
+  std::string architecture;  // as config.json has it
+  int64_t vocabulary = 0;
+  int64_t max_context = 0;
+  int64_t max_sequences = 0;
+  std::vector<int64_t> stop_ids;
+  std::vector<Attachment> files;  // the tokenizer's, and generation_config.json
+};
+
 // What the machine that runs the artifact must have.
 struct Requirements {
   int driver_version = 0;              // as CUDA numbers it: 13000 for 13.0. 0 for the CPU
@@ -219,6 +242,8 @@ struct Plan {
   std::vector<Kernel> kernels;
   std::vector<Weight> weights;
   std::vector<EntryPoint> entry_points;  // an ONNX model has one, "main"
+  std::vector<State> states;
+  std::optional<LanguageModel> language_model;
 };
 
 }  // namespace braze

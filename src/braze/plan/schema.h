@@ -35,7 +35,7 @@ struct Schema;
 // NOLINTEND(bugprone-macro-parentheses)
 
 BRAZE_ENUMERATORS(ShapeCheck::Relation, "==", "<=");
-BRAZE_ENUMERATORS(Buffer::Space, "input", "output", "weight", "arena");
+BRAZE_ENUMERATORS(Buffer::Space, "input", "output", "weight", "arena", "state");
 BRAZE_ENUMERATORS(GemmCall::Activation, "none", "relu", "gelu_tanh");
 BRAZE_ENUMERATORS(Rival::Outcome, "estimated", "measured", "dropped");
 
@@ -62,8 +62,12 @@ BRAZE_FIELDS(Bucket, max_rows, typical, buffers, launches);
 BRAZE_FIELDS(FaultSite, what, extent, input);
 BRAZE_FIELDS(EntryPoint, name, inputs, outputs, symbols, checks, fault_sites, rows, buckets);
 BRAZE_FIELDS(Weight, name, bytes);
+BRAZE_FIELDS(State, name, type);
+BRAZE_FIELDS(Attachment, name, contents);
+BRAZE_FIELDS(LanguageModel, architecture, vocabulary, max_context, max_sequences, stop_ids, files);
 BRAZE_FIELDS(Requirements, driver_version, libraries, machine);
-BRAZE_FIELDS(Plan, target, precision, requirements, source_nodes, kernels, weights, entry_points);
+BRAZE_FIELDS(Plan, target, precision, requirements, source_nodes, kernels, weights, entry_points, states,
+             language_model);
 
 #undef BRAZE_FIELDS
 #undef BRAZE_ENUMERATORS

@@ -99,6 +99,9 @@ void check_entry_point(const Plan& plan, const EntryPoint& entry) {
       if (buffer.space == Buffer::Space::kInput) element(entry.inputs, buffer.index, "input");
       if (buffer.space == Buffer::Space::kOutput) element(entry.outputs, buffer.index, "output");
       if (buffer.space == Buffer::Space::kWeight) element(plan.weights, buffer.index, "weight");
+      if (buffer.space == Buffer::Space::kState && element(plan.states, buffer.index, "state").type != buffer.type) {
+        fail("a buffer has another type than state {}", buffer.index);
+      }
     }
     for (const Launch& launch : bucket.launches) LaunchChecker(plan, entry, bucket, launch).check();
   }
@@ -113,6 +116,12 @@ std::optional<std::string> find_flaw(const Plan& plan) {
     }
     for (const Weight& weight : plan.weights) {
       if (weight.bytes < 0) fail("the weight {} has a negative size", in_quotes(weight.name));
+    }
+    for (const State& state : plan.states) {
+      const auto extents = static_extents(state.type.shape);
+      if (!extents || extents->empty() || std::ranges::min(*extents) < 1) {
+        fail("the state {} has no fixed shape", in_quotes(state.name));
+      }
     }
     if (plan.entry_points.empty()) fail("it has no entry point");
     for (const EntryPoint& entry : plan.entry_points) check_entry_point(plan, entry);

@@ -1,6 +1,7 @@
 // Launches run in order, so three things can run at once: the blocks of one launch, the members of one launch, and the
-// start of an overlapping launch beside those before it. That start touches only weights, which nothing writes. Each
-// overlapping launch waits before it ends, so one that has waited has seen the end of all before it.
+// start of an overlapping launch beside those before it. That start touches only weights, which nothing writes, or,
+// behind a launch that doesn't overlap, inputs and state that the run hasn't written. Each overlapping launch waits
+// before it ends, so one that has waited has seen the end of all before it.
 #include "braze/plan/verify.h"
 
 #include <algorithm>
@@ -37,7 +38,8 @@ class LaunchVerifier {
 
   void run() const {
     for (const int buffer : writes_) {
-      if (reads_.contains(buffer)) refuse("both reads and writes buffer {}", buffer);
+      if (reads_.contains(buffer) && space_of(buffer) != Buffer::Space::kState)
+        refuse("both reads and writes buffer {}", buffer);
     }
     if (const auto* gemm = std::get_if<GemmCall>(&launch_.call)) check_roles(*gemm);
     if (const auto* call = std::get_if<KernelCall>(&launch_.call)) {
@@ -52,7 +54,17 @@ class LaunchVerifier {
     fail("launch {} {}", in_quotes(launch_.name), fmt::format(format, std::forward<Args>(args)...));
   }
 
-  bool is_weight(int buffer) const { return bucket_.buffers[buffer].space == Buffer::Space::kWeight; }
+  Buffer::Space space_of(int buffer) const { return bucket_.buffers[buffer].space; }
+  bool is_weight(int buffer) const { return space_of(buffer) == Buffer::Space::kWeight; }
+
+  // Whether all that wrote it had ended before this run began, and this launch starts after that.
+  bool is_settled(int buffer) const {
+    const std::span<const Launch> earlier(bucket_.launches.data(), &launch_);
+    const auto writes_it = [&](const Launch& launch) { return std::ranges::count(launch.writes, buffer) > 0; };
+    const auto waits = [](const Launch& launch) { return !overlap_of(launch.call) || !*overlap_of(launch.call); };
+    return (space_of(buffer) == Buffer::Space::kInput || space_of(buffer) == Buffer::Space::kState) &&
+           !earlier.empty() && waits(earlier.front()) && std::ranges::none_of(earlier, writes_it);
+  }
 
   void check_roles(const GemmCall& call) const {
     std::vector<int> operands{call.left.data.buffer, call.right.data.buffer};
@@ -71,7 +83,8 @@ class LaunchVerifier {
     if (target_.compute_capability < 90)
       refuse("overlaps the one before it, but can't wait for it on {}", target_.name);
     for (const int buffer : call.early_reads) {
-      if (!is_weight(buffer)) refuse("reads buffer {}, which is no weight, before it waits", buffer);
+      if (!is_weight(buffer) && !is_settled(buffer))
+        refuse("reads buffer {}, which is no weight, before it waits", buffer);
     }
   }
 
@@ -112,7 +125,7 @@ void check_flow_of_data(const EntryPoint& entry, const Bucket& bucket) {
   for (const Launch& launch : bucket.launches) {
     for (const int buffer : launch.reads) {
       const Buffer::Space space = bucket.buffers[buffer].space;
-      if (is_written[buffer] || space == Buffer::Space::kInput || space == Buffer::Space::kWeight) continue;
+      if (is_written[buffer] || (space != Buffer::Space::kArena && space != Buffer::Space::kOutput)) continue;
       fail("launch {} reads buffer {}, which nothing has written", in_quotes(launch.name), buffer);
     }
     for (const int buffer : launch.writes) is_written[buffer] = true;

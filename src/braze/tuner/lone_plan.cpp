@@ -32,6 +32,7 @@ struct Evaluator {
 
 Buffer::Space space_of(const RegionBuffer& buffer) {
   if (buffer.is_internal) return Buffer::Space::kArena;
+  if (buffer.is_state) return Buffer::Space::kState;
   return buffer.is_written ? Buffer::Space::kOutput : buffer.is_weight ? Buffer::Space::kWeight : Buffer::Space::kInput;
 }
 

@@ -9,15 +9,17 @@ namespace braze {
 using Json = nlohmann::json;
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(QuantizedBuffers, bits, codes, scales, zeros)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CachePlaces, buffer, past)
 
-std::string worker_greeting() { return "braze-worker " BRAZE_VERSION ", protocol 3"; }
+std::string worker_greeting() { return "braze-worker " BRAZE_VERSION ", protocol 4"; }
 
 void send(const Channel& channel, const Trial& trial) {
   channel.send(Json{{"plans", trial.plans.size()},
                     {"precision", trial.precision},
                     {"budget", trial.budget_seconds},
                     {"libraries", trial.library_paths},
-                    {"quantized", trial.quantized ? Json(*trial.quantized) : Json()}}
+                    {"quantized", trial.quantized ? Json(*trial.quantized) : Json()},
+                    {"places", trial.places ? Json(*trial.places) : Json()}}
                    .dump());
   for (const Plan& plan : trial.plans) {
     const SerializedPlan serialized = serialize(plan);
@@ -34,6 +36,7 @@ std::optional<Trial> receive_trial(const Channel& channel) {
               header.at("libraries")};
   if (const Json& quantized = header.at("quantized"); !quantized.is_null())
     trial.quantized = quantized.get<QuantizedBuffers>();
+  if (const Json& places = header.at("places"); !places.is_null()) trial.places = places.get<CachePlaces>();
   for (Plan& plan : trial.plans) {
     const std::optional<std::string> metadata = channel.receive();
     const std::optional<std::string> kernels = channel.receive();

@@ -21,6 +21,12 @@ struct QuantizedBuffers {
   int zeros = -1;  // if there are any
 };
 
+// The buffer that says where in a cache each row is. They get a sequence each, with `past` tokens in it.
+struct CachePlaces {
+  int buffer = 0;
+  int64_t past = 0;
+};
+
 // Candidates for one region at one shape. Each is a plan of one bucket with no symbols, whose buffers are the region's
 // and then its own workspaces. Those are in the arena, as the region's internal buffers are.
 struct Trial {
@@ -29,6 +35,7 @@ struct Trial {
   double budget_seconds = 0;
   std::vector<std::string> library_paths;  // to load first, as Venue has them
   std::optional<QuantizedBuffers> quantized;
+  std::optional<CachePlaces> places;
 };
 
 inline const Bucket& bucket_of(const Plan& plan) { return plan.entry_points.front().buckets.front(); }

@@ -36,6 +36,12 @@ std::optional<QuantizedBuffers> quantized_buffers(const Region& region) {
   return QuantizedBuffers{format.bits, region.matrices[1].buffer, scales, zeros};
 }
 
+std::optional<CachePlaces> cache_places(const Problem& problem) {
+  const Region& region = *problem.region;
+  if (!region.cache) return std::nullopt;
+  return CachePlaces{region.cache->places, (region.keys - region.domain[1]).evaluate(problem.symbols)};
+}
+
 std::string describe(const Problem& problem) {
   const std::string shape = to_string(problem.symbols);
   return in_quotes(problem.region->name) + (shape.empty() ? "" : " at " + shape);
@@ -182,7 +188,8 @@ class Tuner {
     Trial trial{.precision = coarsest_float(*contest.problem.region),
                 .budget_seconds = options_.effort->race_seconds,
                 .library_paths = venue_.library_paths,
-                .quantized = quantized_buffers(*contest.problem.region)};
+                .quantized = quantized_buffers(*contest.problem.region),
+                .places = cache_places(contest.problem)};
     if (const std::optional<Verdict> failure = enter(trial, contest, contest.reference)) {
       contest.why_unmeasurable = "the reference " + failure->why_dropped;
       return;

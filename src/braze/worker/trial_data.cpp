@@ -39,11 +39,12 @@ void Workbench::run(const Queue::Work& work) const {
   queue->synchronize();
 }
 
-bool TrialData::Operand::is_cold() const { return is(kWeight) || (is(kInput) && bytes > kMostWarmBytes); }
+bool TrialData::Operand::is_cold() const { return is(kWeight) || is(kState) || (is(kInput) && bytes > kMostWarmBytes); }
 
 TrialData::TrialData(const Workbench& bench, const Trial& trial)
     : bench_(bench),
       quantized_(trial.quantized),
+      places_(trial.places),
       tolerance_(tolerance_of(trial.precision, trial.quantized.has_value())) {
   int64_t cold_bytes = 0;
   int64_t other_bytes = 0;
@@ -107,6 +108,7 @@ void TrialData::tile(std::span<const std::byte> pattern, std::byte* to, int64_t 
 
 Tensor TrialData::pattern_for(int operand) const {
   const Buffer& buffer = operands_[operand].buffer;
+  if (places_ && places_->buffer == operand) return places_pattern(buffer, places_->past);
   std::optional<Tensor> pattern = quantized_ ? quantized_pattern(buffer, operand, *quantized_) : std::nullopt;
   return pattern ? std::move(*pattern) : random_pattern(buffer, index_limit_, operand);
 }

@@ -62,6 +62,7 @@ class TrialData {
 
   const Workbench& bench_;
   std::optional<QuantizedBuffers> quantized_;
+  std::optional<CachePlaces> places_;
   double tolerance_;
   std::vector<Operand> operands_;
   std::optional<int64_t> index_limit_;

@@ -281,6 +281,12 @@ void write_pipelined_matmul(KernelWriter& writer, int lanes) {
 
 void write_attention(KernelWriter& writer, int lanes) {
   const Region& region = writer.region();
+  if (region.cache) {
+    write_cache(writer, false);
+    write_epilogue(writer, lanes);
+    const std::string queries = writer.read_buffer(static_cast<int>(region.buffers.size()) - 1);
+    return writer.add_member(fmt::format("  BRAZE_FN const Operand* queries() const {{ return {}; }}\n", queries));
+  }
   write_operands(writer, std::array<std::string_view, 3>{"q", "k", "v"}, lanes);
   write_finish(writer, "", whole_body(writer, 2, lanes));
   writer.add_size("keys", region.keys);
@@ -295,6 +301,53 @@ void write_attention(KernelWriter& writer, int lanes) {
       "  BRAZE_FN Accumulator score(i64 i0, i64 i1, i64 i2, Accumulator product) const {\n"
       "    const Accumulator accumulated[] = {product};\n" +
       printer.statements(needed_by(region.score, {last}), "    ") + "    return " + printer.value(last) + ";\n  }\n");
+}
+
+void write_cache(KernelWriter& writer, bool appends) {
+  const Region& region = writer.region();
+  const auto [spec, places, heads, key_heads] = region.cache.value_or(RegionCache{});
+  const int buffer = region.matrices[0].buffer;
+  const std::string cache = appends ? writer.written_buffer(buffer) : writer.read_buffer(buffer);
+  writer.add_member(fmt::format(
+      "  using Operand = {};\n  using Accumulator = f32;\n"
+      "  static constexpr int kHeads = {}, kKeyHeads = {}, kHeadSize = {};\n"
+      "  static constexpr i64 kSequences = {}, kCapacity = {}, kWindow = {};\n"
+      "  static constexpr bool kZeroNanRows = false, kOnlyScales = true;\n  static constexpr f32 kScale = {:#}f;\n"
+      "  BRAZE_FN const i32* places() const {{ return {}; }}\n  BRAZE_FN auto* cache() const {{ return {}; }}\n",
+      name_of(region.matrix_type()), heads, key_heads, region.depth, spec.sequences, spec.capacity,
+      spec.window < spec.capacity ? spec.window : 0, static_cast<float>(spec.scale), writer.read_buffer(places),
+      cache));
+  writer.add_size("batches", region.domain[0]);
+  writer.add_size("rows", region.domain[1]);
+  writer.add_size("columns", region.depth);
+  writer.add_size("depth", region.depth);
+}
+
+int new_token_lanes(const Region& region) {
+  int lanes = 8;
+  for (const ScalarProgram& program : region.new_tokens) lanes = widest_vector(program, region.depth, lanes);
+  return lanes;
+}
+
+void write_new_tokens(KernelWriter& writer) {
+  const Region& region = writer.region();
+  const int lanes = new_token_lanes(region);
+  writer.add_member(fmt::format("  static constexpr int kNewLanes = {};\n", lanes));
+  for (size_t i = 0; const char* name : {"query", "key", "value"}) {
+    const ScalarProgram& program = region.new_tokens[i++];
+    const auto last = static_cast<int>(program.size()) - 1;
+    ProgramPrinter printer(writer, program, 2, region.depth, lanes);
+    const std::string statements = printer.statements(needed_by(program, {last}), "    ");
+    writer.add_member(
+        fmt::format("  BRAZE_FN void {}(i64 i0, i64 i1, i64 i2, f32* vector) const {{\n{}    BRAZE_LANES({}) "
+                    "vector[lane] = {};\n  }}\n",
+                    name, statements, lanes, printer.value(last)));
+  }
+}
+
+void write_epilogue(KernelWriter& writer, int lanes) {
+  writer.add_member(fmt::format("  static constexpr int kLanes = {};\n", lanes));
+  write_finish(writer, "", whole_body(writer, 2, lanes));
 }
 
 }  // namespace braze

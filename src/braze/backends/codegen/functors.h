@@ -47,4 +47,16 @@ std::vector<int> write_prologue(KernelWriter& writer, Region rows, int lanes, in
 // kOnlyScales, which says that the score is the product times the positive kScale.
 void write_attention(KernelWriter& writer, int lanes);
 
+// What kernels/kv_cache.h asks of a region with a cache: its sizes, kScale, places() and cache(), which is to be
+// written if it `appends`. With a cache, write_attention gives that, queries() from the region's last buffer, and
+// finish().
+void write_cache(KernelWriter& writer, bool appends);
+
+// kNewLanes, and query(), key() and value(), each of (i0, i1, i2, f32* vector).
+void write_new_tokens(KernelWriter& writer);
+int new_token_lanes(const Region& region);
+
+// kLanes, and finish(i0, i1, i2, accumulated).
+void write_epilogue(KernelWriter& writer, int lanes);
+
 }  // namespace braze

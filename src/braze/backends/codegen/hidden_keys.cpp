@@ -111,7 +111,7 @@ class MaskAnalysis {
 void write_hidden_keys(KernelWriter& writer) {
   const Region& region = writer.region();
   MaskAnalysis analysis(region.score);
-  const std::string condition = analysis.hidden(static_cast<int>(region.score.size()) - 1);
+  const std::string condition = region.cache ? "" : analysis.hidden(static_cast<int>(region.score.size()) - 1);
   writer.add_member(fmt::format("  static constexpr bool kHidesKeys = {};\n", !condition.empty()));
   if (condition.empty()) return;
   ProgramPrinter printer(writer, region.score, 2, region.keys, 1);

@@ -1,6 +1,7 @@
 // The CPU backend: one way to run each region, as tasks for the runtime's threads.
 #include <algorithm>
 
+#include "braze/backends/cache_append.h"
 #include "braze/backends/codegen/functors.h"
 #include "braze/backends/codegen/pack_writer.h"
 #include "braze/backends/codegen/program_printer.h"
@@ -62,10 +63,12 @@ PlannedLaunch attention(KernelWriter& writer) {
   write_attention(writer, widest_vector(region.body, region.domain[2]));
   writer.add_schedule("kTileRows", kRows);
   const Dim width = region.domain[2];
+  const Dim height = min(region.domain[1], kRows);
+  const Dim keys = region.cache ? Dim(region.cache->spec.capacity) : region.keys;
   return writer.finish(ToolchainKind::kHost, "attention",
                        {.blocks = region.domain[0] * ceil_div(region.domain[1], kRows),
-                        .scratch_bytes = scratch_bytes(region, kRows * (region.keys + width),
-                                                       kRows * region.depth + region.keys * (region.depth + width))});
+                        .scratch_bytes = scratch_bytes(region, height * (keys + width),
+                                                       height * region.depth + keys * (region.depth + width))});
 }
 
 PlannedLaunch launch_for(KernelWriter& writer) {
@@ -75,6 +78,7 @@ PlannedLaunch launch_for(KernelWriter& writer) {
     case Anchor::kMatMul:
       return matmul(writer);
     case Anchor::kAttention:
+    case Anchor::kCachedAttention:
       return attention(writer);
     default:
       return rows(writer);
@@ -84,12 +88,14 @@ PlannedLaunch launch_for(KernelWriter& writer) {
 }  // namespace
 
 std::vector<Candidate> propose_cpu(const Region& region, const Workload& workload) {
-  KernelWriter writer(region);
+  const Region attended = region.cache ? with_stored_queries(region) : Region();
+  KernelWriter writer(region.cache ? attended : region);
   Candidate candidate{.launches = region.anchor == Anchor::kPack ? write_pack(region, launch_for)
                                                                  : std::vector{launch_for(writer)}};
   candidate.name = candidate.launches[0].source->skeleton;
   candidate.estimate_us = workload.estimate_us(region.bytes(), 1, region.flops(), workload.target.f32_flops);
   if (!region.matrices.empty() && is_float(region.matrix_type())) candidate.libraries = {kOpenBlasLibrary};
+  if (region.cache) prepend_append(candidate, attended, workload);
   return {candidate};
 }
 

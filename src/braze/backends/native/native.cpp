@@ -42,6 +42,8 @@ std::vector<Candidate> propose_native(const Region& region, const Workload& work
       return {native_pack(region, workload)};
     case Anchor::kMatMul:
       return native_matmuls(region, workload);
+    case Anchor::kCachedAttention:
+      return native_cached_attentions(region, workload);
     default:
       return native_attentions(region, workload);
   }

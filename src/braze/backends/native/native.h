@@ -36,5 +36,6 @@ std::vector<Candidate> native_mma_packed_matmuls(const Region& region, const Wor
 std::vector<Candidate> native_wgmma_packed_matmuls(const Region& region, const Workload& workload);
 
 std::vector<Candidate> native_attentions(const Region& region, const Workload& workload);
+std::vector<Candidate> native_cached_attentions(const Region& region, const Workload& workload);
 
 }  // namespace braze

@@ -3,13 +3,17 @@
 
 #include "braze/backends/cpu/kernels/tile.h"
 
+// This needs the platform first.
+#include "braze/backends/codegen/kernels/kv_cache.h"
+
 namespace braze {
 
 template <class Schedule, class Region>
-BRAZE_FN void attention(const Region region, Task task) {
+BRAZE_FN void attention(const Region given, Task task) {
   using Wide = typename Region::Accumulator;
-  const i64 bands = ceil_div(region.rows(), Schedule::kTileRows);
+  const i64 bands = ceil_div(given.rows(), Schedule::kTileRows);
   const i64 batch = task.index / bands;
+  const auto& region = as_attention(given, batch);
   const i64 top = task.index % bands * Schedule::kTileRows;
   const i64 height = op::min<i64>(Schedule::kTileRows, region.rows() - top);
   const i64 keys = region.keys();

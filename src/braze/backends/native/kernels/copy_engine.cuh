@@ -49,6 +49,14 @@ struct Barrier {
   }
 };
 
+// Stores 16 bytes in block `rank` of the cluster, and counts them at its barrier.
+BRAZE_FN void send_to_block(u32 rank, u32 to, const f32 (&values)[4], Barrier arrived) {
+  asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(
+                   in_block(to, rank)),
+               "r"(in_block(arrived.address, rank)), "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3])
+               : "memory");
+}
+
 // Starts copying the box at these coordinates to `to`, in each of the cluster's kBlocks blocks, and counts its bytes
 // at `arrived` in each.
 #define BRAZE_COPY_BOX(rank, coordinates, ...)                                              \

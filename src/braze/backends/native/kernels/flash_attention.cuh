@@ -10,7 +10,7 @@
 namespace braze {
 
 template <class Schedule, class Region>
-BRAZE_FN void flash_attention(const Region& region) {
+BRAZE_FN void flash_attention_band(const Region& region, i64 batch, int top) {
   using Half = typename Region::Operand;
   constexpr int kThreads = Schedule::kThreads, kBands = Schedule::kBands, kKeys = Schedule::kKeys;
   constexpr int kDepth = Schedule::kDepth, kColumns = Schedule::kColumns;
@@ -26,7 +26,6 @@ BRAZE_FN void flash_attention(const Region& region) {
   extern __shared__ __align__(128) char shared[];
   const QueryTile query_tile{shared_address(shared)};
 
-  const auto [batch, top] = query_band<kQueries>(region);
   const int me = threadIdx.x % kWarpSize;
   const int warp_top = threadIdx.x / kWarpSize * kBands * 16;
   TileLoader<kThreads, QueryTile, Half>(from(region.q(batch), top, 0))
@@ -97,6 +96,12 @@ BRAZE_FN void flash_attention(const Region& region) {
     softmax[band].normalize(region, mixed[band]);
     finish_rows(region, mixed[band], staging, batch, top + warp_top + band * 16);
   }
+}
+
+template <class Schedule, class Region>
+BRAZE_FN void flash_attention(const Region& region) {
+  const auto [batch, top] = query_band<Schedule::kThreads / kWarpSize * Schedule::kBands * 16>(region);
+  flash_attention_band<Schedule>(as_attention(region, batch), batch, top);
 }
 
 }  // namespace braze

@@ -3,6 +3,9 @@
 
 #include "braze/backends/native/kernels/tiles.cuh"
 
+// This needs the platform first.
+#include "braze/backends/codegen/kernels/kv_cache.h"
+
 namespace braze {
 
 struct KeyRange {
@@ -14,7 +17,9 @@ struct KeyRange {
 template <int kThreads, int kQueries, int kKeys, class Region>
 BRAZE_FN KeyRange visible_keys(const Region& region, i64 batch, int top) {
   const int keys = region.keys();
-  if constexpr (!Region::kHidesKeys) {
+  if constexpr (kHasCache<Region>) {
+    return {region.first_key(top) / kKeys * kKeys, op::min(region.place.past + top + kQueries, keys)};
+  } else if constexpr (!Region::kHidesKeys) {
     return {0, keys};
   } else {
     __shared__ KeyRange of_warps[kThreads / kWarpSize];

@@ -4,6 +4,9 @@
 
 #include "braze/backends/native/kernels/platform.cuh"
 
+// This needs the platform first.
+#include "braze/backends/codegen/kernels/kv_cache.h"
+
 namespace braze {
 
 struct QueryBand {
@@ -11,10 +14,15 @@ struct QueryBand {
   int top;
 };
 
-// This block's kQueries queries. A head's blocks are neighbours, so that they find its K and V in L2.
+// This block's kQueries queries. A head's blocks are neighbours, so that they find its K and V in L2. With a cache the
+// last queries see the most keys, so all heads start on those, and the short work fills the gaps at the end.
 template <int kQueries, class Region>
 BRAZE_FN QueryBand query_band(const Region& region) {
   const u32 blocks_per_head = ceil_div(region.rows(), kQueries);
+  if constexpr (kHasCache<Region>) {
+    const u32 heads = region.batches();
+    return {blockIdx.x % heads, int((blocks_per_head - 1 - blockIdx.x / heads) * kQueries)};
+  }
   return {blockIdx.x / blocks_per_head, int(blockIdx.x % blocks_per_head * kQueries)};
 }
 
@@ -46,6 +54,15 @@ struct OnlineSoftmax {
   static BRAZE_FN void score(const Region& region, f32 (&scores)[kTiles][4], i64 batch, int query, int first_key) {
     const int key = first_key + threadIdx.x % 4 * 2;
     const int last_query = region.rows() - 1;
+    if constexpr (kHasCache<Region>) {
+      if (region.sees(query, first_key + kTiles * 8 - 1) && region.sees(query + 8, first_key)) return;
+      BRAZE_UNROLL for (int tile = 0; tile < kTiles; ++tile) {
+        BRAZE_LANES(4) {
+          if (!region.sees(query + lane / 2 * 8, key + tile * 8 + lane % 2)) scores[tile][lane] = -op::infinity<f32>();
+        }
+      }
+      return;
+    }
     const int queries[2] = {op::min(query, last_query), op::min(query + 8, last_query)};
     const auto score_of = [&](int tile, int i) BRAZE_INLINE {
       if constexpr (Region::kOnlyScales) return scores[tile][i];

@@ -4,18 +4,22 @@
 
 #include "braze/backends/native/kernels/platform.cuh"
 
+// This needs the platform first.
+#include "braze/backends/codegen/kernels/kv_cache.h"
+
 namespace braze {
 
 template <class Schedule, class Region>
-BRAZE_FN void plain_attention(const Region& region) {
+BRAZE_FN void plain_attention(const Region& given) {
   using Wide = typename Region::Accumulator;
   constexpr int kShare = Schedule::kColumns / kWarpSize;
   static_assert(Region::kLanes == 1);
 
   const i64 warp = i64(blockIdx.x) * (Schedule::kThreads / kWarpSize) + threadIdx.x / kWarpSize;
-  const i64 bands = ceil_div(region.columns(), Schedule::kColumns);
-  const i64 batch = warp / bands / region.rows();
-  if (batch >= region.batches()) return;
+  const i64 bands = ceil_div(given.columns(), Schedule::kColumns);
+  const i64 batch = warp / bands / given.rows();
+  if (batch >= given.batches()) return;
+  const auto& region = as_attention(given, batch);
   const i64 query = warp / bands % region.rows();
   const int me = threadIdx.x % kWarpSize;
   const i64 my_column = warp % bands * Schedule::kColumns + me;

@@ -74,11 +74,7 @@ struct SplitSums {
     const int owner = item % kParts;
     const u32 to = slot(owner % kTeams, item / kParts, part);
     if constexpr (kBlocks > 1) {
-      asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(
-                       in_block(to, owner / kTeams)),
-                   "r"(in_block(arrived.address, owner / kTeams)), "f"(sums[0]), "f"(sums[1]), "f"(sums[2]),
-                   "f"(sums[3])
-                   : "memory");
+      send_to_block(owner / kTeams, to, sums, arrived);
     } else {
       store<4, 4>(static_cast<f32*>(__cvta_shared_to_generic(to)), sums);
     }

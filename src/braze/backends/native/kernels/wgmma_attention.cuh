@@ -11,7 +11,7 @@
 namespace braze {
 
 template <class Schedule, class Region>
-BRAZE_FN void wgmma_attention(const Region& region) {
+BRAZE_FN void wgmma_attention_band(const Region& region, i64 batch, int top) {
   using Half = typename Region::Operand;
   constexpr int kThreads = Schedule::kThreads, kKeys = Schedule::kKeys, kStages = Schedule::kStages;
   constexpr int kDepth = Schedule::kDepth, kColumns = Schedule::kColumns;
@@ -26,7 +26,6 @@ BRAZE_FN void wgmma_attention(const Region& region) {
   extern __shared__ __align__(16) char shared[];
   const QueryTile query_tile{align_for_swizzle(shared_address(shared))};
 
-  const auto [batch, top] = query_band<kQueries>(region);
   const int warp = shuffle(int(threadIdx.x / kWarpSize), 0);
   TileLoader<kThreads, QueryTile, Half>(from(region.q(batch), top, 0))
       .start(query_tile, region.rows() - top, region.depth());
@@ -82,6 +81,12 @@ BRAZE_FN void wgmma_attention(const Region& region) {
   __syncthreads();  // the tiles' memory now stages the results
   softmax.normalize(region, mixed);
   finish_rows(region, mixed, reinterpret_cast<f32*>(shared) + warp * 16 * (kColumns + 8), batch, top + warp * 16);
+}
+
+template <class Schedule, class Region>
+BRAZE_FN void wgmma_attention(const Region& region) {
+  const auto [batch, top] = query_band<Schedule::kThreads / kGroupThreads * 64>(region);
+  wgmma_attention_band<Schedule>(as_attention(region, batch), batch, top);
 }
 
 }  // namespace braze

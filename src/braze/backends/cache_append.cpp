@@ -1,0 +1,40 @@
+#include "braze/backends/cache_append.h"
+
+#include "braze/backends/codegen/functors.h"
+
+namespace braze {
+
+Region with_stored_queries(Region region) {
+  region.buffers.push_back({{region.matrix_type(), region.domain}});
+  return region;
+}
+
+void prepend_append(Candidate& attention, const Region& attended, const Workload& workload) {
+  const bool is_gpu = workload.target.is_gpu();
+  const int each = is_gpu ? 256 : 2048;  // vectors, for a block or a task
+  const RegionCache cache = attended.cache.value_or(RegionCache{});
+  const Dim elements = floor_div(product(attended.domain), cache.heads) * (cache.heads + 2 * cache.key_heads);
+
+  KernelWriter writer(attended);
+  write_cache(writer, true);
+  write_new_tokens(writer);
+  writer.add_member(fmt::format("  BRAZE_FN Operand* queries() const {{ return {}; }}\n",
+                                writer.written_buffer(static_cast<int>(attended.buffers.size()) - 1)));
+  writer.add_schedule(is_gpu ? "kThreads" : "kVectorsPerTask", each);
+  PlannedLaunch append = writer.finish(is_gpu ? ToolchainKind::kNvrtc : ToolchainKind::kHost, "cache_append",
+                                       {.blocks = ceil_div(elements, int64_t{each} * new_token_lanes(attended)),
+                                        .threads = is_gpu ? each : 1,
+                                        .overlaps = is_gpu});
+  append.suffix = " (append)";
+  append.instructions.clear();
+  append.runs_anchor = false;
+  append.flops = elements;
+  append.bytes = 2 * elements * size_of(attended.matrix_type());
+
+  for (PlannedLaunch& launch : attention.launches) launch.runs_prologue = false;
+  attention.estimate_us += workload.estimate_us(append.bytes, 0.8);
+  attention.launches.insert(attention.launches.begin(), std::move(append));
+  attention.workspaces.insert(attention.workspaces.begin(), attended.buffers.back().type);
+}
+
+}  // namespace braze

@@ -1,0 +1,165 @@
+// Schedules for attention over a KV cache.
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "braze/backends/cache_append.h"
+#include "braze/backends/codegen/functors.h"
+#include "braze/backends/codegen/program_printer.h"
+#include "braze/backends/native/native.h"
+#include "braze/support/arithmetic.h"
+
+namespace braze {
+namespace {
+
+constexpr int kWarp = 32;
+constexpr int kTileKeys = 16;
+
+struct DecodeSchedule {
+  int warps;
+  int stages;
+  int split;  // the blocks that share a head's keys as a cluster
+  int parts;  // or through memory and a second launch
+
+  std::string name() const {
+    std::string text = fmt::format("{} warps, {} stage{}", warps, stages, stages > 1 ? "s" : "");
+    if (split * parts > 1) text += fmt::format(", keys over {} blocks", split * parts);
+    return parts > 1 ? text + ", then merged" : text;
+  }
+};
+
+class DecodePlanner {
+ public:
+  DecodePlanner(const Region& region, const RegionCache& cache, const Workload& workload)
+      : region_(region),
+        cache_(cache),
+        workload_(workload),
+        size_(region.depth.value()),
+        group_(cache.heads / cache.key_heads),
+        groups_(floor_div(region.domain[0], cache.heads) * cache.key_heads) {}
+
+  // The kernel holds a head in registers, and a group's queries in one fragment.
+  bool applies() const {
+    return region_.domain[1] == 1 && is_half(region_.matrix_type()) && size_ % 16 == 0 && size_ <= 128 &&
+           group_ <= 16 && new_token_lanes(region_) >= 4;
+  }
+
+  // Ways to share a head's keys that come near to filling the card, as (split, parts).
+  std::set<std::pair<int, int>> shares() const {
+    constexpr int kMaxCluster = 8;
+    constexpr int kMaxParts = 32;
+    constexpr int64_t kLeastKeys = 64;  // that are worth a block
+    const int64_t room = std::min(std::llround(workload_.target.multiprocessors / workload_(groups_)),
+                                  static_cast<long long>(cache_.spec.capacity / kLeastKeys));
+    std::set<std::pair<int, int>> shares;
+    if (room <= 2) shares.emplace(1, 1);
+    for (int split = 2; workload_.target.compute_capability >= 90 && split <= kMaxCluster; split *= 2) {
+      if (split <= 2 * room && (2 * int64_t{split} >= room || split == kMaxCluster)) shares.emplace(split, 1);
+    }
+    if (room > 1) shares.emplace(1, std::min<int64_t>(room, kMaxParts));
+    return shares;
+  }
+
+  std::optional<Candidate> candidate(const DecodeSchedule& schedule) const {
+    const int64_t rows_bytes = group_ * (size_ + 4) * 4;
+    const int64_t ring_bytes = int64_t{4} * schedule.stages * kTileKeys * round_up(size_, 64);
+    const int64_t shared_bytes = schedule.warps * std::max(ring_bytes, round_up(rows_bytes, 128)) +
+                                 rows_bytes * (schedule.split > 1 ? schedule.split + 1 : 1) + group_ * (size_ + 8) * 2 +
+                                 8;
+    if (shared_bytes > workload_.target.shared_memory_bytes) return std::nullopt;
+
+    Region region = region_;
+    const TensorType parts{DType::kF32, {region.domain[0], schedule.parts, size_ + 4}};
+    region.buffers.push_back({parts});
+    KernelWriter writer(region);
+    write_cache(writer, true);
+    write_new_tokens(writer);
+    schedule.parts > 1 ? write_parts(writer, true) : write_epilogue(writer, lanes());
+    writer.add_schedule("kStages", schedule.stages);
+    writer.add_schedule("kSplit", schedule.split);
+    writer.add_schedule("kParts", schedule.parts);
+    writer.add_schedule("kSharedBytes", shared_bytes);
+    writer.add_schedule("kWaitsItself", 1);
+    const int cache = region.matrices[0].buffer;
+    Candidate result = native_candidate(writer, "decode_attention", schedule.name(),
+                                        {.blocks = groups_ * schedule.split * schedule.parts,
+                                         .threads = schedule.warps * kWarp,
+                                         .scratch_bytes = shared_bytes,
+                                         .cluster = schedule.split,
+                                         .early_reads = {cache_.places, cache}},
+                                        estimate_us(schedule));
+    result.launches[0].reads.push_back(cache);
+    if (schedule.parts > 1) {
+      result.workspaces = {parts};
+      result.launches[0].instructions.clear();
+      result.launches.push_back(merging(region, schedule.parts));
+    }
+    return result;
+  }
+
+ private:
+  int lanes() const { return widest_vector(region_.body, size_, 4); }
+
+  static void write_parts(KernelWriter& writer, bool writes) {
+    const auto buffer = static_cast<int>(writer.region().buffers.size()) - 1;
+    writer.add_member(fmt::format("  BRAZE_FN auto* parts() const {{ return {}; }}\n",
+                                  writes ? writer.written_buffer(buffer) : writer.read_buffer(buffer)));
+  }
+
+  PlannedLaunch merging(const Region& region, int parts) const {
+    KernelWriter writer(region);
+    write_cache(writer, false);
+    write_epilogue(writer, lanes());
+    write_parts(writer, false);
+    writer.add_schedule("kParts", parts);
+    const Dim blocks = ceil_div(region.domain[0] * (size_ / 4), kWarp);
+    PlannedLaunch launch =
+        native_candidate(writer, "merge_attention", "", {.blocks = blocks, .threads = kWarp}, 0).launches[0];
+    launch.suffix = " (merge)";
+    launch.runs_anchor = launch.runs_prologue = false;
+    launch.flops = product(region.buffers.back().type.shape) * 2;
+    launch.bytes = launch.flops * 2;
+    return launch;
+  }
+
+  // A block draws what its rings hold once in each trip to memory.
+  double estimate_us(const DecodeSchedule& schedule) const {
+    constexpr double kTripUs = 0.9;
+    const double bytes = workload_(groups_ * region_.keys) * static_cast<double>(4 * size_);
+    const double blocks = workload_(groups_) * schedule.split * schedule.parts;
+    const double in_flight =
+        std::min(static_cast<double>(4 * size_) * kTileKeys * schedule.warps * schedule.stages, 64e3);
+    const double streaming_us =
+        kTripUs * bytes / (in_flight * std::min<double>(blocks, workload_.target.multiprocessors));
+    return 3 + std::max(1e6 * bytes / workload_.target.bytes_per_second, streaming_us) + 0.1 * schedule.stages +
+           (schedule.split > 1 ? 0.3 + 0.05 * schedule.split : 0) + (schedule.parts > 1 ? 2 : 0);
+  }
+
+  const Region& region_;
+  const RegionCache& cache_;
+  const Workload& workload_;
+  int64_t size_;
+  int64_t group_;
+  Dim groups_;  // of the whole step
+};
+
+}  // namespace
+
+std::vector<Candidate> native_cached_attentions(const Region& region, const Workload& workload) {
+  const RegionCache cache = region.cache.value_or(RegionCache{});
+  const DecodePlanner decode(region, cache, workload);
+  const Region attended = with_stored_queries(region);
+  std::vector<Candidate> candidates = native_attentions(attended, workload);
+  if (decode.applies()) candidates.resize(1);  // the reference
+  for (Candidate& candidate : candidates) prepend_append(candidate, attended, workload);
+  if (!decode.applies()) return candidates;
+  candidates[0].estimate_us += workload(region.keys) / 10;  // a warp takes the keys in turn
+  for (const auto& [split, parts] : decode.shares()) {
+    for (const auto& [warps, stages] : {std::pair{8, 1}, {4, 2}, {8, 2}}) {
+      if (auto candidate = decode.candidate({warps, stages, split, parts})) candidates.push_back(std::move(*candidate));
+    }
+  }
+  return candidates;
+}
+
+}  // namespace braze
