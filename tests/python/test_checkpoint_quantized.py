@@ -1,0 +1,156 @@
+"""Quantized checkpoints, against transformers on the dequantized weights.
+
+Their MLP is 192 wide, so with groups of 128 down_proj has a short last group.
+"""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import braze
+from checkpoints import edit_config, edit_tensors, save_awq, save_compressed_tensors, save_gptq
+
+# One wrong code moves a logit by about 1e-2, so f32 shows that no value has changed.
+EXACT = 1e-4
+F16 = 30 * 2**-10
+QUERY = "model.layers.0.self_attn.q_proj"
+
+FORMATS = {
+    "gptq": (save_gptq, {}),
+    "gptq-v2": (save_gptq, {"version": 2}),
+    "gptq-act-order": (save_gptq, {"group": 32, "act_order": True}),
+    "gptq-8-bit-channels": (save_gptq, {"bits": 8, "group": -1}),
+    "gptq-float-layer-and-quantized-head": (save_gptq, {"keep": ["1.self_attn.k_proj"], "symmetric": True}),
+    "awq": (save_awq, {}),
+    "compressed-tensors": (save_compressed_tensors, {}),
+    "compressed-tensors-zeros": (save_compressed_tensors, {"symmetric": False}),
+    "compressed-tensors-act-order": (save_compressed_tensors, {"group": 32, "symmetric": False, "act_order": True}),
+    "compressed-tensors-8-bit": (save_compressed_tensors, {"bits": 8, "group": -1, "symmetric": False}),
+}
+
+
+def assert_agrees(saved, tolerance=EXACT, target="cpu", precision="f32"):
+    model = braze.compile(saved.folder, target=target, precision=precision, tune="off")
+    ids = saved.prompt(24)
+    np.testing.assert_allclose(model.logits(ids), saved.logits(ids), rtol=0, atol=tolerance)
+    return model
+
+
+def quantization_of(folder):
+    return json.loads((folder / "config.json").read_text())["quantization_config"]
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_no_value_changes(name, tmp_path):
+    save, options = FORMATS[name]
+    saved = save(tmp_path, **options)
+    prompt = saved.prompt(5)
+    assert assert_agrees(saved).generate(prompt, max_new_tokens=6) == saved.greedy(prompt, 6)
+
+
+@pytest.mark.parametrize("name", ["gptq-act-order", "awq", "compressed-tensors"])
+def test_in_the_checkpoints_own_type(name, target, tmp_path):
+    save, options = FORMATS[name]
+    saved = save(tmp_path, **options)
+    model = assert_agrees(saved, F16, target, "keep")
+    # The weights stay encoded, and are stored once.
+    assert model.inspect()["weight_bytes"] < 1.25 * (tmp_path / "model.safetensors").stat().st_size
+    # Each decoded token is the reference's best, within rounding.
+    prompt = saved.prompt(5)
+    new = model.generate(prompt, max_new_tokens=8)
+    logits = saved.logits(prompt + new)[len(prompt) - 1 : -1]
+    assert (logits.max(axis=1) - logits[range(8), new]).max() < 2 * F16
+
+
+def test_sizes_that_fill_no_word_or_group(tmp_path):
+    """576 is four and a half groups. 100 codes, and 100 zero points, are twelve and a half words."""
+    sizes = {"hidden_size": 576, "intermediate_size": 100, "head_dim": 16, "num_hidden_layers": 1}
+    assert_agrees(save_compressed_tensors(tmp_path, symmetric=False, dtype="bf16", **sizes))
+
+
+def test_gptq_as_autogptq_wrote_it(tmp_path):
+    """Its settings are in a file of their own, every layer has a bias of zeros, and a zero point of 0 wraps."""
+    saved = save_gptq(tmp_path)
+    tensors = load_file(tmp_path / "model.safetensors")
+    scales = tensors[f"{QUERY}.scales"].float()
+    zeros = torch.stack([tensors[f"{QUERY}.qzeros"][0, 0] >> 4 * i & 15 for i in range(8)]) + 1
+    saved.reference.get_submodule(QUERY).weight.data[:8] += (zeros * scales[0, :8])[:, None]
+    tensors[f"{QUERY}.qzeros"][0, 0] = -1
+    edit_tensors(tmp_path, {**tensors, f"{QUERY}.bias": torch.zeros(128).half(), f"{QUERY}.g_idx": None})
+    edit_config(tmp_path, without=["quantization_config"])
+    edit_config(tmp_path, file="quantize_config.json", bits=4, group_size=128, desc_act=False)
+    assert_agrees(saved)
+
+
+def test_layers_with_different_schemes_and_unpacked_zero_points(tmp_path):
+    saved = save_compressed_tensors(tmp_path / "model", symmetric=False)
+    other = save_compressed_tensors(tmp_path / "other", bits=8, group=-1, symmetric=False)
+    saved.reference.get_submodule(QUERY).weight.data = other.reference.get_submodule(QUERY).weight.data
+    tensors = {name: t for name, t in load_file(other.folder / "model.safetensors").items() if name.startswith(QUERY)}
+    zeros = f"{QUERY}.weight_zero_point"
+    tensors[zeros] = (tensors[zeros].flatten().view(torch.uint8).int() - 128).to(torch.int8)[:, None]
+    edit_tensors(saved.folder, tensors)
+    settings = quantization_of(saved.folder)
+    settings["config_groups"]["wide"] = {
+        **quantization_of(other.folder)["config_groups"]["group_0"],
+        "targets": [QUERY],
+    }
+    edit_config(saved.folder, quantization_config=settings)
+    assert_agrees(saved)
+
+
+def weights(**settings):
+    return {"config_groups": {"group_0": {"weights": {"num_bits": 4, "group_size": 128, **settings}}}}
+
+
+@pytest.mark.parametrize(
+    ("save", "changes", "cause"),
+    [
+        (save_gptq, {"quant_method": "bitsandbytes"}, 'quant_method .* "bitsandbytes"'),
+        (save_gptq, {"bits": 3}, "bits .* 3"),
+        (save_gptq, {"checkpoint_format": "marlin"}, 'checkpoint_format .* "marlin"'),
+        (save_gptq, {"dynamic": {"+:.*mlp.*": {"bits": 2}}}, "bits .* 2"),
+        (save_awq, {"version": "GEMV"}, 'version .* "GEMV"'),
+        (save_awq, {"zero_point": False}, "zero_point"),
+        (save_compressed_tensors, {"format": "float-quantized"}, "float-quantized"),
+        (save_compressed_tensors, {"kv_cache_scheme": {"num_bits": 8}}, "kv_cache_scheme"),
+        (save_compressed_tensors, {"transform_config": {"config_groups": {"u": {}}}}, "transform_config"),
+        (save_compressed_tensors, {"sparsity_config": {"format": "sparse-24-bitmask"}}, "sparse-24-bitmask"),
+        (
+            save_compressed_tensors,
+            {"config_groups": {"g": {"input_activations": {"num_bits": 8}}}},
+            "input_activations",
+        ),
+        (save_compressed_tensors, weights(type="float"), 'type .* "float"'),
+        (save_compressed_tensors, weights(strategy="block"), 'strategy .* "block"'),
+    ],
+)
+def test_unsupported_settings_are_named(save, changes, cause, tmp_path):
+    save(tmp_path, num_hidden_layers=1)
+    edit_config(tmp_path, quantization_config=quantization_of(tmp_path) | changes)
+    with pytest.raises(braze.UnsupportedError, match=cause):
+        braze.compile(tmp_path, target="cpu")
+
+
+@pytest.mark.parametrize(
+    ("save", "changes", "tensors", "cause"),
+    [
+        (save_gptq, {"group_size": 64}, {}, r"q_proj.scales' has the shape \[1, 128\].* \[2, 128\]"),
+        (save_gptq, {"quant_method": "awq"}, {}, "q_proj.qweight' has the shape"),
+        (save_gptq, {"desc_act": True}, {"g_idx": None}, "no tensor .*q_proj.g_idx"),
+        (save_gptq, {}, {"g_idx": torch.full([128], 9, dtype=torch.int32)}, "q_proj.g_idx' hold 9"),
+        (save_awq, {}, {"qzeros": None}, "no tensor .*q_proj.qzeros"),
+        (save_awq, None, {}, "qweight' is quantized, but config.json has no quantization_config"),
+        (save_compressed_tensors, weights(symmetric=False), {}, "no tensor .*weight_zero_point"),
+        (save_compressed_tensors, {}, {"weight_shape": torch.tensor([128, 125])}, r"weight_shape.*\[128, 125\]"),
+    ],
+)
+def test_tensors_that_contradict_the_settings(save, changes, tensors, cause, tmp_path):
+    save(tmp_path, num_hidden_layers=1)
+    edit_config(tmp_path, quantization_config=None if changes is None else quantization_of(tmp_path) | changes)
+    edit_tensors(tmp_path, {f"{QUERY}.{name}": tensor for name, tensor in tensors.items()})
+    with pytest.raises(braze.Error, match=cause):
+        braze.compile(tmp_path, target="cpu")
