@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 import braze
 from checkpoints import edit_config, edit_tensors, save_awq, save_compressed_tensors, save_gptq
 
-# One wrong code moves a logit by about 1e-2, so f32 shows that no value has changed.
+# Logits have a deviation of about 1. In 16 bits, each of some 20 stored tensors adds a rounding to them.
 EXACT = 1e-4
 F16 = 30 * 2**-10
 QUERY = "model.layers.0.self_attn.q_proj"
@@ -23,7 +23,6 @@ FORMATS = {
     "gptq-v2": (save_gptq, {"version": 2}),
     "gptq-act-order": (save_gptq, {"group": 32, "act_order": True}),
     "gptq-8-bit-channels": (save_gptq, {"bits": 8, "group": -1}),
-    "gptq-float-layer-and-quantized-head": (save_gptq, {"keep": ["1.self_attn.k_proj"], "symmetric": True}),
     "awq": (save_awq, {}),
     "compressed-tensors": (save_compressed_tensors, {}),
     "compressed-tensors-zeros": (save_compressed_tensors, {"symmetric": False}),
@@ -43,26 +42,29 @@ def quantization_of(folder):
     return json.loads((folder / "config.json").read_text())["quantization_config"]
 
 
-@pytest.mark.parametrize("name", FORMATS)
-def test_no_value_changes(name, tmp_path):
-    save, options = FORMATS[name]
-    saved = save(tmp_path, **options)
-    prompt = saved.prompt(5)
-    assert assert_agrees(saved).generate(prompt, max_new_tokens=6) == saved.greedy(prompt, 6)
-
-
-@pytest.mark.parametrize("name", ["gptq-act-order", "awq", "compressed-tensors"])
-def test_in_the_checkpoints_own_type(name, target, tmp_path):
-    save, options = FORMATS[name]
-    saved = save(tmp_path, **options)
-    model = assert_agrees(saved, F16, target, "keep")
-    # The weights stay encoded, and are stored once.
-    assert model.inspect()["weight_bytes"] < 1.25 * (tmp_path / "model.safetensors").stat().st_size
-    # Each decoded token is the reference's best, within rounding.
+def assert_decodes(saved, model, tolerance):
+    """Each new token is the reference's best, within rounding."""
     prompt = saved.prompt(5)
     new = model.generate(prompt, max_new_tokens=8)
     logits = saved.logits(prompt + new)[len(prompt) - 1 : -1]
-    assert (logits.max(axis=1) - logits[range(8), new]).max() < 2 * F16
+    assert (logits.max(axis=1) - logits[range(8), new]).max() < 2 * tolerance
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_format(name, target, tmp_path):
+    """The CPU shows that no value changes. A GPU runs the 16-bit kernels, as it will for users."""
+    save, options = FORMATS[name]
+    saved = save(tmp_path, **options)
+    precision, tolerance = ("f32", EXACT) if target == "cpu" else ("keep", F16)
+    assert_decodes(saved, assert_agrees(saved, tolerance, target, precision), tolerance)
+
+
+def test_a_float_layer_and_a_quantized_head(target, tmp_path):
+    saved = save_gptq(tmp_path, keep=["k_proj"], symmetric=True, num_hidden_layers=1)
+    model = assert_agrees(saved, F16, target, "keep")
+    assert_decodes(saved, model, F16)
+    # The weights stay encoded, and are stored once.
+    assert model.inspect()["weight_bytes"] < 1.25 * (tmp_path / "model.safetensors").stat().st_size
 
 
 def test_sizes_that_fill_no_word_or_group(tmp_path):

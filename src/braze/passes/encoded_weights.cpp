@@ -123,8 +123,9 @@ Graph choose_encoded_weights(const Graph& graph, const ExpansionListener& on_exp
         continue;
       }
       Node matmul = builder.graph()[value];
-      const auto [entry, is_new] = encoded.try_emplace({weight, node.type.dtype});
-      if (is_new) entry->second = weight_in_type(builder, copy_weight(builder, graph, weight), node.type.dtype);
+      const DType dtype = builder.dtype(matmul.operands[0]);
+      const auto [entry, is_new] = encoded.try_emplace({weight, dtype});
+      if (is_new) entry->second = weight_in_type(builder, copy_weight(builder, graph, weight), dtype);
       const Dim columns = node.type.shape[1];
       const Dim channel = substitute_indices(index[0], Index{0, Dim::index(0, columns)});
       matmul.operands[1] =

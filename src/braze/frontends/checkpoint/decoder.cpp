@@ -95,7 +95,8 @@ class DecoderBuilder {
   }
 
   ValueId logits(ValueId hidden) {
-    return linear(weights_.head, normalize(weights_.final_norm, hidden, weights_.head.dtype()), DType::kF32);
+    const ValueId x = normalize(weights_.final_norm, hidden, weights_.head.dtype());
+    return stored_as(builder_, project(weights_.head, x), DType::kF32);
   }
 
   ValueId add_residual(const LayerWeights& layer, ValueId x, ValueId update) {
@@ -106,7 +107,7 @@ class DecoderBuilder {
   ValueId attention(size_t index, ValueId x, const Step& step) {
     const LayerWeights& layer = weights_.layers[index];
     const auto heads_of = [&](const Linear& projection, int64_t heads, const std::optional<Norm>& norm) {
-      const ValueId split = builder_.reshape(linear(projection, x, dtype_), {step.rows(), heads, config_.head_size});
+      const ValueId split = builder_.reshape(linear(projection, x), {step.rows(), heads, config_.head_size});
       return norm ? normalize(*norm, split) : split;
     };
     const ValueId q = heads_of(layer.query, config_.heads, layer.query_norm);
@@ -130,15 +131,15 @@ class DecoderBuilder {
     const ValueId keys = by_head(rotate(k, step));
     const ValueId mixed = builder_.cached_attention(cache, queries, keys, by_head(v), step.places);
     const Shape joined{step.rows(), config_.heads * config_.head_size};
-    return linear(layer.output, builder_.reshape(builder_.move_axis(mixed, 1, 2), joined), dtype_);
+    return linear(layer.output, builder_.reshape(builder_.move_axis(mixed, 1, 2), joined));
   }
 
   ValueId mlp(const LayerWeights& layer, ValueId x) {
-    const ValueId gate = linear(layer.gate, x, dtype_);
-    const ValueId up = linear(layer.up, x, dtype_);
+    const ValueId gate = linear(layer.gate, x);
+    const ValueId up = linear(layer.up, x);
     enter(layer.path + ".mlp", "MLP");
     const ValueId silu = builder_.apply(kMul, {gate, builder_.apply(kSigmoid, {gate})});
-    return linear(layer.down, builder_.apply(kMul, {silu, up}), dtype_);
+    return linear(layer.down, builder_.apply(kMul, {silu, up}));
   }
 
   // Negated frequencies leave the cosines as they are, and give the sines the sign that a rotation needs.
@@ -184,7 +185,10 @@ class DecoderBuilder {
     return stored_as(builder_, builder_.apply(kMul, {unit, constant(norm.gain)}), result.value_or(dtype_));
   }
 
-  ValueId linear(const Linear& layer, ValueId x, DType result) {
+  ValueId linear(const Linear& layer, ValueId x) { return builder_.cast(project(layer, x), dtype_); }
+
+  // In the layer's own type.
+  ValueId project(const Linear& layer, ValueId x) {
     enter(layer.path, "Linear");
     x = stored_as(builder_, x, layer.dtype());
     const auto* matrix = std::get_if<ConstantPtr>(&layer.weight);
@@ -192,7 +196,7 @@ class DecoderBuilder {
                     ? builder_.matmul(x, builder_.move_axis(constant(*matrix), 0, 1))
                     : quantized_.multiply(x, layer.path, [&] { return std::get<QuantizedWeight>(layer.weight); });
     if (layer.bias) y = builder_.apply(kAdd, {y, constant(layer.bias)});
-    return stored_as(builder_, y, result);
+    return stored_as(builder_, y, layer.dtype());
   }
 
   // One node for each tensor, however many entry points read it.
