@@ -95,7 +95,7 @@ class Benchmark:
 
     def generate(self) -> Figures:
         artifact = self._artifact(self.int4)
-        bare_us = bench(artifact, "decode", CACHED, batch=1)["median_us"]
+        bare_us = bench(artifact, "decode", CACHED)["median_us"]
         model = braze.load(artifact)
 
         def seconds(prompt: int, new: int, **sampling: Any) -> float:
@@ -180,7 +180,8 @@ class Benchmark:
         return self.store.artifact(recipe)
 
     def _step(self, name: str, recipe: Recipe, cached: int = CACHED, batch: int = 1) -> Generator[Figure, None, float]:
-        us: float = bench(self._artifact(recipe), "decode", cached, batch=batch)["median_us"]
+        dims = {"batch": batch} if recipe.sequences > 1 else {}  # or else it has no such dimension
+        us: float = bench(self._artifact(recipe), "decode", cached, **dims)["median_us"]
         yield Figure(name, us, "us")
         yield Figure("  its rate", batch * 1e6 / us, "tokens/s")
         return us

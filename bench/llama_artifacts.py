@@ -58,7 +58,8 @@ def run_braze(*arguments: object, watch: Watch | None = None) -> str:
 
 def bench(artifact: Path, entry: str, cached: int | None = None, **dims: int) -> dict[str, Any]:
     """The timing of an entry point's bare graph."""
-    flags = [f"--dim={name}={size}" for name, size in dims.items()] + ([f"--cached={cached}"] if cached else [])
+    flags = [f"--dim={name}={size}" for name, size in dims.items()]
+    flags += [] if cached is None else [f"--cached={cached}"]
     report: dict[str, Any] = json.loads(run_braze("bench", artifact, "--entry", entry, *flags, "--json"))
     return report
 
@@ -133,7 +134,7 @@ class Store:
             target = "cpu" if self._device == "cpu" else "auto"
             run_braze("compile", source, "-o", path, *recipe.flags, "--target", target, "--tune", "off")
             with gpu_turn(self.lock):
-                return int(bench(path, "decode", cached, batch=1)["launches"])
+                return int(bench(path, "decode", cached)["launches"])
 
     def _paths(self, recipe: Recipe) -> tuple[Path, Path]:
         return self._folder / f"{PREFIX}{recipe.name}.braze", self._folder / f"{PREFIX}{recipe.name}.stamp"

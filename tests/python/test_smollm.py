@@ -26,30 +26,36 @@ def tokenizer(folder):
 
 
 @pytest.fixture(scope="module")
-def expected(folder, tokenizer):
-    """A prompt, the 64 greedy ids after it, and the logits of both."""
-    prompt = tokenizer.apply_chat_template([{"role": "user", "content": QUESTION}], add_generation_prompt=True)
-    prompt = prompt["input_ids"]
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    with torch.no_grad():
-        ids = model.generate(torch.tensor([prompt]), max_new_tokens=64, do_sample=False)
-        return prompt, ids[0, len(prompt) :].tolist(), model(ids).logits[0].numpy()
-
-
-@pytest.fixture(scope="module")
 def model(folder, target):
     return braze.compile(folder, target=target, precision="f32", tune="off", max_context=256)
 
 
-def test_logits_are_within_a_thousandth(model, expected):
-    prompt, new, logits = expected
-    np.testing.assert_allclose(model.logits(prompt + new), logits, rtol=0, atol=1e-3)
+@pytest.fixture(scope="module")
+def prompt(tokenizer):
+    messages = [{"role": "user", "content": QUESTION}]
+    return tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
 
 
-def test_64_greedy_tokens_are_the_same(model, expected):
-    prompt, new, _ = expected
-    assert len(new) == 64
-    assert model.generate(prompt, max_new_tokens=64) == new
+@pytest.fixture(scope="module")
+def answer(model, prompt):
+    return list(model.generate(prompt, max_new_tokens=64))
+
+
+@pytest.fixture(scope="module")
+def their_logits(folder, prompt, answer):
+    reference = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    with torch.no_grad():
+        return reference(torch.tensor([prompt + answer])).logits[0].numpy()
+
+
+def test_logits_are_within_a_thousandth(model, prompt, answer, their_logits):
+    np.testing.assert_allclose(model.logits(prompt + answer), their_logits, rtol=0, atol=1e-3)
+
+
+def test_64_greedy_tokens_are_the_same(prompt, answer, their_logits):
+    # If each is transformers' choice after those before it, they are what it generates. That takes one pass, not 64.
+    assert len(answer) == 64
+    assert answer == their_logits[len(prompt) - 1 : -1].argmax(1).tolist()
 
 
 def test_the_artifact_alone_gives_the_ids_of_a_conversation(model, tokenizer):
@@ -59,8 +65,8 @@ def test_the_artifact_alone_gives_the_ids_of_a_conversation(model, tokenizer):
     assert Tokenizer(model.files).encode_chat(messages) == want
 
 
-def test_braze_chat_answers_from_the_artifact(model, tokenizer, expected, tmp_path, capsys):
+def test_braze_chat_answers_from_the_artifact(model, tokenizer, answer, tmp_path, capsys):
     model.save(tmp_path / "model.braze")
     assert chat.main([str(tmp_path / "model.braze"), "--prompt", QUESTION, "--max-new-tokens", "12"]) == 0
     (tmp_path / "model.braze").unlink()  # half a gigabyte
-    assert capsys.readouterr().out == tokenizer.decode(expected[1][:12]) + "\n"
+    assert capsys.readouterr().out == tokenizer.decode(answer[:12]) + "\n"
