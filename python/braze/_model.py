@@ -209,9 +209,10 @@ class Model:
         _check_places(inputs, gpu)
         return gpu
 
-    def _run_on_host(self, inputs: Tensors) -> dict[str, Any]:
+    def _run_on_host(self, inputs: Tensors, entry: str | None = None) -> dict[str, Any]:
         arrays = {name: _numpy.dense(name, value) for name, value in inputs.items()}
-        outputs = self._on(self._device).run({name: _numpy.describe(name, array) for name, array in arrays.items()})
+        described = {name: _numpy.describe(name, array) for name, array in arrays.items()}
+        outputs = self._on(self._device).run(described, entry)
         return {name: _numpy.from_bytes(*output) for name, output in outputs.items()}
 
     def _run_on_torch(self, inputs: Tensors, gpu: int) -> dict[str, Any]:

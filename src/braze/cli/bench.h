@@ -1,15 +1,13 @@
 // What `braze bench` shares with `braze profile`.
 #pragma once
 
-#include <vector>
-
 #include "braze/cli/commands.h"
-#include "braze/plan/plan.h"
-#include "braze/support/tensor.h"
+#include "braze/profiler/timed_inputs.h"
+#include "braze/runtime/model.h"
 
 namespace braze::cli {
 
 // The command's files, or else made-up inputs of its dimensions. Those it leaves out are the first bucket's.
-std::vector<Tensor> choose_inputs(const EntryPoint& entry, const BenchCommand& command);
+TimedInputs choose_inputs(const Model& model, const BenchCommand& command);
 
 }  // namespace braze::cli

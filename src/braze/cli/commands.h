@@ -2,11 +2,13 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "braze/compiler/compiler.h"
+#include "braze/runtime/generate_options.h"
 
 namespace braze::cli {
 
@@ -34,6 +36,14 @@ struct RunCommand {
   int device = 0;
 };
 
+struct GenerateCommand {
+  std::string artifact;
+  std::vector<TokenIds> prompts;
+  GenerateOptions options;
+  int device = 0;
+  bool json = false;
+};
+
 struct InspectCommand {
   std::string artifact;
   bool json = false;
@@ -45,6 +55,9 @@ struct BenchCommand {
   std::vector<InputFile> inputs;
   int device = 0;
   bool json = false;
+  // For a language model.
+  std::string entry;  // empty: decode
+  std::optional<int64_t> cached;
 };
 
 struct ProfileCommand : BenchCommand {
@@ -70,13 +83,14 @@ struct Exit {
 };
 
 using Command = std::variant<Exit, CompileCommand, CheckCommand, RunCommand, InspectCommand, BenchCommand,
-                             ProfileCommand, CacheCommand, DoctorCommand>;
+                             ProfileCommand, CacheCommand, DoctorCommand, GenerateCommand>;
 
 Command parse_command_line(int count, const char* const* arguments);
 
 void execute(const CompileCommand& command);
 void execute(const CheckCommand& command);
 void execute(const RunCommand& command);
+void execute(const GenerateCommand& command);
 void execute(const InspectCommand& command);
 void execute(const BenchCommand& command);
 void execute(const ProfileCommand& command);

@@ -138,6 +138,62 @@ void describe(CLI::App& app, RunCommand& command) {
   add_device(app, command.device);
 }
 
+// CLI11 would read 010 as octal, and wrap a negative seed.
+template <class T>
+T read_number(const std::string& flag, std::string_view text) {
+  T value{};
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  if (error == std::errc() && end == text.end()) return value;
+  const char* kind = std::is_floating_point_v<T> ? "a number"
+                     : std::is_signed_v<T>       ? "a whole number"
+                                                 : "a whole number from 0 up";
+  throw CLI::ValidationError(fmt::format("{} has {}, where it takes {}", flag, in_quotes(text), kind));
+}
+
+template <class T, class Field>
+CLI::Option* add_number(CLI::App& app, const std::string& flag, Field& field, const std::string& help) {
+  const auto read = [flag, &field](const std::string& text) { field = read_number<T>(flag, text); };
+  return app.add_option_function<std::string>(flag, read, help)->type_name(std::is_integral_v<T> ? "N" : "X");
+}
+
+// "1,2,3"
+TokenIds read_ids(const std::string& flag, std::string_view text) {
+  TokenIds ids;
+  for (size_t start = 0, end = 0; !text.empty() && start <= text.size(); start = end + 1) {
+    end = std::min(text.find(',', start), text.size());
+    start = std::min(text.find_first_not_of(' ', start), end);
+    ids.push_back(read_number<int64_t>(flag, text.substr(start, end - start)));
+  }
+  return ids;
+}
+
+void describe(CLI::App& app, GenerateCommand& command) {
+  GenerateOptions& options = command.options;
+  app.add_option("ARTIFACT", command.artifact, "A .braze file, compiled from a checkpoint")->required();
+  Assignments{"--ids", "ID,..."}
+      .add(app, "A prompt's token ids; repeat it for a batch",
+           [&](const Assignments& option, const std::string& text) {
+             command.prompts.push_back(read_ids(option.flag, text));
+           })
+      ->required();
+  add_number<int64_t>(app, "--max-new-tokens", options.max_new_tokens, "The most tokens to add (default 32)");
+  add_number<double>(app, "--temperature", options.sampling.temperature,
+                     "Divides the logits. It is greedy if this is 0, or with none of this and the next three");
+  add_number<int64_t>(app, "--top-k", options.sampling.top_k, "Sample among the N likeliest tokens");
+  add_number<double>(app, "--top-p", options.sampling.top_p,
+                     "Sample among the likeliest tokens that make up this much");
+  add_number<uint64_t>(app, "--seed", options.sampling.seed, "Makes sampling repeatable");
+  app.add_option_function<std::string>(
+         "--stop-ids",
+         [&](const std::string& text) {
+           options.stop_ids = text == "none" ? TokenIds() : read_ids("--stop-ids", text);
+         },
+         "The ids that end it (default the model's)")
+      ->type_name("ID,...|none");
+  add_device(app, command.device);
+  app.add_flag("--json", command.json, "Print the ids and timings as JSON, at the end");
+}
+
 void describe(CLI::App& app, InspectCommand& command) {
   app.add_option("ARTIFACT", command.artifact, "A .braze file")->required();
   app.add_flag("--json", command.json, "Print it all as JSON");
@@ -149,6 +205,9 @@ void describe(CLI::App& app, BenchCommand& command) {
       .add(app, "A dimension of the made-up inputs; repeatable",
            [&](const Assignments& option, const std::string& text) { option.read_sizes(text, command.dims); })
       ->excludes(add_inputs(app, command.inputs));
+  app.add_option("--entry", command.entry, "A language model's entry point (default decode)")
+      ->type_name("prefill|decode|head|sample");
+  add_number<int64_t>(app, "--cached", command.cached, "The tokens already in each sequence's KV cache (default 0)");
   add_device(app, command.device);
   app.add_flag("--json", command.json, "Print the result as JSON");
 }
@@ -196,6 +255,7 @@ Command parse_command_line(int count, const char* const* arguments) {
   Command chosen;
   add_subcommand<CompileCommand>(app, "compile", "Compile a model into one .braze file", chosen);
   add_subcommand<RunCommand>(app, "run", "Run an artifact on .npy files", chosen);
+  add_subcommand<GenerateCommand>(app, "generate", "Continue token ids with a language model", chosen);
   add_subcommand<CheckCommand>(app, "check", "List all that is unsupported in a model, compiling nothing", chosen);
   add_subcommand<InspectCommand>(app, "inspect", "Show an artifact's inputs, outputs, memory and launches", chosen);
   add_subcommand<BenchCommand>(app, "bench", "Time an artifact", chosen);

@@ -11,6 +11,10 @@ namespace braze::cli {
 
 void execute(const RunCommand& command) {
   const Model model = Model::load(command.artifact, command.device);
+  if (model.is_language_model()) {
+    fail("{} is a language model, which takes token ids. Use `braze generate`, or `logits` in Python.",
+         in_quotes(command.artifact));
+  }
   const std::vector<Tensor> outputs = model.make_context()->run(read_inputs(model.inputs(), command.inputs));
 
   const std::filesystem::path folder = command.output_folder;

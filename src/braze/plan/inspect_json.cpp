@@ -2,6 +2,7 @@
 
 #include "braze/plan/arena.h"
 #include "braze/plan/inspect.h"
+#include "braze/plan/language_model.h"
 #include "braze/plan/schema.h"
 
 namespace braze {
@@ -86,29 +87,46 @@ Json describe_bucket(const Plan& plan, const Bucket& bucket) {
           {"launches", list_of(bucket.launches, [&](const Launch& launch) { return describe_launch(plan, launch); })}};
 }
 
+Json describe_entry_point(const Plan& plan, const EntryPoint& entry) {
+  return {{"inputs", list_of(entry.inputs, describe_port)},
+          {"outputs", list_of(entry.outputs, describe_port)},
+          {"symbols", list_of(entry.symbols, describe_symbol)},
+          {"checks", list_of(entry.checks, describe_check)},
+          {"rows", describe_dim(entry.rows)},
+          {"buckets", list_of(entry.buckets, [&](const Bucket& bucket) { return describe_bucket(plan, bucket); })}};
+}
+
+void add_language_model(const Plan& plan, const LanguageModel& model, Json& report) {
+  report["language_model"] = {{"architecture", model.architecture},
+                              {"vocabulary", model.vocabulary},
+                              {"max_context", model.max_context},
+                              {"max_sequences", model.max_sequences},
+                              {"stop_ids", model.stop_ids},
+                              {"files", list_of(model.files, [](const Attachment& file) { return file.name; })}};
+  const GenerationMemory memory(plan, model.max_sequences);
+  report["memory"] = {{"weight_bytes", weight_bytes(plan)},
+                      {"kv_cache_bytes", memory.cache},
+                      {"working_bytes", memory.working()},
+                      {"total_bytes", weight_bytes(plan) + memory.cache + memory.working()}};
+  for (const EntryPoint& entry : plan.entry_points) report["entries"][entry.name] = describe_entry_point(plan, entry);
+}
+
 }  // namespace
 
 std::string inspect_as_json(const Plan& plan) {
   const Requirements& needs = plan.requirements;
-  const EntryPoint& entry = plan.entry_points.front();
-  int64_t weight_bytes = 0;
-  for (const Weight& weight : plan.weights) weight_bytes += weight.bytes;
-  const Json report{
-      {"target", plan.target},
-      {"precision", plan.precision},
-      {"requires",
-       {{"driver", needs.driver_version != 0 ? Json(cuda_version_text(needs.driver_version)) : Json()},
-        {"libraries", needs.libraries},
-        {"machine", needs.machine.empty() ? Json() : Json(needs.machine)}}},
-      {"weight_bytes", weight_bytes},
-      {"entry_points", list_of(plan.entry_points, [](const EntryPoint& each) { return each.name; })},
-      {"inputs", list_of(entry.inputs, describe_port)},
-      {"outputs", list_of(entry.outputs, describe_port)},
-      {"symbols", list_of(entry.symbols, describe_symbol)},
-      {"checks", list_of(entry.checks, describe_check)},
-      {"rows", describe_dim(entry.rows)},
-      {"kernels", list_of(plan.kernels, describe_kernel)},
-      {"buckets", list_of(entry.buckets, [&](const Bucket& bucket) { return describe_bucket(plan, bucket); })}};
+  Json report{{"target", plan.target},
+              {"precision", plan.precision},
+              {"requires",
+               {{"driver", needs.driver_version != 0 ? Json(cuda_version_text(needs.driver_version)) : Json()},
+                {"libraries", needs.libraries},
+                {"machine", needs.machine.empty() ? Json() : Json(needs.machine)}}},
+              {"weight_bytes", weight_bytes(plan)},
+              {"entry_points", list_of(plan.entry_points, [](const EntryPoint& each) { return each.name; })},
+              {"kernels", list_of(plan.kernels, describe_kernel)}};
+  if (plan.language_model) add_language_model(plan, *plan.language_model, report);
+  report.update(
+      describe_entry_point(plan, plan.language_model ? entry_named(plan, kDecodeEntry) : plan.entry_points.front()));
   return report.dump(2, ' ', false, Json::error_handler_t::replace);
 }
 

@@ -1,12 +1,34 @@
+#include <algorithm>
 #include <map>
 
 #include "braze/plan/arena.h"
 #include "braze/plan/inspect.h"
+#include "braze/plan/language_model.h"
 #include "braze/plan/schema.h"
 #include "braze/support/text.h"
 
 namespace braze {
 namespace {
+
+struct Repeats {
+  size_t period = 0;
+  size_t count = 0;
+};
+
+// Of the launches just before `start`: the most that repeat from there on, at least twice.
+Repeats repeats_from(std::span<const Launch> launches, size_t start) {
+  const auto are_alike = [](const Launch& a, const Launch& b) {
+    return a.name == b.name && a.backend == b.backend && a.reason == b.reason && a.flops == b.flops;
+  };
+  Repeats best;
+  const auto rest = launches.subspan(start);
+  for (size_t period = 1; period <= start; ++period) {
+    const auto alike = std::ranges::mismatch(rest, launches.subspan(start - period), are_alike).in1 - rest.begin();
+    const size_t count = static_cast<size_t>(alike) / period;
+    if (count >= 2 && period * count > best.period * best.count) best = {period, count};
+  }
+  return best;
+}
 
 class Report {
  public:
@@ -14,6 +36,7 @@ class Report {
 
   std::string finish() {
     add_summary();
+    if (plan_.language_model) add_language_model(*plan_.language_model);
     for (const EntryPoint& entry : plan_.entry_points) add_entry_point(entry);
     return std::move(text_);
   }
@@ -31,15 +54,24 @@ class Report {
       needs.insert(needs.begin(), "a driver for CUDA " + cuda_version_text(version));
     }
     if (!plan_.requirements.machine.empty()) needs.push_back(plan_.requirements.machine);
-    int64_t weight_bytes = 0;
     int64_t kernel_bytes = 0;
-    for (const Weight& weight : plan_.weights) weight_bytes += weight.bytes;
     for (const Kernel& kernel : plan_.kernels) kernel_bytes += std::ssize(kernel.image);
     line("target     {}", plan_.target);
     line("precision  {}", plan_.precision);
     line("requires   {}", needs.empty() ? "nothing" : join(needs));
-    line("weights    {}, {}", plan_.weights.size(), format_bytes(weight_bytes));
+    line("weights    {}, {}", plan_.weights.size(), format_bytes(weight_bytes(plan_)));
     line("kernels    {}, {}", plan_.kernels.size(), format_bytes(kernel_bytes));
+  }
+
+  void add_language_model(const LanguageModel& model) {
+    const GenerationMemory memory(plan_, model.max_sequences);
+    line("model      {}, with a vocabulary of {}", model.architecture, model.vocabulary);
+    line("stop ids   {}", model.stop_ids.empty() ? "none" : join(model.stop_ids));
+    line("files      {}", model.files.empty() ? "none" : join(model.files, ", ", std::mem_fn(&Attachment::name)));
+    line("KV cache   {}, for {} sequence{} of {} tokens", format_bytes(memory.cache), model.max_sequences,
+         model.max_sequences == 1 ? "" : "s", model.max_context);
+    line("memory     {}: the weights, the KV cache, and {} to work in",
+         format_bytes(weight_bytes(plan_) + memory.cache + memory.working()), format_bytes(memory.working()));
   }
 
   void add_entry_point(const EntryPoint& entry) {
@@ -65,7 +97,21 @@ class Report {
            bucket.launches.size(), format_bytes(plan_arena(bucket, bucket.typical).bytes),
            bucket.typical.empty() ? "" : " at " + to_string(bucket.typical));
       tables_.clear();
-      for (size_t i = 0; i < bucket.launches.size(); ++i) add_launch(i, bucket.launches[i]);
+      add_launches(bucket.launches);
+    }
+  }
+
+  // A language model has many buckets of many layers, so a run of launches is shown once, however often it repeats.
+  void add_launches(std::span<const Launch> launches) {
+    for (size_t i = 0; i < launches.size();) {
+      const auto [period, count] = plan_.language_model ? repeats_from(launches, i) : Repeats();
+      if (count == 0) {
+        add_launch(i, launches[i]);
+        ++i;
+        continue;
+      }
+      line("  {:>4}  to {}: as {} to {}, {} more times", i, i + period * count - 1, i - period, i - 1, count);
+      i += period * count;
     }
   }
 

@@ -58,8 +58,10 @@ double gemm_rate(HostGemm<T> gemm, int64_t side) {
 
 // A region is named for its anchor and then its epilogue. A space adds the role of a launch that only helps it.
 bool is_product(const Launch& launch) {
-  const std::string_view anchor = std::string_view(launch.name).substr(0, launch.name.find('+'));
-  return (anchor == "matmul" || anchor == "attention") && launch.name.find(' ') == std::string::npos;
+  // A norm may be the product's prologue.
+  const std::string parts = "+" + launch.name + "+";
+  const auto has = [&](std::string_view part) { return parts.find(part) != std::string::npos; };
+  return (has("+matmul+") || has("+attention+") || has("+cached_attention+")) && !has(" ");
 }
 
 }  // namespace

@@ -88,13 +88,18 @@ Rates rates_of(const Cost& cost, const Limits& limits) {
 }
 
 Profile profile_model(const Model& model, const std::vector<Tensor>& inputs, int ordinal, std::string_view method) {
+  refuse_language_model(model.artifact().plan());
+  return profile_model(model, TimedInputs{&model.entry_point(), inputs}, ordinal, method);
+}
+
+Profile profile_model(const Model& model, const TimedInputs& timed, int ordinal, std::string_view method) {
   check_method(method, model.device());
   // Two at once would each time the other.
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
 
   const Plan& plan = model.artifact().plan();
-  TimedRun run(model, inputs);
+  TimedRun run(model, timed);
   if (run.launches() == 0) fail("at this shape the model launches nothing. Profile it on inputs that aren't empty.");
   Profile profile{.target = plan.target, .device = device_name(model.device(), ordinal), .dims = run.symbols()};
   Trace trace = trace_run(run, method, profile);
@@ -108,6 +113,10 @@ Profile profile_model(const Model& model, const std::vector<Tensor>& inputs, int
     profile.launches.back().kernels = std::move(trace.kernels[i]);
   }
   group_launches(profile);
+  if (timed.sequences != 0) {
+    profile.notes.push_back(fmt::format("This is the entry point {} alone, with {} tokens cached.",
+                                        printable(timed.entry->name), timed.cached));
+  }
   note_distortion(profile, run.launches());
   return profile;
 }

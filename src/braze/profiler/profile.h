@@ -8,6 +8,7 @@
 
 #include "braze/profiler/attribution.h"
 #include "braze/profiler/limits.h"
+#include "braze/profiler/timed_inputs.h"
 #include "braze/runtime/model.h"
 #include "braze/runtime/timing.h"
 
@@ -66,6 +67,7 @@ struct Profile {
 // `inputs` are on the host, in the model's order. `ordinal` is the model's GPU, and `method` "auto", "cupti" or
 // "events".
 Profile profile_model(const Model& model, const std::vector<Tensor>& inputs, int ordinal, std::string_view method);
+Profile profile_model(const Model& model, const TimedInputs& timed, int ordinal, std::string_view method);
 
 // Fills in the kinds from the launches.
 void group_launches(Profile& profile);

@@ -8,22 +8,31 @@
 namespace braze {
 namespace {
 
-constexpr double kBudgetSeconds = 0.5;
+std::shared_ptr<const KvCache> filled_cache(const Model& model, int64_t sequences) {
+  if (sequences == 0) return nullptr;
+  const auto cache = std::make_shared<const KvCache>(*model.executable(), sequences);
+  cache->fill_with_noise();
+  return cache;
+}
 
 }  // namespace
 
-TimedRun::TimedRun(const Model& model, const std::vector<Tensor>& inputs)
-    : model_(model), context_(model.make_context()), queue_(model.device().make_queue()) {
+TimedRun::TimedRun(const Model& model, const TimedInputs& timed)
+    : model_(model),
+      entry_(*timed.entry),
+      context_(model.make_context(entry_.name, filled_cache(model, timed.sequences))),
+      queue_(model.device().make_queue()) {
+  const std::vector<Tensor>& inputs = timed.inputs;
   const std::vector<Tensor> outputs = context_->run(inputs);
   launches_ = context_->counters().direct_launches;
   tensors_.reserve(inputs.size() + outputs.size());  // the views point into it
   std::vector<Extents> extents;
   for (size_t i = 0; i < inputs.size(); ++i) {
     extents.push_back(inputs[i].extents());
-    place(convert_input(model.inputs()[i], inputs[i]), inputs_);
+    place(convert_input(entry_.inputs[i], inputs[i]), inputs_);
   }
   for (const Tensor& output : outputs) place(output, outputs_);
-  symbols_ = bind_symbols(model.entry_point(), extents);
+  symbols_ = bind_symbols(entry_, extents);
 }
 
 void TimedRun::place(const Tensor& tensor, std::vector<TensorView>& views) {
@@ -32,7 +41,7 @@ void TimedRun::place(const Tensor& tensor, std::vector<TensorView>& views) {
   views.push_back({memory_.back().get(), kept.dtype(), kept.extents()});
 }
 
-const Bucket& TimedRun::bucket() const { return bucket_for(model_.entry_point(), symbols_); }
+const Bucket& TimedRun::bucket() const { return bucket_for(entry_, symbols_); }
 
 void TimedRun::enqueue(Stream stream, LaunchObserver* observer) {
   context_->set_observer(observer);

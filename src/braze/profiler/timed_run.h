@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "braze/profiler/timed_inputs.h"
 #include "braze/runtime/model.h"
 #include "braze/runtime/timing.h"
 
@@ -13,8 +14,10 @@ namespace braze {
 
 class TimedRun {
  public:
-  // Runs once, and so fails on inputs that the model can't take. They are in the model's order, on the host.
-  TimedRun(const Model& model, const std::vector<Tensor>& inputs);
+  static constexpr double kBudgetSeconds = 0.5;
+
+  // Runs once, and so fails on inputs that the model can't take.
+  TimedRun(const Model& model, const TimedInputs& timed);
 
   Device& device() const { return model_.device(); }
   const SymbolValues& symbols() const { return symbols_; }
@@ -36,6 +39,7 @@ class TimedRun {
   void place(const Tensor& tensor, std::vector<TensorView>& views);
 
   Model model_;
+  const EntryPoint& entry_;
   SymbolValues symbols_;
   int64_t launches_ = 0;
   std::vector<Tensor> tensors_;

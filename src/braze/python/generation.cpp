@@ -127,12 +127,12 @@ void bind_generation(nb::module_& module) {
       .def("start", &PythonSession::start)
       .def("next", &PythonSession::next)
       .def("step", &PythonSession::step)
-      .def("append", [](PythonSession& self, const TokenIds& ids) {
-        self.with([&](Session& session) { session.append(ids, signal_check()); });
-      })
-      .def("truncate", [](PythonSession& self, int64_t length) {
-        self.with([&](Session& session) { session.truncate(length); });
-      })
+      .def("append",
+           [](PythonSession& self, const TokenIds& ids) {
+             self.with([&](Session& session) { session.append(ids, signal_check()); });
+           })
+      .def("truncate",
+           [](PythonSession& self, int64_t length) { self.with([&](Session& session) { session.truncate(length); }); })
       .def("logits", [](PythonSession& self) { return to_numpy(self.with(std::mem_fn(&Session::logits))); })
       .def("ids", [](PythonSession& self) { return self.with(std::mem_fn(&Session::ids)); })
       .def("length", [](PythonSession& self) { return self.with(std::mem_fn(&Session::length)); })

@@ -99,7 +99,8 @@ nb::dict counters_of(PythonContext& context) {
 std::vector<NamedTensor> run_entry(const Model& model, std::string_view name, std::span<const NamedTensor> inputs) {
   const EntryPoint& entry = entry_named(model.artifact().plan(), name);
   std::vector<NamedTensor> outputs;
-  for (Tensor& output : model.make_context(name)->run(in_port_order(entry.inputs, inputs, &NamedTensor::tensor, "input"))) {
+  for (Tensor& output :
+       model.make_context(name)->run(in_port_order(entry.inputs, inputs, &NamedTensor::tensor, "input"))) {
     outputs.push_back({entry.outputs[outputs.size()].name, std::move(output)});
   }
   return outputs;
@@ -112,7 +113,8 @@ nb::dict run_on_host(const Model& model, const nb::dict& tensors, std::optional<
     inputs.push_back({std::move(name), Tensor(tensor.dtype, std::move(tensor.extents), tensor.data, nullptr)});
   }
   nb::dict results;
-  for (auto& [name, tensor] : without_gil([&] { return entry ? run_entry(model, *entry, inputs) : model.run(inputs); })) {
+  for (auto& [name, tensor] :
+       without_gil([&] { return entry ? run_entry(model, *entry, inputs) : model.run(inputs); })) {
     const nb::capsule owner(new Tensor(tensor), [](void* kept) noexcept { delete static_cast<Tensor*>(kept); });
     const nb::ndarray<nb::numpy, uint8_t> bytes(tensor.mutable_data<uint8_t>(), {tensor.bytes().size()}, owner);
     results[to_python(name)] = nb::make_tuple(bytes, name_of(tensor.dtype()), tensor.extents());
@@ -228,7 +230,8 @@ void bind_runtime(nb::module_& module) {
       .def("output_types", output_types)
       .def("language_model", language_model_facts)
       .def("files", carried_files)
-      .def_prop_ro("is_language_model", [](const PythonArtifact& self) { return self.plan().language_model.has_value(); })
+      .def_prop_ro("is_language_model",
+                   [](const PythonArtifact& self) { return self.plan().language_model.has_value(); })
       .def(
           "load", [](const PythonArtifact& self, int device) { return Model(self.artifact, device); }, ReleasesGil())
       .def_prop_ro("target", [](const PythonArtifact& self) { return self.plan().target; });

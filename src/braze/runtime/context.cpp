@@ -65,7 +65,8 @@ std::shared_ptr<const KvCache> cache_for(const Executable& executable, const Ent
 
 }  // namespace
 
-Context::Context(std::shared_ptr<const Executable> executable, const EntryPoint& entry, std::shared_ptr<const KvCache> cache)
+Context::Context(std::shared_ptr<const Executable> executable, const EntryPoint& entry,
+                 std::shared_ptr<const KvCache> cache)
     : executable_(std::move(executable)),
       entry_(entry),
       cache_(cache ? std::move(cache) : cache_for(*executable_, entry)),

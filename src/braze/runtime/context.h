@@ -71,7 +71,7 @@ class Context {
   std::shared_ptr<const Executable> executable_;
   const EntryPoint& entry_;
   std::shared_ptr<const KvCache> cache_;  // null if there is no state
-  std::list<Schedule> schedules_;  // the latest used first
+  std::list<Schedule> schedules_;         // the latest used first
   Memory faults_;
   Workspace workspace_;
   Workspace captured_;  // of the latest capture, which owns it

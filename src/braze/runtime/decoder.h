@@ -56,7 +56,7 @@ class Decoder {
 
   // These wait.
   void synchronize();
-  Tensor last_logits();                                                                  // f32[vocabulary]
+  Tensor last_logits();                                                                    // f32[vocabulary]
   Tensor all_logits(std::span<const int64_t> ids, const InterruptCheck& check_interrupt);  // f32[ids, vocabulary]
   // Of a step that is replayed in place, with every sequence `cached` tokens long. It overwrites the cache.
   Timing time_step(int64_t cached, double budget_seconds);

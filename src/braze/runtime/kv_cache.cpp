@@ -16,7 +16,8 @@ KvCache::KvCache(const Executable& executable, int64_t sequences)
     offsets.push_back(bytes);
     bytes = checked_add(bytes, round_up(bytes_of_rows(state.type, sequences), kArenaAlignment));
   }
-  const std::string tokens = plan_.language_model ? fmt::format(" of {} tokens", plan_.language_model->max_context) : "";
+  const std::string tokens =
+      plan_.language_model ? fmt::format(" of {} tokens", plan_.language_model->max_context) : "";
   try {
     memory_ = device_.allocate(
         bytes, fmt::format("the KV cache of {} sequence{}{}", sequences, sequences == 1 ? "" : "s", tokens));

@@ -48,7 +48,9 @@ struct Model::Contexts {
 };
 
 Model::Model(std::shared_ptr<const Artifact> artifact, int device)
-    : executable_(std::make_shared<Executable>(std::move(artifact), device)), contexts_(std::make_shared<Contexts>()), decoders_(std::make_shared<DecoderPool>(executable_)) {}
+    : executable_(std::make_shared<Executable>(std::move(artifact), device)),
+      contexts_(std::make_shared<Contexts>()),
+      decoders_(std::make_shared<DecoderPool>(executable_)) {}
 
 std::vector<Extents> Model::output_shapes(const SymbolValues& dimensions) const {
   return extents_of(outputs(), bind_symbols(entry_point(), dimensions));
@@ -106,7 +108,8 @@ Tensor Model::logits(std::span<const int64_t> ids, const InterruptCheck& check_i
   return decoders_->take(1, language_model().max_sequences)->all_logits(ids, check_interrupt);
 }
 
-Completion Model::generate(const TokenIds& prompt, const GenerateOptions& options, const TokenCallback& on_token) const {
+Completion Model::generate(const TokenIds& prompt, const GenerateOptions& options,
+                           const TokenCallback& on_token) const {
   return generate_batch({&prompt, 1}, options, on_token).front();
 }
 
@@ -120,7 +123,8 @@ std::vector<Completion> Model::generate_batch(std::span<const TokenIds> prompts,
     transcripts.push_back({prompt});
   }
   if (prompts.empty()) return {};
-  const DecoderPool::Lease decoder = decoders_->take(std::min(std::ssize(prompts), model.max_sequences), model.max_sequences);
+  const DecoderPool::Lease decoder =
+      decoders_->take(std::min(std::ssize(prompts), model.max_sequences), model.max_sequences);
   return Generation(*decoder, transcripts, options).finish(on_token);
 }
 

@@ -72,9 +72,10 @@ class CudaDevice final : public Device {
     size_t free = 0;
     size_t total = 0;
     check(driver().cuMemGetInfo(&free, &total), "allocate memory");
-    throw OutOfMemory(fmt::format("GPU {} is out of memory: {} is needed for {}, and {} of {} is free.",
-        ordinal_, format_bytes(bytes), purpose, format_bytes(static_cast<int64_t>(free)),
-        format_bytes(static_cast<int64_t>(total))), "Free some, or use smaller shapes or a lower --precision.");
+    throw OutOfMemory(fmt::format("GPU {} is out of memory: {} is needed for {}, and {} of {} is free.", ordinal_,
+                                  format_bytes(bytes), purpose, format_bytes(static_cast<int64_t>(free)),
+                                  format_bytes(static_cast<int64_t>(total))),
+                      "Free some, or use smaller shapes or a lower --precision.");
   }
 
   int ordinal_;

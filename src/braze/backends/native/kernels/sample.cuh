@@ -44,7 +44,7 @@ struct WholeBlock {
       Packed<f32, kLanes> vectors[kInFlight];
       BRAZE_UNROLL for (int i = 0; i < kInFlight; ++i) {
         const int id = first + i * kSize * kLanes;
-        vectors[i] = Packed<f32, kLanes>::at(row + (id < end ? id : first));
+        vectors[i] = id < end ? Packed<f32, kLanes>::at(row + first + i * kSize * kLanes) : Packed<f32, kLanes>{};
       }
       BRAZE_UNROLL for (int i = 0; i < kInFlight; ++i) {
         const int id = first + i * kSize * kLanes;
