@@ -36,19 +36,19 @@ class CheckpointTest : public testing::Test {
       for (const char* name : {"mlp.gate_proj", "mlp.up_proj"}) add(layer + name, {48, 32});
       add(layer + "mlp.down_proj", {32, 48});
     }
-    write_scratch_file(folder_ / "model.safetensors",
+    write_scratch_file(folder / "model.safetensors",
                        safetensors_bytes("{" + join(entries_) + "}", std::string(size_, '\0')));
   }
 
   Checkpoint import(const CheckpointOptions& options, std::string_view settings = R"("model_type":"llama")") {
-    write_scratch_file(folder_ / "config.json",
+    write_scratch_file(folder / "config.json",
                        fmt::format(R"({{"vocab_size":50,"hidden_size":32,"intermediate_size":48,"num_hidden_layers":2,
                            "num_attention_heads":4,"num_key_value_heads":2,"tie_word_embeddings":true,{}}})",
                                    settings));
-    return import_checkpoint(folder_.path(), options);
+    return import_checkpoint(folder.path(), options);
   }
 
-  TemporaryFolder folder_;
+  TemporaryFolder folder;
 
  private:
   void add(const std::string& path, const Extents& extents) {
@@ -118,9 +118,9 @@ TEST_F(CheckpointTest, AWindowThatHoldsTheWholeContextIsNone) {
 }
 
 TEST_F(CheckpointTest, GathersStopIdsAndTheTokenizersFiles) {
-  write_scratch_file(folder_ / "generation_config.json", R"({"eos_token_id":[7,9,-1]})");
-  write_scratch_file(folder_ / "tokenizer.json", "{}");
-  write_scratch_file(folder_ / "notes.txt", "private");
+  write_scratch_file(folder / "generation_config.json", R"({"eos_token_id":[7,9,-1]})");
+  write_scratch_file(folder / "tokenizer.json", "{}");
+  write_scratch_file(folder / "notes.txt", "private");
   std::set<std::string> read;
   const Checkpoint checkpoint =
       import({.on_file = [&](const std::string& path) { read.insert(std::filesystem::path(path).filename()); }},
