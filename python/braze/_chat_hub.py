@@ -1,6 +1,7 @@
 """Fetches a checkpoint from the Hugging Face hub: only the files that Braze reads, and so no pickles and no code."""
 
 import json
+from http import HTTPStatus
 from pathlib import Path
 
 import huggingface_hub
@@ -49,13 +50,17 @@ def _download(repository: str) -> Path:
     def get(name: str, revision: str | None) -> Path | None:
         try:
             return Path(huggingface_hub.hf_hub_download(repository, name, revision=revision))
-        except errors.LocalEntryNotFoundError:  # there is no telling whether it exists
+        except errors.LocalEntryNotFoundError as error:
+            # A mirror's bare 404 comes as this, as does a failure of the network, when the file may well exist.
+            cause = error.__cause__
+            if isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code == HTTPStatus.NOT_FOUND:
+                return None
             raise
         except errors.EntryNotFoundError:
             return None
 
     if (config := get("config.json", None)) is None:
-        raise Error(f"'{repository}' has no config.json, so it isn't a transformers checkpoint.")
+        raise Error(f"'{repository}' is neither a path here nor a model on the hub with a config.json. Check the name.")
     folder = config.parent
     commit = folder.name  # so that all the files are of one version
     for name in OPTIONAL:

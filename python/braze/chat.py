@@ -78,7 +78,9 @@ def _chat(arguments: argparse.Namespace) -> int:
 
 def _open(name: str, options: dict[str, Any]) -> braze.Model:
     if os.path.isfile(name):
-        return braze.load(name)
+        if not (model := braze.load(name)).is_language_model:
+            raise braze.Error(f"{name!r} is no language model. Give an artifact that was compiled from a checkpoint.")
+        return model
     if os.path.isdir(name):
         folder = Path(name)
     elif _HUB_ID.fullmatch(name) and "--" not in name and ".." not in name and not name.endswith(".braze"):

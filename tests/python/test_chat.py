@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import httpx
 import huggingface_hub
 import pytest
 import tokenizers
@@ -337,6 +338,12 @@ def hub(tmp_path, monkeypatch):
 
     def download(repository, name, revision):
         assert (repository, revision) == ("owner/model", None if name == "config.json" else "c0ffee")
+        if name not in files and "quant" in name:  # as a mirror says it
+            response = httpx.Response(404, request=httpx.Request("HEAD", name))
+            cause = huggingface_hub.errors.HfHubHTTPError(name, response=response)
+            raise huggingface_hub.errors.LocalEntryNotFoundError(name) from cause
+        if isinstance(files.get(name), Exception):
+            raise huggingface_hub.errors.LocalEntryNotFoundError(name) from files[name]
         if name not in files:
             raise huggingface_hub.errors.EntryNotFoundError(name)
         downloads.append(name)
@@ -373,9 +380,10 @@ def test_only_the_needed_files_are_downloaded_and_only_once(hub):
         (index_of("pytorch_model.bin") | {"pytorch_model.bin": b""}, "isn't a .safetensors file"),
         (index_of("../a.safetensors"), "isn't a .safetensors file beside it"),
         (index_of("a.safetensors"), "lacks 'a.safetensors'"),
+        ({"model.safetensors": b"", "chat_template.jinja": TimeoutError()}, "Check the name and the network"),
     ],
 )
-def test_a_repository_without_safe_weights_is_refused(hub, run, weights, message):
+def test_a_repository_that_is_unsafe_or_not_whole_is_refused(hub, run, weights, message):
     files, downloads = hub
     files |= {"config.json": b"", "tokenizer.json": b"", **weights}
     status, _, notes = run("owner/model")
