@@ -27,6 +27,8 @@ DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 AWQ_ORDER = [0, 2, 4, 6, 1, 3, 5, 7]
 
 transformers.utils.logging.disable_progress_bar()
+# If PyTorch's first cosine runs on several threads, one of them now and then errs by 1e-4.
+torch.ones(1).cos().sin()
 
 
 @dataclass

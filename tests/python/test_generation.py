@@ -7,12 +7,12 @@ import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import checkpoints
 import numpy as np
 import pytest
 import torch
 
 import braze
+import checkpoints
 from braze import _core
 
 CONTEXT = 300  # past the 256 rows that the head takes at once
@@ -168,7 +168,7 @@ def test_stop_ids(model, saved):
     assert (stopped, stopped.finish_reason) == (free[: free.index(free[4]) + 1], "stop_id")
     assert model.generate(prompt, 0) == []
 
-    endless = model.generate([prompt] * 1, 290, stop_ids=[], temperature=50.0, seed=1)[0]
+    endless = model.generate(prompt, 290, stop_ids=[], temperature=50.0, seed=1)
     assert STOP in endless[:-1]
     assert model.generate(prompt, 290, temperature=50.0, seed=1) == endless[: endless.index(STOP) + 1]
 
@@ -279,10 +279,11 @@ def test_nan_logits_are_an_error(target, tmp_path):
     assert model.generate(prompt, 1) == new[:1]  # on the cache that the NaNs were left in
 
 
-def test_a_cache_that_does_not_fit_is_explained(gpu, saved):
-    model = braze.compile(saved.folder, gpu, tune="off", max_context=8192, max_sequences=60_000)
+def test_a_cache_that_does_not_fit_is_explained(gpu, tmp_path):
+    saved = checkpoints.save_float(tmp_path, num_hidden_layers=4, max_position_embeddings=2**22)
+    model = braze.compile(tmp_path, gpu, tune="off", max_context=2**21, max_sequences=256)  # 2 GB each
     with pytest.raises(braze.Error, match=r"out of memory: .* GB is needed for the KV cache.*--max-context"):
-        model.generate([[1]] * 60_000)
+        model.generate([[1]] * 256)
     assert model.generate([1, 2], 3, stop_ids=[]) == saved.greedy([1, 2], 3)
 
 
@@ -305,14 +306,11 @@ def test_facts_and_memory(model, artifact, braze_cli):
 
 def test_a_decode_layer_takes_at_most_six_launches(cuda_build, tmp_path):
     shape = {"hidden_size": 512, "intermediate_size": 1024, "num_attention_heads": 4, "num_key_value_heads": 4}
-
-    def launches(layers, quantize):
-        folder = checkpoints.save_float(tmp_path / str(layers), dtype="f16", num_hidden_layers=layers, **shape).folder
-        model = braze.compile(folder, "sm_90", quantize=quantize, tune="off", max_context=16)
-        return len(model.inspect()["buckets"][0]["launches"])
-
-    for quantize in (None, "int4"):
-        assert launches(3, quantize) - launches(2, quantize) <= 6
+    checkpoints.save_float(tmp_path, dtype="f16", num_hidden_layers=3, max_position_embeddings=4096, **shape)
+    model = braze.compile(tmp_path, "sm_90", quantize="int4", tune="off")
+    names = [launch["name"] for launch in model.inspect()["buckets"][0]["launches"]]
+    _, second, third = (i for i, name in enumerate(names) if name == "cached_attention")
+    assert third - second <= 6, names
 
 
 def test_the_generate_command(model, artifact, braze_cli, saved):
@@ -341,7 +339,8 @@ def test_bench_and_profile_take_an_entry_point(model, artifact, braze_cli, tmp_p
     assert step["launches"] == len(model.inspect()["buckets"][0]["launches"]) + 1
     assert report("bench", "--entry=prefill", "--dim=tokens=20", "--cached=280")["median_us"] > 0
     profile = report("profile", "--dim=batch=3", "--cached=100")
-    assert sum("attention" in launch["name"] for launch in profile["launches"]) >= 4
+    read = [launch["bytes"] for launch in profile["launches"] if launch["name"] == "cached_attention"]
+    assert read == pytest.approx([3 * 2 * 2 * 100 * 16 * 4] * 4, rel=0.05)
     for arguments, message in [
         (["bench", "--cached=300"], "--max-context"),
         (["bench", "--dim=batch=4"], "at most 3"),

@@ -1,12 +1,12 @@
 """The sampler's kernel alone, on made-up logits, against transformers' logits processors."""
 
-import checkpoints
 import numpy as np
 import pytest
 import torch
 from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 import braze
+import checkpoints
 
 TINY = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
 

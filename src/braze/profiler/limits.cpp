@@ -56,14 +56,6 @@ double gemm_rate(HostGemm<T> gemm, int64_t side) {
   });
 }
 
-// A region is named for its anchor and then its epilogue. A space adds the role of a launch that only helps it.
-bool is_product(const Launch& launch) {
-  // A norm may be the product's prologue.
-  const std::string parts = "+" + launch.name + "+";
-  const auto has = [&](std::string_view part) { return parts.find(part) != std::string::npos; };
-  return (has("+matmul+") || has("+attention+") || has("+cached_attention+")) && !has(" ");
-}
-
 }  // namespace
 
 Limits gpu_limits(const GpuInfo& gpu) {
@@ -98,6 +90,14 @@ Limits measure_cpu_limits(const Plan& plan) {
                              gemm_rate(openblas_services().gemm_f64, kSide)};
   limits.source += fmt::format(", and OpenBLAS's product of {0} x {0} matrices.", kSide);
   return limits;
+}
+
+// A region is named for its prologue, its anchor and its epilogue. A space adds the role of a launch that only helps
+// it.
+bool is_product(const Launch& launch) {
+  const std::string parts = "+" + launch.name + "+";
+  const auto has = [&](std::string_view part) { return parts.find(part) != std::string::npos; };
+  return (has("+matmul+") || has("+attention+") || has("+cached_attention+")) && !has(" ");
 }
 
 Unit unit_for(const Launch& launch, const Bucket& bucket, bool on_gpu) {

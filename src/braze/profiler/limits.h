@@ -29,4 +29,7 @@ Limits measure_cpu_limits(const Plan& plan);
 // The fastest unit that the launch's types allow, whether or not its kernel uses it.
 Unit unit_for(const Launch& launch, const Bucket& bucket, bool on_gpu);
 
+// Whether it is a matmul or attention itself, and not a launch that helps one.
+bool is_product(const Launch& launch);
+
 }  // namespace braze

@@ -41,6 +41,9 @@ TEST(Limits, OnlyProductsCountAgainstTheTensorCores) {
   };
   EXPECT_EQ(unit("matmul+add", DType::kF16, true), Unit::kTensor);
   EXPECT_EQ(unit("attention", DType::kBF16, true), Unit::kTensor);
+  EXPECT_EQ(unit("rms_norm+matmul+sigmoid+mul", DType::kF16, true), Unit::kTensor);
+  EXPECT_EQ(unit("cached_attention", DType::kF16, true), Unit::kTensor);
+  EXPECT_EQ(unit("cached_attention (append)", DType::kF16, true), Unit::kF32);
   EXPECT_EQ(unit("matmul", DType::kF64, true), Unit::kTensorF64);
   EXPECT_EQ(unit("matmul", DType::kF32, true), Unit::kF32);
   EXPECT_EQ(unit("matmul+add (tail)", DType::kF16, true), Unit::kF32);

@@ -9,14 +9,11 @@
 
 #include "braze/runtime/sample_inputs.h"
 #include "braze/support/process.h"
+#include "runtime/allocations.h"
 #include "support/fails_with.h"
 
-namespace {
-thread_local int64_t allocations = 0;
-}
-
 void* operator new(size_t bytes) {
-  ++allocations;
+  ++braze::allocations;
   return std::malloc(bytes);
 }
 void operator delete(void* memory) noexcept { std::free(memory); }

@@ -30,12 +30,12 @@ struct WholeBlock {
     return u32(fold_lanes<Added, kWarpSize>(own_lane() < own_warp() ? of_warp : 0)) + through - own;
   }
 
-  // One block must pull the whole row through its multiprocessor, so it asks for 128 KB before it looks at any. A row
+  // One block must pull the whole row through its multiprocessor, so it asks for 64 KB before it looks at any. A row
   // may start anywhere, as the vocabulary may be odd.
   template <class Visit>
   static BRAZE_FN void for_each(const f32* row, int count, Visit visit) {
     constexpr int kLanes = 4;
-    constexpr int kInFlight = 8;
+    constexpr int kInFlight = 4;
     const int ragged = int(-(reinterpret_cast<u64>(row) / sizeof(f32)) % kLanes);
     const int start = ragged < count ? ragged : count;
     const int end = start + (count - start) / kLanes * kLanes;
