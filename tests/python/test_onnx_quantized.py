@@ -103,6 +103,13 @@ def test_scattered_uneven_and_odd_sized_groups_stay_quantized(target, caplog):
     assert "floats" not in caplog.text
 
 
+def test_uneven_groups_keep_the_tensor_cores(cuda_build):
+    sketch = new_sketch()
+    add_random_n_bits(sketch, "y", groups=np.random.default_rng(3).permutation(np.repeat([0, 1], [29, K - 29])))
+    model = sketch.compile("sm_86", precision="f16", backends="native", dims={"rows": 16})
+    assert launches(model)[-1]["rivals"][0]["name"].startswith("mma_packed_matmul")
+
+
 @pytest.mark.parametrize("is_shuffled", [False, True])
 def test_siblings_with_equal_group_indices_are_one_product(is_shuffled):
     sketch = new_sketch()
@@ -177,6 +184,7 @@ def test_a_weight_that_two_layers_share_is_stored_once():
     model = sketch.compile()
     assert_layers_match(model, sketch, {"y": lambda x: x @ value @ value})
     assert len(packed_weights(model)) == 1
+    assert len(packed_weights(sketch.compile(precision="f16"))) == 1
 
 
 def test_what_cannot_stay_quantized_is_named_with_the_reason(caplog):
@@ -193,6 +201,24 @@ def test_what_cannot_stay_quantized_is_named_with_the_reason(caplog):
     reasons = {"tiny.codes": "its groups of", "across": "its groups of 1", "wide": "its codes have 16 bits"}
     for name, reason in (reasons | {"addend": "it is read other than"}).items():
         assert f"weight '{name}' is expanded to floats: {reason}" in caplog.text
+
+
+def test_scales_too_small_for_the_models_own_f16_expand_the_weight(caplog):
+    sketch, codes = Sketch(), np.random.default_rng(4).integers(-128, 128, (K, N), np.int8)
+    operands = sketch.constant(codes, "w"), sketch.constant(2e-6, "scale")
+    weight = sketch.step("DequantizeLinear", *operands, output_dtype=TensorProto.FLOAT16)
+    sketch.show("MatMul", sketch.input("x", [K, K], np.float16), weight, results=["y"])
+    got = sketch.compile().run({"x": np.eye(K, dtype=np.float16)})["y"]
+    np.testing.assert_array_equal(got, (codes * np.float32(2e-6)).astype(np.float16))
+    assert "'w' is expanded to floats: the largest value in 'scale' is 2e-06, which is too small" in caplog.text
+
+
+def test_a_weight_that_overflows_f16_only_far_from_its_zero_point_is_refused():
+    sketch = new_sketch()
+    operands = sketch.constant(np.full((K, N), 255, np.uint8), "w"), sketch.constant(400.0, "scale")
+    sketch.show("MatMul", "x", sketch.step("DequantizeLinear", *operands))
+    with pytest.raises(braze.Error, match="'scale' is 400, which is too large"):
+        sketch.compile(precision="f16")
 
 
 @pytest.mark.parametrize("form", [QuantFormat.QOperator, QuantFormat.QDQ], ids=str)
@@ -223,6 +249,9 @@ def test_a_model_from_onnxruntimes_quantizer_matches_it_in_one_launch(target, fo
         ({"bits": 3}, braze.UnsupportedError, "'y.codes' has 3 bits"),
         ({"codes": np.zeros((N, GROUPS, BLOCK), np.uint8)}, braze.Error, "codes 'y.codes' .* call for 480 elements"),
         ({"scales": np.ones((N, 2), np.float32)}, braze.Error, "scales 'y.scales' .* call for 30 elements"),
+        ({"scales": np.ones((GROUPS, N), np.float32)}, braze.Error, r"scales 'y.scales' .* as \[10, 3\]"),
+        ({"codes": np.zeros((GROUPS, N, 16), np.uint8)}, braze.Error, r"codes 'y.codes' .* as \[10, 3, 16\]"),
+        ({"zeros": np.ones((2, N), np.uint8)}, braze.Error, r"zero points 'y.zeros' .* as \[10, 2\]"),
         ({"scales": np.ones((N, GROUPS), np.int32)}, braze.Error, "scales 'y.scales' .* must be floats"),
         ({"zeros": np.ones((N, GROUPS), np.uint8)}, braze.Error, "zero points 'y.zeros' .* call for 20 elements"),
         ({"groups": np.full(K, 3, np.int32)}, braze.Error, "'y.groups' hold 3 at position 0, but there are 3 groups"),

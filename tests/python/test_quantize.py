@@ -151,6 +151,20 @@ def test_a_weight_that_overflows_the_precision_is_refused_by_name():
         linear(np.full((K, N), 1e5, np.float32)).compile(quantize="int8", precision="f16")
 
 
+@pytest.mark.parametrize(("precision", "extreme"), [("f16", 65000), ("keep", 3.3e38)])
+def test_a_weight_that_overflows_only_once_it_is_rounded_is_refused_by_name(precision, extreme):
+    with pytest.raises(braze.Error, match=r"the weight 'w' holds .* once it is quantized"):
+        linear(np.sign(random_weight()) * np.float32(extreme)).compile(quantize="int4", precision=precision)
+
+
+def test_the_weight_in_a_constant_node_is_named_after_its_result():
+    sketch = Sketch()
+    sketch.step("Constant", value=onnx.numpy_helper.from_array(np.full((K, N), np.nan, np.float32)), results=["w"])
+    sketch.show("MatMul", sketch.input("x", ["rows", K]), "w")
+    with pytest.raises(braze.Error, match="the weight 'w' holds a NaN"):
+        sketch.compile(quantize="int4")
+
+
 @pytest.mark.parametrize(("mode", "message"), [("int3", "Choose one of int4, int4-g32"), (4, "such as 'int4'")])
 def test_an_unknown_mode_is_refused(mode, message):
     with pytest.raises(braze.Error, match=message):

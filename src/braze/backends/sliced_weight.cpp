@@ -5,19 +5,18 @@
 
 #include "braze/backends/codegen/functors.h"
 #include "braze/backends/native/native.h"
+#include "braze/support/arithmetic.h"
 
 namespace braze {
 namespace {
 
 constexpr int64_t kMostWorkspaceBytes = int64_t{128} << 20;
 
-int64_t round_up(Dim size, int64_t unit) { return ceil_div(size, unit).value() * unit; }
-
 // Of the widths that fit, the one whose slices take the fewest waves of the libraries' largest tile.
 int64_t slice_width(const Region& region, const Workload& workload, int64_t channel_bytes) {
   constexpr int64_t kTileRows = 128;
   constexpr int64_t kTileChannels = 256;
-  const int64_t columns = round_up(region.columns(), kStripChannels);
+  const int64_t columns = round_up(region.columns().value(), kStripChannels);
   const int64_t most = std::max<int64_t>(kMostWorkspaceBytes / channel_bytes / kStripChannels, 1) * kStripChannels;
   if (columns <= most || most < kTileChannels) return std::min(columns, most);
 
@@ -45,7 +44,7 @@ SlicedWeight::SlicedWeight(const Region& region, const Workload& workload, std::
       workload_(workload),
       skeleton_(skeleton),
       bits_(bits),
-      padded_depth_(round_up(region.depth, kSlabDepth)),
+      padded_depth_(round_up(region.depth.value(), kSlabDepth)),
       width_(slice_width(region, workload, padded_depth_ * bits / 8)),
       unsliced_(region) {
   unsliced_.packed.reset();

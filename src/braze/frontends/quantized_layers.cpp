@@ -128,7 +128,7 @@ QuantizedLayers::Layer QuantizedLayers::make_layer(QuantizedWeight weight) {
 
 std::optional<QuantizedLayers::Order> QuantizedLayers::sort_by_group(QuantizedWeight& weight) {
   const std::vector<int32_t> group_of = group_of_each_position(weight);
-  const std::optional<Regrouping> sorted = regroup(group_of, weight.bits);
+  std::optional<Regrouping> sorted = regroup(group_of, weight.bits);
   if (!sorted) {
     // It will be expanded to floats, which needs no order.
     if (weight.group_indices) pick_groups(weight, 1, group_of);
@@ -136,6 +136,9 @@ std::optional<QuantizedLayers::Order> QuantizedLayers::sort_by_group(QuantizedWe
   }
   pick_groups(weight, sorted->group, sorted->groups);
   if (is_identity(sorted->positions, std::ssize(group_of))) return std::nullopt;
+  // Tensor cores want rows of whole vectors, and the last group has room.
+  constexpr int64_t kVectorElements = 8;
+  sorted->positions.resize(round_up(std::ssize(sorted->positions), kVectorElements), Regrouping::kPadding);
 
   std::vector<int32_t> positions;
   std::vector<int64_t> is_real;

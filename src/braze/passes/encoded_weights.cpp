@@ -15,12 +15,18 @@
 namespace braze {
 namespace {
 
-// `reach` is what kernels multiply a value by. A tiny one may flush beside larger ones, as a float weight would.
-Tensor narrow_groups(const Constant& values, DType dtype, double reach) {
+bool keeps_scales(DType scales, DType weight) { return scales == weight || (is_half(scales) && !is_half(weight)); }
+
+// The most that kernels multiply a value of a DequantizeOp's operand by: for a scale, a code less its zero.
+int reach_of(const WeightFormat& format, size_t operand) {
+  return operand != 1 ? 1 : 1 << (format.zeros == Zeros::kMiddle ? format.bits - 1 : format.bits);
+}
+
+// Why `dtype` can't hold these scales or zeros. A tiny one may flush beside larger ones, as a float weight would.
+std::optional<std::string> why_too_narrow(const Tensor& values, std::string_view name, DType dtype, double reach) {
   constexpr double kWorstRounding = 0x1p-8;  // bf16's
-  const Tensor wide = values.load().cast(DType::kF32);
-  Tensor narrow = wide.cast(dtype);
-  const Tensor rounded = narrow.cast(DType::kF32);
+  const Tensor wide = values.cast(DType::kF32);
+  const Tensor rounded = wide.cast(dtype).cast(DType::kF32);
   float largest = 0;
   float error = 0;
   for (int64_t i = 0; i < wide.size(); ++i) {
@@ -28,13 +34,17 @@ Tensor narrow_groups(const Constant& values, DType dtype, double reach) {
     error = std::max(error, std::abs(wide.data<float>()[i] - rounded.data<float>()[i]));
   }
   const bool overflows = largest * reach > highest_float(dtype);
-  if (overflows || error > largest * kWorstRounding) {
-    fail(
-        "the largest value in {} is {:g}, which is too {} for a quantized weight in {}. Use --precision bf16, or "
-        "name its node with --keep-f32.",
-        in_quotes(values.name()), largest, overflows ? "large" : "small", name_of(dtype));
+  if (!overflows && error <= largest * kWorstRounding) return std::nullopt;
+  return fmt::format("the largest value in {} is {:g}, which is too {} for a quantized weight in {}", in_quotes(name),
+                     largest, overflows ? "large" : "small", name_of(dtype));
+}
+
+Tensor narrow_groups(const Constant& values, DType dtype, double reach) {
+  const Tensor wide = values.load();
+  if (const std::optional<std::string> why = why_too_narrow(wide, values.name(), dtype, reach)) {
+    fail("{}. Use --precision bf16, or name its node with --keep-f32.", *why);
   }
-  return narrow;
+  return wide.cast(DType::kF32).cast(dtype);
 }
 
 Element past_casts(const Graph& graph, ValueId value) {
@@ -65,9 +75,14 @@ std::optional<std::string> why_expanded(const Graph& graph, const Node& reader, 
   if (shape[0] != graph[weight].type.shape[1] || index[1] != identity_index(shape)[0] || index[0].uses_index(0)) {
     return "its groups don't lie along the axis that its matmul sums over";
   }
-  const int64_t group = graph[weight].as<DequantizeOp>()->format.group;
-  if (!packed_group(group, shape[0].value())) return fmt::format("its groups of {} are no multiple of 16", group);
-  return std::nullopt;
+  const WeightFormat& format = graph[weight].as<DequantizeOp>()->format;
+  if (!packed_group(format.group, shape[0].value()))
+    return fmt::format("its groups of {} are no multiple of 16", format.group);
+  // The model itself asks for this type, so no flag could widen it.
+  const DType dtype = graph[reader.operands[0]].type.dtype;
+  const ConstantPtr scales = defer_value(graph, graph[weight].operands[1]);
+  if (keeps_scales(scales->dtype(), dtype)) return std::nullopt;
+  return why_too_narrow(scales->load(), scales->name(), dtype, reach_of(format, 1));
 }
 
 // A weight of the old graph in the new one, with plain constants for operands.
@@ -84,13 +99,12 @@ ValueId copy_weight(Builder& builder, const Graph& graph, ValueId weight) {
 
 ValueId weight_in_type(Builder& builder, ValueId weight, DType dtype) {
   Node node = builder.graph()[weight];
-  const DType scales = builder.dtype(node.operands[1]);
-  const bool keeps_scales = scales == dtype || (is_half(scales) && !is_half(dtype));
-  if (keeps_scales && node.type.dtype == dtype) return weight;
-  const int middle_code = 1 << (node.as<DequantizeOp>()->format.bits - 1);
-  for (size_t i = 1; !keeps_scales && i < node.operands.size() && is_float(builder.dtype(node.operands[i])); ++i) {
+  const bool converts = !keeps_scales(builder.dtype(node.operands[1]), dtype);
+  if (!converts && node.type.dtype == dtype) return weight;
+  const WeightFormat format = node.as<DequantizeOp>()->format;
+  for (size_t i = 1; converts && i < node.operands.size() && is_float(builder.dtype(node.operands[i])); ++i) {
     const ConstantPtr wide = defer_value(builder.graph(), node.operands[i]);
-    const auto produce = [wide, dtype, reach = i == 1 ? middle_code : 1] { return narrow_groups(*wide, dtype, reach); };
+    const auto produce = [wide, dtype, reach = reach_of(format, i)] { return narrow_groups(*wide, dtype, reach); };
     node.operands[i] = builder.constant(Constant::deferred(dtype, wide->extents(), produce, wide->name()));
   }
   node.type.dtype = dtype;
@@ -110,6 +124,7 @@ ValueId select_channels(Builder& builder, ValueId weight, Dim count, Dim channel
 Graph choose_encoded_weights(const Graph& graph, const ExpansionListener& on_expanded) {
   std::map<ValueId, std::string> reasons;
   std::map<std::pair<ValueId, DType>, ValueId> encoded;
+  std::map<ValueId, ValueId> rights;  // by the old operand, so that layers that share one still do
   Graph result = rewrite(graph, [&](Builder& builder, ValueId value, ValueId old_value) {
     const Node& node = graph[old_value];
     // It is dead, and never loaded, unless a reader keeps it.
@@ -126,10 +141,13 @@ Graph choose_encoded_weights(const Graph& graph, const ExpansionListener& on_exp
       const DType dtype = builder.dtype(matmul.operands[0]);
       const auto [entry, is_new] = encoded.try_emplace({weight, dtype});
       if (is_new) entry->second = weight_in_type(builder, copy_weight(builder, graph, weight), dtype);
-      const Dim columns = node.type.shape[1];
-      const Dim channel = substitute_indices(index[0], Index{0, Dim::index(0, columns)});
-      matmul.operands[1] =
-          builder.transpose(select_channels(builder, entry->second, columns, channel), std::array{1, 0});
+      const auto [right, is_first_reader] = rights.try_emplace(node.operands[1]);
+      if (is_first_reader) {
+        const Dim columns = node.type.shape[1];
+        const Dim channel = substitute_indices(index[0], Index{0, Dim::index(0, columns)});
+        right->second = builder.transpose(select_channels(builder, entry->second, columns, channel), std::array{1, 0});
+      }
+      matmul.operands[1] = right->second;
       return builder.append(std::move(matmul));
     }
     return value;

@@ -136,6 +136,17 @@ Grid fit(const Range& range, const QuantizeMode& mode, DType scales) {
   return {stored_scale(scale, scales), 1 << (mode.bits - 1), highest_code};
 }
 
+// Rounding can move an end outwards, and kernels form the weights in the activations' type.
+void check_rounded_range(const Range& range, const Grid& grid, const Constant& weight, DType activations) {
+  for (const float end : {range.lowest, range.highest}) {
+    const double rounded = (grid.code(end / grid.scale) - grid.zero) * double{grid.scale};
+    if (std::abs(rounded) > highest_float(activations)) {
+      fail("the weight {} holds {:g}, which overflows {} once it is quantized. Name its node with --keep-f32.",
+           in_quotes(weight.name()), end, name_of(activations));
+    }
+  }
+}
+
 struct Squares {
   double change = 0;
   double weight = 0;
@@ -209,6 +220,7 @@ QuantizedMatrix quantize_matrix(const FloatMatrix& matrix, const QuantizeMode& m
       const Range range = range_of(members);
       check_range(range, *matrix.data, activations);
       const Grid grid = fit(range, mode, scale_type);
+      check_rounded_range(range, grid, *matrix.data, activations);
       wide_scales.mutable_data<float>()[channel * groups + group] = grid.scale;
       zeros.mutable_data<uint8_t>()[channel * groups + group] = static_cast<uint8_t>(grid.zero);
       squares[channel] = squares[channel] + squares_of(members, grid);

@@ -135,7 +135,8 @@ TEST_F(Weights, MergeWithSiblingsOfTheirFormatAlone) {
 }
 
 TEST_F(Weights, OfAGateAndItsPartnerTakeTurns) {
-  compile({silu_gate(times(quantized(3, 10)), times(quantized(3, 20)))});
+  const ValueId gate = times(quantized(3, 10));  // first, whatever order arguments are evaluated in
+  compile({silu_gate(gate, times(quantized(3, 20)))});
   EXPECT_EQ(packed_channels(), (Numbers{10, 20, 11, 21, 12, 22}));
 }
 

@@ -98,7 +98,7 @@ std::vector<double> Call::reals(std::string_view name) {
 }
 
 ConstantPtr Call::tensor(std::string_view name) {
-  return import_tensor(model_, attribute(name, AttributeProto::TENSOR).t());
+  return import_tensor(model_, attribute(name, AttributeProto::TENSOR).t(), site_.result_name);
 }
 
 std::string_view Call::choice(std::string_view name, std::initializer_list<std::string_view> choices) {

@@ -40,6 +40,7 @@ class Call {
     Attributes attributes;
     int result_count = 0;
     std::function<Values(const proto::GraphProto&)> inline_graph;
+    std::string_view result_name;  // of the first
   };
 
   Call(Model& model, const Builder& builder, QuantizedLayers& layers, Site site)
@@ -78,6 +79,7 @@ class Call {
   Integers integers(std::string_view name);
   std::vector<double> reals(std::string_view name);
   DType dtype(std::string_view name);
+  // It is named after the node's result, as the rest of the model knows it.
   ConstantPtr tensor(std::string_view name);
   // A text that must be one of `choices`, and is the first if it is missing.
   std::string_view choice(std::string_view name, std::initializer_list<std::string_view> choices);

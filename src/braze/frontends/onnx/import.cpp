@@ -171,7 +171,8 @@ class Importer {
     if (name.empty()) return std::nullopt;
     Binding& binding = scope.find(name);
     if (const auto* const* tensor = std::get_if<const proto::TensorProto*>(&binding)) {
-      binding = make_leaf("initializer", name, [&] { return builder_.constant(import_tensor(model_, **tensor)); });
+      binding =
+          make_leaf("initializer", name, [&] { return builder_.constant(import_tensor(model_, **tensor, name)); });
     }
     const ValueId* value = std::get_if<ValueId>(&binding);
     return value == nullptr ? std::nullopt : std::optional(*value);
@@ -211,6 +212,7 @@ class Importer {
   void import_node(const proto::NodeProto& node, const SourceNode& source, Frame& frame, Values& results) {
     Call::Site site{frame.opset, {}, resolve_attributes(node, frame), node.output_size()};
     for (const std::string& name : node.input()) site.operands.push_back({name, read(name, frame.scope)});
+    if (node.output_size() > 0) site.result_name = node.output(0);
     site.inline_graph = [&](const proto::GraphProto& branch) { return inline_branch(branch, source, frame); };
 
     Values values;

@@ -98,7 +98,8 @@ Tensor load(const Elements& elements, DType dtype, const Extents& extents) {
   return {dtype, extents, bits->data(), bits};
 }
 
-ConstantPtr stored_tensor(Model& model, const TensorProto& tensor, DType dtype, const Extents& extents) {
+ConstantPtr stored_tensor(Model& model, const TensorProto& tensor, std::string_view name, DType dtype,
+                          const Extents& extents) {
   const int64_t count = element_count(extents);
   const Elements elements = find_elements(model, tensor, dtype, count);
   const int64_t needed = checked_multiply(count, size_of(elements.dtype));
@@ -107,7 +108,7 @@ ConstantPtr stored_tensor(Model& model, const TensorProto& tensor, DType dtype, 
          elements.stored.bytes.size(), name_of(dtype), join(extents), needed);
   }
   return Constant::deferred(
-      dtype, extents, [=] { return load(elements, dtype, extents); }, tensor.name());
+      dtype, extents, [=] { return load(elements, dtype, extents); }, std::string(name));
 }
 
 }  // namespace
@@ -139,15 +140,15 @@ DType import_dtype(int64_t data_type) {
       is_named ? TensorProto::DataType_Name(static_cast<int>(data_type)) : std::to_string(data_type));
 }
 
-ConstantPtr import_tensor(Model& model, const TensorProto& tensor) {
+ConstantPtr import_tensor(Model& model, const TensorProto& tensor, std::string_view name) {
   if (tensor.has_segment()) unsupported("tensors in segments are not supported. Save each tensor whole.");
   const Extents extents(tensor.dims().begin(), tensor.dims().end());
   const bool is_signed = tensor.data_type() == TensorProto::INT4;
   if (!is_signed && tensor.data_type() != TensorProto::UINT4) {
-    return stored_tensor(model, tensor, import_dtype(tensor.data_type()), extents);
+    return stored_tensor(model, tensor, name, import_dtype(tensor.data_type()), extents);
   }
   const int64_t count = element_count(extents);
-  const ConstantPtr bytes = stored_tensor(model, tensor, DType::kU8, {count / 2 + count % 2});
+  const ConstantPtr bytes = stored_tensor(model, tensor, name, DType::kU8, {count / 2 + count % 2});
   const ConstantPtr nibbles = reshaped(unpacked_nibbles(bytes, 1, count), to_shape(extents));
   ConstantPtr widened = is_signed ? sign_extended_nibbles(nibbles) : nibbles;
   model.mark_widened(widened);

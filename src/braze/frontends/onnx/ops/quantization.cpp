@@ -41,22 +41,38 @@ Values dequantize_linear(Builder& builder, Call& call) {
   return {stored_as(builder, builder.apply(kDequantize, {codes, zero, scale}), dtype)};
 }
 
-// An operand of MatMulNBits that must be a weight, of `count` elements in any shape. `role` names it in messages.
-ConstantPtr stored_operand(const Builder& builder, ValueId value, std::string_view role, int64_t count) {
+// Whether `given` is `wanted` with neighbouring axes merged, and any axes of 1. Both have the same number of elements.
+bool is_flattening(const Extents& given, const Extents& wanted) {
+  int64_t given_so_far = 1;
+  int64_t wanted_so_far = 1;
+  auto next = wanted.begin();
+  for (const int64_t extent : given) {
+    given_so_far *= extent;
+    while (wanted_so_far < given_so_far) wanted_so_far *= *next++;
+    if (wanted_so_far != given_so_far) return false;
+  }
+  return true;
+}
+
+// An operand of MatMulNBits that must be a weight, of the shape `wanted` or flatter. `role` names it in messages.
+ConstantPtr stored_operand(const Builder& builder, ValueId value, std::string_view role, const Extents& wanted) {
   const auto* constant = builder.graph()[value].as<ConstantOp>();
   if (constant == nullptr) unsupported("its {} are computed, and must be an initializer. Export them as one.", role);
-  if (constant->data->size() != count) {
-    fail("its {} {} are {}, but N, K, bits and block_size call for {} elements. Quantize the model again.", role,
-         in_quotes(constant->data->name()), to_string(builder.type(value)), count);
+  const int64_t count = element_count(wanted);
+  if (constant->data->size() != count || !is_flattening(constant->data->extents(), wanted)) {
+    fail("its {} {} are {}, but N, K, bits and block_size call for {} elements, as [{}]. Quantize the model again.",
+         role, in_quotes(constant->data->name()), to_string(builder.type(value)), count, join(wanted));
   }
   return constant->data;
 }
 
-// `rows` x `columns` codes, a byte each. In `value` each row starts on a byte, and codes fill a byte from its low bits.
-ConstantPtr unpacked(const Builder& builder, ValueId value, std::string_view role, int64_t rows, int64_t columns,
-                     int64_t bits) {
-  const int64_t row_bytes = ceil_divide(checked_multiply(columns, bits), 8);
-  const ConstantPtr packed = stored_operand(builder, value, role, checked_multiply(rows, row_bytes));
+// Codes of `shape`, a byte each, as a matrix with the same last axis. In `value` each of its rows starts on a byte, and
+// codes fill a byte from its low bits.
+ConstantPtr unpacked(const Builder& builder, ValueId value, std::string_view role, Extents shape, int64_t bits) {
+  const int64_t columns = shape.back();
+  const int64_t rows = element_count(shape) / columns;
+  shape.back() = ceil_divide(checked_multiply(columns, bits), 8);
+  const ConstantPtr packed = stored_operand(builder, value, role, shape);
   if (packed->dtype() != DType::kU8) {
     fail("its {} {} are {}, and must be u8. Quantize the model again.", role, in_quotes(packed->name()),
          name_of(packed->dtype()));
@@ -85,10 +101,10 @@ Values matmul_n_bits(Builder& builder, Call& call) {
   const auto describe = [&] {
     const int64_t groups = ceil_divide(depth, block);
     const auto per_group = [&](ValueId value, std::string_view role) {
-      return reshaped(stored_operand(builder, value, role, channels * groups), {channels, groups});
+      return reshaped(stored_operand(builder, value, role, {channels, groups}), {channels, groups});
     };
     // The last group is stored whole, however short it is.
-    const ConstantPtr blocks = unpacked(builder, codes, "codes", channels * groups, block, bits);
+    const ConstantPtr blocks = unpacked(builder, codes, "codes", {channels, groups, block}, bits);
     const Shape shape{channels, depth};
     QuantizedWeight weight{.dtype = builder.dtype(scales),
                            .bits = static_cast<int>(bits),
@@ -96,10 +112,11 @@ Values matmul_n_bits(Builder& builder, Call& call) {
                            .codes = viewed(reshaped(blocks, {channels, groups * block}), shape, identity_index(shape)),
                            .scales = per_group(scales, "scales")};
     if (zeros) {
-      weight.zeros = is_float(builder.dtype(*zeros)) ? per_group(*zeros, "zero points")
-                                                     : unpacked(builder, *zeros, "zero points", channels, groups, bits);
+      weight.zeros = is_float(builder.dtype(*zeros))
+                         ? per_group(*zeros, "zero points")
+                         : unpacked(builder, *zeros, "zero points", {channels, groups}, bits);
     }
-    if (order) weight.group_indices = stored_operand(builder, *order, "group indices", depth);
+    if (order) weight.group_indices = stored_operand(builder, *order, "group indices", {depth});
     return weight;
   };
   const std::string key =
