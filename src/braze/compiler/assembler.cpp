@@ -129,17 +129,19 @@ void Assembler::fill(Bucket& bucket, std::span<const BoundRegion> regions, std::
     const Renumbering renumber{buffers, region.fault_sites};
     for (const PlannedLaunch& planned : winner.launches) {
       const bool is_first = &planned == &winner.launches.front();
-      Launch& launch = bucket.launches.emplace_back(Launch{
-          .name = region.name + planned.suffix,
-          .backend = planned.runs_anchor ? winner.backend : "native",
-          .nodes = source_nodes(region, planned),
-          .call = planned.call,
-          .reads = renumber(planned.reads),
-          .writes = renumber(planned.writes),
-          .flops = planned.flops,
-          .bytes = planned.bytes,
-          .reason = is_first ? fmt::format("{}: {}", winner.name, choices[i]->reason) : "finishes the launch before it",
-          .rivals = is_first ? choices[i]->rivals : std::vector<Rival>()});
+      Launch& launch = bucket.launches.emplace_back(
+          Launch{.name = region.name + planned.suffix,
+                 .backend = planned.runs_anchor || winner.backend == "cpu" ? winner.backend : "native",
+                 .nodes = source_nodes(region, planned),
+                 .call = planned.call,
+                 .reads = renumber(planned.reads),
+                 .writes = renumber(planned.writes),
+                 .flops = planned.flops,
+                 .bytes = planned.bytes,
+                 .reason = is_first              ? fmt::format("{}: {}", winner.name, choices[i]->reason)
+                           : planned.runs_anchor ? "chosen with the launch before it"
+                                                 : "finishes the launch before it",
+                 .rivals = is_first ? choices[i]->rivals : std::vector<Rival>()});
       std::visit(renumber, launch.call);
       if (planned.source) *kernel_of(launch.call) = kernel_for(*planned.source);
     }

@@ -244,6 +244,10 @@ bool can_evaluate(const Graph& graph, ValueId value) {
   return node.is<ConstantOp>() || node.is<ConcatOp>();
 }
 
+bool is_static_constant(const Graph& graph, ValueId value) {
+  return graph[base_of(graph, value)].is<ConstantOp>() && can_evaluate(graph, value);
+}
+
 Tensor evaluate_node(const Node& node, std::span<const Tensor> operands) {
   if (const auto* constant = node.as<ConstantOp>()) return constant->data->load();
   if (node.is<IotaOp>()) return evaluate_iota(node);

@@ -11,6 +11,9 @@ namespace braze {
 // Whether evaluate_node takes this node: its shape is static, and it is none of the ops that need a real kernel.
 bool can_evaluate(const Graph& graph, ValueId value);
 
+// Whether it is a constant, or a view of one that depends on no symbol.
+bool is_static_constant(const Graph& graph, ValueId value);
+
 Tensor evaluate_node(const Node& node, std::span<const Tensor> operands);
 
 // The value, if all that it depends on can be evaluated.

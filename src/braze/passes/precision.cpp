@@ -64,7 +64,12 @@ class Lowering {
       follow_sources(value, exactness[value]);
       facts.stays_wide = facts.keeps_f32 || exactness[value] != Exactness::kFree;
     }
-    for (const GraphPort& port : graph.outputs) facts_of(port.value).only_feeds_folds = false;
+    for (const GraphPort& port : graph.outputs) {
+      facts_of(port.value).only_feeds_folds = false;
+      // Its sums are f32 already, as logits are.
+      const Node& result = graph[base_of(graph, port.value)];
+      facts_of(port.value).stays_wide |= result.is<MatMulOp>() && result.type.dtype == DType::kF32;
+    }
     for (ValueId value = graph.size(); value-- > 0;) follow_readers(value);
   }
 

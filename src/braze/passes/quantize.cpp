@@ -9,10 +9,6 @@
 namespace braze {
 namespace {
 
-bool is_constant(const Graph& graph, ValueId value) {
-  return graph[base_of(graph, value)].is<ConstantOp>() && can_evaluate(graph, value);
-}
-
 // The padding that packing adds would outweigh the gain.
 bool is_too_small(int64_t channels, int64_t depth, int bits, DType activations) {
   const int64_t packed_bits = round_up(channels, kStripChannels) * round_up(depth, kSlabDepth) * bits;
@@ -23,7 +19,8 @@ bool is_too_small(int64_t channels, int64_t depth, int bits, DType activations) 
 std::string why_unfit(const Graph& graph, const Node& matmul, int bits, DType activations) {
   const ValueId right = matmul.operands[1];
   if (graph[base_of(graph, right)].is<DequantizeOp>()) return "already quantized";
-  if (!is_constant(graph, right)) return is_constant(graph, matmul.operands[0]) ? "a left operand" : "not constant";
+  if (!is_static_constant(graph, right))
+    return is_static_constant(graph, matmul.operands[0]) ? "a left operand" : "not constant";
   if (matmul.type.rank() > 2) return "batched";
   if (matmul.type.dtype == DType::kF64) return "f64";
   const Shape& shape = graph[right].type.shape;

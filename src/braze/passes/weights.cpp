@@ -13,10 +13,6 @@
 namespace braze {
 namespace {
 
-bool is_static_constant(const Graph& graph, ValueId value) {
-  return graph[base_of(graph, value)].is<ConstantOp>() && can_evaluate(graph, value);
-}
-
 bool multiplies_by_weight(const Graph& graph, const Node& node) {
   return node.is<MatMulOp>() && node.type.rank() == 2 &&
          (is_static_constant(graph, node.operands[1]) || graph[base_of(graph, node.operands[1])].is<DequantizeOp>());

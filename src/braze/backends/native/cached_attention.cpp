@@ -1,6 +1,5 @@
 // Schedules for attention over a KV cache.
 #include <algorithm>
-#include <cmath>
 #include <set>
 
 #include "braze/backends/cache_append.h"
@@ -49,8 +48,8 @@ class DecodePlanner {
     constexpr int kMaxCluster = 8;
     constexpr int kMaxParts = 32;
     constexpr int64_t kLeastKeys = 64;  // that are worth a block
-    const int64_t room = std::min(std::llround(workload_.target.multiprocessors / workload_(groups_)),
-                                  static_cast<long long>(cache_.spec.capacity / kLeastKeys));
+    const int64_t room = std::min(static_cast<int64_t>(workload_.target.multiprocessors / workload_(groups_)),
+                                  cache_.spec.capacity / kLeastKeys);
     std::set<std::pair<int, int>> shares;
     if (room <= 2) shares.emplace(1, 1);
     for (int split = 2; workload_.target.compute_capability >= 90 && split <= kMaxCluster; split *= 2) {
@@ -79,6 +78,7 @@ class DecodePlanner {
     writer.add_schedule("kSplit", schedule.split);
     writer.add_schedule("kParts", schedule.parts);
     writer.add_schedule("kSharedBytes", shared_bytes);
+    writer.add_schedule("kResidentBlocks", 2 * shared_bytes < workload_.target.shared_memory_bytes ? 2 : 1);
     writer.add_schedule("kWaitsItself", 1);
     const int cache = region.matrices[0].buffer;
     Candidate result = native_candidate(writer, "decode_attention", schedule.name(),
@@ -128,7 +128,7 @@ class DecodePlanner {
     const double bytes = workload_(groups_ * region_.keys) * static_cast<double>(4 * size_);
     const double blocks = workload_(groups_) * schedule.split * schedule.parts;
     const double in_flight =
-        std::min(static_cast<double>(4 * size_) * kTileKeys * schedule.warps * schedule.stages, 64e3);
+        std::min(static_cast<double>(4 * size_) * kTileKeys * schedule.warps * schedule.stages, 40e3);
     const double streaming_us =
         kTripUs * bytes / (in_flight * std::min<double>(blocks, workload_.target.multiprocessors));
     return 3 + std::max(1e6 * bytes / workload_.target.bytes_per_second, streaming_us) + 0.1 * schedule.stages +

@@ -7,6 +7,7 @@
 
 #include "braze/backends/codegen/functors.h"
 #include "braze/backends/native/native.h"
+#include "braze/backends/native/packed_bytes.h"
 
 namespace braze {
 namespace {
@@ -41,13 +42,6 @@ double estimate_us(const Region& region, const Workload& workload, const MmaTili
   return std::max(workload.estimate_us(region.bytes(), memory_share), 2 + cycles / 1600) + cycles / 16000;
 }
 
-std::vector<int> weight_buffers(const Region& region) {
-  std::vector<int> buffers{region.matrices[1].buffer};
-  if (region.packed) buffers.insert(buffers.end(), {region.packed->scales, region.packed->zeros});
-  std::erase(buffers, -1);
-  return buffers;
-}
-
 std::optional<Candidate> mma_matmul(const Region& region, const Workload& workload, std::string_view skeleton,
                                     const MmaTiling& tiling) {
   constexpr int64_t kMaxStages = 8;
@@ -62,7 +56,7 @@ std::optional<Candidate> mma_matmul(const Region& region, const Workload& worklo
   const int64_t working_bytes = std::max(stages * stage_bytes(tiling), partial_bytes);
   if (working_bytes > most) return std::nullopt;
 
-  const std::vector<int> right = weight_buffers(region);
+  const std::vector<int> right = right_buffers(region);
   const bool is_weight = std::ranges::all_of(right, [&](int buffer) { return region.buffers[buffer].is_weight; });
   KernelWriter writer(region);
   write_pipelined_matmul(writer, matmul_lanes(region));

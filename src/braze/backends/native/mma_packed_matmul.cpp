@@ -3,6 +3,7 @@
 
 #include "braze/backends/native/few_rows_matmul.h"
 #include "braze/backends/native/native.h"
+#include "braze/backends/native/packed_bytes.h"
 
 namespace braze {
 namespace {
@@ -10,9 +11,8 @@ namespace {
 // As kernels/mma_packed_matmul.cuh lays a stage out.
 int64_t stage_bytes(const WeightFormat& format, int64_t channels, int64_t depth) {
   constexpr int64_t kAlignment = 128;
-  const int64_t runs = depth / std::min({format.group, depth, int64_t{kSlabDepth}});
-  const int zero_bytes = format.zeros == Zeros::kMiddle ? 0 : format.zeros == Zeros::kWhole ? 1 : 2;
-  const int64_t bytes = channels * (depth * format.bits / 8 + runs * (2 + zero_bytes));
+  const int64_t run = std::min<int64_t>(depth, kSlabDepth);
+  const int64_t bytes = channels / kStripChannels * (depth / run) * strip_bytes(format, run);
   return (bytes + kAlignment - 1) / kAlignment * kAlignment;
 }
 

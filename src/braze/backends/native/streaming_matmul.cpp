@@ -23,7 +23,7 @@ struct Lead {
   std::string_view name;
 };
 constexpr Lead kShortLead{52 << 10, 18 << 10, ", rows first"};
-constexpr Lead kUsualLead{52 << 10, 52 << 10, ""};
+constexpr Lead kUsualLead{68 << 10, 68 << 10, ""};
 constexpr Lead kLongLead{100 << 10, 100 << 10, ", deep"};
 
 struct Tiling {
@@ -32,8 +32,9 @@ struct Tiling {
   int strips;  // in the largest of them
   int warps;
   int split;  // blocks that share K
-  // It takes half a multiprocessor, so that the next launch can start loading its weights beside it.
-  bool leaves_room;
+  // Each multiprocessor gets two blocks. Otherwise a block keeps it to itself: a launch that starts early puts its
+  // blocks wherever there is room, and two on one multiprocessor would leave another idle.
+  bool is_paired;
   Lead lead;
 
   Dim blocks(const Region& region) const { return ceil_div(region.domain[1], rows) * tiles * split; }
@@ -65,7 +66,7 @@ double estimate_us(const Region& region, const Workload& workload, const Tiling&
   const double staging_us =
       blocks_each * tiling.rows * workload(region.depth) * (region.prologue.empty() ? 2 : 6) / 6e4;
   return std::max(workload.estimate_us(region.bytes(), 0.9), 2 + loading_us) + loading_us / 10 + staging_us +
-         (tiling.split > 1 ? 0.8 : 0) + (tiling.leaves_room ? 0 : 0.5);
+         (tiling.split > 1 ? 0.8 : 0) + (tiling.is_paired ? 0.5 : 0);
 }
 
 // Returns the buffers that it reads before it waits.
@@ -87,7 +88,7 @@ std::optional<Candidate> streaming_matmul(const Region& region, const Workload& 
   const Stream stream(region);
   const int64_t most = workload.target.shared_memory_bytes;
   const int64_t row_bytes = 2 * (stream.slices * stream.depth + 8) * tiling.rows;
-  const int64_t budget = (tiling.leaves_room ? most / 2 - 1024 : most) - kStaticBytes - row_bytes;
+  const int64_t budget = (tiling.is_paired ? most / 2 - 1024 : most) - kStaticBytes - row_bytes;
   const int64_t for_sums = int64_t{4} * tiling.rows * tiling.strips * kStripChannels / stream.unit_bytes + 1;
   const int64_t least = std::max<int64_t>(for_sums, 3);
   const int64_t round_bytes = tiling.warps * stream.unit_bytes;
@@ -95,8 +96,7 @@ std::optional<Candidate> streaming_matmul(const Region& region, const Workload& 
       std::max(least, std::min(stream.turns(tiling) * tiling.strips, tiling.lead.bytes / round_bytes) + 1);
   const int64_t ring_units = std::min(useful, budget / round_bytes);
   if (ring_units < least) return std::nullopt;
-  // Two blocks of one launch on a multiprocessor would leave another idle.
-  const int64_t shared_bytes = std::max(row_bytes + ring_units * round_bytes, tiling.leaves_room ? 0 : most / 2);
+  const int64_t shared_bytes = std::max(row_bytes + ring_units * round_bytes, tiling.is_paired ? 0 : most / 2);
 
   KernelWriter writer(region);
   write_pipelined_matmul(writer, matmul_lanes(region, 2));
@@ -110,11 +110,11 @@ std::optional<Candidate> streaming_matmul(const Region& region, const Workload& 
   writer.add_schedule("kEarlyUnits", std::clamp<int64_t>(tiling.lead.early_bytes / round_bytes, 1, ring_units - 1));
   writer.add_schedule("kChannelTiles", tiling.tiles);
   writer.add_schedule("kSharedBytes", shared_bytes);
-  writer.add_schedule("kResidentBlocks", tiling.leaves_room ? 2 : 1);
+  writer.add_schedule("kResidentBlocks", tiling.is_paired ? 2 : 1);
   writer.add_schedule("kWaitsItself", 1);
   std::string variant = fmt::format("{}x{}, {} warps", tiling.rows, tiling.strips * kStripChannels, tiling.warps);
   if (tiling.split > 1) variant += fmt::format(", K over {} blocks", tiling.split);
-  if (tiling.leaves_room) variant += ", light";
+  if (tiling.is_paired) variant += ", two to a multiprocessor";
   variant += tiling.lead.name;
   return native_candidate(writer, "streaming_matmul", variant,
                           {.blocks = tiling.blocks(region),
@@ -155,16 +155,14 @@ std::vector<Candidate> native_streaming_matmuls(const Region& region, const Work
   for (const auto& [tiles, split] : shares) {
     const auto strips = static_cast<int>((all_strips - 1) / tiles + 1);
     const bool is_short = Stream(region).slices * Stream(region).unit_bytes * strips < 2 * kLongLead.bytes * split;
-    for (const int warps : {8, 16}) {
-      for (const bool leaves_room : {true, false}) {
-        // A thread of 16 warps has 128 registers, or 64 beside another block.
-        if (warps == 16 && (Stream(region).slices < int64_t{16} * split || strips > (leaves_room ? 2 : 6))) continue;
-        if (tiles > multiprocessors * waves && !leaves_room) continue;
-        for (const Lead& lead : {is_short ? kShortLead : kUsualLead, is_short ? kUsualLead : kLongLead}) {
-          auto candidate =
-              streaming_matmul(region, workload, {tile_rows, tiles, strips, warps, split, leaves_room, lead});
-          if (candidate) candidates.push_back(std::move(*candidate));
-        }
+    const bool is_paired = tiles > multiprocessors * waves;
+    for (const int warps : {16, 8}) {
+      // A thread of 16 warps has 128 registers, or 64 beside another block.
+      const int most_strips = is_paired ? 2 : tile_rows > 1 ? 6 : 11;
+      if (warps == 16 && (Stream(region).slices < int64_t{16} * split || strips > most_strips)) continue;
+      for (const Lead& lead : {kUsualLead, is_short ? kShortLead : kLongLead}) {
+        auto candidate = streaming_matmul(region, workload, {tile_rows, tiles, strips, warps, split, is_paired, lead});
+        if (candidate) candidates.push_back(std::move(*candidate));
       }
     }
   }

@@ -22,7 +22,7 @@ struct Tiling {
   int teams = 1;
   int split = 1;    // blocks that share K
   int cluster = 1;  // blocks that share the tokens
-  // It takes half the shared memory, so that it can start loading its weights beside the launch before it.
+  // It takes half the shared memory, so that two blocks fit on a multiprocessor.
   bool leaves_room = false;
   bool scales_sums = false;
 
@@ -191,7 +191,8 @@ std::vector<Candidate> native_wgmma_packed_matmuls(const Region& region, const W
   std::vector<Tiling> tilings = tilings_for(workload(region.domain[1]), region.packed->format);
   std::erase_if(tilings, [&](const Tiling& tiling) {
     const int items = tiling.channels() / kStripChannels * tiling.tokens / 8;
-    return !tiling.fits_registers() || items % tiling.parts() != 0 ||
+    const bool has_spare_room = workload(tiling.blocks(region)) <= workload.target.multiprocessors;
+    return !tiling.fits_registers() || (tiling.leaves_room && has_spare_room) || items % tiling.parts() != 0 ||
            (tiling.parts() > 1 && workload(region.depth) < kSlabDepth * tiling.parts()) ||
            !ring_of(region, workload.target, tiling);
   });

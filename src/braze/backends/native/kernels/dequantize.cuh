@@ -53,6 +53,8 @@ class Dequantizer {
                                                           : 0;
       minus_zero_[odd] = kGoesThroughF32 ? kPowerInF32 + zero : (0x8000 + power(odd) + (zero << place(odd))) * kBoth;
       minus_fraction_[odd] = twice(stored, odd) ^ 0x8000 * kBoth;
+      zero_[odd] = Weights::kZeros == Zeros::kFractional ? widen(Half{u16(stored >> 16 * odd)})
+                                                         : float_of_bits(kPowerInF32 + zero) - 0x1p23F;
     }
   }
 
@@ -74,6 +76,26 @@ class Dequantizer {
       }
       if constexpr (Weights::kZeros == Zeros::kFractional) a[lane] = add(a[lane], minus_fraction_[odd]);
     }
+  }
+
+  // The codes with no arithmetic at all: subnormals in f16, and 128 more in bf16. centred_sum makes up for that.
+  static constexpr bool kHasBareCodes = !kGoesThroughF32;
+  static BRAZE_FN void bare(u32 (&a)[4], const Codes& codes, int step) {
+    BRAZE_LANES(4) {
+      const int odd = lane % 2;
+      if constexpr (kBits == 4) {
+        const u32 word = codes.word(step) >> (4 * lane - place(odd));
+        a[lane] = kIsF16 ? word & (0xF << place(odd)) * kBoth : mask_into(word, 0xF * kBoth, power(odd) * kBoth);
+      } else {
+        a[lane] = __byte_perm(codes.word(2 * step + lane / 2), 0, 0x4240 + odd * 0x0101);
+      }
+    }
+  }
+
+  // The sum of (code - zero) * x, from those of bare codes times x and of x alone.
+  BRAZE_FN f32 centred_sum(int odd, f32 of_bare_codes, f32 of_x) const {
+    if constexpr (!kIsF16) return of_bare_codes - (128 + zero_[odd]) * of_x;
+    return of_bare_codes * (0x1p24F / (1 << place(odd))) - zero_[odd] * of_x;
   }
 
   BRAZE_FN void apply_scales(u32 (&a)[4]) const {
@@ -125,6 +147,7 @@ class Dequantizer {
   u32 scales_;
   u32 minus_zero_[2];  // with the power of two. In f32 it is positive
   u32 minus_fraction_[2];
+  f32 zero_[2];
 };
 
 }  // namespace braze

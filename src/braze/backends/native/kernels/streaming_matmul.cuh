@@ -45,8 +45,10 @@ class StreamingMatmul {
       stream.start_loading(ring(warp()) + place * Stream::kUnitBytes, slice, unit % kStrips, slice < kSlices);
       commit_copies();
     };
-    BRAZE_UNROLL for (int unit = 0; unit < Schedule::kEarlyUnits; ++unit) start_loading(unit, first_slice, unit);
-    stage_rows();
+    stage_rows([&]() BRAZE_INLINE {
+      BRAZE_UNROLL for (int unit = 0; unit < Schedule::kEarlyUnits; ++unit) start_loading(unit, first_slice, unit);
+      wait_for_previous_launch();
+    });
     BRAZE_UNROLL for (int unit = Schedule::kEarlyUnits; unit < kRingUnits - 1; ++unit) {
       start_loading(unit, first_slice, unit);
     }
@@ -58,6 +60,9 @@ class StreamingMatmul {
     }
     __syncthreads();
 
+    // The shuffle hides its value, so that each strip keeps a branch of its own. In straight code the assembler waits
+    // for all the strips before it multiplies the first, and runs out of registers.
+    const int strips = shuffle(strips_, 0);
     Sums sums = {};
     int place = 0;
     int spare = kRingUnits - 1;
@@ -67,7 +72,7 @@ class StreamingMatmul {
         wait_for_copies<kRingUnits - 2>();
         __syncwarp();
         start_loading(spare, slice, strip + kRingUnits - 1);
-        Stream::multiply(sums[strip], ring(warp()) + place * Stream::kUnitBytes, tokens);
+        if (strip < strips) Stream::multiply(sums[strip], ring(warp()) + place * Stream::kUnitBytes, tokens);
         spare = place;
         place = place + 1 < kRingUnits ? place + 1 : 0;
       }
@@ -94,8 +99,14 @@ class StreamingMatmul {
     return first_strip_ * (kStripChannels / kLanes) + vector % kVectorsPerRow;
   }
 
-  // It waits for the launch before this one.
-  BRAZE_FN void stage_rows() const {
+  template <class Begin>
+  struct PrologueRow : SharedRow<Schedule> {
+    const Begin& begin;
+  };
+
+  // `begin` waits for the launch before this one. A norm asks for its gains first, or they would queue behind weights.
+  template <class Begin>
+  BRAZE_FN void stage_rows(const Begin& begin) const {
     constexpr int kThreadsPerRow = Schedule::kThreadsPerRow;
     const int row = threadIdx.x / kThreadsPerRow;
     const int depth = region_.depth();
@@ -103,10 +114,10 @@ class StreamingMatmul {
       staged(row)[k] = {};
     }
     if constexpr (requires { Schedule::kSlots; }) {
-      SharedRow<Schedule> mine{first_row_ + op::min(row, rows_ - 1), region_.vectors(), row < rows_};
+      PrologueRow<Begin> mine{{first_row_ + op::min(row, rows_ - 1), region_.vectors(), row < rows_}, begin};
       region_.stage(mine, staged(row));
     } else {
-      wait_for_previous_launch();
+      begin();
       if (row >= rows_) return;
       constexpr int kAtOnce = op::min<i64>(ceil_div(kSlices * Stream::kDepth, 8 * kThreadsPerRow), 8);
       const auto* from = reinterpret_cast<const Words<16>*>(region_.left(0).at(first_row_ + row, 0));

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "braze/backends/native/kernels/dequantize.cuh"
-#include "braze/backends/native/kernels/tensor_core.cuh"
+#include "braze/backends/native/kernels/tiles.cuh"
 
 namespace braze {
 
@@ -13,12 +13,20 @@ struct TokenFragments {
   u32 words[kDepth / 32][4];
 
   template <class Half>
+  BRAZE_FN TokenFragments(const Half* slice, int row_stride, int rows) {
+    const int me = threadIdx.x % kWarpSize;
+    const u32 mine = shared_address(slice + op::min(me % 8, rows - 1) * row_stride + me / 8 * 8);
+    BRAZE_LANES(kDepth / 32) load_matrices(words[lane], mine + lane * 32 * sizeof(Half));
+  }
+
+  template <class Half>
   BRAZE_FN void multiply(f32 (&sums)[4], const u32 (&a)[4], int step) const {
     mma<Half>(sums, a, words[step / 2][step % 2 * 2], words[step / 2][step % 2 * 2 + 1]);
   }
 };
 
-// The scales multiply each group's f32 sums, which is less work than scaling the weights, and rounds none of them.
+// Zeros and scales are applied to f32 sums, each over a run of K within one group. That is far less work than applying
+// them to the weights, and rounds none of those.
 template <class Region>
 class PackedStream {
   using Half = typename Region::Operand;
@@ -26,14 +34,14 @@ class PackedStream {
   using Zero = typename Weights::Zero;
   using Group = Dequantizer<Half, Weights>;
   static constexpr int kChunks = kSlabDepth / kChunkDepth, kChunkBytes = 4 * chunk_words(Weights::kBits);
-  static constexpr int kGroups = ceil_div(kSlabDepth, Weights::kGroup);
+  static constexpr int kRuns = ceil_div(kSlabDepth, Weights::kGroup), kRunSteps = kSlabDepth / 16 / kRuns;
   // A group's scales and then its zeros follow the codes, in pieces of 16 bytes that a lane each copies.
   static constexpr int kScalePieces = 2, kZeroPieces = Weights::kZeros == Zeros::kMiddle ? 0 : sizeof(Zero);
   static constexpr int kGroupPieces = kScalePieces + kZeroPieces;
 
  public:
   static constexpr int kDepth = kSlabDepth;
-  static constexpr int kUnitBytes = kChunks * kChunkBytes + kGroups * kGroupPieces * 16;
+  static constexpr int kUnitBytes = kChunks * kChunkBytes + kRuns * kGroupPieces * 16;
 
   BRAZE_FN PackedStream(const Region& region, int first_strip, int strips) {
     const Weights weights = region.right(0);
@@ -56,36 +64,43 @@ class PackedStream {
         copy_async_if(exists, to + chunk * kChunkBytes + byte, from + byte);
       }
     }
-    const u32 group = u32(slice * kGroups) / u32(ceil_div(Weights::kGroup, kSlabDepth));
+    const u32 group = u32(slice * kRuns) / u32(ceil_div(Weights::kGroup, kSlabDepth));
     const u32 stride = kZeroPieces == 0 ? kStripChannels * sizeof(Half) : piece_stride_;
-    copy_async_if(exists && me() < kGroups * kGroupPieces, to + kChunks * kChunkBytes,
+    copy_async_if(exists && me() < kRuns * kGroupPieces, to + kChunks * kChunkBytes,
                   piece_ + u64(group * all_strips_) * stride + strip * stride);
   }
 
-  static BRAZE_FN TokenFragments<kDepth> tokens(const Half* slice, int row_stride, int rows) {
-    const u32 mine = shared_address(slice + op::min(me() % 8, rows - 1) * row_stride + me() / 8 * 8);
-    TokenFragments<kDepth> fragments;
-    BRAZE_LANES(kDepth / 32) load_matrices(fragments.words[lane], mine + lane * 32 * sizeof(Half));
+  // With each run's sum, for the lane's two rows.
+  struct Tokens : TokenFragments<kDepth> {
+    f32 sums[kRuns][4];
+  };
+
+  static BRAZE_FN Tokens tokens(const Half* slice, int row_stride, int rows) {
+    Tokens fragments{{slice, row_stride, rows}, {}};
+    const u32 one = pack<Half>(1, 1);
+    const u32 ones[] = {one, one, one, one};
+    BRAZE_LANES(kDepth / 16) fragments.template multiply<Half>(fragments.sums[lane / kRunSteps], ones, lane);
     return fragments;
   }
 
-  static BRAZE_FN void multiply(f32 (&sums)[4], const char* unit, const TokenFragments<kDepth>& tokens) {
-    // Each chunk at the most is a chain of products of its own, since a chain's length is latency.
-    constexpr int kChainSteps = op::min<i64>(Weights::kGroup, kChunkDepth) / 16;
-    BRAZE_UNROLL for (int chunk = 0; chunk < kChunks; ++chunk) {
-      const auto codes = Group::Codes::at(unit + chunk * kChunkBytes);
-      BRAZE_UNROLL for (int first = 0; first < 4; first += kChainSteps) {
-        const char* scales =
-            unit + kChunks * kChunkBytes + (chunk * kChunkDepth + first * 16) / Weights::kGroup * kGroupPieces * 16;
-        const Group group(reinterpret_cast<const Half*>(scales),
-                          reinterpret_cast<const Zero*>(scales + kScalePieces * 16));
-        f32 chain[4] = {};
-        BRAZE_UNROLL for (int step = first; step < first + kChainSteps; ++step) {
-          u32 a[4];
-          group.centred(a, codes, step);
-          tokens.template multiply<Half>(chain, a, chunk * 4 + step);
-        }
-        BRAZE_LANES(4) sums[lane] += group.scale(lane / 2) * chain[lane];
+  static BRAZE_FN void multiply(f32 (&sums)[4], const char* unit, const Tokens& tokens) {
+    typename Group::Codes codes[kChunks];
+    BRAZE_LANES(kChunks) codes[lane] = Group::Codes::at(unit + lane * kChunkBytes);
+    BRAZE_UNROLL for (int run = 0; run < kRuns; ++run) {
+      const char* scales = unit + kChunks * kChunkBytes + run * kGroupPieces * 16;
+      const Group group(reinterpret_cast<const Half*>(scales),
+                        reinterpret_cast<const Zero*>(scales + kScalePieces * 16));
+      // Two chains of products, since a chain's length is latency.
+      f32 chains[2][4] = {};
+      BRAZE_UNROLL for (int step = run * kRunSteps; step < (run + 1) * kRunSteps; ++step) {
+        u32 a[4];
+        Group::kHasBareCodes ? Group::bare(a, codes[step / 4], step % 4) : group.centred(a, codes[step / 4], step % 4);
+        tokens.template multiply<Half>(chains[kRunSteps > 4 ? step % 2 : 0], a, step);
+      }
+      BRAZE_LANES(4) {
+        f32 sum = kRunSteps > 4 ? chains[0][lane] + chains[1][lane] : chains[0][lane];
+        if constexpr (Group::kHasBareCodes) sum = group.centred_sum(lane / 2, sum, tokens.sums[run][lane % 2]);
+        sums[lane] += group.scale(lane / 2) * sum;
       }
     }
   }
@@ -103,55 +118,46 @@ class PackedStream {
   int strips_;
 };
 
-// 16-bit weights with K contiguous. A lane takes eight neighbours along K of each of its channels, and the same eight
-// of its token: a sum doesn't mind which of K a fragment holds, so long as both sides agree.
+// 16-bit weights with K contiguous. A unit is a swizzled tile with the even channels in its first eight rows, so that a
+// lane has two neighbours, as it has of packed weights.
 template <class Region>
 class DenseStream {
   using Half = typename Region::Operand;
 
  public:
-  static constexpr int kDepth = 64;
-  static constexpr int kUnitBytes = kStripChannels * kDepth * sizeof(Half);
+  static constexpr int kDepth = kSwizzleWidth;
+  using Tile = SwizzledTile<kStripChannels, kDepth>;
+  static constexpr int kUnitBytes = Tile::kBytes;
 
   BRAZE_FN DenseStream(const Region& region, int first_strip, int strips)
-      : weights_(from(transposed(region.right(0)), first_strip * kStripChannels, 0)),
-        channels_(op::min<i64>(region.columns() - first_strip * kStripChannels, strips * kStripChannels)),
-        depth_(region.depth()) {}
+      : weights_(from(transposed(region.right(0)), first_strip * kStripChannels + me() / 8, me() % 8 * 8)),
+        channels_(op::min<i64>(region.columns() - first_strip * kStripChannels, strips * kStripChannels) - me() / 8),
+        depth_(region.depth() - me() % 8 * 8) {}
 
   BRAZE_FN void start_loading(char* unit, int slice, int strip, bool exists) const {
-    BRAZE_LANES(4) {
-      const int channel = strip * kStripChannels + me() / 4 * 2 + lane % 2;
-      const int k = slice * kDepth + lane / 2 * 32 + me() % 4 * 8;
-      copy_async(shared_address(unit) + (lane * kWarpSize + me()) * 16, weights_.at(channel, k),
-                 exists && channel < channels_ && k < depth_);
+    BRAZE_UNROLL for (int first = 0; first < kStripChannels; first += 4) {
+      const int channel = strip * kStripChannels + first;
+      const u32 to = Tile{shared_address(unit)}.at(me() / 8 % 2 * 8 + me() / 16 + first / 2, me() % 8 * 8);
+      copy_async(to, weights_.at(channel, slice * kDepth), exists && channel < channels_ && slice * kDepth < depth_);
     }
   }
 
   static BRAZE_FN TokenFragments<kDepth> tokens(const Half* slice, int row_stride, int rows) {
-    const Half* mine = slice + op::min(me() / 4, rows - 1) * row_stride + me() % 4 * 8;
-    TokenFragments<kDepth> fragments;
-    BRAZE_LANES(kDepth / 32) {
-      const auto words = *reinterpret_cast<const Words<16>*>(mine + lane * 32);
-      memcpy(fragments.words[lane], &words, sizeof words);
-    }
-    return fragments;
+    return {slice, row_stride, rows};
   }
 
   static BRAZE_FN void multiply(f32 (&sums)[4], const char* unit, const TokenFragments<kDepth>& tokens) {
-    const auto* pieces = reinterpret_cast<const Words<16>*>(unit) + me();
-    BRAZE_UNROLL for (int half = 0; half < 2; ++half) {
-      const Words<16> even = pieces[2 * half * kWarpSize];
-      const Words<16> odd = pieces[(2 * half + 1) * kWarpSize];
-      BRAZE_LANES(2) {
-        const u32 a[] = {even.word[2 * lane], odd.word[2 * lane], even.word[2 * lane + 1], odd.word[2 * lane + 1]};
-        tokens.template multiply<Half>(sums, a, 2 * half + lane);
-      }
+    BRAZE_LANES(kDepth / 16) {
+      u32 a[4];
+      load_matrices(a, Tile{shared_address(unit)}.at(me() % 16, lane * 16 + me() / 16 * 8));
+      tokens.template multiply<Half>(sums, a, lane);
     }
   }
 
  private:
   static BRAZE_FN int me() { return threadIdx.x % kWarpSize; }
 
+  // All three are from this lane's first element on.
   Matrix<Half> weights_;
   int channels_;
   int depth_;
