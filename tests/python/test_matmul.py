@@ -101,3 +101,18 @@ def test_products_of_one_input_are_one_launch(target):
     sketch.show("Sum", *parts)
     assert [launch["name"] for launch in launches(sketch.compile(target))] == ["matmul+add", "add"]
     sketch.assert_right(target, sketch.feed(batch=2, tokens=5))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_a_few_rows_on_the_cpu_read_every_weight_exactly(dtype):
+    """They take no BLAS. Each column has one value, at a place that moves through the vectors and their tail."""
+    depth = 19
+    values = np.arange(2**16, dtype=np.uint16).view(dtype)[:-1]
+    weight = np.zeros((depth, values.size), dtype)
+    weight[np.arange(values.size) % depth, np.arange(values.size)] = values
+    sketch = Sketch()
+    sketch.show("MatMul", sketch.input("x", ["rows", depth], dtype), weight, results=["y"])
+    model = sketch.compile("cpu")
+    for rows in 1, 4, 5:
+        y = model.run({"x": np.ones((rows, depth), dtype)})["y"]
+        np.testing.assert_array_equal(y.astype(np.float32), np.tile(values.astype(np.float32), (rows, 1)))

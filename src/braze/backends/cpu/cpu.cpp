@@ -40,8 +40,8 @@ Dim scratch_bytes(const Region& region, Dim results, Dim operands) {
 PlannedLaunch matmul(KernelWriter& writer) {
   constexpr int64_t kRows = 256;
   const Region& region = writer.region();
-  // Packed weights are for decoding, where one row has to keep all the threads busy.
-  const int64_t columns = region.packed ? 64 : 192;
+  // In decoding, which packed weights are for, a few rows have to keep all the threads busy.
+  const int64_t columns = region.packed || region.domain[1].bounds().max <= 16 ? 64 : 192;
   write_matmul(writer, matmul_lanes(region));
   writer.add_schedule("kTileRows", kRows);
   writer.add_schedule("kTileColumns", columns);

@@ -1,7 +1,7 @@
 // A task is a band of one head's queries, so the scores held at once grow with the keys and not with their square.
 #pragma once
 
-#include "braze/backends/cpu/kernels/tile.h"
+#include "braze/backends/cpu/kernels/dot_tile.h"
 
 // This needs the platform first.
 #include "braze/backends/codegen/kernels/kv_cache.h"
@@ -23,9 +23,8 @@ BRAZE_FN void attention(const Region given, Task task) {
   Wide* weights = scratch.take<Wide>(height * keys);
   Wide* mixed = scratch.take<Wide>(height * width);
   const auto q = widened<Wide>(from(region.q(batch), top, 0), height, region.depth(), scratch);
-  const auto k = widened<Wide>(region.k(batch), keys, region.depth(), scratch);
   const auto v = widened<Wide>(region.v(batch), keys, width, scratch);
-  multiply(task, q, transposed(k), weights, height, keys, region.depth());
+  multiply_dense(task, q, transposed(region.k(batch)), weights, height, keys, region.depth(), scratch);
 
   for (i64 row = 0; row < height; ++row) {
     Wide* line = weights + row * keys;

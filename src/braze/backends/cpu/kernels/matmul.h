@@ -1,6 +1,7 @@
 // A task is one tile of the result. Tiles don't depend on the number of threads, so neither do the bits.
 #pragma once
 
+#include "braze/backends/cpu/kernels/dot_tile.h"
 #include "braze/backends/cpu/kernels/packed_tile.h"
 
 namespace braze {
@@ -24,8 +25,7 @@ BRAZE_FN void matmul(const Region region, Task task) {
                                             region.depth(), scratch);
   } else {
     const auto a = widened<Wide>(rows, height, region.depth(), scratch);
-    const auto b = widened<Wide>(from(region.right(batch), 0, left), region.depth(), width, scratch);
-    multiply(task, a, b, products, height, width, region.depth());
+    multiply_dense(task, a, from(region.right(batch), 0, left), products, height, width, region.depth(), scratch);
   }
   for (i64 row = 0; row < height; ++row) {
     for (i64 column = 0; column < width; column += Region::kLanes) {

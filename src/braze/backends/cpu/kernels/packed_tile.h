@@ -5,15 +5,12 @@
 #pragma once
 
 #include "braze/backends/cpu/kernels/tile.h"
+#include "braze/backends/cpu/kernels/vectors.h"
 
 namespace braze {
 
-constexpr int kVectorLanes = 8;
 constexpr int kChunkVectors = kChunkDepth / kVectorLanes;  // of one channel
 constexpr int kFewRows = 16;
-
-using Floats = f32 __attribute__((vector_size(4 * kVectorLanes)));
-using Words = i32 __attribute__((vector_size(4 * kVectorLanes), aligned(4)));
 
 // Where along its chunk a lane of a channel's vector lies.
 constexpr int depth_of(int bits, int vector, int lane) {
@@ -36,6 +33,8 @@ BRAZE_FN void dequantize_chunk(const Weights& weights, i64 chunk, i64 strip, con
 #pragma GCC unroll 1
   for (int channel = 0; channel < kStripChannels; ++channel) {
     const CodePlace origin = place_of_code(kBits, channel, 0);
+    // The strip's next chunk is too far away for the processor to foresee. Each channel asks for its share.
+    __builtin_prefetch(weights.chunk_at(chunk + 1, strip) + channel * chunk_words(kBits) / kStripChannels);
     Floats values[kChunkVectors];
 #pragma GCC unroll 8
     for (int vector = 0; vector < kChunkVectors; ++vector) {
@@ -82,11 +81,7 @@ BRAZE_FN void multiply_few_rows(Matrix<T> a, const Weights& b, i64 first_strip, 
     }
   }
   for (i64 row = 0; row < m; ++row) {
-    for (i64 column = 0; column < n; ++column) {
-      f32 sum = 0;
-      BRAZE_LANES(kVectorLanes) sum += sums[row][column][lane];
-      result[row * n + column] = sum;
-    }
+    for (i64 column = 0; column < n; ++column) result[row * n + column] = sum_of_lanes(sums[row][column]);
   }
 }
 
@@ -110,14 +105,6 @@ BRAZE_FN Matrix<f32> dequantized(const Weights& b, i64 first_strip, i64 n, i64 k
   return {tile, 1, stride};
 }
 
-#ifdef __x86_64__
-// The same operations in the same order, so the same bits.
-template <class Work>
-__attribute__((target("avx2"))) void with_avx2(const Work& work) {
-  work();
-}
-#endif
-
 // result[m, n] = a[m, k] b[k, left : left + n], dense. The rows of `a` are contiguous, and `left` starts a strip.
 template <int kTileColumns, class T, class Weights>
 BRAZE_FN void multiply_packed(const Task& task, Matrix<T> a, Weights b, i64 left, f32* result, i64 m, i64 n, i64 k,
@@ -127,10 +114,7 @@ BRAZE_FN void multiply_packed(const Task& task, Matrix<T> a, Weights b, i64 left
     return multiply(task, widened<f32>(a, m, k, scratch), dequantized(b, first_strip, n, k, scratch), result, m, n, k);
   }
   const auto work = [=]() BRAZE_INLINE { multiply_few_rows<kTileColumns>(a, b, first_strip, result, m, n, k); };
-#ifdef __x86_64__
-  if (__builtin_cpu_supports("avx2")) return with_avx2(work);
-#endif
-  work();
+  if (!try_wide_vectors(work)) work();
 }
 
 }  // namespace braze
