@@ -65,6 +65,10 @@ def test_unsupported_settings(settings, cause, folder):
         ({"num_key_value_heads": 3}, "num_key_value_heads .* divisor"),
         ({"head_dim": 15}, "head_dim .* even"),
         ({"rope_scaling": {"type": "linear"}}, "rope_scaling.factor .* missing"),
+        (
+            {"rope_parameters": {"rope_theta": 1e6}, "rope_scaling": {"type": "linear", "factor": 2}},
+            "rope_parameters.rope_theta .* rope_scaling replaces",
+        ),
         ({"rope_parameters": {"rope_theta": 1e-300}}, "not finite"),
         ({"layer_types": ["full_attention"]}, "one for each layer"),
         ({"eos_token_id": "</s>"}, "eos_token_id"),

@@ -52,6 +52,17 @@ def test_bf16_weights_lose_nothing_in_f32(tmp_path):
     assert_agrees(save_float(tmp_path, dtype="bf16", attention_bias=True, mlp_bias=True), precision="f32")
 
 
+def test_a_tied_model_in_f16_has_each_weight_once_and_unrounded_logits(tmp_path):
+    saved = save_float(tmp_path, tie_word_embeddings=True, vocab_size=1024)
+    (tmp_path / "tokenizer.model").write_bytes(b"\n\xff")  # SentencePiece's, of no use for ids
+    model = assert_agrees(saved, dtype="f16", precision="f16")
+    assert model.inspect()["weight_bytes"] == pytest.approx((tmp_path / "model.safetensors").stat().st_size / 2, 0.02)
+    session = model.session()
+    for ids in saved.prompt(5), saved.prompt(1):  # by the head, then by decode
+        session.append(ids)
+        assert np.mean(session.logits() == session.logits().astype(np.float16)) < 0.01
+
+
 def test_mixed_types_in_one_file(tmp_path):
     model = random_model(dtype="f16")
     tensors = stored_tensors(model, "f16")

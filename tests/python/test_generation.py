@@ -330,6 +330,16 @@ def test_the_generate_command(model, artifact, braze_cli, saved):
         assert message in result.stderr
 
 
+def test_one_sequence_is_still_a_batch(saved, braze_cli, tmp_path):
+    path = tmp_path / "one.braze"
+    flags = ["--target=cpu", f"--max-context=0{CONTEXT}", "--opt-shape=batch=1,tokens=8"]  # and not octal
+    braze_cli("compile", saved.folder, "-o", path, *flags, check=True)
+    assert braze.load(path).max_context == CONTEXT
+    assert json.loads(braze_cli("bench", path, "--dim=batch=1", "--json", check=True).stdout)["dims"] == {"batch": 1}
+    assert "--max-sequences 1" in braze_cli("bench", path, "--dim=batch=2").stderr
+    assert "--max-sequences 1" in braze_cli("compile", saved.folder, "-o", path, "--opt-shape=batch=2").stderr
+
+
 def test_bench_and_profile_take_an_entry_point(model, artifact, braze_cli, tmp_path):
     def report(command, *flags):
         return json.loads(braze_cli(command, artifact, *flags, "--json", check=True).stdout)

@@ -33,11 +33,9 @@ ImportedModel import_language_model(const std::string& folder, const CompileOpti
   }
   for (const SymbolValues& shape : options.opt_shapes) {
     for (const auto& [name, value] : shape) {
-      if (name == "tokens" || (name == "batch" && (value == 1 || options.max_sequences > 1))) continue;
-      fail(
-          "--opt-shape can't have {}={} here. A checkpoint takes tokens, for prefill, and batch, up to "
-          "--max-sequences.",
-          printable(name), value);
+      if (name == "tokens" || name == "batch") continue;
+      fail("--opt-shape can't have {}={} here. A checkpoint takes tokens, for prefill, and batch, for decode.",
+           printable(name), value);
     }
   }
   const int64_t sequences = std::max<int64_t>(options.max_sequences, 1);

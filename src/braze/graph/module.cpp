@@ -24,6 +24,7 @@ Graph graph_of(const Graph& whole, const EntryPorts& entry) {
   for (int position = 0; GraphPort & port : graph.inputs) {
     port.value = new_values[port.value];
     graph.nodes[port.value].op = InputOp{position++};
+    symbols.insert(port.axis_names.begin(), port.axis_names.end());  // a pinned symbol is in no shape
     for (const Dim extent : graph[port.value].type.shape) {
       for_each_variable(extent, [&](const Atom& atom) { symbols.insert(atom.name); });
     }

@@ -81,6 +81,15 @@ TEST(Serialize, GivesAnAbsentFieldItsDefault) {
   EXPECT_EQ(std::get<KernelCall>(launches_of(plan)[0].call).threads, 1);
 }
 
+TEST(Serialize, ReadsAPlanFromBeforeLanguageModels) {
+  auto [metadata, kernels] = serialize(sample_plan());
+  for (const std::string_view field : {R"(,"states":[])", R"(,"language_model":null)"}) {
+    ASSERT_NE(metadata.find(field), std::string::npos) << field;
+    metadata.erase(metadata.find(field), field.size());
+  }
+  EXPECT_EQ(serialize(deserialize(metadata, kernels)).metadata, serialize(sample_plan()).metadata);
+}
+
 TEST(Serialize, RefusesWhatItDoesNotKnow) {
   EXPECT_TRUE(fails_with([] { with_metadata_edit("\"threads\"", "\"strands\""); }, {"unknown field 'strands'"}));
   EXPECT_TRUE(fails_with([] { with_metadata_edit("gelu_tanh", "silu"); }, {"unknown option 'silu'"}));

@@ -118,6 +118,13 @@ Rope read_rope(const Json& config, int64_t head_size, int64_t positions, Refusal
                       .otherwise(parameters["original_max_position_embeddings"])
                       .integer(1, kMaxExtent, positions),
   };
+  // As after adding rope_scaling, which model cards advise, to a config that transformers 5 saved. transformers then
+  // drops the model's rope_theta without a word.
+  const Json overruled = config["rope_parameters"]["rope_theta"];
+  if (!parameters["rope_theta"] && !config["rope_theta"] && overruled.positive(base.theta) != base.theta) {
+    fail("{}, but rope_scaling replaces all of rope_parameters. Move its settings into rope_parameters.",
+         overruled.describe());
+  }
   for (int64_t i = 0; i < head_size; i += 2) {
     const double exponent = static_cast<float>(i) / static_cast<float>(head_size);
     base.periods.push_back(f32(std::pow(static_cast<double>(f32(base.theta)), exponent)));
