@@ -41,6 +41,8 @@ class Model:
         self._device = device
         self._loaded: dict[int, _core.Model] = {}
         self._loading = threading.Lock()
+        self._torch_runners: dict[int, _core.TorchRunner] = {}
+        self._latest_runner: _core.TorchRunner | None = None
 
     def run(self, inputs: Tensors) -> dict[str, Any]:
         """The outputs by name, in the model's order.
@@ -48,6 +50,9 @@ class Model:
         Arrays on the host give NumPy arrays. PyTorch's CUDA tensors give PyTorch's, on its current stream and without
         waiting: a bad index then fails `synchronize`, or a later run. Other CUDA tensors give `CudaArray`s.
         """
+        # Finding where the tensors are would otherwise take longer than launching a small model.
+        if (runner := self._latest_runner) is not None and runner.takes(inputs):
+            return runner.run(inputs)  # type: ignore[arg-type]  # it only takes a dict
         gpu = self._gpu_holding(inputs)
         if gpu is None:
             return self._run_on_host(inputs)
@@ -216,16 +221,10 @@ class Model:
         return {name: _numpy.from_bytes(*output) for name, output in outputs.items()}
 
     def _run_on_torch(self, inputs: Tensors, gpu: int) -> dict[str, Any]:
-        # PyTorch reuses a freed tensor's memory in stream order, so these copies need not outlive the call.
-        tensors = {name: _torch.dense(tensor) for name, tensor in inputs.items()}
-        types = self._artifact.output_types({name: tensor.shape for name, tensor in tensors.items()})
-        outputs = {name: _torch.empty(dtype, shape, gpu) for name, (dtype, shape) in types.items()}
-        self._on(gpu).enqueue(
-            {name: _torch.describe(name, tensor) for name, tensor in tensors.items()},
-            {name: (outputs[name].data_ptr(), dtype, shape) for name, (dtype, shape) in types.items()},
-            _torch.current_stream(gpu),
-        )
-        return outputs
+        if gpu not in self._torch_runners:
+            self._torch_runners[gpu] = _core.TorchRunner(self._on(gpu), _torch.Placement(gpu))
+        runner = self._latest_runner = self._torch_runners[gpu]
+        return runner.run(dict(inputs))
 
     def _run_on_dlpack(self, inputs: Tensors, gpu: int) -> dict[str, Any]:
         model, stream = self._on(gpu), _dlpack.LEGACY_STREAM

@@ -39,8 +39,8 @@ def describe(name: str, value: Any, *, is_output: bool = False) -> Description:
     return value.ctypes.data, _short_name(value.dtype) or refuse_type(name, value.dtype), value.shape
 
 
-def from_bytes(data: Array, dtype: str, shape: Sequence[int]) -> Array:
-    return np.reshape(data.view(_numpy_type(dtype)), shape)
+def from_bytes(data: Any, dtype: str, shape: Sequence[int]) -> Array:
+    return np.ndarray(shape, _numpy_type(dtype), data)
 
 
 def _is_dense(array: Array) -> bool:

@@ -5,7 +5,7 @@ PyTorch is never imported here. Whoever has one of its tensors has imported it.
 
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 from braze._tensors import LONG_NAMES, SHORT_NAMES, Description, refuse_layout, refuse_type
@@ -23,16 +23,31 @@ def dense(tensor: Any) -> Any:
 def describe(name: str, tensor: Any) -> Description:
     if not tensor.is_contiguous():
         refuse_layout(name)
-    return tensor.data_ptr(), _short_name(tensor.dtype) or refuse_type(name, tensor.dtype), tensor.shape
-
-
-def empty(dtype: str, shape: Sequence[int], device: int) -> Any:
-    torch = sys.modules["torch"]
-    return torch.empty(shape, dtype=getattr(torch, LONG_NAMES[dtype]), device=torch.device("cuda", device))
+    return tensor.data_ptr(), _type_name(name, tensor.dtype), tensor.shape
 
 
 def current_stream(device: int) -> int:
     return int(sys.modules["torch"].cuda.current_stream(device).cuda_stream)
+
+
+class Placement:
+    """What _core.TorchRunner needs of PyTorch for tensors on one GPU, or with None, on the CPU."""
+
+    def __init__(self, gpu: int | None) -> None:
+        torch = sys.modules["torch"]
+        self.tensor_class, self.empty, self.type_name = torch.Tensor, torch.empty, _type_name
+        self.device = torch.device("cpu") if gpu is None else torch.device("cuda", gpu)
+        # The public function builds a Stream, in microseconds. This is the one that Triton's launches use.
+        stream_of = getattr(torch._C, "_cuda_getCurrentRawStream", current_stream)
+        self.current_stream: Callable[[], int] = (lambda: 0) if gpu is None else functools.partial(stream_of, gpu)
+
+    @staticmethod
+    def dtype_named(short_name: str) -> object:
+        return getattr(sys.modules["torch"], LONG_NAMES[short_name])
+
+
+def _type_name(name: str, dtype: object) -> str:
+    return _short_name(dtype) or refuse_type(name, dtype)
 
 
 @functools.cache

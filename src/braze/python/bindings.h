@@ -18,6 +18,10 @@ void bind_compiler(nb::module_& module);
 void bind_runtime(nb::module_& module);
 void bind_generation(nb::module_& module);
 void bind_dlpack(nb::module_& module);
+void bind_torch(nb::module_& module);
+
+// Takes over what a function of Python's C API returned, or throws its error.
+nb::object checked(PyObject* result);
 
 // Names and paths are any bytes. Those that aren't UTF-8 go to Python and back as surrogates, as file names do.
 std::string from_python(nb::handle text);

@@ -4,11 +4,6 @@
 namespace braze::python {
 namespace {
 
-nb::object checked(PyObject* result) {
-  if (result == nullptr) throw nb::python_error();
-  return nb::steal(result);
-}
-
 nb::object decode(std::string_view text, const char* errors) {
   return checked(PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), errors));
 }
@@ -33,6 +28,11 @@ nb::handle bind_exception(nb::module_& module, const std::string& name, nb::hand
 
 }  // namespace
 
+nb::object checked(PyObject* result) {
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
 std::string from_python(nb::handle text) {
   if (!nb::isinstance<nb::str>(text)) fail("a name must be a str, and {} is not.", nb::repr(text).c_str());
   const auto bytes = nb::borrow<nb::bytes>(checked(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape")));
@@ -52,6 +52,7 @@ void bind_module(nb::module_& module) {
   bind_runtime(module);
   bind_generation(module);
   bind_dlpack(module);
+  bind_torch(module);
 }
 
 }  // namespace braze::python

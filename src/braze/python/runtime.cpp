@@ -1,10 +1,10 @@
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <array>
 #include <mutex>
 
 #include "braze/plan/inspect.h"
@@ -106,6 +106,16 @@ std::vector<NamedTensor> run_entry(const Model& model, std::string_view name, st
   return outputs;
 }
 
+// An output's bytes, which NumPy takes by the buffer protocol: its cheapest way to make an array.
+struct HostBytes {
+  Tensor tensor;
+};
+
+int lend_bytes(PyObject* self, Py_buffer* view, int flags) {
+  Tensor& tensor = nb::inst_ptr<HostBytes>(self)->tensor;
+  return PyBuffer_FillInfo(view, self, tensor.mutable_data(), tensor.byte_size(), /*readonly=*/0, flags);
+}
+
 // Each output as (bytes, element type, shape), since NumPy itself lacks bf16. Tests name an `entry`, to run it alone.
 nb::dict run_on_host(const Model& model, const nb::dict& tensors, std::optional<std::string> entry) {
   std::vector<NamedTensor> inputs;
@@ -115,9 +125,7 @@ nb::dict run_on_host(const Model& model, const nb::dict& tensors, std::optional<
   nb::dict results;
   for (auto& [name, tensor] :
        without_gil([&] { return entry ? run_entry(model, *entry, inputs) : model.run(inputs); })) {
-    const nb::capsule owner(new Tensor(tensor), [](void* kept) noexcept { delete static_cast<Tensor*>(kept); });
-    const nb::ndarray<nb::numpy, uint8_t> bytes(tensor.mutable_data<uint8_t>(), {tensor.bytes().size()}, owner);
-    results[to_python(name)] = nb::make_tuple(bytes, name_of(tensor.dtype()), tensor.extents());
+    results[to_python(name)] = nb::make_tuple(HostBytes{tensor}, name_of(tensor.dtype()), tensor.extents());
   }
   return results;
 }
@@ -217,6 +225,9 @@ nb::dict to_python(const LaunchCounters& counters) {
 void bind_runtime(nb::module_& module) {
   using ReleasesGil = nb::call_guard<nb::gil_scoped_release>;
   module.def("gpu_target", gpu_target, ReleasesGil());
+
+  const std::array<PyType_Slot, 2> buffer_slots{{{Py_bf_getbuffer, reinterpret_cast<void*>(lend_bytes)}, {}}};
+  const nb::class_<HostBytes> host_bytes(module, "HostBytes", nb::type_slots(buffer_slots.data()));
 
   nb::class_<PythonArtifact>(module, "Artifact")
       .def_static("open",

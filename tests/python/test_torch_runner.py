@@ -1,0 +1,63 @@
+"""What `run` does with PyTorch's tensors on a GPU. With no GPU, the same code is given CPU tensors."""
+
+import numpy as np
+import pytest
+import torch
+
+import braze
+from braze import _core, _torch
+from small_models import assert_encodes, encoder, encoder_inputs
+
+
+@pytest.fixture(scope="module")
+def gpu_or_none(target):
+    if target != "cpu" and not torch.cuda.is_available():
+        pytest.skip("needs a PyTorch that was built with CUDA")
+    return None if target == "cpu" else 0
+
+
+@pytest.fixture(scope="module")
+def runner(target, gpu_or_none):
+    model = braze.compile(encoder(), target=target, tune="off")
+    return _core.TorchRunner(model._on(0), _torch.Placement(gpu_or_none))
+
+
+@pytest.fixture
+def place(gpu_or_none):
+    return lambda arrays: {
+        name: torch.from_numpy(array).to(_torch.Placement(gpu_or_none).device) for name, array in arrays.items()
+    }
+
+
+def test_more_shapes_than_it_keeps_in_any_order_and_layout(runner, place):
+    for seq in [*range(140), 3, 3]:
+        arrays = encoder_inputs(2, seq)
+        outputs = runner.run(place({name: np.asfortranarray(array) for name, array in reversed(arrays.items())}))
+        assert_encodes(arrays, {name: output.cpu().numpy() for name, output in outputs.items()})
+
+
+def test_it_takes_only_dicts_of_tensors_on_its_device(runner, place):
+    arrays = encoder_inputs(1, 2)
+    inputs = place(arrays)
+    assert runner.takes(inputs)
+    assert runner.takes(inputs | {"scale": torch.nn.Parameter(inputs["scale"])})
+    for other in (None, {}, list(inputs.values()), inputs | {"ids": arrays["ids"]}, {"ids": inputs["ids"].to("meta")}):
+        assert not runner.takes(other)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda ids, scale: {"ids": ids}, "input 'scale' is missing"),
+        (lambda ids, scale: {"id": ids, "scale": scale}, "no input 'id'"),
+        (lambda ids, scale: {"ids": ids, "scale": scale, 3: ids}, "a name must be a str"),
+        (lambda ids, scale: {"ids": ids[0], "scale": scale}, "'ids' has shape .2., of rank 1"),
+        (lambda ids, scale: {"ids": ids.int(), "scale": scale}, r"'ids' is i32\[1, 2\], but must be i64\[1, 2\]"),
+        (lambda ids, scale: {"ids": ids, "scale": scale.cfloat()}, "'scale' has the element type torch.complex64"),
+    ],
+)
+def test_a_bad_input_is_named_at_a_known_shape(runner, place, change, message):
+    inputs = place(encoder_inputs(1, 2))
+    runner.run(inputs)
+    with pytest.raises(braze.Error, match=message):
+        runner.run(change(**inputs))
