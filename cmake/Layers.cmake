@@ -9,8 +9,16 @@ function(braze_layer name)
   endif()
   add_library(braze_${name} STATIC ${sources})
   list(TRANSFORM layer_USES PREPEND braze_)
-  target_include_directories(braze_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
-  target_link_libraries(braze_${name} PUBLIC ${layer_USES} PRIVATE braze_settings)
+  target_include_directories(braze_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>)
+  target_compile_features(braze_${name} INTERFACE cxx_std_20)
+  target_link_libraries(braze_${name} PUBLIC ${layer_USES} PRIVATE $<BUILD_INTERFACE:braze_settings>)
+endfunction()
+
+# The JSON library is all headers, so a program that links the installed layers doesn't need it.
+function(braze_use_json)
+  foreach(layer IN LISTS ARGN)
+    target_link_libraries(braze_${layer} PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+  endforeach()
 endfunction()
 
 # Builds the text of kernel sources into `target`, so that an installed compiler needs no files beside it.

@@ -1,8 +1,5 @@
 #include "braze/tuner/worker.h"
 
-#include <dlfcn.h>
-#include <link.h>
-
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
@@ -10,6 +7,7 @@
 #include <numeric>
 
 #include "braze/support/error.h"
+#include "braze/support/own_folder.h"
 #include "braze/support/process.h"
 #include "braze/support/text.h"
 
@@ -21,16 +19,6 @@ using enum Event::Kind;
 
 // Starting CUDA, or reading cuBLASLt from a cold disk, takes long through no fault of a candidate's.
 constexpr std::chrono::seconds kLoadingTime{120};
-
-// Of the program or shared library that this code is part of.
-std::filesystem::path own_folder() {
-  Dl_info info{};
-  link_map* map = nullptr;
-  const bool is_library =
-      dladdr1(&kLoadingTime, &info, reinterpret_cast<void**>(&map), RTLD_DL_LINKMAP) != 0 && *map->l_name != '\0';
-  std::error_code ignored;
-  return std::filesystem::canonical(is_library ? map->l_name : "/proc/self/exe", ignored).parent_path();
-}
 
 Verdict ended_by(int signal) {
   if (signal == 0) return {.why_dropped = "ended the worker", .is_lasting = false};

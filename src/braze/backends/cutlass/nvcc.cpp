@@ -10,6 +10,7 @@
 #include "braze/support/error.h"
 #include "braze/support/file.h"
 #include "braze/support/hash.h"
+#include "braze/support/own_folder.h"
 #include "braze/support/process.h"
 #include "braze/support/shared_library.h"
 #include "braze/support/text.h"
@@ -66,8 +67,28 @@ std::optional<Headers> headers_in(const std::string& root) {
   return std::nullopt;
 }
 
+// The folders of packages in the Python environment that this code is installed in, as a module or as a program.
+std::vector<fs::path> python_package_folders() {
+  const fs::path own = own_folder();
+  if (own.filename() == "braze") return {own.parent_path()};
+  if (own.filename() != "bin") return {};
+  std::vector<fs::path> folders;
+  std::error_code error;
+  for (fs::directory_iterator entry(own.parent_path() / "lib", error), end; !error && entry != end;
+       entry.increment(error)) {
+    if (!entry->path().filename().string().starts_with("python3")) continue;
+    folders.insert(folders.end(), {entry->path() / "site-packages", entry->path() / "dist-packages"});
+  }
+  std::ranges::sort(folders);
+  return folders;
+}
+
 std::vector<std::string> usual_header_roots() {
-  std::vector<std::string> roots{BRAZE_FETCHED_CUTLASS};
+  std::vector<std::string> roots;
+  for (const fs::path& packages : python_package_folders()) roots.push_back(packages / "cutlass_library/source");
+#ifdef BRAZE_FETCHED_CUTLASS
+  roots.emplace_back(BRAZE_FETCHED_CUTLASS);
+#endif
   if (const std::string conda = variable("CONDA_PREFIX"); !conda.empty()) roots.push_back(conda);
   roots.insert(roots.end(), {"/usr/local/cutlass", "/usr/local", "/usr"});
   return roots;
@@ -88,7 +109,8 @@ Headers find_headers() {
          in_quotes(chosen));
   }
   fail(
-      "CUTLASS's headers are missing. Run `make build` with a network, or set BRAZE_CUTLASS_DIR to a copy of CUTLASS.");
+      "CUTLASS's headers are missing. Install the wheel's `cutlass` extra, run `make build` in a clone with a network, "
+      "or set BRAZE_CUTLASS_DIR to a copy of CUTLASS.");
 }
 
 // Of every file's name and content. At 27 MB this takes milliseconds, so no record of dates has to be trusted.
