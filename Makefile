@@ -7,9 +7,9 @@ export PYTHON OFFLINE
 BIN := .venv/bin
 TOOLS := PATH="$(CURDIR)/$(BIN):$$PATH"
 NINJA := cmake --build build --parallel $(JOBS)
-CXX_FILES = $(shell find src tests examples bench -regex '.*\.\(cpp\|h\|cu\|cuh\)')
+CXX_FILES = $(shell find src tests examples bench fuzz -regex '.*\.\(cpp\|h\|cu\|cuh\)')
 
-.PHONY: build test demo bench lint format pins clean setup-system FORCE
+.PHONY: build test test-onnx test-package test-threads test-serve fuzz demo bench lint format pins clean setup-system FORCE
 .NOTPARALLEL:
 
 build: build/build.ninja setup-cutlass
@@ -21,18 +21,47 @@ test: setup-test build/build.ninja setup-cutlass
 	ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error
 	$(BIN)/python -m pytest $(ARGS)
 
+# The runtime's C++ tests under ThreadSanitizer, which may not start unless setarch turns address randomization off.
+test-threads: setup-build
+	cmake -S . -B build-threads -G Ninja -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" -DBRAZE_PYTHON=OFF -DBRAZE_CUDA=OFF \
+	  -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG='-g1 -fsanitize=thread'
+	cmake --build build-threads --parallel $(JOBS) --target runtime_tests
+	BRAZE_NUM_THREADS=4 TSAN_OPTIONS=halt_on_error=1:allocator_may_return_null=1 \
+	  $$(setarch -R true 2>/dev/null && echo setarch -R) build-threads/tests/cpp/runtime_tests
+
+test-onnx: setup-test build
+	$(BIN)/python -m pytest -m slow tests/python/test_onnx_node_cases.py tests/python/test_onnx_real.py $(ARGS)
+
+test-serve: setup-serve build
+	$(BIN)/python -m pytest -m slow tests/python/test_serve.py $(ARGS)
+
+# Builds the last commit four ways outside the checkout, so it is too slow for CI.
+test-package: setup-test setup-lint
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(BIN)/python -m pytest tests/package $(ARGS)
+
 demo: setup-demo build
 	$(BIN)/python examples/embed.py $(ARGS)
 	$(BIN)/braze-chat HuggingFaceTB/SmolLM2-135M-Instruct --quantize int8 --prompt 'What is gravity?'
 
 bench: setup-bench build
 	$(BIN)/python bench/bert.py $(ARGS)
+	$(BIN)/python bench/latency.py --json build/latency.json
 	$(BIN)/python bench/int4.py --json build/int4.json --plot docs/int4.svg
 	$(BIN)/python bench/llama.py --json build/llama.json
 
 # One script of bench/: make bench-norms
 bench-%: setup-bench build
 	$(BIN)/python bench/$*.py $(ARGS)
+
+# Ten minutes on each parser. For less: make fuzz ARGS='onnx --seconds 60'
+FUZZ_CXX ?= clang++-19
+fuzz: setup-test build
+	@FUZZ_CXX=$(FUZZ_CXX) scripts/setup_system.sh fuzz
+	cmake -S . -B build-fuzz -G Ninja --toolchain fuzz/toolchain.cmake -DCMAKE_CXX_COMPILER=$(FUZZ_CXX) \
+	  -DBRAZE_FUZZ=ON -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
+	cmake --build build-fuzz --parallel $(JOBS) --target fuzz/all
+	$(BIN)/python fuzz/seeds.py build-fuzz/corpus
+	$(BIN)/python fuzz/run.py --build build-fuzz --compiler $(FUZZ_CXX) $(ARGS)
 
 lint: setup-lint build/build.ninja
 	$(BIN)/python scripts/check_layers.py
@@ -50,7 +79,7 @@ format: setup-lint
 
 # Keeps the versions that are there. To move one: make pins ARGS='--upgrade-package onnx'
 pins: setup-build
-	echo uv | UV_SYSTEM_CERTS=1 $(BIN)/uv pip compile - requirements/test.txt requirements/lint.txt \
+	echo uv | UV_SYSTEM_CERTS=1 $(BIN)/uv pip compile - requirements/serve.txt requirements/lint.txt \
 	  --quiet --universal --python-version 3.11 --no-annotate --custom-compile-command 'make pins' \
 	  --output-file requirements/pins.txt $(ARGS)
 

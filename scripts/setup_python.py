@@ -59,6 +59,20 @@ def link_build_outputs() -> None:
     chat.chmod(0o755)
 
 
+def register_entry_points() -> None:
+    """Lets other libraries find Braze's plug-ins, as they would in an installed wheel."""
+    import tomllib  # here, since a Python that is too old must get as far as create_venv's message
+
+    groups = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["entry-points"]
+    lines = []
+    for group, entries in groups.items():
+        lines += [f"[{group}]\n", *(f"{name} = {value}\n" for name, value in entries.items())]
+    folder = site_packages() / "braze_checkout-0.dist-info"
+    folder.mkdir(exist_ok=True)
+    (folder / "METADATA").write_text("Metadata-Version: 2.1\nName: braze-checkout\nVersion: 0\n", encoding="utf-8")
+    (folder / "entry_points.txt").write_text("".join(lines), encoding="utf-8")
+
+
 def package_names(group: Path) -> list[str]:
     names = []
     for line in group.read_text(encoding="utf-8").splitlines():
@@ -178,6 +192,7 @@ def main() -> None:
     group = parser.parse_args().group
     create_venv()
     link_build_outputs()
+    register_entry_points()
     try:
         (fetch_cutlass if group == "cutlass" else provide)(REQUIREMENTS / f"{group}.txt")
     except subprocess.CalledProcessError:

@@ -126,9 +126,10 @@ class TorchRunner {
     return reinterpret_cast<void*>(nb::cast<uintptr_t>(call_method(tensor, data_ptr_name_)));
   }
 
+  // The size goes by keyword too: PyTorch takes a microsecond longer over one that is given by position.
   nb::object allocate(nb::handle shape, nb::handle dtype) const {
     const std::array arguments{shape.ptr(), dtype.ptr(), device_.ptr()};
-    return checked(PyObject_Vectorcall(empty_.ptr(), arguments.data(), 1, empty_keywords_.ptr()));
+    return checked(PyObject_Vectorcall(empty_.ptr(), arguments.data(), 0, empty_keywords_.ptr()));
   }
 
   Model model_;
@@ -146,7 +147,7 @@ class TorchRunner {
   nb::object device_name_ = interned("device");
   nb::object dtype_name_ = interned("dtype");
   nb::object shape_name_ = interned("shape");
-  nb::tuple empty_keywords_ = nb::make_tuple(dtype_name_, device_name_);
+  nb::tuple empty_keywords_ = nb::make_tuple(interned("size"), dtype_name_, device_name_);
 };
 
 }  // namespace

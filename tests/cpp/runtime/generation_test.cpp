@@ -146,7 +146,7 @@ TEST(Generation, OnlyTwoCachesAreKept) {
 }
 
 TEST(Generation, TooLittleMemoryNamesTheFlags) {
-  const Model model = load_model(int64_t{1} << 58);
+  const Model model = load_model(int64_t{1} << 46);
   EXPECT_TRUE(fails_with([&] { model.generate({1}); },
                          {"out of memory", "the KV cache of 1 sequence of 24 tokens", "--max-context", "--quantize"}));
 }
