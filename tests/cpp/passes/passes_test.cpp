@@ -145,10 +145,12 @@ TEST_F(Passes, RecognizeRowIdiomsFindsNormsThatAreSpelledOut) {
 }
 
 TEST_F(Passes, LowerPrecisionNarrowsAMatmulAndKeepsThePorts) {
-  const Graph result = lower_precision(giving(builder.matmul(input({n, 4}), weight({4, 4}))), {DType::kF16});
-  ASSERT_EQ(steps_of(result), "cast matmul cast");
+  const ValueId hidden = builder.matmul(input({n, 4}), weight({4, 4}));
+  const Graph result = lower_precision(giving(builder.matmul(hidden, weight({4, 4}))), {DType::kF16});
+  // The last product's sums are f32 already, so they are stored with no rounding to f16 on the way.
+  ASSERT_EQ(steps_of(result), "cast matmul matmul");
   EXPECT_EQ(result_of(result).type.dtype, DType::kF32);
-  EXPECT_EQ(result[result_of(result).operands[0]].type.dtype, DType::kF16);
+  for (const ValueId operand : result_of(result).operands) EXPECT_EQ(result[operand].type.dtype, DType::kF16);
 }
 
 TEST_F(Passes, LowerPrecisionLeavesNamedNodes) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <barrier>
+#include <numeric>
 #include <thread>
 
 #include "runtime/look_up_model.h"
@@ -17,6 +18,7 @@ namespace {
 
 constexpr int kThreads = 8;
 constexpr int kCalls = 10'000;
+constexpr int kRounds = 5;
 constexpr int kShapes = 150;  // more than a context keeps
 
 int64_t heap_bytes() {
@@ -54,8 +56,8 @@ bool call_is_right(const Model& model, int thread, int call) {
 
 TEST(Threads, ShareAModelAtChangingShapesInFlatMemory) {
   const Model model = load_model();
-  std::vector<int64_t> heap;  // after the warm-up, and at the end
-  heap.reserve(2);
+  std::vector<int64_t> heap;  // after the warm-up, and after each round
+  heap.reserve(1 + kRounds);
   std::barrier measure(kThreads, [&]() noexcept { heap.push_back(heap_bytes()); });
   std::vector<int> right(kThreads);
   std::vector<std::jthread> threads;
@@ -64,14 +66,18 @@ TEST(Threads, ShareAModelAtChangingShapesInFlatMemory) {
     threads.emplace_back([&, thread] {
       for (int call = 0; call < 2 * kShapes; ++call) EXPECT_TRUE(call_is_right(model, thread, call));
       measure.arrive_and_wait();
-      for (int call = 0; call < kCalls / kThreads; ++call) right[thread] += call_is_right(model, thread, call) ? 1 : 0;
-      measure.arrive_and_wait();
+      for (int call = 1; call <= kCalls / kThreads; ++call) {
+        right[thread] += call_is_right(model, thread, call) ? 1 : 0;
+        if (call % (kCalls / kThreads / kRounds) == 0) measure.arrive_and_wait();
+      }
     });
   }
   threads.clear();
   EXPECT_EQ(right, std::vector<int>(kThreads, kCalls / kThreads));
+  // A leak is in every round. The making of a context, when more calls overlap than ever before, is not.
+  std::adjacent_difference(heap.begin(), heap.end(), heap.begin());
   // The smallest block that malloc gives, lost once a call, would be twice this.
-  EXPECT_LT(heap.at(1) - heap.at(0), 16 * kCalls);
+  EXPECT_LT(*std::min_element(heap.begin() + 1, heap.end()), 16 * kCalls / kRounds);
 }
 
 }  // namespace
