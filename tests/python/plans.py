@@ -8,3 +8,7 @@ def launches(model):
 
 def launch_names(model):
     return [launch["name"] for launch in launches(model)]
+
+
+def attention_count(model):
+    return sum("attention" in name for name in launch_names(model))

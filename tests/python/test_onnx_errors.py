@@ -1,7 +1,6 @@
 """Damaged, invalid and unsupported models: each gets one message with the cause and what to do."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -9,6 +8,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import braze
+from onnx_operators import MANUAL, current_manual
 from onnx_sketch import Sketch
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 90387606\n"
@@ -162,7 +162,7 @@ def test_all_that_is_unsupported_is_listed_at_once():
     m.constant(np.array(["unused"], object))
     first = m.step("Hardmax", x, name="first")
     m.show("Hardmax", m.step("Reshape", first, ids))  # the Reshape depends on a refusal, so it is skipped
-    m.show("FastGelu", x, domain="com.microsoft", name="gelu")
+    m.show("BiasSplitGelu", x, domain="com.microsoft", name="gelu")
     m.show("Reshape", m.step("Neg", x), ids, name="reshape")
     m.show("Relu", x, name="relu", leak=0.5)
     m.show("Neg", x, x, name="neg")
@@ -175,7 +175,7 @@ def test_all_that_is_unsupported_is_listed_at_once():
         "input 'words': the element type STRING is not supported",
         "input 'anything': its rank is unknown",
         "2 Hardmax nodes, such as 'first': this operator is not supported",
-        "com.microsoft.FastGelu node 'gelu': this operator of ONNX Runtime",
+        "com.microsoft.BiasSplitGelu node 'gelu': this operator of ONNX Runtime",
         "Reshape node 'reshape': the shape, 'ids', must be known when compiling, and can't depend on tensor data",
         "Relu node 'relu': the attribute 'leak' is not supported",
         "Neg node 'neg': input 1 is not supported",
@@ -221,5 +221,6 @@ def test_the_manual_lists_each_operator_with_its_first_opset():
         else:
             del first_opsets[line.split()[0]]
 
-    manual = (Path(__file__).parents[2] / "docs/onnx.md").read_text()
+    manual = MANUAL.read_text()
+    assert manual == current_manual(), "run scripts/onnx_operators.py"
     assert dict(re.findall(r"`(\w+)` (\d+)\+", manual)) == first_opsets

@@ -147,6 +147,21 @@ Values gelu_of_either_form(Builder& builder, Call& call) {
   return {is_exact ? gelu(builder, call.operand(0)) : gelu_tanh(builder, call.operand(0))};
 }
 
+template <ValueId (*activate)(Builder&, ValueId)>
+Values biased(Builder& builder, Call& call) {
+  const ValueId x = call.operand(0);
+  const std::optional<ValueId> bias = call.optional_operand(1);
+  return {activate(builder, bias ? builder.apply(kAdd, {x, builder.broadcast(*bias, builder.shape(x))}) : x)};
+}
+
+Values exact_gelu(Builder& builder, Call& call) { return {gelu(builder, call.operand(0))}; }
+
+Values quick_gelu(Builder& builder, Call& call) {
+  const ValueId x = call.operand(0);
+  const ValueId gate = builder.apply(kSigmoid, {apply_scalar(builder, kMul, x, call.real("alpha", 1.702F))});
+  return {stored_as(builder, builder.apply(kMul, {x, gate}), builder.dtype(x))};
+}
+
 Values convert(Builder& builder, Call& call, DType dtype) {
   // These apply only to 8-bit floats, which are refused.
   call.ignore("saturate");
@@ -205,6 +220,10 @@ constexpr Operator kOperators[] = {
     {"Tanh", 6, direct<kTanh>},
     {"Where", 9, direct<kSelect>},
     {"Xor", 7, direct<kXor>},
+    {"com.microsoft.BiasGelu", 1, biased<gelu>},
+    {"com.microsoft.FastGelu", 1, biased<gelu_tanh>},
+    {"com.microsoft.Gelu", 1, exact_gelu},
+    {"com.microsoft.QuickGelu", 1, quick_gelu},
 };
 
 }  // namespace

@@ -58,11 +58,38 @@ Values rms_normalization(Builder& builder, Call& call) {
   return {stored_as(builder, y, builder.dtype(gain))};
 }
 
+Values simplified_layer_normalization(Builder& builder, Call& call) {
+  const ValueId gain = call.operand(1);
+  const Normalized normalized = normalize(builder, call, rms_norm);
+  return {stored_as(builder, apply_weight(builder, kMul, normalized.value, gain), builder.dtype(gain)),
+          stored_as(builder, normalized.inverse_deviation, stash_type(call))};
+}
+
+// A norm of input + skip + bias, which is a result too. Only the centred norm has a mean and a beta.
+template <bool kIsCentred>
+Values skip_normalization(Builder& builder, Call& call) {
+  const ValueId x = call.operand(0);
+  const DType dtype = builder.dtype(x);
+  ValueId sum = apply_weight(builder, kAdd, x, call.operand(1));
+  if (const auto bias = call.optional_operand(kIsCentred ? 4 : 3)) sum = apply_weight(builder, kAdd, sum, *bias);
+  const int axis = resolve_axis(-1, builder.rank(x));
+  const Normalized normalized = (kIsCentred ? layer_norm : rms_norm)(builder, sum, axis, call.real("epsilon", 1e-12F));
+  ValueId y = apply_weight(builder, kMul, normalized.value, call.operand(2));
+  if (kIsCentred && call.optional_operand(3)) y = apply_weight(builder, kAdd, y, call.operand(3));
+  const ValueId inverse_deviation = stored_as(builder, normalized.inverse_deviation, DType::kF32);
+  const ValueId mean = kIsCentred ? stored_as(builder, normalized.mean, DType::kF32)
+                                  : builder.broadcast(builder.scalar(DType::kF32, 0), builder.shape(inverse_deviation));
+  return {stored_as(builder, y, dtype), mean, inverse_deviation, stored_as(builder, sum, dtype)};
+}
+
 constexpr Operator kOperators[] = {
     {"LayerNormalization", 17, layer_normalization},
     {"LogSoftmax", 1, along_axis<log_softmax>},
     {"RMSNormalization", 23, rms_normalization},
+    {"SimplifiedLayerNormalization", 1, simplified_layer_normalization},
     {"Softmax", 1, along_axis<softmax>},
+    {"com.microsoft.SkipLayerNormalization", 1, skip_normalization<true>},
+    {"com.microsoft.SkipSimplifiedLayerNormalization", 1, skip_normalization<false>},
 };
 
 }  // namespace

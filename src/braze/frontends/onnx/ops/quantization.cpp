@@ -126,8 +126,61 @@ Values matmul_n_bits(Builder& builder, Call& call) {
   return {bias ? builder.apply(kAdd, {product, *bias}) : product};
 }
 
+// Of each of `bytes`, the field of `bits` bits that the position on its last axis picks. Fields count from the low
+// bits.
+ValueId field_of(Builder& builder, ValueId bytes, int64_t bits, const std::function<Dim(Dim)>& pick) {
+  Integers units;
+  for (int64_t shift = 0; shift < 8; shift += bits) units.push_back(int64_t{1} << shift);
+  const ValueId table = builder.constant(Tensor::from_integers(DType::kU8, {std::ssize(units)}, units));
+  const ValueId unit =
+      remap_axis(builder, table, 0, extent(builder, bytes, -1), [&](Dim at) { return mod(pick(at), 8 / bits); });
+  return builder.apply(kRem, {builder.apply(kDiv, {bytes, unit}), builder.scalar(DType::kU8, 1 << bits)});
+}
+
+// The table stays as it is stored, and only the rows that are gathered are dequantized.
+Values gather_block_quantized(Builder& builder, Call& call) {
+  const ValueId data = call.operand(0);
+  const DType dtype = builder.dtype(data);
+  const int rank = builder.rank(data);
+  const int gathered = resolve_axis(call.integer("gather_axis", 0), rank);
+  const int axis = resolve_axis(call.integer("quantize_axis", 1), rank);
+  const int64_t block = call.integer("block_size", 128);
+  const int64_t bits = call.integer("bits", 4);
+  if (block < 1 || block > kMaxExtent) fail("its block_size is {}, which is not a size", block);
+  if (bits != 2 && bits != 4 && bits != 8) fail("its bits is {}, but must be 2, 4 or 8", bits);
+  const auto* constant = builder.graph()[data].as<ConstantOp>();
+  if (constant == nullptr) unsupported("its data is computed, and must be an initializer. Export it as one.");
+  const bool is_bytes = call.bits_of(constant->data) != 4;
+  if (is_bytes && dtype != DType::kU8) fail("its data must be uint8, int4 or uint4, not {}", name_of(dtype));
+  if (is_bytes && (gathered != 0 || axis != rank - 1 || rank < 2)) {
+    fail("its data is uint8, so it must be gathered along its first axis and quantized along its last");
+  }
+  const int64_t per_byte = is_bytes ? 8 / bits : 1;
+  const Dim length = extent(builder, data, axis) * per_byte;
+
+  // The gathered part of an operand that has a value for each `run` of codes, `packing` of them in an element.
+  const auto gather = [&](size_t position, std::string_view role, int64_t run, int64_t packing) {
+    const ValueId table = call.operand(position);
+    const Shape wanted = with_extent(builder.shape(data), axis, ceil_div(length, run * packing));
+    if (builder.shape(table) != wanted) {
+      fail("its {} {} are {}, but its data, bits and block_size call for {}. Quantize the model again.", role,
+           in_quotes(call.operand_name(position)), to_string(builder.type(table)), to_string(wanted));
+    }
+    const ValueId spread =
+        remap_axis(builder, table, axis, length, [&](Dim at) { return floor_div(at, run * packing); });
+    const ValueId rows = builder.take(spread, call.operand(1), gathered);
+    return packing == 1 ? rows : field_of(builder, rows, bits, [&](Dim at) { return floor_div(at, run); });
+  };
+  const ValueId codes = gather(0, "codes", 1, per_byte);
+  const ValueId scales = gather(2, "scales", block, 1);
+  const ValueId zeros = call.optional_operand(3) ? gather(3, "zero points", block, per_byte)
+                                                 : builder.scalar(dtype, is_bytes ? 1 << (bits - 1) : 0);
+  return {stored_as(builder, builder.apply(kDequantize, {codes, zeros, scales}), builder.dtype(scales))};
+}
+
 constexpr Operator kOperators[] = {
     {"DequantizeLinear", 10, dequantize_linear},
+    {"com.microsoft.GatherBlockQuantized", 1, gather_block_quantized},
     {"com.microsoft.MatMulNBits", 1, matmul_n_bits},
 };
 
