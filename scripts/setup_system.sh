@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the Debian or Ubuntu packages that the build lacks, or prints the command that would. With the
-# argument `test`, those that only the tests need.
+# argument `test`, those that only the tests need, and with `fuzz`, the fuzzers.
 #
 # It looks for what a package provides, not for the package, so a CMake from pip or a pyenv Python counts. What it
 # can't install isn't fatal here: CMake has the last word, and may find it under CMAKE_PREFIX_PATH.
@@ -21,6 +21,18 @@ if [[ ${1:-} == test ]]; then
   # Ubuntu has it only as a snap, which can't read the tests' temporary files.
   grep -qsx ID=debian /etc/os-release || exit 0
   need chromium has_command chromium
+  ((${#missing[@]})) || exit 0
+elif [[ ${1:-} == fuzz ]]; then
+  stake="If the fuzzers don't build"
+  clang=${FUZZ_CXX:-clang++-19}
+  has_fuzzer() { [[ $("$clang" -print-file-name="libclang_rt.fuzzer-$(uname -m).a" 2>/dev/null) == /* ]]; }
+  has_llvm_cov() { has_command "$("$clang" -print-prog-name=llvm-cov 2>/dev/null)"; }
+  if [[ $clang =~ ^clang\+\+(-[0-9]+)$ ]]; then
+    version=${BASH_REMATCH[1]}
+    need "clang$version" has_command "$clang"
+    need "libclang-rt$version-dev" has_fuzzer
+    need "llvm$version" has_llvm_cov
+  fi
   ((${#missing[@]})) || exit 0
 else
   stake="If the build fails"

@@ -7,6 +7,7 @@
 #include "braze/graph/closed_form.h"
 #include "braze/graph/evaluate.h"
 #include "braze/shape/intricacy.h"
+#include "braze/support/limits.h"
 #include "braze/support/text.h"
 
 namespace braze {
@@ -14,6 +15,13 @@ namespace {
 
 void check_axis(int axis, const TensorType& type) {
   if (axis < 0 || axis >= type.rank()) fail("axis {} doesn't exist in {}", axis, to_string(type));
+}
+
+// By the least that each extent can be. The runtime checks the sizes that a run brings.
+void check_size(const Shape& shape) {
+  Extents least;
+  for (const Dim& dim : shape) least.push_back(dim.constant().value_or(std::max<int64_t>(dim.bounds().min, 1)));
+  limits::check_extents(least);
 }
 
 Shape concatenated(std::span<const Dim> a, std::span<const Dim> b) {
@@ -31,6 +39,7 @@ Dim simpler(Dim a, Dim b) {
 }  // namespace
 
 ValueId Builder::append(Node node) {
+  check_size(node.type.shape);
   if (node.origins != origins_) node.origins = merge_origins(node.origins, origins_);
   graph_.nodes.push_back(std::move(node));
   return graph_.size() - 1;
@@ -43,6 +52,7 @@ ValueId Builder::add(Op op, std::vector<ValueId> operands, TensorType type) {
 void Builder::mark(ValueId value, Idiom idiom) { graph_.nodes[base_of(graph_, value)].idiom = idiom; }
 
 ValueId Builder::input(std::string name, TensorType type, std::vector<std::string> axis_names) {
+  check_size(type.shape);
   axis_names.resize(type.shape.size());
   graph_.nodes.push_back({.op = InputOp{static_cast<int>(graph_.inputs.size())}, .type = std::move(type)});
   graph_.inputs.push_back({std::move(name), graph_.size() - 1, std::move(axis_names)});
@@ -52,6 +62,7 @@ ValueId Builder::input(std::string name, TensorType type, std::vector<std::strin
 void Builder::output(std::string name, ValueId value) { graph_.outputs.push_back({std::move(name), value}); }
 
 ValueId Builder::constant(ConstantPtr data) {
+  limits::check_extents(data->extents());
   TensorType type{data->dtype(), to_shape(data->extents())};
   graph_.nodes.push_back({.op = ConstantOp{std::move(data)}, .type = std::move(type)});
   return graph_.size() - 1;
@@ -123,6 +134,7 @@ ValueId Builder::view(ValueId value, Shape to, Index map) {
 }
 
 ValueId Builder::reshape(ValueId value, Shape to) {
+  check_size(to);
   const Shape& from = shape(value);
   if (product(from) != product(to)) {
     require_equal(product(from), product(to), fmt::format("reshapes {} to {}", to_string(from), to_string(to)));

@@ -260,6 +260,13 @@ Tensor evaluate_node(const Node& node, std::span<const Tensor> operands) {
 }
 
 std::optional<Tensor> evaluate_constant(const Graph& graph, ValueId value) {
+  // A few bytes of a model can ask for a broadcast of any size.
+  constexpr int64_t kMaxComputedElements = 1 << 22;
+  const auto computed_elements = from_sources<int64_t>(graph, value, [](const Node& node, const auto& of_operands) {
+    const int64_t own = node.is<ConstantOp>() ? 0 : element_count(extents_of(node));
+    return of_operands.empty() ? own : std::max(own, std::ranges::max(of_operands));
+  });
+  if (!computed_elements || *computed_elements > kMaxComputedElements) return std::nullopt;
   return from_sources<Tensor>(graph, value, evaluate_node);
 }
 

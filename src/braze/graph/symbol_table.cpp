@@ -48,8 +48,8 @@ bool SymbolTable::learn_at_most(Dim left, Dim right, const std::string& reason) 
   if (atom == nullptr || slack.bounds().min >= 0) return false;
   SymbolInfo& symbol = *find(atom->name);
   const bool caps = term.coefficient < 0;
-  const int64_t bound =
-      caps ? floor_divide(slack.offset(), -term.coefficient) : -floor_divide(slack.offset(), term.coefficient);
+  const int64_t sign = caps ? -1 : 1;
+  const int64_t bound = checked_multiply(-sign, floor_divide(slack.offset(), checked_multiply(sign, term.coefficient)));
   const std::string limit = fmt::format("the dimension {} must be at {} {}, because {}", in_quotes(symbol.name),
                                         caps ? "most" : "least", bound, reason);
   if (const auto asked = limits_.find(symbol.name); caps && asked != limits_.end()) {

@@ -10,6 +10,7 @@
 #include "braze/plan/validate.h"
 #include "braze/support/arithmetic.h"
 #include "braze/support/checksum.h"
+#include "braze/support/limits.h"
 #include "braze/support/parallel.h"
 #include "braze/support/text.h"
 
@@ -111,7 +112,12 @@ int64_t write_artifact(AtomicFile& file, const Plan& plan, const std::function<T
   header.metadata_bytes = std::ssize(serialized.metadata);
   header.kernel_bytes = std::ssize(serialized.kernels);
   header.weights_offset = round_up(kHeaderBytes + header.metadata_bytes + header.kernel_bytes, kPageBytes);
-  header.file_bytes = header.weights_offset + offsets.back();
+  header.file_bytes = checked_add(header.weights_offset, offsets.back());
+  if (header.file_bytes > limits::kFileBytes || header.metadata_bytes > limits::kTextBytes) {
+    unsupported("the artifact would have {}, with a plan of {}, and the limits are {} and {}. Split the model.",
+                format_bytes(header.file_bytes), format_bytes(header.metadata_bytes), format_bytes(limits::kFileBytes),
+                format_bytes(limits::kTextBytes));
+  }
 
   // Writes `bytes`, then zeros up to `end`, and returns the checksum of it all.
   const auto write_padded = [&](int64_t start, int64_t end, std::span<const std::byte> bytes) {

@@ -9,6 +9,7 @@
 
 #include "braze/plan/schema.h"
 #include "braze/support/error.h"
+#include "braze/support/limits.h"
 #include "braze/support/text.h"
 
 namespace braze {
@@ -260,6 +261,8 @@ class Reader {
 SerializedPlan serialize(const Plan& plan) { return Writer().finish(plan); }
 
 Plan deserialize(std::string_view metadata, std::string_view kernels) {
+  if (std::ssize(metadata) > limits::kTextBytes) fail("its plan has over {}", format_bytes(limits::kTextBytes));
+  limits::check_json_nesting(metadata);
   try {
     return Reader(kernels).finish(Json::parse(metadata));
   } catch (const Json::exception& error) {

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "braze/support/error.h"
+#include "braze/support/limits.h"
 #include "braze/support/target.h"
 #include "braze/support/text.h"
 
@@ -122,6 +123,7 @@ std::optional<std::string> find_flaw(const Plan& plan) {
       if (!extents || extents->empty() || std::ranges::min(*extents) < 1) {
         fail("the state {} has no fixed shape", in_quotes(state.name));
       }
+      limits::check_extents(*extents);
     }
     if (plan.entry_points.empty()) fail("it has no entry point");
     for (const EntryPoint& entry : plan.entry_points) check_entry_point(plan, entry);

@@ -140,6 +140,7 @@ Dim operator*(Dim a, Dim b) {
   const int64_t offset = checked_multiply(a.offset(), b.offset());
   if (a == 0 || b == 0 || (a.is_constant() && b.is_constant())) return offset;
   if (a == 1 || b == 1) return a == 1 ? b : a;
+  check_complexity(a.terms().size() * b.terms().size(), 0);
   std::vector<Term> terms;
   for (const Term& x : a.terms()) {
     if (b.offset() != 0) terms.push_back({checked_multiply(x.coefficient, b.offset()), x.atoms});

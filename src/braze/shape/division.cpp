@@ -80,7 +80,7 @@ Dim common_factor(Dim stride, Dim divisor) {
   if (!is_monomial(stride) || !is_monomial(divisor)) return 1;
   const Term ours = leading_term(stride);
   Term theirs = leading_term(divisor);
-  if (ours.coefficient == kUnbounded.min) return 1;
+  if (std::min(ours.coefficient, theirs.coefficient) == kUnbounded.min) return 1;
   Term common{std::gcd(ours.coefficient, theirs.coefficient), {}};
   for (const Atom* atom : ours.atoms) {
     const auto found = std::ranges::find(theirs.atoms, atom);

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <tuple>
 #include <unordered_set>
+#include <utility>
 
 #include "braze/support/arithmetic.h"
 #include "braze/support/hash.h"
@@ -86,12 +87,23 @@ std::optional<Dim> rejoin(Dim whole, const Atom& remainder, Dim scale) {
     for (const Term& term : whole.terms()) {
       if (!has_terms_of(high, to_dim(term)) && to_dim(term) != low) rest.push_back(term);
     }
-    return Interner::sum(std::move(rest), checked_add(whole.offset(), -high.offset())) + scale * joined;
+    return Interner::sum(std::move(rest), (Dim(whole.offset()) - high.offset()).value()) + scale * joined;
   }
   return std::nullopt;
 }
 
 }  // namespace
+
+void check_complexity(size_t terms, size_t degree, int64_t length, int depth) {
+  const auto check = [](auto count, int64_t limit, std::string_view what) {
+    if (std::cmp_less_equal(count, limit)) return;
+    unsupported("a size or an index is an expression with over {} {}. Fix some dimensions with --dim.", limit, what);
+  };
+  check(terms, 1024, "terms");
+  check(degree, 128, "factors in a term");
+  check(length, 65536, "operands");
+  check(depth, 256, "levels");
+}
 
 Bounds operator+(Bounds a, Bounds b) {
   return {std::min(a.min, b.min) == kMinusInfinity ? kMinusInfinity : saturating_add(a.min, b.min),
@@ -114,9 +126,16 @@ Dim Interner::intern(std::vector<Term> terms, int64_t offset) {
       bounds = bounds * atom->bounds;
       polynomial.hash = hash_combine(polynomial.hash, atom->hash);
       polynomial.has_index |= atom->has_index;
+      ++polynomial.length;
+      for (const Polynomial* operand : {atom->left.polynomial_, atom->right.polynomial_}) {
+        if (operand == nullptr) continue;
+        polynomial.length += operand->length;
+        polynomial.depth = std::max(polynomial.depth, operand->depth + 1);
+      }
     }
     polynomial.bounds = polynomial.bounds + bounds;
   }
+  check_complexity(polynomial.terms.size(), polynomial.terms.front().atoms.size(), polynomial.length, polynomial.depth);
   return {unique_copy_of(std::move(polynomial)), offset};
 }
 

@@ -13,7 +13,13 @@ struct Polynomial {
   Bounds bounds;
   uint64_t hash = 0;
   bool has_index = false;
+  int64_t length = 0;  // atoms, if it were written out
+  int depth = 0;       // of atoms within atoms
 };
+
+// Shared parts let an expression double with each node of a model, and all that walks one would double with it. So
+// this throws an UnsupportedError past limits that are far above any real size or index.
+void check_complexity(size_t terms, size_t degree, int64_t length = 0, int depth = 0);
 
 // Interned values live as long as the process. Evaluating a Dim interns nothing, so a runtime's table doesn't grow.
 struct Interner {

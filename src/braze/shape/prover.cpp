@@ -50,6 +50,7 @@ std::optional<Dim> extreme(Dim dim, End end) {
 
 // Writes each symbol as its least value plus a new one. Intervals then see that b*s - s >= 0 when b >= 1.
 bool nonnegative_from_least(Dim dim, std::span<const Atom* const> nonzero) {
+  constexpr size_t kMaxTerms = 256;  // each factor may double them
   Dim shifted = dim.offset();
   for (const Term& term : dim.terms()) {
     Dim value = term.coefficient;
@@ -58,22 +59,25 @@ bool nonnegative_from_least(Dim dim, std::span<const Atom* const> nonzero) {
       const int64_t least = std::max<int64_t>(atom->bounds.min, std::ranges::count(nonzero, atom) > 0 ? 1 : 0);
       const Bounds excess = Bounds{0, atom->bounds.max} + Bounds{0, -least};
       value = value * (Dim::symbol(std::to_string(atom->hash), excess) + least);
+      if (shifted.terms().size() + value.terms().size() > kMaxTerms) return false;
     }
     shifted = shifted + value;
   }
   return shifted.bounds().min >= 0;
 }
 
-// `nonzero` are atoms that may be taken to be at least 1. `depth` limits the splitting into cases.
-bool nonnegative(Dim dim, std::span<const Atom* const> nonzero, int depth = 4) {
+// `nonzero` are atoms that may be taken to be at least 1. `depth` limits the splitting into cases, and `budget` the
+// terms of all the cases together.
+bool nonnegative(Dim dim, std::span<const Atom* const> nonzero, int depth, int64_t& budget) {
   if (dim.bounds().min >= 0) return true;
-  if (dim.bounds().max < 0 || depth == 0) return false;
+  if (dim.bounds().max < 0 || depth == 0 || budget < 0) return false;
+  budget -= std::ssize(dim.terms());
   for (const Term& term : dim.terms()) {
     const Atom& atom = *term.atoms.front();
     if (term.atoms.size() != 1 || (atom.kind != AtomKind::kMin && atom.kind != AtomKind::kMax)) continue;
     const Dim rest = dim - to_dim(term);
     const auto holds_for = [&](Dim operand) {
-      return nonnegative(rest + operand * term.coefficient, nonzero, depth - 1);
+      return nonnegative(rest + operand * term.coefficient, nonzero, depth - 1, budget);
     };
     const bool either_suffices = (atom.kind == AtomKind::kMax) == (term.coefficient > 0);
     if (either_suffices ? holds_for(atom.left) || holds_for(atom.right)
@@ -83,7 +87,7 @@ bool nonnegative(Dim dim, std::span<const Atom* const> nonzero, int depth = 4) {
   }
   if (dim.has_index()) {
     const std::optional<Dim> lowest = extreme(dim, End::kLow);
-    return lowest && nonnegative(*lowest, nonzero, depth);
+    return lowest && nonnegative(*lowest, nonzero, depth, budget);
   }
   // x // c lies between (x - c + 1) / c and x / c.
   constexpr int64_t kSmall = 1 << 16;
@@ -91,12 +95,17 @@ bool nonnegative(Dim dim, std::span<const Atom* const> nonzero, int depth = 4) {
     const Atom& atom = *term.atoms.front();
     if (term.atoms.size() != 1 || atom.kind != AtomKind::kFloorDiv || !atom.right.is_constant()) continue;
     const int64_t divisor = atom.right.value();
-    if (divisor <= 0 || divisor > kSmall || std::abs(term.coefficient) > kSmall) continue;
+    if (divisor <= 0 || divisor > kSmall || term.coefficient < -kSmall || term.coefficient > kSmall) continue;
     const Dim scaled = term.coefficient > 0 ? atom.left - (divisor - 1) : atom.left;
     const Dim rest = (dim - to_dim(term)) * divisor;
-    if (nonnegative(rest + scaled * term.coefficient + (divisor - 1), nonzero, depth - 1)) return true;
+    if (nonnegative(rest + scaled * term.coefficient + (divisor - 1), nonzero, depth - 1, budget)) return true;
   }
   return nonnegative_from_least(dim, nonzero);
+}
+
+bool nonnegative(Dim dim, std::span<const Atom* const> nonzero) {
+  int64_t budget = 4096;
+  return nonnegative(dim, nonzero, 4, budget);
 }
 
 Dim choose(AtomKind kind, Dim a, Dim b) {

@@ -13,6 +13,7 @@
 #include <system_error>
 
 #include "braze/support/error.h"
+#include "braze/support/limits.h"
 #include "braze/support/text.h"
 
 namespace braze {
@@ -23,13 +24,21 @@ namespace fs = std::filesystem;
 std::string last_error() { return std::generic_category().message(errno); }
 
 [[noreturn]] void fail_to_write(const std::string& path) {
-  const char* advice = errno == ENOSPC ? "Free some space" : "Check that its folder exists and is writable";
+  const char* advice = errno == ENOSPC || errno == EDQUOT ? "Free some space"
+                       : errno == EFBIG                   ? "Raise `ulimit -f`, or use another file system"
+                                                          : "Check that its folder exists and is writable";
   fail("can't write {}: {}. {}.", in_quotes(path), last_error(), advice);
 }
 
 std::string sibling_name(const std::string& path) {
   std::random_device random;
   return (fs::path(path).parent_path() / fmt::format(".braze-{:08x}{:08x}.tmp", random(), random())).string();
+}
+
+void check_size(const std::string& path, std::string_view what, int64_t bytes, int64_t limit) {
+  if (bytes <= limit) return;
+  fail("{} {} has {}, and the limit is {}. Check the path.", what, in_quotes(path), format_bytes(bytes),
+       format_bytes(limit));
 }
 
 std::string descriptor_path(int descriptor) { return fmt::format("/proc/self/fd/{}", descriptor); }
@@ -42,13 +51,15 @@ std::shared_ptr<const MappedFile> MappedFile::open(const std::string& path, std:
   struct stat status {};
   const bool regular = fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode);
   const auto size = regular ? static_cast<size_t>(status.st_size) : 0;
-  void* address = size == 0 ? nullptr : mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+  const bool is_mapped = size > 0 && size <= limits::kFileBytes;
+  void* address = is_mapped ? mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0) : nullptr;
   const std::string cause = last_error();
   close(descriptor);
   if (!regular) {
     fail("{} {} is {}. Give the path of a file.", what, in_quotes(path),
          S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
   }
+  check_size(path, what, status.st_size, limits::kFileBytes);
   if (address == MAP_FAILED) fail("can't map {} {}: {}", what, in_quotes(path), cause);
   return std::shared_ptr<const MappedFile>(new MappedFile({static_cast<const std::byte*>(address), size}));
 }
@@ -116,7 +127,9 @@ void refuse_to_overwrite(const std::string& output, const std::string& input, st
 }
 
 std::string read_file(const std::string& path, std::string_view what) {
-  return std::string(MappedFile::open(path, what)->text());
+  const auto file = MappedFile::open(path, what);
+  check_size(path, what, std::ssize(file->text()), limits::kTextBytes);
+  return std::string(file->text());
 }
 
 void write_file(const std::string& path, std::string_view contents) {

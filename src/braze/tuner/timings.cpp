@@ -6,6 +6,7 @@
 
 #include "braze/support/error.h"
 #include "braze/support/file.h"
+#include "braze/support/limits.h"
 #include "braze/support/sha256.h"
 #include "braze/support/target.h"
 #include "braze/support/text.h"
@@ -63,6 +64,11 @@ auto reading_json(const auto& read) {
   }
 }
 
+Json parse(std::string_view text) {
+  limits::check_json_nesting(text);
+  return Json::parse(text);
+}
+
 Race race_in(const Json& json) {
   Race race{{json.at("gpu"), json.at("target")}, checked_digest(json.at("work"))};
   if (race.processor.name.empty()) fail("the GPU has no name");
@@ -79,7 +85,7 @@ std::optional<Race> load(const Cache& cache, const std::string& key) {
   const std::optional<std::string> text = cache.read(Cache::Shelf::kTimings, key);
   if (!text) return std::nullopt;
   try {
-    Race race = reading_json([&] { return race_in(Json::parse(*text)); });
+    Race race = reading_json([&] { return race_in(parse(*text)); });
     return key_of(race.processor, race.work) == key ? std::optional(std::move(race)) : std::nullopt;
   } catch (const Error&) {
     return std::nullopt;  // another version of Braze wrote it
@@ -88,7 +94,7 @@ std::optional<Race> load(const Cache& cache, const std::string& key) {
 
 std::vector<Race> races_in_export(std::string_view text) {
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) fail("it is in UTF-16, and must be in UTF-8");
-  const Json root = Json::parse(text);
+  const Json root = parse(text);
   if (!root.is_object() || root.value("format", Json()) != kFormat) fail("it is not a file of Braze's timings");
   if (root.at("version") != kVersion) {
     fail("its format is version {}, and this Braze reads version {}", root.at("version").dump(), kVersion);

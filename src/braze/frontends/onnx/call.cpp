@@ -4,6 +4,7 @@
 
 #include "braze/frontends/onnx/model.h"
 #include "braze/frontends/onnx/tensors.h"
+#include "braze/support/limits.h"
 #include "braze/support/text.h"
 #include "braze_onnx.pb.h"
 
@@ -44,6 +45,12 @@ Values Call::operands() {
 std::vector<Dim> Call::known_dims(size_t position, std::string_view role) {
   const ValueId value = operand(position);
   if (is_float(builder_.dtype(value))) fail("its {} must be integers, not {}", role, to_string(builder_.type(value)));
+  // Such a list has at most two numbers for an axis, or one for a result.
+  const int64_t count = product(builder_.shape(value)).constant().value_or(0);
+  if (count > std::max<int64_t>(2 * limits::kRank, result_count())) {
+    unsupported("the {} has {} numbers, and a tensor has at most {} axes. Check the model.", role, count,
+                limits::kRank);
+  }
   if (auto dims = builder_.known_integers(value)) return *dims;
   const std::optional<Tensor> tensor = builder_.known_tensor(value);
   if (!tensor) refuse_unknown(position, role);

@@ -1,23 +1,24 @@
 #include "braze/frontends/onnx/import.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
+#include <tuple>
 
 #include "braze/frontends/onnx/model.h"
 #include "braze/frontends/onnx/operators.h"
 #include "braze/frontends/onnx/refusals.h"
 #include "braze/frontends/onnx/scope.h"
 #include "braze/frontends/onnx/tensors.h"
+#include "braze/support/limits.h"
 #include "braze/support/text.h"
 
 namespace braze {
 namespace onnx {
 namespace {
 
-// Of functions and branches. A function that calls itself gets here.
-constexpr int kMaxNesting = 64;
-
 using Opsets = google::protobuf::RepeatedPtrField<proto::OperatorSetIdProto>;
+using FunctionKey = std::tuple<std::string_view, std::string_view, std::string_view>;  // domain, name and overload
 
 // What the nodes of one graph, branch or function body share.
 struct Frame {
@@ -79,7 +80,11 @@ std::optional<std::string> attempt(const std::string& subject, const Work& work)
 class Importer {
  public:
   Importer(Model& model, SymbolTable& symbols, Refusals& refusals)
-      : model_(model), symbols_(symbols), refusals_(refusals) {}
+      : model_(model), symbols_(symbols), refusals_(refusals) {
+    for (const proto::FunctionProto& function : model.message().functions()) {
+      functions_.emplace(FunctionKey(function.domain(), function.name(), function.overload()), &function);
+    }
+  }
 
   Graph run() && {
     const proto::GraphProto& graph = model_.message().graph();
@@ -152,6 +157,7 @@ class Importer {
     if (!declared.has_shape())
       unsupported("its rank is unknown. Give it a shape, with a name for each axis that varies.");
 
+    limits::check_rank(declared.shape().dim().size());
     std::vector<std::string> axis_names;
     for (const auto& dim : declared.shape().dim()) {
       std::string name = dim.dim_param();
@@ -189,10 +195,12 @@ class Importer {
   }
 
   void import_nodes(Frame& frame) {
-    if (frame.depth > kMaxNesting) {
-      unsupported("functions and branches nest over {} deep, or a function calls itself. Export without functions.",
-                  kMaxNesting);
+    if (frame.depth > limits::kNesting) {
+      throw TooLarge(
+          fmt::format("functions and branches nest over {} deep, or a function calls itself. Export without functions.",
+                      limits::kNesting));
     }
+    check_node_count(node_count_ += frame.scope.nodes().size());
     int position = 0;
     for (const proto::NodeProto& node : frame.scope.nodes()) {
       const std::string name = node.name().empty() ? fmt::format("{}_{}", node.op_type(), position) : node.name();
@@ -223,8 +231,9 @@ class Importer {
       if (std::ranges::count(site.operands, kSkipped, &Operand::value) > 0) return;
       builder_.set_origins({static_cast<int32_t>(graph_.sources.size())});
       graph_.sources.push_back(source);
+      const bool reads_four_bits = op.name == "DequantizeLinear" || op.name == "com.microsoft.GatherBlockQuantized";
       for (const Operand& operand : site.operands) {
-        if (op.name != "DequantizeLinear" && operand.value && is_widened(*operand.value)) {
+        if (!reads_four_bits && operand.value && is_widened(*operand.value)) {
           unsupported("its input {} has 4 bits, which only DequantizeLinear can read. Export it with 8.",
                       in_quotes(operand.name));
         }
@@ -260,12 +269,8 @@ class Importer {
   }
 
   const proto::FunctionProto* find_function(const proto::NodeProto& node) const {
-    for (const proto::FunctionProto& function : model_.message().functions()) {
-      const bool matches = function.name() == node.op_type() && function.domain() == node.domain() &&
-                           function.overload() == node.overload();
-      if (matches) return &function;
-    }
-    return nullptr;
+    const auto found = functions_.find({node.domain(), node.op_type(), node.overload()});
+    return found == functions_.end() ? nullptr : found->second;
   }
 
   Values inline_function(const proto::FunctionProto& function, const Call::Site& site, const SourceNode& source,
@@ -303,6 +308,8 @@ class Importer {
   Model& model_;
   SymbolTable& symbols_;
   Refusals& refusals_;
+  std::map<FunctionKey, const proto::FunctionProto*> functions_;
+  int64_t node_count_ = 0;
   Graph graph_;
   Builder builder_{graph_};
   QuantizedLayers quantized_layers_{builder_};
@@ -314,13 +321,17 @@ struct Outcome {
 };
 
 Outcome import_model(const OnnxSource& source, const DimLimits& limits) {
-  Model model(source);
-  Refusals refusals;
-  Graph graph = import_with_symbols(limits, [&](SymbolTable& symbols) {
-    refusals = {};  // what an earlier round refused may be decided by the bounds that it taught
-    return Importer(model, symbols, refusals).run();
-  });
-  return {std::move(graph), refusals.lines()};
+  try {
+    Model model(source);
+    Refusals refusals;
+    Graph graph = import_with_symbols(limits, [&](SymbolTable& symbols) {
+      refusals = {};  // what an earlier round refused may be decided by the bounds that it taught
+      return Importer(model, symbols, refusals).run();
+    });
+    return {std::move(graph), refusals.lines()};
+  } catch (const TooLarge& excess) {
+    return {{}, {excess.what()}};
+  }
 }
 
 }  // namespace

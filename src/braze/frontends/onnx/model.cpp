@@ -5,6 +5,7 @@
 
 #include "braze/frontends/onnx/wire.h"
 #include "braze/support/error.h"
+#include "braze/support/limits.h"
 #include "braze/support/text.h"
 
 namespace braze::onnx {
@@ -37,6 +38,11 @@ bool starts_as_model(std::string_view bytes) { return bytes.starts_with('\x08');
 
 }  // namespace
 
+void check_node_count(int64_t count) {
+  if (count <= limits::kNodes) return;
+  throw TooLarge(fmt::format("it has over {} nodes, with its functions inlined. Split the model.", limits::kNodes));
+}
+
 Model::Model(const OnnxSource& source) : path_(source.path), on_data_file_(source.on_data_file) {
   if (!path_.empty()) file_ = MappedFile::open(path_, "the model");
   const std::string_view bytes = file_ ? file_->text() : source.bytes;
@@ -61,6 +67,7 @@ Model::Model(const OnnxSource& source) : path_(source.path), on_data_file_(sourc
 void Model::parse(std::string_view bytes) {
   for (const std::string_view graph_bytes : merge_except(bytes, proto::ModelProto::kGraphFieldNumber, *message_)) {
     proto::GraphProto& graph = *message_->mutable_graph();
+    check_node_count(graph.node_size() + count_fields(graph_bytes, proto::GraphProto::kNodeFieldNumber));
     for (const std::string_view tensor_bytes :
          merge_except(graph_bytes, proto::GraphProto::kInitializerFieldNumber, graph)) {
       proto::TensorProto& tensor = *graph.add_initializer();

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <set>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -20,6 +21,15 @@ struct StoredBytes {
   std::shared_ptr<const MappedFile> file;
   std::shared_ptr<const proto::ModelProto> message;
 };
+
+// A model is so large or deep that importing it stops at once, where it goes on past an UnsupportedError.
+class TooLarge : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// Throws TooLarge if `count` is over the limit.
+void check_node_count(int64_t count);
 
 class Model {
  public:

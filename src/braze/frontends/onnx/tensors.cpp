@@ -6,6 +6,7 @@
 #include "braze/frontends/codes.h"
 #include "braze/frontends/onnx/model.h"
 #include "braze/support/arithmetic.h"
+#include "braze/support/limits.h"
 #include "braze/support/text.h"
 
 namespace braze::onnx {
@@ -143,11 +144,12 @@ DType import_dtype(int64_t data_type) {
 ConstantPtr import_tensor(Model& model, const TensorProto& tensor, std::string_view name) {
   if (tensor.has_segment()) unsupported("tensors in segments are not supported. Save each tensor whole.");
   const Extents extents(tensor.dims().begin(), tensor.dims().end());
+  const int64_t count = element_count(extents);
+  limits::check_extents(extents);
   const bool is_signed = tensor.data_type() == TensorProto::INT4;
   if (!is_signed && tensor.data_type() != TensorProto::UINT4) {
     return stored_tensor(model, tensor, name, import_dtype(tensor.data_type()), extents);
   }
-  const int64_t count = element_count(extents);
   const ConstantPtr bytes = stored_tensor(model, tensor, name, DType::kU8, {count / 2 + count % 2});
   const ConstantPtr nibbles = reshaped(unpacked_nibbles(bytes, 1, count), to_shape(extents));
   ConstantPtr widened = is_signed ? sign_extended_nibbles(nibbles) : nibbles;

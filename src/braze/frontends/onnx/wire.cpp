@@ -45,7 +45,7 @@ void skip_value(std::string_view& bytes, uint64_t wire_type) {
 }
 
 void merge(std::string_view field, google::protobuf::MessageLite& message) {
-  if (field.size() > INT_MAX) fail_to_decode();
+  if (field.size() > INT_MAX) fail("one field has over 2 GiB, which only an initializer's raw data may");
   google::protobuf::io::CodedInputStream stream(reinterpret_cast<const uint8_t*>(field.data()),
                                                 static_cast<int>(field.size()));
   if (!message.MergeFromCodedStream(&stream) || !stream.ConsumedEntireMessage()) fail_to_decode();
@@ -67,6 +67,16 @@ std::vector<std::string_view> merge_except(std::string_view bytes, int number, g
     }
   }
   return kept;
+}
+
+int64_t count_fields(std::string_view bytes, int number) {
+  int64_t count = 0;
+  while (!bytes.empty()) {
+    const uint64_t tag = take_varint(bytes);
+    skip_value(bytes, tag & 7U);
+    if (tag >> 3U == static_cast<uint64_t>(number)) ++count;
+  }
+  return count;
 }
 
 }  // namespace braze::onnx
