@@ -1,4 +1,4 @@
-// Compiles an ONNX file or a checkpoint folder for this machine's GPU, or else its CPU.
+// Compiles an ONNX file or a checkpoint folder for this machine's GPU, or else for its CPU.
 #include <iostream>
 
 #include "braze/compiler/compiler.h"
