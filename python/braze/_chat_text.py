@@ -1,5 +1,6 @@
 """From messages to ids and from ids to text, by a model's own tokenizer and chat template."""
 
+import codecs
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -23,7 +24,7 @@ class Tokenizer:
         if "tokenizer.json" not in files:
             raise Error(NO_TOKENIZER)
         try:
-            self._tokenizer = tokenizers.Tokenizer.from_buffer(files["tokenizer.json"])
+            self._tokenizer = tokenizers.Tokenizer.from_buffer(files["tokenizer.json"].removeprefix(codecs.BOM_UTF8))
         except Exception as error:  # the library has no class of its own
             raise Error(f"tokenizer.json can't be read: {error}. Download it again.") from None
         self._tokenizer.no_truncation()  # a file may have kept these from training
@@ -112,7 +113,7 @@ def _token_text(token: object) -> str | None:
 def _template(files: Mapping[str, bytes], config: dict[str, Any]) -> str | None:
     if "chat_template.jinja" in files:
         try:
-            return files["chat_template.jinja"].decode()
+            return files["chat_template.jinja"].decode("utf-8-sig")
         except UnicodeDecodeError:
             raise Error("chat_template.jinja isn't UTF-8. Download it again.") from None
     template = config.get("chat_template") or _json_object(files, "chat_template.json").get("chat_template")

@@ -83,7 +83,7 @@ def _open(name: str, options: dict[str, Any]) -> braze.Model:
         return model
     if os.path.isdir(name):
         folder = Path(name)
-    elif _HUB_ID.fullmatch(name) and "--" not in name and ".." not in name and not name.endswith(".braze"):
+    elif _HUB_ID.fullmatch(name) and "--" not in name and ".." not in name and not name.lower().endswith(".braze"):
         from braze._chat_hub import fetch  # slow to import
 
         folder = fetch(name)

@@ -36,6 +36,15 @@ struct RunCommand {
   int device = 0;
 };
 
+struct CompareCommand {
+  std::string model;
+  std::string artifact;
+  std::vector<InputFile> inputs;
+  std::optional<double> tolerance;
+  int device = 0;
+  bool json = false;
+};
+
 struct GenerateCommand {
   std::string artifact;
   std::vector<TokenIds> prompts;
@@ -83,13 +92,14 @@ struct Exit {
 };
 
 using Command = std::variant<Exit, CompileCommand, CheckCommand, RunCommand, InspectCommand, BenchCommand,
-                             ProfileCommand, CacheCommand, DoctorCommand, GenerateCommand>;
+                             ProfileCommand, CacheCommand, DoctorCommand, GenerateCommand, CompareCommand>;
 
 Command parse_command_line(int count, const char* const* arguments);
 
 void execute(const CompileCommand& command);
 void execute(const CheckCommand& command);
 void execute(const RunCommand& command);
+void execute(const CompareCommand& command);
 void execute(const GenerateCommand& command);
 void execute(const InspectCommand& command);
 void execute(const BenchCommand& command);

@@ -81,6 +81,24 @@ void add_device(CLI::App& app, int& device) {
   app.add_option("--device", device, "The GPU, as a CUDA ordinal (default 0)")->type_name("N");
 }
 
+// CLI11 would read 010 as octal, and wrap a negative seed.
+template <class T>
+T read_number(const std::string& flag, std::string_view text) {
+  T value{};
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  if (error == std::errc() && end == text.end()) return value;
+  const char* kind = std::is_floating_point_v<T> ? "a number"
+                     : std::is_signed_v<T>       ? "a whole number"
+                                                 : "a whole number from 0 up";
+  throw CLI::ValidationError(fmt::format("{} has {}, where it takes {}", flag, in_quotes(text), kind));
+}
+
+template <class T, class Field>
+CLI::Option* add_number(CLI::App& app, const std::string& flag, Field& field, const std::string& help) {
+  const auto read = [flag, &field](const std::string& text) { field = read_number<T>(flag, text); };
+  return app.add_option_function<std::string>(flag, read, help)->type_name(std::is_integral_v<T> ? "N" : "X");
+}
+
 void describe(CLI::App& app, CompileCommand& command) {
   CompileOptions& options = command.options;
   app.add_option("MODEL", command.model, "An .onnx file or a checkpoint folder")->required();
@@ -96,12 +114,11 @@ void describe(CLI::App& app, CompileCommand& command) {
                                                [&](const Assignments& option, const std::string& text) {
                                                  option.read_sizes(text, options.opt_shapes.emplace_back());
                                                });
-  app.add_option("--max-context", options.max_context,
-                 "The tokens that a sequence may have (default 4096, or the model's limit if that is less)")
-      ->type_name("N")
+  add_number<int64_t>(app, "--max-context", options.max_context,
+                      "The tokens that a sequence may have (default 4096, or the model's limit if that is less)")
       ->check(CLI::Range(int64_t{1}, kMaxExtent).description(""));
-  app.add_option("--max-sequences", options.max_sequences, "The sequences that may be decoded at once (default 1)")
-      ->type_name("N")
+  add_number<int64_t>(app, "--max-sequences", options.max_sequences,
+                      "The sequences that may be decoded at once (default 1)")
       ->check(CLI::Range(int64_t{1}, kMaxExtent).description(""));
   app.add_option("--keep-f32", options.keep_f32, "Nodes that --precision and --quantize leave alone")
       ->type_name("REGEX");
@@ -138,22 +155,14 @@ void describe(CLI::App& app, RunCommand& command) {
   add_device(app, command.device);
 }
 
-// CLI11 would read 010 as octal, and wrap a negative seed.
-template <class T>
-T read_number(const std::string& flag, std::string_view text) {
-  T value{};
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  if (error == std::errc() && end == text.end()) return value;
-  const char* kind = std::is_floating_point_v<T> ? "a number"
-                     : std::is_signed_v<T>       ? "a whole number"
-                                                 : "a whole number from 0 up";
-  throw CLI::ValidationError(fmt::format("{} has {}, where it takes {}", flag, in_quotes(text), kind));
-}
-
-template <class T, class Field>
-CLI::Option* add_number(CLI::App& app, const std::string& flag, Field& field, const std::string& help) {
-  const auto read = [flag, &field](const std::string& text) { field = read_number<T>(flag, text); };
-  return app.add_option_function<std::string>(flag, read, help)->type_name(std::is_integral_v<T> ? "N" : "X");
+void describe(CLI::App& app, CompareCommand& command) {
+  app.add_option("MODEL", command.model, "An .onnx file")->required();
+  app.add_option("ARTIFACT", command.artifact, "A .braze file that was compiled from it")->required();
+  add_inputs(app, command.inputs);
+  add_number<double>(app, "--tolerance", command.tolerance,
+                     "The relative error that a tensor may have (default by the artifact's types)");
+  add_device(app, command.device);
+  app.add_flag("--json", command.json, "Print the fault and every tensor's error as JSON");
 }
 
 // "1,2,3"
@@ -258,6 +267,8 @@ Command parse_command_line(int count, const char* const* arguments) {
   add_subcommand<GenerateCommand>(app, "generate", "Continue token ids with a language model", chosen);
   add_subcommand<CheckCommand>(app, "check", "List all that is unsupported in a model, compiling nothing", chosen);
   add_subcommand<InspectCommand>(app, "inspect", "Show an artifact's inputs, outputs, memory and launches", chosen);
+  add_subcommand<CompareCommand>(app, "compare", "Find the first node where an artifact departs from its model",
+                                 chosen);
   add_subcommand<BenchCommand>(app, "bench", "Time an artifact", chosen);
   add_subcommand<ProfileCommand>(app, "profile", "Show where an artifact's time goes, launch by launch", chosen);
   add_subcommand<CacheCommand>(app, "cache", "Show or clear the cache, or move timings between machines", chosen);

@@ -38,7 +38,9 @@ std::vector<std::string> Folder::names_ending_in(std::string_view suffix) const 
   std::vector<std::string> names;
   std::error_code error;
   for (fs::directory_iterator entry(path_, error); !error && entry != fs::end(entry); entry.increment(error)) {
-    if (std::string name = entry->path().filename(); name.ends_with(suffix)) names.push_back(std::move(name));
+    std::string lower = entry->path().filename();
+    std::ranges::transform(lower, lower.begin(), [](unsigned char c) { return std::tolower(c); });
+    if (lower.ends_with(suffix)) names.push_back(entry->path().filename());
   }
   std::ranges::sort(names);
   return names;

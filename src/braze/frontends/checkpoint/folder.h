@@ -21,7 +21,7 @@ class Folder {
   std::string describe() const;
   // A symlink counts even if it leads nowhere, so that opening it says so.
   bool has(const std::string& name) const;
-  // Sorted.
+  // Sorted. `suffix` is in lower case, and matches any.
   std::vector<std::string> names_ending_in(std::string_view suffix) const;
 
   // `name` may not lead out of the folder, but the file may be a symlink to anywhere, as those of a hub cache are.

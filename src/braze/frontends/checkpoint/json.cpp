@@ -77,6 +77,7 @@ Json Json::parse(std::string_view text, std::string source) {
     fail("{} has {}, and the limit is {}. Download it again.", source, format_bytes(std::ssize(text)),
          format_bytes(kMaxBytes));
   }
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) fail("{} is in UTF-16. Save it as UTF-8.", source);
   Screen screen(source);
   nlohmann::json::sax_parse(text, &screen);
   auto root = std::make_shared<const nlohmann::json>(nlohmann::json::parse(text));

@@ -1,0 +1,21 @@
+// How far a sound artifact may be from the f32 model.
+#pragma once
+
+#include <string>
+
+#include "braze/graph/graph.h"
+#include "braze/plan/plan.h"
+
+namespace braze {
+
+struct Tolerance {
+  double error = 0;
+  std::string basis;  // "f16", "int4 weights"
+  bool has_halves = false;
+  bool is_quantized = false;  // by --quantize: the model's own quantized weights are the reference's too
+};
+
+// By the coarsest type that the model or the bucket stores anything in.
+Tolerance tolerance_for(const Graph& graph, const Bucket& bucket);
+
+}  // namespace braze
