@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import braze
-from onnx_sketch import Sketch
+from onnx_sketch import Sketch, assert_same
 from oracle import Oracle, relative_error
 from plans import launch_names, launches
 from quantized import Format, QuantizedWeight
@@ -55,6 +55,27 @@ def test_a_long_chain_is_cut_into_regions(target):
     sketch.output(value)
     assert len(launches(sketch.compile(target))) == 3
     sketch.assert_right(target)
+
+
+@pytest.mark.parametrize("name", ["a + b", "8"])
+def test_a_dimension_is_not_taken_for_the_size_that_its_name_spells(name):
+    sketch = Sketch()
+    joined = sketch.step("Concat", sketch.input("a", ["a"]), sketch.input("b", ["b"]), axis=0)
+    for value in (joined, sketch.input("fixed", [8]), sketch.input("named", [name])):
+        sketch.show("ReduceSum", sketch.step("CumSum", value, 0), [0])
+    feed = sketch.feed(a=2, b=3, **{name: 40})
+    assert_same(sketch.compile(fusion="vertical").run(feed), Oracle(sketch.model)(feed))
+
+
+def test_a_gate_takes_a_bias_that_the_shape_picks():
+    sketch, random = Sketch(), np.random.default_rng(0)
+    x = sketch.input("x", ["n", 8])
+    bias = sketch.step("Gather", random.random((10, 12), np.float32), sketch.step("Gather", sketch.step("Shape", x), 0))
+    product = sketch.step("Add", sketch.step("MatMul", x, random.random((8, 12), np.float32)), bias)
+    gate, up = sketch.step("Split", product, results=2, axis=1, num_outputs=2)
+    sketch.show("Mul", sketch.step("Sigmoid", gate), up)
+    assert launch_names(sketch.compile()) == ["matmul+add+sigmoid+mul"]
+    sketch.assert_right("cpu", sketch.feed(n=3), sketch.feed(n=5))
 
 
 def test_without_fusion_every_computed_value_is_stored(target):

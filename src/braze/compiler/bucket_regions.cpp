@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "braze/fusion/work_key.h"
 #include "braze/runtime/signature.h"
 
 namespace braze {
@@ -40,7 +41,7 @@ void pose_problems(const EntryPoint& entry, std::vector<BucketRegions>& buckets,
     }
     std::map<std::string, size_t> ids;
     for (const BoundRegion& bound : buckets[i].fused.regions) {
-      const auto [id, is_new] = ids.try_emplace(to_text(bound.region), problems.size());
+      const auto [id, is_new] = ids.try_emplace(work_key(bound.region), problems.size());
       if (is_new) problems.push_back({&bound.region, typical, why_unmeasurable});
       buckets[i].problems.push_back(id->second);
     }
