@@ -118,10 +118,12 @@ ValueId interleaved_product(Builder& builder, const Graph& graph, Node matmul, c
                               : builder.view(weight, {shape[1], depth}, {source, Dim::index(1, depth)}));
   ValueId result = builder.append(std::move(matmul));
   if (product.bias) {
-    const ValueId bias =
+    ValueId bias =
         copy_constant(builder, graph, {product.bias->value, compose(product.bias->index, Index{source})}, {shape[1]});
     builder.set_origins(graph[product.result].origins);
-    result = builder.apply(Function::kAdd, {result, builder.constant(defer_value(builder.graph(), bias))});
+    // A row of a table that the shape picks can only be read in the new order, not stored in it.
+    if (is_static_constant(builder.graph(), bias)) bias = builder.constant(defer_value(builder.graph(), bias));
+    result = builder.apply(Function::kAdd, {result, bias});
   }
   builder.set_origins({});
   const Index half = delinearize(Dim::index(1, shape[1]), halves);
