@@ -6,6 +6,7 @@
 #include <map>
 
 #include "braze/passes/encoded_weights.h"
+#include "braze/passes/exactness.h"
 #include "braze/passes/passes.h"
 #include "braze/passes/rewrite.h"
 #include "braze/support/text.h"

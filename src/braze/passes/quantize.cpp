@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "braze/graph/evaluate.h"
+#include "braze/passes/exactness.h"
 #include "braze/passes/rewrite.h"
 #include "braze/support/arithmetic.h"
 

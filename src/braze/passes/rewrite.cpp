@@ -1,6 +1,5 @@
 #include "braze/passes/rewrite.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "braze/passes/passes.h"
@@ -37,6 +36,8 @@ Graph rebuild(Graph graph, const RewriteStep& step) {
       new_values.push_back(step(builder, std::move(node), static_cast<ValueId>(new_values.size())));
     } catch (const InternalError&) {
       throw;
+    } catch (const UnsupportedError& error) {
+      unsupported("{}: {}", graph.describe(origins), error.what());
     } catch (const Error& error) {
       fail("{}: {}", graph.describe(origins), error.what());
     }
@@ -54,23 +55,6 @@ Graph rewrite(Graph graph, const RewriteRule& rule) {
     BRAZE_ASSERT(builder.type(result) == builder.type(copy));
     return result;
   });
-}
-
-std::vector<Exactness> exactness_of_floats(const Graph& graph) {
-  std::vector<Exactness> exactness(graph.nodes.size());
-  for (ValueId value = graph.size(); value-- > 0;) {
-    const Node& node = graph[value];
-    if (node.multiplies_matrices() || node.applies(Function::kIsNan)) continue;
-    const bool rounds = is_integer(node.type.dtype) || node.applies(Function::kFloor) ||
-                        node.applies(Function::kCeil) || node.applies(Function::kRound) || node.applies(Function::kRem);
-    const Exactness needed = rounds                      ? Exactness::kRounded
-                             : is_float(node.type.dtype) ? exactness[value]
-                                                         : Exactness::kCompared;
-    for (const ValueId operand : node.operands) {
-      if (is_float(graph[operand].type.dtype)) exactness[operand] = std::max(exactness[operand], needed);
-    }
-  }
-  return exactness;
 }
 
 }  // namespace braze

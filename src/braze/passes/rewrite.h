@@ -24,9 +24,4 @@ Graph rebuild(Graph graph, const RewriteStep& step);
 using RewriteRule = std::function<ValueId(Builder& builder, ValueId copy, ValueId old_value)>;
 Graph rewrite(Graph graph, const RewriteRule& rule);
 
-// Whether a comparison, or else a rounding to a whole number, depends on a float through elementwise work. An error in
-// their last bit can change a result by a whole step, as in T5's position buckets.
-enum class Exactness : uint8_t { kFree, kCompared, kRounded };
-std::vector<Exactness> exactness_of_floats(const Graph& graph);
-
 }  // namespace braze

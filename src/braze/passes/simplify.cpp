@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "braze/graph/composite.h"
+#include "braze/passes/exactness.h"
 #include "braze/passes/passes.h"
 #include "braze/passes/rewrite.h"
 

@@ -8,6 +8,7 @@
 
 #include "braze/graph/builder.h"
 #include "braze/graph/composite.h"
+#include "braze/passes/rewrite.h"
 #include "braze/support/text.h"
 
 namespace braze {
@@ -54,6 +55,11 @@ class Passes : public testing::Test {
   Builder builder{graph};
   Dim n = Dim::symbol("n");
 };
+
+TEST_F(Passes, WhatARewriteFindsUnsupportedStaysSo) {
+  const auto refuse = [](Builder&, ValueId, ValueId) -> ValueId { unsupported("it is over a limit"); };
+  EXPECT_THROW(rewrite(giving(input({2})), refuse), UnsupportedError);
+}
 
 TEST_F(Passes, RemoveDeadNodesKeepsUnusedInputs) {
   apply(kTanh, input({2}));
