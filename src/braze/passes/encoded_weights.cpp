@@ -62,6 +62,12 @@ bool stems_from_weight(const Graph& graph, ValueId value) {
   return graph[value].is<DequantizeOp>();
 }
 
+// Whether no shape decides what is read on the way from the quantized weight to `value`.
+bool reads_fixed_part(const Graph& graph, ValueId value) {
+  while (!graph[value].is<DequantizeOp>() && can_evaluate(graph, value)) value = graph[value].operands[0];
+  return graph[value].is<DequantizeOp>();
+}
+
 // Why `reader` needs floats for this operand, which stems from a quantized weight.
 std::optional<std::string> why_expanded(const Graph& graph, const Node& reader, size_t operand) {
   if (!reader.is<MatMulOp>())
@@ -71,7 +77,8 @@ std::optional<std::string> why_expanded(const Graph& graph, const Node& reader, 
   if (reader.type.dtype == DType::kF64) return "its matmul is in f64";
   const Shape& shape = graph[reader.operands[1]].type.shape;
   const auto [weight, index] = past_casts(graph, reader.operands[1]);
-  if (!can_evaluate(graph, reader.operands[1]) || product(shape) == 0) return "its matmul reads no fixed part of it";
+  if (!reads_fixed_part(graph, reader.operands[1]) || product(shape) == 0)
+    return "its matmul reads no fixed part of it";
   if (shape[0] != graph[weight].type.shape[1] || index[1] != identity_index(shape)[0] || index[0].uses_index(0)) {
     return "its groups don't lie along the axis that its matmul sums over";
   }
@@ -93,6 +100,19 @@ ValueId copy_weight(Builder& builder, const Graph& graph, ValueId weight) {
   int64_t& group = std::get<DequantizeOp>(node.op).format.group;
   group = std::min(group, node.type.shape[1].value());
   return builder.append(std::move(node));
+}
+
+ConstantPtr packed_codes(const ConstantPtr& codes, int bits) {
+  const Extents extents = packed_code_extents(bits, codes->extents()[0], codes->extents()[1]);
+  const auto produce = [codes, bits] { return pack_codes(codes->load(), bits); };
+  return Constant::deferred(DType::kU32, extents, produce, codes->name());
+}
+
+// Of scales or zeros.
+ConstantPtr packed_groups(const ConstantPtr& values, int64_t group, int64_t depth) {
+  const Extents extents = packed_group_extents(group, values->extents()[0], depth);
+  const auto produce = [values, group, depth] { return pack_groups(values->load(), group, depth); };
+  return Constant::deferred(values->dtype(), extents, produce, values->name());
 }
 
 }  // namespace
@@ -167,19 +187,12 @@ Graph pack_weights(Graph graph) {
     if (!builder.graph()[value].is<DequantizeOp>()) return value;
     Node node = builder.graph()[weight_in_type(builder, value, builder.dtype(value))];
     auto& op = std::get<DequantizeOp>(node.op);
-    const int bits = op.format.bits;
     const int64_t group = op.format.group;
-    const int64_t channels = node.type.shape[0].value();
     const int64_t depth = node.type.shape[1].value();
     for (size_t i = 0; i < node.operands.size(); ++i) {
       const ConstantPtr plain = defer_value(builder.graph(), node.operands[i]);
       node.operands[i] =
-          builder.constant(i == 0 ? Constant::deferred(
-                                        DType::kU32, packed_code_extents(bits, channels, depth),
-                                        [=] { return pack_codes(plain->load(), bits); }, plain->name())
-                                  : Constant::deferred(
-                                        plain->dtype(), packed_group_extents(group, channels, depth),
-                                        [=] { return pack_groups(plain->load(), group, depth); }, plain->name()));
+          builder.constant(i == 0 ? packed_codes(plain, op.format.bits) : packed_groups(plain, group, depth));
     }
     op.format.group = packed_group(group, depth).value_or(group);
     op.is_packed = true;

@@ -11,10 +11,9 @@ namespace braze {
 // The largest group that kernels take and that lies within one group of the given size, if there is one.
 std::optional<int64_t> packed_group(int64_t group, int64_t depth);
 
-// From u8[N, K] and back. The padding holds the middle code.
+// From u8[N, K]. The padding holds the middle code.
 Extents packed_code_extents(int bits, int64_t channels, int64_t depth);
 Tensor pack_codes(const Tensor& codes, int bits);
-Tensor unpack_codes(const Tensor& packed, int bits, int64_t channels, int64_t depth);
 
 // From scales or zeros [N, G], each repeated for the packed groups within its own. The padding holds 0.
 Extents packed_group_extents(int64_t group, int64_t channels, int64_t depth);

@@ -7,6 +7,7 @@
 #include <random>
 
 #include "braze/support/arithmetic.h"
+#include "passes/unpack_codes.h"
 
 namespace braze {
 namespace {

@@ -5,9 +5,9 @@
 #include <array>
 
 #include "braze/graph/builder.h"
-#include "braze/passes/packed_tensors.h"
 #include "braze/passes/passes.h"
 #include "braze/support/arithmetic.h"
+#include "passes/unpack_codes.h"
 #include "support/fails_with.h"
 
 namespace braze {
@@ -123,6 +123,13 @@ TEST_F(Weights, SayWhyTheyBecomeFloats) {
     ASSERT_EQ(notes.size(), 1);
     EXPECT_NE(notes[0].find(why), std::string::npos) << notes[0];
   }
+}
+
+TEST_F(Weights, BecomeFloatsIfTheShapePicksTheirChannels) {
+  const ValueId picked = builder.slice(quantized(6, 0, 32, 0.5, DType::kF16), 0, Dim::symbol("first", {0, 3}), 3);
+  compile({times(builder.cast(picked, DType::kF32))});
+  EXPECT_TRUE(all<DequantizeOp>().empty());
+  EXPECT_EQ(notes, std::vector<std::string>{"codes: its matmul reads no fixed part of it"});
 }
 
 TEST_F(Weights, MergeWithSiblingsOfTheirFormatAlone) {
