@@ -61,9 +61,13 @@ std::vector<Candidate> Backend::candidates(const Region& region, const Workload&
 std::span<const Backend> all_backends() {
   static constexpr auto kBackends = std::to_array<Backend>({
       {.name = "native", .is_for_gpu = true, .is_complete = true, .propose = propose_native, .takes_prologues = true},
-      {"cutlass", true, false, propose_cutlass, why_cutlass_is_missing, true},
-      {"cublaslt", true, false, propose_cublaslt},
-      {"cpu", false, true, propose_cpu},
+      {.name = "cutlass",
+       .is_for_gpu = true,
+       .propose = propose_cutlass,
+       .why_missing = why_cutlass_is_missing,
+       .is_slow_to_build = true},
+      {.name = "cublaslt", .is_for_gpu = true, .propose = propose_cublaslt},
+      {.name = "cpu", .is_complete = true, .propose = propose_cpu},
   });
   return kBackends;
 }

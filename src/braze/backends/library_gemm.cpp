@@ -71,6 +71,10 @@ bool has_depth(const Region& region) {
   return provably_le(1, region.depth) || exact_div(product(region.domain), region.depth).has_value();
 }
 
+int accumulator_of(const ScalarProgram& body) {
+  return static_cast<int>(std::ranges::find_if(body, &Instruction::is<Accumulated>) - body.begin());
+}
+
 std::vector<std::vector<int>> users_of(const ScalarProgram& program) {
   std::vector<std::vector<int>> users(program.size());
   for (const int id : needed_by(program, stores_of(program))) {
@@ -108,8 +112,7 @@ std::vector<Candidate> products_and_tail(const Region& region, const Workload& w
   const TensorType products{region.product_type, bare.domain};
   const auto buffer = static_cast<int>(region.buffers.size());
   bare.buffers.push_back({products, true});
-  Dim offset = 0;
-  for (int axis = 0; axis < 3; ++axis) offset = offset * bare.domain[axis] + Dim::index(axis, bare.domain[axis]);
+  const Dim offset = linearize(identity_index(bare.domain), bare.domain);
   bare.body = {{Accumulated{}, compute_type(region.matrix_type())}, {Store{buffer, offset}, products.dtype, {0}}};
 
   std::vector<bool> given;

@@ -20,6 +20,8 @@ std::optional<BufferRef> row_ref(const Region& region, const Load& load);
 // Whether an empty sum, which libraries refuse, can only come with an empty result.
 bool has_depth(const Region& region);
 
+// The instruction that is the product, in a body with one for each point.
+int accumulator_of(const ScalarProgram& body);
 // For each instruction, those that use it.
 std::vector<std::vector<int>> users_of(const ScalarProgram& program);
 

@@ -93,7 +93,7 @@ PlannedLaunch SlicedWeight::rewriting(Slice slice) const {
   const Dim strips = ceil_div(Dim(slice.channels), kStripChannels);
   const Dim blocks = strips * ceil_div(Dim(padded_depth_ / kChunkDepth), int64_t{kWarps} * kWarpChunks);
   PlannedLaunch launch =
-      native_candidate(writer, skeleton_, "", {.blocks = blocks, .threads = kWarps * 32}, 0).launches.front();
+      native_candidate(writer, skeleton_, "", {.blocks = blocks, .threads = kWarps * kWarp}, 0).launches.front();
 
   const PackedWeight packed = region_.packed.value_or(PackedWeight{});
   for (Argument& argument : std::get<KernelCall>(launch.call).arguments) {

@@ -17,9 +17,7 @@ using enum Function;
 class EpilogueMatcher {
  public:
   EpilogueMatcher(const Region& region, GemmCall& call)
-      : region_(region), body_(region.body), users_(users_of(body_)), call_(call) {
-    value_ = static_cast<int>(std::ranges::find_if(body_, &Instruction::is<Accumulated>) - body_.begin());
-  }
+      : region_(region), body_(region.body), users_(users_of(body_)), call_(call), value_(accumulator_of(body_)) {}
 
   // The last instruction that the call computes.
   int match() {
@@ -106,7 +104,7 @@ class EpilogueMatcher {
   const ScalarProgram& body_;
   std::vector<std::vector<int>> users_;
   GemmCall& call_;
-  int value_ = 0;
+  int value_;
 };
 
 Candidate gemm_into(const Region& region, const Workload& workload, DType result_type) {

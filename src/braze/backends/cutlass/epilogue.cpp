@@ -34,10 +34,6 @@ std::optional<EpilogueInput> as_input(const Region& region, const Instruction& i
   return EpilogueInput{is_row ? Extent::kRow : Extent::kTile, dtype, *place};
 }
 
-int accumulator_of(const ScalarProgram& body) {
-  return static_cast<int>(std::ranges::find_if(body, &Instruction::is<Accumulated>) - body.begin());
-}
-
 bool can_end_epilogue(const Region& region, int value) {
   const ScalarProgram& body = region.body;
   if (body[value].is<Store>() || compute_type(body[value].dtype) != DType::kF32) return false;

@@ -10,7 +10,6 @@
 namespace braze {
 namespace {
 
-constexpr int kWarp = 32;
 constexpr int64_t kStaticBytes = 128;  // of shared memory, for finding the visible keys
 
 Candidate plain_attention(const Region& region, const Workload& workload) {
@@ -40,6 +39,36 @@ bool suits_flash_attention(const Region& region) {
          std::ranges::all_of(region.matrices, is_aligned);
 }
 
+// What a block of either tensor-core kernel works on at a time.
+struct Tiling {
+  int queries;
+  int keys;
+  int64_t depth;  // these two with their padding
+  int64_t columns;
+  int64_t shared_bytes;
+
+  Dim blocks(const Region& region) const { return region.domain[0] * ceil_div(region.domain[1], queries); }
+
+  // Tiles past the edges cost as much as whole ones. `share` is of the tensor cores' peak.
+  double estimate_us(const Region& region, const Workload& workload, double share) const {
+    const Dim flops = blocks(region) * ceil_div(region.keys, keys) * (2 * (depth + columns) * queries * keys);
+    return workload.estimate_us(region.bytes(), 1, flops, share * workload.target.tensor_flops);
+  }
+};
+
+KernelWriter tensor_core_writer(const Region& region) {
+  KernelWriter writer(region);
+  write_attention(writer, widest_vector(region.body, region.domain[2]));
+  write_hidden_keys(writer);
+  return writer;
+}
+
+void add_sizes(KernelWriter& writer, const Tiling& tiling) {
+  writer.add_schedule("kDepth", tiling.depth);
+  writer.add_schedule("kColumns", tiling.columns);
+  writer.add_schedule("kSharedBytes", tiling.shared_bytes);
+}
+
 struct FlashSchedule {
   int warps;
   int bands;  // of 16 queries, for each warp
@@ -58,23 +87,18 @@ std::optional<Candidate> flash_attention(const Region& region, const Workload& w
   if (shared_bytes + kStaticBytes > workload.target.shared_memory_bytes || registers > kMaxRegisters)
     return std::nullopt;
 
-  KernelWriter writer(region);
-  write_attention(writer, widest_vector(region.body, region.domain[2]));
-  write_hidden_keys(writer);
+  const Tiling tiling{queries, schedule.keys, depth, columns, shared_bytes};
+  KernelWriter writer = tensor_core_writer(region);
   writer.add_schedule("kBands", schedule.bands);
   writer.add_schedule("kKeys", schedule.keys);
-  writer.add_schedule("kDepth", depth);
-  writer.add_schedule("kColumns", columns);
-  writer.add_schedule("kSharedBytes", shared_bytes);
-  const Dim blocks = region.domain[0] * ceil_div(region.domain[1], queries);
-  const Dim padded_flops =
-      blocks * ceil_div(region.keys, schedule.keys) * (2 * (depth + columns) * queries * schedule.keys);
+  add_sizes(writer, tiling);
+  const Dim blocks = tiling.blocks(region);
   // Each K and V fragment is loaded once for all of a warp's bands.
   const double share = (schedule.bands > 1 ? 0.24 : 0.22) * occupancy(workload, blocks, 12.0 / schedule.warps);
   return native_candidate(writer, "flash_attention",
                           fmt::format("{}x{}, {} warps", queries, schedule.keys, schedule.warps),
                           {.blocks = blocks, .threads = schedule.warps * kWarp, .scratch_bytes = shared_bytes},
-                          workload.estimate_us(region.bytes(), 1, padded_flops, share * workload.target.tensor_flops));
+                          tiling.estimate_us(region, workload, share));
 }
 
 struct WgmmaSchedule {
@@ -90,7 +114,7 @@ std::optional<Candidate> wgmma_attention(const Region& region, const Workload& w
   const int64_t depth = round_up(region.depth.value(), 16);
   const int64_t columns = round_up(region.domain[2].value(), 64);
   const int queries = schedule.groups * 64;
-  const int threads = schedule.groups * 4 * kWarp;
+  const int threads = schedule.groups * kGroupThreads;
   const int64_t stage_bytes = 2 * (round_up(depth, 64) + columns) * schedule.keys;
   const int64_t tile_bytes = 1024 + 2 * round_up(depth, 64) * queries + schedule.stages * stage_bytes;
   const int64_t shared_bytes = std::max(tile_bytes, (columns + 8) * queries * 4);
@@ -100,23 +124,18 @@ std::optional<Candidate> wgmma_attention(const Region& region, const Workload& w
                                                           (shared_bytes + kStaticBytes + kBlockOverheadBytes));
   if (resident * schedule.groups < 2) return std::nullopt;
 
-  KernelWriter writer(region);
-  write_attention(writer, widest_vector(region.body, region.domain[2]));
-  write_hidden_keys(writer);
+  const Tiling tiling{queries, schedule.keys, depth, columns, shared_bytes};
+  KernelWriter writer = tensor_core_writer(region);
   writer.add_schedule("kKeys", schedule.keys);
   writer.add_schedule("kStages", schedule.stages);
-  writer.add_schedule("kDepth", depth);
-  writer.add_schedule("kColumns", columns);
-  writer.add_schedule("kSharedBytes", shared_bytes);
+  add_sizes(writer, tiling);
   writer.add_schedule("kResidentBlocks", resident);
-  const Dim blocks = region.domain[0] * ceil_div(region.domain[1], queries);
-  const Dim padded_flops =
-      blocks * ceil_div(region.keys, schedule.keys) * (2 * (depth + columns) * queries * schedule.keys);
+  const Dim blocks = tiling.blocks(region);
   const double share = (resident > 1 ? 0.35 : 0.25) * occupancy(workload, blocks, 3.0 / schedule.groups);
   return native_candidate(writer, "wgmma_attention",
                           fmt::format("{}x{}, {} stages", queries, schedule.keys, schedule.stages),
                           {.blocks = blocks, .threads = threads, .scratch_bytes = shared_bytes},
-                          workload.estimate_us(region.bytes(), 1, padded_flops, share * workload.target.tensor_flops));
+                          tiling.estimate_us(region, workload, share));
 }
 
 }  // namespace

@@ -11,7 +11,6 @@
 namespace braze {
 namespace {
 
-constexpr int kWarp = 32;
 constexpr int kTileKeys = 16;
 
 struct DecodeSchedule {

@@ -74,7 +74,7 @@ std::optional<Candidate> mma_matmul(const Region& region, const Workload& worklo
   writer.add_schedule("kResidentBlocks", region.packed && working_bytes > half ? 1 : 2);
   writer.add_schedule("kWaitsItself", 1);
   KernelCall call{.blocks = blocks_of(region, tiling),
-                  .threads = MmaTiling::kWarps * 32,
+                  .threads = MmaTiling::kWarps * kWarp,
                   .scratch_bytes = working_bytes + inbox_bytes,
                   .cluster = tiling.split};
   if (is_weight) call.early_reads = right;

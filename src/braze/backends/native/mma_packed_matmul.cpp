@@ -4,6 +4,7 @@
 #include "braze/backends/native/few_rows_matmul.h"
 #include "braze/backends/native/native.h"
 #include "braze/backends/native/packed_bytes.h"
+#include "braze/support/arithmetic.h"
 
 namespace braze {
 namespace {
@@ -13,7 +14,7 @@ int64_t stage_bytes(const WeightFormat& format, int64_t channels, int64_t depth)
   constexpr int64_t kAlignment = 128;
   const int64_t run = std::min<int64_t>(depth, kSlabDepth);
   const int64_t bytes = channels / kStripChannels * (depth / run) * strip_bytes(format, run);
-  return (bytes + kAlignment - 1) / kAlignment * kAlignment;
+  return round_up(bytes, kAlignment);
 }
 
 double decoding_instructions(const WeightFormat& format, DType dtype) {

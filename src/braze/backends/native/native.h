@@ -8,6 +8,10 @@
 
 namespace braze {
 
+// In threads. A group is the four warps that issue a wgmma.
+constexpr int kWarp = 32;
+constexpr int kGroupThreads = 4 * kWarp;
+
 // A candidate of one launch. It adds kThreads to the schedule.
 Candidate native_candidate(KernelWriter& writer, std::string_view skeleton, const std::string& variant, KernelCall call,
                            double estimate_us);

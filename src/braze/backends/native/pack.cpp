@@ -11,7 +11,6 @@ namespace braze {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kWarp = 32;
 
 PlannedLaunch finish(KernelWriter& writer, std::string_view skeleton, Dim blocks) {
   return std::move(native_candidate(writer, skeleton, "", {.blocks = blocks, .threads = kThreads}, 0).launches[0]);

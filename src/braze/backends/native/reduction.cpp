@@ -11,7 +11,6 @@
 namespace braze {
 namespace {
 
-constexpr int kWarp = 32;
 constexpr int kMinBlock = 128;
 constexpr int kMaxBlock = 1024;
 constexpr int kMaxCluster = 8;

@@ -13,7 +13,6 @@
 namespace braze {
 namespace {
 
-constexpr int kWarp = 32;
 constexpr int kMaxRows = 8;
 
 // How far a block's loads run ahead of its products, and how much it asks for before its rows, which queue behind that.

@@ -11,7 +11,6 @@ namespace braze {
 namespace {
 
 constexpr int kStepDepth = 64;
-constexpr int kGroupThreads = 128;
 
 struct Tiling {
   int consumers;

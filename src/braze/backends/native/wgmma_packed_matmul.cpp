@@ -11,7 +11,6 @@
 namespace braze {
 namespace {
 
-constexpr int kGroupThreads = 128;
 constexpr int kBandChannels = 64;
 constexpr std::array kTokenCounts{8, 16, 32, 64, 128, 160, 192, 208, 256};
 
@@ -143,7 +142,7 @@ Candidate wgmma_packed_matmul(const Region& region, const Workload& workload, co
   writer.add_schedule("kWaitsItself", 1);
   const MatrixRef left = matrix_ref(region, 0);
   KernelCall call{.blocks = tiling.blocks(region),
-                  .threads = tiling.groups() * kGroupThreads + (tiling.moves_registers() ? kGroupThreads : 96),
+                  .threads = tiling.groups() * kGroupThreads + (tiling.moves_registers() ? kGroupThreads : 3 * kWarp),
                   .scratch_bytes = ring.shared_bytes,
                   .tensor_maps = {{left.data,
                                    region.matrix_type(),
