@@ -17,6 +17,7 @@ import torch
 
 import braze
 from bert_model import SIZES, Bert
+from program import PROGRAM
 
 Report = dict[str, Any]
 Rows = Iterator[tuple[str, Report]]
@@ -45,8 +46,7 @@ class Compiles:
 
     def compile(self, model: Path, cache: Path, *options: str) -> Report:
         """The time is the whole process's, as a user sees it."""
-        program = os.environ.get("BRAZE_BIN") or Path(sys.executable).with_name("braze")
-        command = [str(program), "compile", str(model), "-o", f"{self.scratch}/model.braze", "--json", *options]
+        command = [str(PROGRAM), "compile", str(model), "-o", f"{self.scratch}/model.braze", "--json", *options]
         command += ["--tune", self.arguments.tune]
         environment = os.environ | {"BRAZE_CACHE_DIR": str(cache)}
         start = time.perf_counter()

@@ -15,8 +15,8 @@ from typing import Any
 
 from llama_checkpoint import Shape, link_checkpoint, write_checkpoint
 from llama_peers import gpu_turn
+from program import PROGRAM
 
-PROGRAM = Path(os.environ.get("BRAZE_BIN") or Path(sys.executable).with_name("braze"))
 PREFIX = "llama-bench-"  # of every file that is ours to delete
 SPARE_BYTES = 2 * 10**9
 

@@ -1,7 +1,6 @@
 """Measures the peak host memory of `braze compile` on BERT, against twice the model's size plus 1 GB."""
 
 import argparse
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -10,26 +9,13 @@ import onnx
 import torch
 
 from bert_model import SIZES, Bert
-
-# A child's peak starts at its parent's size, so the program is started from a small process and not from this one.
-_LAUNCHER = """
-import resource, subprocess, sys
-status = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)
-sys.exit(status)
-"""
+from program import PROGRAM, cost_of
 
 
 def peak_bytes(program: Path, model: Path, *options: str) -> int:
-    """The most that was resident during a compile, in it or in any one compiler that it ran. Mapped files count."""
     with tempfile.TemporaryDirectory() as folder:
         command = [str(program), "compile", str(model), "-o", f"{folder}/model.braze", "--tune", "off", *options]
-        result = subprocess.run(
-            [sys.executable, "-Sc", _LAUNCHER, *command], capture_output=True, text=True, check=False
-        )
-    if result.returncode != 0:
-        raise RuntimeError(f"{' '.join(command)} failed:\n{result.stderr}")
-    return int(result.stdout)
+        return cost_of(command).peak_bytes
 
 
 def with_external_data(model: Path) -> Path:
@@ -47,7 +33,6 @@ def main() -> None:
     parser.add_argument("--models", type=Path, default=Path("build/models"), help="keeps the exports")
     arguments = parser.parse_args()
 
-    program = Path(sys.executable).with_name("braze")
     inline = Bert(SIZES[arguments.size], "cpu", torch.float32, masked=True).export(arguments.models)
     size = inline.stat().st_size
     limit = 2 * size + 10**9
@@ -57,7 +42,7 @@ def main() -> None:
     for storage, model in {"inline": inline, "external": with_external_data(inline)}.items():
         for target in arguments.targets:
             for precision in ("keep", "f16"):
-                peak = peak_bytes(program, model, "--target", target, "--precision", precision)
+                peak = peak_bytes(PROGRAM, model, "--target", target, "--precision", precision)
                 print(f"| {storage:8} | {target:6} | {precision:9} | {peak / 1e6:9.0f} |", flush=True)
                 worst = max(worst, peak)
     if worst > limit:

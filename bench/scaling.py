@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
@@ -12,16 +11,10 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from program import PROGRAM, Cost, cost_of
+
 LIMIT = 15  # times, for ten times the nodes
 WIDTH = 12
-
-# A child's peak starts at its parent's size, so the program is started from a small process and not from this one.
-_LAUNCHER = """
-import os, sys
-_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
-print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024)
-sys.exit(status != 0)
-"""
 
 
 class _Graph:
@@ -125,42 +118,36 @@ def make_model(form: str, nodes: int) -> onnx.ModelProto:
     return helper.make_model(graph.proto, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
 
 
-def cost(program: Path, model: onnx.ModelProto, target: str) -> tuple[float, int]:
-    """The processor seconds and peak bytes of a whole compile, once the cache has its kernels."""
+def compile_cost(program: Path, model: onnx.ModelProto, target: str) -> Cost:
+    """The quickest of three whole compiles, once the cache has their kernels."""
     with tempfile.TemporaryDirectory() as folder:
-        onnx.save(model, f"{folder}/model.onnx")
-        command = [str(program), "compile", "model.onnx", "-o", "model.braze", "--tune", "off", "--target", target]
+        onnx.save(model, source := f"{folder}/model.onnx")
+        command = [str(program), "compile", source, "-o", f"{folder}/model.braze", "--tune", "off", "--target", target]
         environment = {**os.environ, "BRAZE_CACHE_DIR": f"{folder}/cache"}
-        costs = []
-        for _ in range(4):
-            launcher = [sys.executable, "-Sc", _LAUNCHER, *command]
-            result = subprocess.run(launcher, cwd=folder, env=environment, capture_output=True, text=True, check=False)
-            if result.returncode != 0:
-                sys.exit(f"{' '.join(command)} failed:\n{result.stderr}")
-            seconds, peak = result.stdout.split()[-2:]
-            costs.append((float(seconds), int(peak)))
-    return min(costs[1:])
+        cost_of(command, environment)
+        return min(cost_of(command, environment) for _ in range(3))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--forms", nargs="+", choices=FORMS, default=list(FORMS))
     parser.add_argument("--target", default="cpu")
-    parser.add_argument("--program", type=Path, default=Path(sys.executable).with_name("braze"))
+    parser.add_argument("--program", type=Path, default=PROGRAM)
     arguments = parser.parse_args()
 
-    def measure(form: str, nodes: int) -> tuple[float, int]:
-        return cost(arguments.program.absolute(), make_model(form, nodes), arguments.target)
+    def measure(form: str, nodes: int) -> Cost:
+        return compile_cost(arguments.program.absolute(), make_model(form, nodes), arguments.target)
 
-    fixed_seconds, fixed_bytes = measure("chain", 2)
-    print(f"Whole compiles. One of two nodes takes {fixed_seconds * 1e3:.0f} ms and {fixed_bytes / 1e6:.0f} MB.\n")
+    fixed = measure("chain", 2)
+    fixed_ms, fixed_mb = fixed.processor_seconds * 1e3, fixed.peak_bytes / 1e6
+    print(f"Whole compiles. One of two nodes takes {fixed_ms:.0f} ms and {fixed_mb:.0f} MB.\n")
     print("| form     | 2,000 (ms) | 20,000 (ms) | ratio | 2,000 (MB) | 20,000 (MB) | ratio |")
     print("|----------|-----------:|------------:|------:|-----------:|------------:|------:|")
     worst = 0.0
     for form in arguments.forms:
         costs = [measure(form, nodes) for nodes in (2_000, 20_000)]
-        ms = [seconds * 1e3 for seconds, _ in costs]
-        mb = [peak / 1e6 for _, peak in costs]
+        ms = [cost.processor_seconds * 1e3 for cost in costs]
+        mb = [cost.peak_bytes / 1e6 for cost in costs]
         cells = [f"{small:10.0f} | {large:11.0f} | {large / small:5.1f}" for small, large in (ms, mb)]
         print(f"| {form:8} | {' | '.join(cells)} |", flush=True)
         worst = max(worst, ms[1] / ms[0], mb[1] / mb[0])
