@@ -30,7 +30,7 @@ test-threads: setup-build
 	  $$(setarch -R true 2>/dev/null && echo setarch -R) build-threads/tests/cpp/runtime_tests
 
 test-onnx: setup-test build
-	$(BIN)/python -m pytest -m slow tests/python/test_onnx_node_cases.py tests/python/test_onnx_real.py $(ARGS)
+	$(BIN)/python -m pytest -m slow tests/python/test_onnx_*.py $(ARGS)
 
 test-serve: setup-serve build
 	$(BIN)/python -m pytest -m slow tests/python/test_serve.py $(ARGS)

@@ -1,13 +1,16 @@
 """Fixtures that all the Python tests share."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from onnx import TensorProto
 
 import braze
+from small_models import pointwise
 
 ROOT = Path(__file__).resolve().parents[2]
 GPU_TARGET = braze.gpu_target()
@@ -33,6 +36,13 @@ def _private_cache(tmp_path_factory):
         if not os.environ.get("BRAZE_CACHE_DIR"):
             patch.setenv("BRAZE_CACHE_DIR", str(tmp_path_factory.mktemp("braze-cache")))
         yield
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    """The folder of a kernel cache for this test alone. It doesn't exist yet."""
+    monkeypatch.setenv("BRAZE_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
 
 
 @pytest.fixture(scope="session", params=["cpu", pytest.param(GPU_TARGET, id="gpu", marks=pytest.mark.gpu)])
@@ -82,8 +92,37 @@ def cuda_build(braze_cli):
 
 
 @pytest.fixture(scope="session")
-def torch(gpu):
+def gpu_artifact(cuda_build, tmp_path_factory):
+    """The path of y = -x for sm_80, which takes no GPU to compile."""
+    path = tmp_path_factory.mktemp("gpu") / "gpu.braze"
+    braze.compile(pointwise("Neg", TensorProto.FLOAT, ["n"]), target="sm_80").save(path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def cutlass_tools(cuda_build, braze_cli):
+    """For tests that really build CUTLASS's kernels. Skips where that can't be done."""
+    if not re.search(r"CUTLASS \d", braze_cli("doctor").stdout):
+        pytest.skip("needs nvcc and CUTLASS's headers; see `braze doctor`")
+
+
+def _torch_with_cuda():
     module = pytest.importorskip("torch")
     if not module.cuda.is_available():
         pytest.skip("needs a PyTorch that was built with CUDA")
     return module
+
+
+@pytest.fixture(scope="session")
+def torch(gpu):
+    """PyTorch, for tests of CUDA tensors."""
+    return _torch_with_cuda()
+
+
+@pytest.fixture(scope="session")
+def device(target):
+    """PyTorch's name for `target`."""
+    if target == "cpu":
+        return "cpu"
+    _torch_with_cuda()
+    return "cuda"

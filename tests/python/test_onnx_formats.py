@@ -1,5 +1,7 @@
 """Ordinary ONNX files that have broken other compilers."""
 
+import itertools
+
 import numpy as np
 import onnx
 import pytest
@@ -46,6 +48,37 @@ def test_external_data_beyond_four_gigabytes(target, tmp_path):
     assert_same(braze.compile(tmp_path / "model.onnx", target=target, tune="off").run(m.feed()), want)
 
 
+def with_a_table_of_over_two_gigabytes(folder):
+    """A sketch whose initializer "table" is zeros in a sparse file, but for its last two rows; and those rows."""
+    m, rows, width = Sketch(), 2**19 + 2, 1024
+    table = m.graph.initializer.add(name="table", data_type=TensorProto.FLOAT, dims=[rows, width])
+    table.data_location = TensorProto.EXTERNAL
+    table.external_data.add(key="location", value="table.data")
+    last = np.arange(2 * width, dtype=np.float32).reshape(2, width)
+    with (folder / "table.data").open("wb") as file:
+        file.seek(2**31)
+        file.write(last.tobytes())
+    return m, last
+
+
+def test_the_end_of_a_weight_of_over_two_gigabytes(tmp_path):
+    m, last = with_a_table_of_over_two_gigabytes(tmp_path)
+    y = m.show("Mul", m.step("Gather", "table", [-2, -1]), m.input("x", last.shape))
+    onnx.save(m.model, tmp_path / "model.onnx")
+    feed = m.feed()
+    assert_same(braze.compile(tmp_path / "model.onnx", target="cpu").run(feed), {y: last * feed["x"]})
+
+
+@pytest.mark.slow
+def test_an_artifact_of_over_two_gigabytes(target, tmp_path):
+    m, last = with_a_table_of_over_two_gigabytes(tmp_path)
+    y = m.show("Gather", "table", m.input("ids", [3], np.int64))
+    onnx.save(m.model, tmp_path / "model.onnx")
+    model = braze.compile(tmp_path / "model.onnx", target=target, tune="off")
+    assert model.inspect()["weight_bytes"] > 2**31
+    assert_same(model.run({"ids": [2**19, -1, 7]}), {y: np.vstack([last, 0 * last[0]])})
+
+
 def test_weights_in_typed_fields(target):
     m = Sketch()
     want = {}
@@ -79,12 +112,15 @@ def test_slice_reshape_split_and_concat_at_their_edges(target):
     m = Sketch()
     x, matrix, empty = m.input("x", [10]), m.input("matrix", [2, 3]), m.input("empty", [2, 0])
     past, new = m.input("past", [1, 2, "past_length", 8]), m.input("new", [1, 2, 3, 8])
+    no_past = m.input("no_past", [1, 2, 0, 8])
     feed = m.feed(past_length=0)
     want = {
         m.show("Slice", x, [2], [INT64_MAX]): feed[x][2:],
         m.show("Slice", x, [INT64_MIN], [3]): feed[x][:3],
         m.show("Slice", x, [INT64_MAX], [INT64_MIN], [0], [-3]): feed[x][::-3],
         m.show("Concat", past, new, axis=2): feed[new],
+        m.show("Concat", no_past, new, axis=2): feed[new],
+        m.show("Concat", feed[no_past], new, axis=2): feed[new],
         m.show("Reshape", matrix, [0, 3]): feed[matrix],
         m.show("Reshape", empty, [0, 2], allowzero=1): np.zeros((0, 2), np.float32),
     }
@@ -92,20 +128,28 @@ def test_slice_reshape_split_and_concat_at_their_edges(target):
     assert_same(m.compile(target).run(feed), want)
 
 
-def test_masks_in_half_precision_and_fully_masked_rows(target):
+def masked_attention(dtype, lowest):
     m = Sketch()
-    q, k, v = (m.input(name, [2, 2, 6, 32]) for name in "qkv")
-    keep = m.input("keep", [2, 1, 1, 6], bool)
-    scores = m.step("Mul", m.step("MatMul", q, m.step("Transpose", k, perm=[0, 1, 3, 2])), 0.02)
-    for lowest in (-3.4e38, -65504.0, -np.inf):
-        weights = m.step("Softmax", m.step("Add", scores, m.step("Where", keep, 0.0, lowest)))
-        if lowest == -np.inf:
-            weights = m.step("Where", m.step("IsNaN", weights), 0.0, weights)
-        m.show("MatMul", weights, v)
-    feed = m.feed() | {keep: np.array([[1, 1, 1, 1, 0, 0], [0] * 6], bool).reshape(2, 1, 1, 6)}
-    got = m.compile(target, precision="f16").run(feed)
-    for name, want in run_onnxruntime(m.model, feed).items():
-        assert relative_error(got[name], want) < 5e-3, name
+    q, k, v = (m.input(name, [2, 2, 6, 32], dtype) for name in "qkv")
+    scores = m.step("Mul", m.step("MatMul", q, m.step("Transpose", k, perm=[0, 1, 3, 2])), dtype(0.02))
+    mask = m.step("Where", m.input("keep", [2, 1, 1, 6], bool), dtype(0), dtype(lowest))
+    weights = m.step("Softmax", m.step("Add", scores, mask))
+    if lowest == -np.inf:
+        weights = m.step("Where", m.step("IsNaN", weights), dtype(0), weights)
+    m.show("MatMul", weights, v, results=["y"])
+    return m
+
+
+@pytest.mark.parametrize(
+    ("dtype", "lowest"),
+    [(np.float32, -3.4e38), *itertools.product([np.float32, np.float16], [-65504, -np.inf])],
+)
+def test_masks_in_half_precision_and_fully_masked_rows(target, dtype, lowest):
+    m = masked_attention(dtype, lowest)
+    feed = m.feed() | {"keep": np.array([[1, 1, 1, 1, 0, 0], [0] * 6], bool).reshape(2, 1, 1, 6)}
+    in_f32 = feed | {name: np.float32(feed[name]) for name in "qkv"}
+    want = run_onnxruntime(masked_attention(np.float32, lowest).model, in_f32)
+    assert relative_error(m.compile(target, precision="f16").run(feed)["y"], want["y"]) < 5e-3
 
 
 def test_dimension_names_are_hints_and_value_info_is_ignored(target):
@@ -134,6 +178,22 @@ def test_unusual_inputs_outputs_and_names(target):
     feed = m.feed(**{odd[2]: 2})
     want = {y: feed[x] + np.float32([1, 2, 3]), x: feed[x], weight: np.float32([1, 2, 3])}
     assert_same(m.compile(target).run(feed), want)
+
+
+def test_no_name_reaches_generated_code_or_a_path(target, tmp_path, empty_cache):
+    def name(role):
+        return f"../typed/{role}:0 \"a\" 'b'\né"
+
+    m = Sketch()
+    ids, table = m.input(name("input"), [name("dimension")], np.int64), np.ones((10, 8), np.float32)
+    rows = m.step("Gather", m.constant(table, name("table")), ids, results=[name("value")], name=name("gather"))
+    m.show("MatMul", rows, m.constant(table.T, name("weight")), results=[name("output")], name=name("product"))
+    model = m.compile(target, dump=tmp_path / "dump")
+    assert model.run({ids: [3]})[name("output")].tolist() == [[8] * 10]
+    sources = list(tmp_path.glob("dump/kernels/*"))
+    assert sources
+    assert [source for source in sources if b"typed" in source.read_bytes()] == []
+    assert [path for path in tmp_path.rglob("*") if "typed" in path.name] == []
 
 
 def test_the_module_path_of_a_dynamo_export_names_its_node(target):
