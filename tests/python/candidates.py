@@ -48,11 +48,3 @@ def _runners(race):
         if record.get("dropped", "").startswith("is wrong"):
             del record["dropped"]
     return [record for record in records.values() if "dropped" not in record]
-
-
-def rivals_in(bucket):
-    return [rival for launch in bucket["launches"] for rival in launch["rivals"]]
-
-
-def winners_in(bucket):
-    return [launch["rivals"][0]["name"] for launch in bucket["launches"] if launch["rivals"]]

@@ -9,6 +9,7 @@ from oracle import Oracle
 
 INT64_MAX = np.iinfo(np.int64).max
 INT64_MIN = np.iinfo(np.int64).min
+RUNTIME_OPSET = helper.make_opsetid("com.microsoft", 1)
 
 
 class Sketch:
@@ -42,6 +43,8 @@ class Sketch:
         if isinstance(results, int):
             results = [f"{op_type}{len(self.graph.node)}_{i}" for i in range(results)]
         self.graph.node.append(helper.make_node(op_type, names, results, **attributes))
+        if attributes.get("domain") == RUNTIME_OPSET.domain and RUNTIME_OPSET not in self.model.opset_import:
+            self.model.opset_import.append(RUNTIME_OPSET)
         return results[0] if len(results) == 1 else results
 
     def show(self, op_type, *operands, **attributes):

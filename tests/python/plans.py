@@ -12,3 +12,11 @@ def launch_names(model):
 
 def attention_count(model):
     return sum("attention" in name for name in launch_names(model))
+
+
+def rivals_in(bucket):
+    return [rival for launch in bucket["launches"] for rival in launch["rivals"]]
+
+
+def winners_in(bucket):
+    return [launch["rivals"][0]["name"] for launch in bucket["launches"] if launch["rivals"]]

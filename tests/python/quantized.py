@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
-from onnx import helper
 
 
 @dataclass(frozen=True)
@@ -47,10 +46,8 @@ class QuantizedWeight:
 
     def _in_matmul_n_bits(self, sketch, x):
         form = self.form
-        if not any(opset.domain == "com.microsoft" for opset in sketch.model.opset_import):
-            sketch.model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
-        codes = self._in_bytes(self.codes.reshape(self.channels, -1, form.group))
-        zeros = self._in_bytes(self.zeros) if form.zeros == "whole" else None if form.zeros == "none" else self.zeros
+        codes = packed(self.codes.reshape(self.channels, -1, form.group), form.bits)
+        zeros = packed(self.zeros, form.bits) if form.zeros == "whole" else None if form.zeros == "none" else self.zeros
         groups = self.groups if form.act_order else None
         sizes = {"N": self.channels, "K": self.depth, "bits": form.bits, "block_size": form.group}
         return sketch.step("MatMulNBits", x, codes, self.scales, zeros, groups, domain="com.microsoft", **sizes)
@@ -64,9 +61,10 @@ class QuantizedWeight:
             codes, zeros = self.codes.astype(unsigned), self.zeros.ravel().astype(unsigned)
         return sketch.step("MatMul", x, sketch.step("DequantizeLinear", codes.T, self.scales.ravel(), zeros, axis=1))
 
-    def _in_bytes(self, codes):
-        """Each row starts on a byte, low nibbles first."""
-        if self.form.bits == 8:
-            return codes
-        even = np.pad(codes, [(0, 0)] * (codes.ndim - 1) + [(0, codes.shape[-1] % 2)])
-        return even[..., ::2] | even[..., 1::2] << 4
+
+def packed(codes, bits):
+    """In bytes. Each row starts on one, low nibbles first."""
+    if bits == 8:
+        return codes.astype(np.uint8)
+    even = np.pad(codes, [(0, 0)] * (codes.ndim - 1) + [(0, codes.shape[-1] % 2)])
+    return (even[..., ::2] | even[..., 1::2] << 4).astype(np.uint8)

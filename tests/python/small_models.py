@@ -1,11 +1,8 @@
-"""Two small models for the tests of the interfaces, with their results in NumPy."""
+"""Small models for the tests of the interfaces, with their results in NumPy."""
 
 import numpy as np
 import onnx
-import pytest
 from onnx import TensorProto, helper, numpy_helper
-
-import braze
 
 VOCABULARY, WIDTH, POSITIONS, LAYERS = 50, 32, 512, 4
 _random = np.random.default_rng(0)
@@ -68,15 +65,3 @@ def unsupported_model() -> onnx.ModelProto:
     nodes = [helper.make_node("Det", ["x"], ["d"], "first"), helper.make_node("NonZero", ["x"], ["y"], "second")]
     outputs = [("d", TensorProto.FLOAT, []), ("y", TensorProto.INT64, [2, "found"])]
     return make_model(nodes, [("x", TensorProto.FLOAT, [2, 2])], outputs)
-
-
-def save_gpu_artifact(path):
-    """y = -x for sm_80. It takes no GPU to compile, but it does take a CUDA toolkit."""
-    try:
-        model = braze.compile(pointwise("Neg", TensorProto.FLOAT, ["n"]), target="sm_80")
-    except braze.Error as error:
-        if "toolkit" not in str(error):
-            raise
-        pytest.skip("needs a CUDA toolkit, and none was found")
-    model.save(path)
-    return path

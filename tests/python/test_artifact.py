@@ -9,18 +9,7 @@ import pytest
 from onnx import TensorProto
 
 import braze
-from small_models import (
-    LAYERS,
-    PLACES,
-    TOKENS,
-    WEIGHTS,
-    WIDTH,
-    assert_encodes,
-    encoder,
-    encoder_inputs,
-    pointwise,
-    save_gpu_artifact,
-)
+from small_models import LAYERS, PLACES, TOKENS, WEIGHTS, WIDTH, assert_encodes, encoder, encoder_inputs, pointwise
 
 
 @pytest.fixture(scope="module")
@@ -91,8 +80,7 @@ def test_names_need_not_be_utf8(tmp_path):
         model.run({"\udcff": [1]})
 
 
-def test_a_gpu_artifact_needs_its_gpu_only_to_run(tmp_path):
-    gpu_artifact = save_gpu_artifact(tmp_path / "gpu.braze")
+def test_a_gpu_artifact_needs_its_gpu_only_to_run(gpu_artifact):
     script = """
 import sys, braze
 model = braze.load(sys.argv[1])

@@ -48,17 +48,14 @@ def expected(source):
 
 
 @pytest.fixture(scope="session")
-def plan(source):
+def plan(source, request):
     """What `inspect` says of an untuned artifact. No GPU is needed for any target."""
 
     @cache
     def inspect(exporter, layers, arch, precision):
-        try:
-            return braze.compile(source(exporter, layers), target=arch, precision=precision, tune="off").inspect()
-        except braze.Error as error:
-            if "built without CUDA" not in str(error):
-                raise
-            pytest.skip("this build has no CUDA backends")
+        if arch != "cpu":
+            request.getfixturevalue("cuda_build")
+        return braze.compile(source(exporter, layers), target=arch, precision=precision, tune="off").inspect()
 
     return inspect
 

@@ -11,11 +11,7 @@ import braze
 from onnx_sketch import Sketch
 from small_models import assert_encodes, encoder, encoder_inputs
 
-
-@pytest.fixture(autouse=True)
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("BRAZE_CACHE_DIR", str(tmp_path / "cache"))
-    return tmp_path / "cache"
+pytestmark = pytest.mark.usefixtures("empty_cache")
 
 
 def layer(dtype=np.float32, transposed=False, activation="Relu", seed=0, name="layer", rows="rows"):
@@ -53,10 +49,10 @@ def test_another_compiler_misses(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "damage", [lambda b: b"", lambda b: b[:-1], lambda b: b[:999] + bytes([b[999] ^ 1]) + b[1000:]]
 )
-def test_a_damaged_entry_is_rebuilt(cache, damage):
+def test_a_damaged_entry_is_rebuilt(empty_cache, damage):
     m = layer()
     m.compile()
-    [entry] = (cache / "binaries").iterdir()
+    [entry] = (empty_cache / "binaries").iterdir()
     entry.write_bytes(damage(entry.read_bytes()))
     assert [kernels_built(m), kernels_built(m)] == [1, 0]
     m.assert_right("cpu", m.feed(rows=3))
@@ -79,17 +75,17 @@ def test_four_compiles_at_once_with_one_killed_leave_a_sound_cache(braze_program
         assert_encodes(inputs, model.run(inputs))
 
 
-def test_an_unwritable_cache_is_one_note(cache, caplog):
-    cache.write_text("a file, where the folder should be")
+def test_an_unwritable_cache_is_one_note(empty_cache, caplog):
+    empty_cache.write_text("a file, where the folder should be")
     inputs = encoder_inputs(1, 3)
     assert_encodes(inputs, braze.compile(encoder(), target="cpu").run(inputs))
     [note] = caplog.messages
-    assert "the cache can't keep" in note and str(cache) in note
+    assert "the cache can't keep" in note and str(empty_cache) in note
 
 
-def test_the_size_is_capped(cache, monkeypatch):
+def test_the_size_is_capped(empty_cache, monkeypatch):
     layer().compile()
-    stale = cache / "binaries" / ("0" * 64)
+    stale = empty_cache / "binaries" / ("0" * 64)
     stale.write_bytes(bytes(1_000_000))
     monkeypatch.setenv("BRAZE_CACHE_MAX_MB", "1")
     layer(activation="Tanh").compile()
@@ -100,18 +96,18 @@ def test_the_size_is_capped(cache, monkeypatch):
         layer().compile()
 
 
-def test_info_and_clear(braze_cli, cache, monkeypatch):
+def test_info_and_clear(braze_cli, empty_cache, monkeypatch):
     layer().compile()
-    (cache / "binaries/notes.txt").write_text("not Braze's")
+    (empty_cache / "binaries/notes.txt").write_text("not Braze's")
     info = braze_cli("cache", "info", check=True).stdout
-    assert str(cache) in info and "binaries  1," in info
+    assert str(empty_cache) in info and "binaries  1," in info
     braze_cli("cache", "clear", check=True)
-    assert [path.name for path in (cache / "binaries").iterdir()] == ["notes.txt"]
+    assert [path.name for path in (empty_cache / "binaries").iterdir()] == ["notes.txt"]
     assert braze_cli("cache").returncode == 2
 
     monkeypatch.delenv("BRAZE_CACHE_DIR")
-    monkeypatch.setenv("XDG_CACHE_HOME", str(cache))
-    assert f"{cache}/braze\n" in braze_cli("cache", "info", check=True).stdout
+    monkeypatch.setenv("XDG_CACHE_HOME", str(empty_cache))
+    assert f"{empty_cache}/braze\n" in braze_cli("cache", "info", check=True).stdout
 
 
 def timings(*gpus, **changes):
@@ -144,12 +140,12 @@ def test_timings_round_trip_through_a_windows_editor(braze_cli, tmp_path):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_flawed_file_is_refused_whole(braze_cli, cache, tmp_path, contents, message):
+def test_a_flawed_file_is_refused_whole(braze_cli, empty_cache, tmp_path, contents, message):
     file = tmp_path / "timings.json"
     file.write_bytes(contents if isinstance(contents, bytes) else json.dumps(contents).encode())
     result = braze_cli("cache", "import", file)
     assert result.returncode == 1 and message in result.stderr and str(file) in result.stderr
-    assert not cache.exists()
+    assert not empty_cache.exists()
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from onnx import TensorProto
 
 import braze
 from onnx_sketch import Sketch
-from small_models import assert_encodes, encoder, encoder_inputs, pointwise, save_gpu_artifact, unsupported_model
+from small_models import assert_encodes, encoder, encoder_inputs, pointwise, unsupported_model
 
 
 @pytest.fixture(scope="module")
@@ -140,8 +140,7 @@ def test_check_lists_all_that_is_unsupported(braze_cli, source, tmp_path):
     assert "supports everything" in braze_cli("check", source, check=True).stdout
 
 
-def test_a_gpu_artifact_without_a_gpu(braze_cli, tmp_path):
-    gpu_artifact = save_gpu_artifact(tmp_path / "gpu.braze")
+def test_a_gpu_artifact_without_a_gpu(braze_cli, gpu_artifact, tmp_path):
     hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     flags = input_flags(tmp_path, {"x": np.ones(1, np.float32)})
     assert_fails(braze_cli("run", gpu_artifact, *flags, "--output-dir", tmp_path, env=hidden), "sm_80", "--target cpu")

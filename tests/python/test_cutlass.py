@@ -1,6 +1,5 @@
 """The cutlass backend: what it builds, what it needs, and each of its kernels against float64."""
 
-import math
 import os
 import re
 import sys
@@ -12,6 +11,7 @@ import onnx
 import pytest
 
 import braze
+from activations import gelu, silu
 from bounded import Bounded
 from onnx_sketch import Sketch
 from plans import launches
@@ -26,7 +26,6 @@ HOPPER_KERNELS = [
     "ping-pong 64x128x64",
 ]
 AMPERE_KERNELS = ["multistage 128x256x32", "multistage 128x128x32", "multistage 64x128x32", "multistage 64x64x64"]
-erf = np.vectorize(math.erf, otypes=[float])
 
 # Stands for nvcc where only the choice of kernels is tested. It keeps each source that it is given.
 MOCK_NVCC = """#!{python}
@@ -60,18 +59,11 @@ class MockTools:
 
 
 @pytest.fixture
-def tools(cuda_build, tmp_path, monkeypatch):
+def tools(cuda_build, empty_cache, tmp_path, monkeypatch):
     mock = MockTools(tmp_path)
     monkeypatch.setenv("CUDA_HOME", str(tmp_path / "cuda"))
     monkeypatch.setenv("BRAZE_CUTLASS_DIR", str(tmp_path / "cutlass"))
-    monkeypatch.setenv("BRAZE_CACHE_DIR", str(tmp_path / "cache"))
     return mock
-
-
-@pytest.fixture(scope="module")
-def real_tools(cuda_build, braze_cli):
-    if not re.search(r"CUTLASS \d", braze_cli("doctor").stdout):
-        pytest.skip("needs nvcc and CUTLASS's headers; see `braze doctor`")
 
 
 def add_linear(sketch, name, depth, columns, dtype=np.float16, rows="rows"):
@@ -94,13 +86,12 @@ def add_gelu_with_tail(sketch):
     shapes = {"x": ["rows", 136], "w": [136, 200], "bias": [200]}
     x, w, bias = (sketch.input(name, shape, np.float16) for name, shape in shapes.items())
     product = sketch.step("Mul", sketch.step("MatMul", x, w), np.float16(0.125))
-    gelu = sketch.show("Gelu", sketch.step("Add", product, bias))
+    y = sketch.show("Gelu", sketch.step("Add", product, bias))
 
     def want(feed):
-        y = feed[x] @ feed[w] / 8 + feed[bias]
-        return y / 2 * (1 + erf(y / np.sqrt(2)))
+        return gelu(feed[x] @ feed[w] / 8 + feed[bias])
 
-    return {gelu: want, sketch.show("Abs", gelu): lambda feed: abs(want(feed))}
+    return {y: want, sketch.show("Abs", y): lambda feed: abs(want(feed))}
 
 
 def add_every_operand(sketch):
@@ -115,7 +106,7 @@ def add_every_operand(sketch):
 
     def want(feed):
         y = feed[a].swapaxes(1, 2) @ feed[b].swapaxes(1, 2) * feed[scalar] + feed[row]
-        return y / (1 + np.exp(-y)) * feed[gate] * feed[column] - feed[skip]
+        return silu(y) * feed[gate] * feed[column] - feed[skip]
 
     return {sketch.show("Cast", y, to=onnx.TensorProto.FLOAT): want}
 
@@ -262,7 +253,7 @@ def test_doctor_says_what_is_missing(tools, braze_cli, damage, message):
     ("target", "kernel", "name"),
     [("sm_90", "ping-pong 64x128", b"hopper_gemm"), ("sm_86", "multistage 128x256", b"ampere_gemm")],
 )
-def test_nvcc_builds_each_skeleton(real_tools, monkeypatch, tmp_path, target, kernel, name):
+def test_nvcc_builds_each_skeleton(cutlass_tools, monkeypatch, tmp_path, target, kernel, name):
     monkeypatch.setenv("BRAZE_CUTLASS_KERNELS", kernel)
     sketch = Sketch()
     add_every_operand(sketch)
@@ -283,7 +274,7 @@ def problems():
 
 
 @pytest.fixture(scope="module")
-def artifacts(gpu, real_tools, problems, braze_cli, tmp_path_factory):
+def artifacts(gpu, cutlass_tools, problems, braze_cli, tmp_path_factory):
     """For each kernel, the model with that one alone. They are compiled side by side, since builds are slow."""
     folder = tmp_path_factory.mktemp("cutlass")
     onnx.save(problems[0].model, folder / "model.onnx")
@@ -331,7 +322,7 @@ def test_kernels_match_float64(artifacts, cases, kernel):
 
 
 @pytest.mark.parametrize(("tile", "dtype"), [("128x256", np.float16), ("128x128", BF16)])
-def test_mixed_input_matches_float64(gpu, real_tools, monkeypatch, tile, dtype):
+def test_mixed_input_matches_float64(gpu, cutlass_tools, monkeypatch, tile, dtype):
     if gpu != "sm_90":
         pytest.skip("needs a Hopper GPU")
     monkeypatch.setenv("BRAZE_CUTLASS_KERNELS", f"mixed-input {tile}")

@@ -1,23 +1,16 @@
 """Matmul and its epilogues, in each backend, against float64."""
 
-import math
-
 import ml_dtypes
 import numpy as np
 import pytest
 
+from activations import gelu, gelu_tanh
 from onnx_sketch import Sketch
 from oracle import relative_error
 from plans import launches
 
 # The result's rounding, and that of a product handed from a library's GEMM to a second launch.
 TOLERANCE = {np.float64: 1e-13, np.float32: 2e-6, np.float16: 1e-3, ml_dtypes.bfloat16: 8e-3}
-erf = np.vectorize(math.erf, otypes=[float])
-
-
-def gelu_tanh(x):
-    return x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))
-
 
 # Each is the steps after x @ weight + bias, the same in NumPy, and whether cuBLASLt can do them all.
 EPILOGUES = {
@@ -25,7 +18,7 @@ EPILOGUES = {
     "residual": (lambda s, y: s.step("Add", "r", y), lambda y, r: y + r, True),
     "relu": (lambda s, y: s.step("Relu", y), lambda y, r: np.maximum(y, 0), True),
     "gelu_tanh": (lambda s, y: s.step("Gelu", y, approximate="tanh"), lambda y, r: gelu_tanh(y), True),
-    "gelu": (lambda s, y: s.step("Gelu", y), lambda y, r: y / 2 * (1 + erf(y / np.sqrt(2))), False),
+    "gelu": (lambda s, y: s.step("Gelu", y), lambda y, r: gelu(y), False),
     "gate": (lambda s, y: s.step("Mul", s.step("Sigmoid", y), "r"), lambda y, r: r / (1 + np.exp(-y)), False),
 }
 

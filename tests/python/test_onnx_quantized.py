@@ -13,22 +13,14 @@ import braze
 from onnx_sketch import Sketch
 from oracle import relative_error, run_onnxruntime
 from plans import launches
+from quantized import packed
 
 N, K, BLOCK, GROUPS = 10, 80, 32, 3  # the last group is short
 INT4, UINT4 = ml_dtypes.int4, ml_dtypes.uint4
 
 
-def packed(codes, bits):
-    """Each row starts on a byte, low nibbles first."""
-    if bits == 8:
-        return codes.astype(np.uint8)
-    even = np.pad(codes, [(0, 0)] * (codes.ndim - 1) + [(0, codes.shape[-1] % 2)])
-    return (even[..., ::2] | even[..., 1::2] << 4).astype(np.uint8)
-
-
 def new_sketch(depth=K):
     sketch = Sketch(opset=21)
-    sketch.model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
     sketch.input("x", ["rows", depth])
     return sketch
 

@@ -3,7 +3,6 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from onnx import helper
 
 import braze
 from onnx_sketch import Sketch, assert_same
@@ -13,12 +12,6 @@ from plans import attention_count
 MS = {"domain": "com.microsoft"}
 HEADS = {"num_heads": 4, **MS}
 GROUPS = {"kv_num_heads": 2, **HEADS}
-
-
-def sketch():
-    m = Sketch(opset=21)
-    m.model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
-    return m
 
 
 def halved(feed):
@@ -40,7 +33,7 @@ def angles(pairs):
 
 
 def test_gelus_and_norms(target):
-    m = sketch()
+    m = Sketch(opset=21)
     x, skip, shared = m.input("x", [2, "s", 8]), m.input("skip", [2, "s", 8]), m.input("shared", ["s", 8])
     gain, beta, bias = (m.input(name, [8]) for name in ("gain", "beta", "bias"))
     for op in ("FastGelu", "Gelu", "QuickGelu"):
@@ -58,7 +51,7 @@ def test_gelus_and_norms(target):
 
 
 def test_rotary_embedding(target):
-    m = sketch()
+    m = Sketch(opset=21)
     x, flat = m.input("x", [2, 4, "s", 8]), m.input("flat", [2, "s", 32])
     ids, first = (m.step("Abs", m.input(*given, np.int64)) for given in [("ids", [2, "s"]), ("first", [1])])
     m.show("RotaryEmbedding", x, ids, *angles(4), **MS)
@@ -69,7 +62,7 @@ def test_rotary_embedding(target):
 
 
 def test_multi_head_attention(target):
-    m = sketch()
+    m = Sketch(opset=21)
     q, k, v = m.input("q", [2, "s", 32]), m.input("k", [2, "t", 32]), m.input("v", [2, "t", 64])
     cached, past = m.input("cached", [2, 4, "t", 8]), m.input("past", [2, 4, "p", 8])
     lengths, keys = m.input("lengths", [2], np.int32), m.input("keys", [2, "all"], np.int32)
@@ -90,7 +83,7 @@ def test_multi_head_attention(target):
 
 def test_multi_head_attention_unpacks_its_inputs(target):
     """ONNX Runtime's CPU provider has no packed forms, so it gets the parts."""
-    packed, apart = sketch(), sketch()
+    packed, apart = Sketch(opset=21), Sketch(opset=21)
     qkv, kv = packed.input("qkv", [2, 5, 4, 3, 8]), packed.input("kv", [2, 7, 4, 2, 8])
     packed.show("MultiHeadAttention", qkv, results=["self"], **HEADS)
     packed.show("MultiHeadAttention", packed.input("q", [2, 5, 32]), kv, results=["cross"], **HEADS)
@@ -106,7 +99,7 @@ def test_multi_head_attention_unpacks_its_inputs(target):
 
 def decoder(dtype=np.float32):
     """The inputs of GroupQueryAttention, with its lengths taken from a mask as ONNX Runtime's model builder has it."""
-    m = sketch()
+    m = Sketch(opset=21)
     projections = [m.input(name, ["b", "s", width], dtype) for name, width in zip("qkv", (64, 32, 32), strict=True)]
     pasts = [m.input(name, ["b", 2, "p", 16], dtype) for name in ("past_key", "past_value")]
     mask = m.input("mask", ["b", "t"], np.int64)
@@ -173,7 +166,7 @@ def test_group_query_attention_in_f16(target):
 
 
 def test_gather_block_quantized(target):
-    m, random = sketch(), np.random.default_rng(0)
+    m, random = Sketch(opset=21), np.random.default_rng(0)
     ids = m.input("ids", [2, "s"], np.int64)
 
     def show(codes, groups, zeros, **attributes):
@@ -194,7 +187,7 @@ def test_gather_block_quantized(target):
 
 
 def test_a_gathered_table_stays_packed():
-    m = sketch()
+    m = Sketch(opset=21)
     codes, scales = np.full((4096, 128), 0x9A, np.uint8), np.ones((4096, 2), np.float32)
     y = m.show("GatherBlockQuantized", codes, m.input("ids", [3], np.int64), scales, **MS)
     model = m.compile()

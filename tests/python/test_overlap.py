@@ -34,8 +34,7 @@ def transformer(dtype=np.float16, width=256, layers=2):
 
 
 @pytest.mark.parametrize(("batch", "tokens"), [(1, 9), (1, 128), (7, 190)])
-def test_a_thousand_overlapped_runs_give_the_bits_of_plain_ones(gpu, batch, tokens):
-    torch = pytest.importorskip("torch")
+def test_a_thousand_overlapped_runs_give_the_bits_of_plain_ones(gpu, torch, batch, tokens):
     sketch = transformer()
     overlapped, plain = (sketch.compile(gpu, overlap=overlap) for overlap in (True, False))
     assert all(launch["overlaps"] for launch in launches(overlapped) if launch["backend"] == "native") == (

@@ -6,37 +6,22 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
+import torch
 
 import braze
+from llama_reference import dequantized
 from onnx_sketch import Sketch
 from oracle import relative_error
 from plans import launches
 
 N, K = 70, 200  # neither is a multiple of a strip or a group
-GROUPS = {"int4": 128, "int4-g32": 32, "int4-g64": 64}
 TYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32}
 
 
 def rounded(weight, mode, precision):
     """The value of `weight` [K, N] once it is quantized, in float64."""
-
-    def stored(scale, dtype):
-        least = 2.0**-20 if dtype == np.float16 else 2.0**-126
-        return np.maximum(scale.astype(np.float32), np.float32(least)).astype(dtype).astype(np.float32)
-
-    weight, dtype = weight.astype(np.float32), TYPES[precision]
-    if mode not in GROUPS:
-        largest = np.abs(weight).max(0).astype(np.float64)
-        limit, scale = (128, largest / 127) if mode == "int8" else (8, np.maximum(largest, 1e-4) / 8)
-        scale = stored(scale, dtype)
-        return np.clip(np.rint(weight / scale), -limit, limit - 1).astype(np.float64) * scale
-    parts = []
-    for part in np.split(weight, range(GROUPS[mode], len(weight), GROUPS[mode])):
-        low, high = np.minimum(part.min(0), 0), np.maximum(part.max(0), 0)
-        scale = stored((high.astype(np.float64) - low) / 15, ml_dtypes.bfloat16 if precision == "f32" else dtype)
-        zero = np.clip(np.rint(-low / scale), 0, 15)
-        parts.append((np.clip(np.rint(part / scale) + zero, 0, 15) - zero).astype(np.float64) * scale)
-    return np.concatenate(parts)
+    activations = getattr(torch, np.dtype(TYPES[precision]).name)
+    return dequantized(torch.from_numpy(weight.T.astype(np.float32)), mode, activations).double().numpy().T
 
 
 def random_weight(seed=0, shape=(K, N), dtype=np.float32):

@@ -12,25 +12,18 @@ import torch
 from onnx import TensorProto
 
 import braze
+from activations import gelu_tanh, silu
 from bounded import Bounded
-from candidates import Candidates, rivals_in, winners_in
+from candidates import Candidates
 from onnx_sketch import Sketch
 from oracle import run_onnxruntime
+from plans import rivals_in, winners_in
 from quantized import Format, QuantizedWeight
 
 F16, BF16, F32 = np.float16, ml_dtypes.bfloat16, np.float32
 EPSILON = 1e-5
 RUNS = 3
 GUARD_ROWS = 8  # after the output, to catch a tile that overhangs it
-
-
-def gelu_tanh(x):
-    return x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))
-
-
-def silu(x):
-    return x / (1 + np.exp(-x))
-
 
 # Each step after the product y: in the model, and in float64. `more` has the other operands.
 STEPS = {

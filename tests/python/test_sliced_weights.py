@@ -12,9 +12,11 @@ from quantized import Format, QuantizedWeight
 @pytest.mark.parametrize(
     ("backend", "form", "channels"), [("cublaslt", Format(4, 64, "whole"), 8392), ("cutlass", Format(4, 128), 32840)]
 )
-def test_each_slice_reaches_its_own_columns(gpu, braze_cli, backend, form, channels):
-    if backend == "cutlass" and (gpu != "sm_90" or "CUTLASS 4" not in braze_cli("doctor").stdout):
-        pytest.skip("needs a Hopper GPU, nvcc and CUTLASS's headers")
+def test_each_slice_reaches_its_own_columns(gpu, request, backend, form, channels):
+    if backend == "cutlass":
+        request.getfixturevalue("cutlass_tools")
+        if gpu != "sm_90":
+            pytest.skip("needs a Hopper GPU")
     rows, depth, random = 17, 8136, np.random.default_rng(0)
     weight, sketch = QuantizedWeight(form, channels, depth, np.float16, random), Sketch()
     x, skip, bias = (

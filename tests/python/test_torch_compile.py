@@ -23,13 +23,6 @@ def _fresh_dynamo():
 
 
 @pytest.fixture
-def device(target):
-    if target != "cpu" and not torch.cuda.is_available():
-        pytest.skip("needs a PyTorch that was built with CUDA")
-    return "cpu" if target == "cpu" else "cuda"
-
-
-@pytest.fixture
 def models(monkeypatch):
     """Weak references to the models that Braze has compiled so far."""
     compiled, make = [], braze.Model.__init__
@@ -129,6 +122,7 @@ def with_break(x):
         (with_gradients, {}, r"needs gradients.*torch.no_grad\(\)"),
         (with_break, {}, r"breaks the graph at .*test_torch_compile.py:\d+.*allow_graph_breaks"),
         (lambda x: x.detach().add_(1) * 2, {}, "changes an input or a buffer in place"),
+        (lambda x: torch.polar(x, x), {}, "is complex.*view_as_real"),
         (lambda x: x.det(), {}, "Det"),
         (lambda x: torch.special.zeta(x, x), {}, "can't export.*zeta"),
         (lambda x: -x, {"options": {"precison": "f16"}}, "no option 'precison'. Its options are: .*precision"),
@@ -140,6 +134,20 @@ def test_nothing_falls_back_even_if_dynamo_would_let_it(function, settings, mess
     with torch._dynamo.config.patch(suppress_errors=True), pytest.raises(braze.Error, match=message):
         torch.compile(function, backend="braze", **settings)(x)
     assert torch.equal(x, torch.ones(2, 2))
+
+
+@pytest.mark.parametrize(
+    ("function", "x", "message"),
+    [
+        (lambda x: x.abs(), torch.ones(2, dtype=torch.complex64), "is complex"),
+        (lambda x: x.as_strided((2, 2), (1, 2)) + 1, torch.rand(3, 4).T, "as_strided.*contiguous"),
+        (lambda x: x + 1, torch.empty(2, device="meta"), "can't run on the device meta"),
+        (torch.nn.TransformerEncoderLayer(8, 2, 8, batch_first=True).eval(), torch.ones(1, 2, 8), "set_fastpath"),
+    ],
+)
+def test_what_the_exporter_mishandles_is_refused_with_a_remedy(function, x, message):
+    with pytest.raises(braze.UnsupportedError, match=message):
+        torch.compile(function, backend="braze")(x)
 
 
 def test_autocast_is_refused():

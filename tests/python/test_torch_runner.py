@@ -10,23 +10,14 @@ from small_models import assert_encodes, encoder, encoder_inputs
 
 
 @pytest.fixture(scope="module")
-def gpu_or_none(target):
-    if target != "cpu" and not torch.cuda.is_available():
-        pytest.skip("needs a PyTorch that was built with CUDA")
-    return None if target == "cpu" else 0
-
-
-@pytest.fixture(scope="module")
-def runner(target, gpu_or_none):
+def runner(target, device):
     model = braze.compile(encoder(), target=target, tune="off")
-    return _core.TorchRunner(model._on(0), _torch.Placement(gpu_or_none))
+    return _core.TorchRunner(model._on(0), _torch.Placement(None if device == "cpu" else 0))
 
 
 @pytest.fixture
-def place(gpu_or_none):
-    return lambda arrays: {
-        name: torch.from_numpy(array).to(_torch.Placement(gpu_or_none).device) for name, array in arrays.items()
-    }
+def place(device):
+    return lambda arrays: {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
 
 
 def test_more_shapes_than_it_keeps_in_any_order_and_layout(runner, place):

@@ -9,16 +9,13 @@ import pytest
 
 import braze
 from onnx_sketch import Sketch
-from plans import launches
+from plans import launches, rivals_in
 
 WIDTH = 256
 QUICK = "native,cublaslt"  # to build
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
-
-@pytest.fixture(autouse=True)
-def _cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("BRAZE_CACHE_DIR", str(tmp_path / "cache"))
+pytestmark = pytest.mark.usefixtures("empty_cache")
 
 
 class Layers(Sketch):
@@ -56,7 +53,7 @@ def compile_with_cli(braze_cli, tmp_path):
 
 
 def rivals_of(model):
-    return [rival for bucket in model.inspect()["buckets"] for each in bucket["launches"] for rival in each["rivals"]]
+    return [rival for bucket in model.inspect()["buckets"] for rival in rivals_in(bucket)]
 
 
 @pytest.mark.usefixtures("cuda_build")
