@@ -106,6 +106,14 @@ def test_ids_are_those_of_apply_chat_template(files, tmp_path):
     assert Tokenizer(files).encode_chat(MESSAGES) == their_ids(write(tmp_path, files), MESSAGES)
 
 
+def test_a_tokenizer_that_went_through_a_windows_editor():
+    clean = tokenizer_files() | {"chat_template.jinja": DEMANDING_TEMPLATE.encode()}
+    texts = {name: json.dumps(json.loads(text), indent=2) for name, text in tokenizer_files().items()}
+    texts["chat_template.jinja"] = DEMANDING_TEMPLATE
+    edited = {name: text.replace("\n", "\r\n").encode("utf-8-sig") for name, text in texts.items()}
+    assert Tokenizer(edited).encode_chat(MESSAGES) == Tokenizer(clean).encode_chat(MESSAGES)
+
+
 def test_a_template_may_be_in_a_json_file_of_its_own():
     files = tokenizer_files() | {"chat_template.json": json.dumps({"chat_template": TEMPLATE}).encode()}
     want = Tokenizer(tokenizer_files(chat_template=TEMPLATE)).encode_chat(MESSAGES)

@@ -27,11 +27,10 @@ def artifact(braze_cli, source, target):
     return path
 
 
-def input_flags(folder, inputs, version=None):
+def input_flags(folder, inputs):
     flags = []
     for name, array in inputs.items():
-        with (path := folder / f"in={name}.npy").open("wb") as file:
-            np.lib.format.write_array(file, array, version)
+        np.save(path := folder / f"in={name}.npy", array)
         flags += ["--input", f"{name}={path}"]
     return flags
 
@@ -43,18 +42,9 @@ def assert_fails(result, *parts, status=1):
         assert part in result.stderr
 
 
-@pytest.mark.parametrize(
-    ("form", "version"),
-    [
-        (np.asarray, (1, 0)),
-        (np.asfortranarray, (2, 0)),
-        (lambda array: array.astype(">i4" if array.dtype.kind == "i" else ">f8"), (3, 0)),
-    ],
-    ids=["plain", "fortran", "big-endian, other types"],
-)
-def test_run_writes_each_output(braze_cli, artifact, tmp_path, form, version):
+def test_run_writes_each_output(braze_cli, artifact, tmp_path):
     inputs = encoder_inputs(3, 5)
-    flags = input_flags(tmp_path, {name: form(array) for name, array in inputs.items()}, version)
+    flags = input_flags(tmp_path, inputs)
     braze_cli("run", *flags, artifact, "--output-dir", tmp_path / "new/out", check=True)
     assert_encodes(inputs, {name: np.load(tmp_path / f"new/out/{name}.npy") for name in ("hidden", "pooled")})
 

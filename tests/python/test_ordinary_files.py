@@ -1,6 +1,5 @@
-"""Files as people save them give the clean file's result. test_cache.py has the same for imported timings."""
+"""Files as people save them give the clean file's result. Timings and tokenizers are with their own tests."""
 
-import codecs
 import json
 
 import numpy as np
@@ -10,10 +9,6 @@ import pytest
 import braze
 from checkpoints import save_float
 from small_models import assert_encodes, encoder, encoder_inputs
-
-
-def as_notepad_saves(text):
-    return codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode()
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +53,7 @@ def test_a_checkpoint_whose_json_went_through_a_windows_editor(braze_cli, tmp_pa
     paths = list(saved.folder.glob("*.json"))
     assert len(paths) == 3
     for path in paths:
-        path.write_bytes(as_notepad_saves(json.dumps(json.loads(path.read_text()), indent=2)))
+        path.write_text(json.dumps(json.loads(path.read_text()), indent=2), encoding="utf-8-sig", newline="\r\n")
     model, ids = braze.compile(saved.folder, target="cpu"), saved.prompt(6)
     np.testing.assert_allclose(model.logits(ids), saved.logits(ids), atol=1e-4)
     assert model.inspect()["language_model"]["stop_ids"] == [5, 7]
@@ -71,14 +66,3 @@ def test_a_checkpoint_whose_json_went_through_a_windows_editor(braze_cli, tmp_pa
     assert ".SAFETENSORS'" in braze_cli("check", saved.folder).stderr
     (saved.folder / "config.json").write_text("{}", encoding="utf-16")
     assert "UTF-16" in braze_cli("check", saved.folder).stderr
-
-
-def test_a_tokenizer_that_went_through_a_windows_editor():
-    pytest.importorskip("tokenizers")
-    from braze._chat_text import Tokenizer
-    from test_chat import MESSAGES, TEMPLATE, tokenizer_files
-
-    clean = tokenizer_files()
-    edited = {name: as_notepad_saves(json.dumps(json.loads(text), indent=2)) for name, text in clean.items()}
-    clean["chat_template.jinja"], edited["chat_template.jinja"] = TEMPLATE.encode(), as_notepad_saves(TEMPLATE)
-    assert Tokenizer(edited).encode_chat(MESSAGES) == Tokenizer(clean).encode_chat(MESSAGES)
