@@ -62,12 +62,10 @@ bool overlaps(const Launch& launch) {
 
 Json describe_launch(const Plan& plan, const Launch& launch) {
   const int* kernel = kernel_of(launch.call);
-  const auto* generated = std::get_if<KernelCall>(&launch.call);
   return {{"name", launch.name},
           {"backend", launch.backend},
           {"nodes", list_of(launch.nodes, [&](int node) { return plan.source_nodes[node]; })},
           {"kernel", kernel != nullptr ? Json(*kernel) : Json()},
-          {"overlaps", generated != nullptr && generated->overlaps},
           {"overlaps", overlaps(launch)},
           {"reads", launch.reads},
           {"writes", launch.writes},

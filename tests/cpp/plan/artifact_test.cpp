@@ -121,6 +121,12 @@ TEST(Inspect, ShowsAnyNameSafely) {
   EXPECT_NE(inspect_as_text(sample_plan()).find("é\\x1b[2J"), std::string::npos);
 }
 
+TEST(Inspect, SaysThatALibrarysCallOverlaps) {
+  Plan plan = sample_plan();
+  launches_of(plan)[1].call = LibraryCall{.overlaps = true};
+  EXPECT_NE(inspect_as_json(plan).find(R"("overlaps": true)"), std::string::npos);
+}
+
 class ArtifactFile : public testing::Test {
  protected:
   static Tensor weight(int index) {
