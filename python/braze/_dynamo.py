@@ -95,8 +95,9 @@ class CompiledGraph:
         if self._mode not in _TUNE_OF_MODE:
             raise Error(f"the braze backend has no mode {self._mode!r}. Its modes are: {', '.join(_TUNE_OF_MODE)}.")
         options = {"tune": _TUNE_OF_MODE[self._mode], **self._options}
+        options["target"] = _target_of(self._graph.device)
         self._graph.check(_compiler._flag("allow_graph_breaks", options.pop("allow_graph_breaks", False)))
-        return options | {"target": _target_of(self._graph.device)}
+        return options
 
 
 _compiling = threading.Lock()  # PyTorch's exporter keeps its state in globals

@@ -63,12 +63,35 @@ class Graph:
                 "Braze doesn't follow torch.autocast. Call the model outside it, and give torch.compile "
                 "options={'precision': 'f16'} or 'bf16'."
             )
+        self._check_operators()
         reason = getattr(self.module, "compile_subgraph_reason", None)
         if reason is not None and reason.graph_break and not allow_graph_breaks:
             place = "".join(f" at {frame.filename}:{frame.lineno}" for frame in reason.user_stack[-1:])
             raise UnsupportedError(
                 f"PyTorch breaks the graph{place} ({reason.reason.strip().splitlines()[0]}), and would run that part "
                 "itself. Rewrite it, or give torch.compile options={'allow_graph_breaks': True}."
+            )
+
+    def _check_operators(self) -> None:
+        """What the exporter would take and get wrong, or refuse with no remedy."""
+        placeholders = self.module.graph.find_nodes(op="placeholder")
+        tensors = [_example(placeholders[position]) for position in self.inputs + self.weights]
+        ports = [example for example in tensors + self.outputs if isinstance(example, torch.Tensor)]
+        if any(port.is_complex() for port in ports):
+            raise UnsupportedError(
+                "an input, a weight or an output is complex, and Braze has no complex types. Pass it through "
+                "torch.view_as_real."
+            )
+        called = {getattr(node.target, "__name__", node.target) for node in self.module.graph.nodes}
+        if "as_strided" in called and not all(each.is_contiguous() and each.storage_offset() == 0 for each in tensors):
+            raise UnsupportedError(
+                "as_strided depends on where elements lie in memory, and Braze reads a dense copy of each input and "
+                "weight. Pass copies from clone(memory_format=torch.contiguous_format)."
+            )
+        if "_transformer_encoder_layer_fwd" in called:
+            raise UnsupportedError(
+                "PyTorch runs nn.TransformerEncoderLayer as one operator, which it can't export. Call "
+                "torch.backends.mha.set_fastpath_enabled(False) before the model."
             )
 
 
