@@ -150,6 +150,38 @@ def test_a_loss_of_precision_is_named_where_it_shows(case):
     assert c.compile("cpu", "--precision", "f16", *shlex.split(fault["flags"])).report()["fault"] is None
 
 
+def test_the_cure_for_quantizing_names_the_nearest_weights_and_no_precision(case):
+    m = Sketch()
+    x = m.step("MatMul", m.input("x", [4, WIDTH]), weight(m, "w0"), name="far")
+    x = m.step("MatMul", m.step("Relu", x), weight(m, "w1", scale=4), name="near")
+    m.show("Softmax", x, name="sharpen")
+    c = case(m, m.feed()).compile("cpu", "--quantize", "int4")
+    *earlier, last = (tensor["error"] for tensor in c.report()["tensors"])
+    fault = c.report("--tolerance", str((max(earlier) + last) / 2))["fault"]
+    assert (fault["node"], fault["flags"]) == ("sharpen", "--keep-f32 '^(near)$'")
+
+
+def test_a_second_round_looks_behind_what_the_first_kept(case):
+    m = Sketch()
+    x = m.step("MatMul", m.input("x", [4, WIDTH]), weight(m, "w0"), name="first")
+    x = m.step("MatMul", x, weight(m, "w1"), name="second")
+    x = m.step("MatMul", x, weight(m, "w2", scale=30), name="third")
+    m.show("Sin", m.step("MatMul", x, weight(m, "w3"), name="fourth"), name="wave")
+    c, patterns = case(m, m.feed()).compile("cpu", "--precision", "f16"), []
+    while fault := c.report("--tolerance", "3e-3")["fault"]:
+        assert fault["keep_f32"] not in patterns
+        patterns.append(fault["keep_f32"])
+        c.compile("cpu", "--precision", "f16", "--keep-f32", "|".join(patterns))
+    assert len(patterns) > 1
+
+
+def test_an_overflow_is_named_before_an_earlier_departure(case):
+    m = overflowing()
+    c = case(m, m.feed(rows=5)).compile("cpu", "--precision", "f16")
+    fault = c.report("--tolerance", "1e-6")["fault"]
+    assert (fault["kind"], fault["node"]) == ("overflow", AWKWARD)
+
+
 def test_a_nan_of_the_models_own_is_told_apart(case):
     m = Sketch()
     m.show("Tanh", m.step("Log", m.step("Neg", m.input("x", [9])), name="log"))

@@ -56,7 +56,7 @@ struct Comparison {
   double tolerance = 0;
   std::string tolerance_basis;            // "f16", "int4 weights"; empty if it was given
   std::vector<TensorComparison> tensors;  // in the order that they are written
-  std::optional<NumericalFault> fault;    // the first
+  std::optional<NumericalFault> fault;    // the first NaN or Inf, or else the first departure
 
   // One sentence on the fault, or on there being none.
   std::string summary() const;

@@ -137,7 +137,7 @@ Candidates candidates_for(const Graph& graph, const ObservedRun& run, const Stor
   Candidates candidates = candidates_among(graph, region.nodes, tensor.values);
   if (!candidates.whole.empty() || candidates.parts.size() > 1) return candidates;
   // Merged biases are charged to their product, and so are listed with the region before if they aren't fused with it.
-  return candidates_among(graph, run.nodes_with_producers(region, [](DType) { return true; }), tensor.values);
+  return candidates_among(graph, run.nodes_with_producers(region), tensor.values);
 }
 
 // The fits that make up a tensor, the worst first.

@@ -16,8 +16,8 @@
 namespace braze {
 
 struct Match {
-  std::vector<ValueId>
-      values;             // several if they lie side by side, as Q, K and V do. The one that differs most is first
+  // Several if they lie side by side, as Q, K and V do. The one that differs most is first.
+  std::vector<ValueId> values;
   Difference difference;  // that one's
 };
 

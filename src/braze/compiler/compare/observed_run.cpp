@@ -67,10 +67,10 @@ ObservedRun outline(const Bucket& bucket) {
 
 }  // namespace
 
-std::vector<int> ObservedRun::nodes_with_producers(const ObservedRegion& region, bool (*counts)(DType)) const {
+std::vector<int> ObservedRun::nodes_with_producers(const ObservedRegion& region) const {
   std::vector<int> nodes = region.nodes;
   for (const StoredTensor& tensor : tensors) {
-    if (!counts(tensor.values.dtype()) || !std::ranges::binary_search(region.reads, tensor.buffer)) continue;
+    if (!std::ranges::binary_search(region.reads, tensor.buffer)) continue;
     nodes.insert(nodes.end(), regions[tensor.region].nodes.begin(), regions[tensor.region].nodes.end());
   }
   sort_uniquely(nodes);

@@ -26,8 +26,8 @@ struct ObservedRun {
   std::vector<ObservedRegion> regions;
   std::vector<StoredTensor> tensors;  // in the order that they are written
 
-  // The region's nodes, and those of the regions that store its operands in a type that `counts`. Sorted.
-  std::vector<int> nodes_with_producers(const ObservedRegion& region, bool (*counts)(DType)) const;
+  // The region's nodes, and those of the regions that store its operands. Sorted.
+  std::vector<int> nodes_with_producers(const ObservedRegion& region) const;
 };
 
 // The inputs must have the model's types.

@@ -63,6 +63,24 @@ std::set<int> nodes_to_widen(const Graph& graph, const std::vector<bool>& too_la
   return nodes;
 }
 
+std::set<int> nearest_among(const Graph& graph, const std::set<int>& matmuls, std::vector<ValueId> values) {
+  std::vector<bool> seen(graph.nodes.size());
+  std::set<int> nodes;
+  while (!values.empty()) {
+    const ValueId value = values.back();
+    values.pop_back();
+    if (seen[value]) continue;
+    seen[value] = true;
+    const Node& node = graph[value];
+    if (node.is<MatMulOp>() && !node.origins.empty() && matmuls.contains(node.origins.back())) {
+      nodes.insert(node.origins.back());
+    } else {
+      values.insert(values.end(), node.operands.begin(), node.operands.end());
+    }
+  }
+  return nodes;
+}
+
 std::string pattern_for(const Graph& graph, const std::set<int>& nodes) {
   return "^(" + join(nodes, "|", [&](int node) { return escaped(graph.sources[node].name); }) + ")$";
 }

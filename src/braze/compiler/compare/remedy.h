@@ -1,4 +1,4 @@
-// The nodes that --keep-f32 must name to cure an overflow of f16, and how to write them.
+// The nodes that --keep-f32 must name to cure a fault, and how to write them.
 #pragma once
 
 #include <set>
@@ -16,6 +16,9 @@ std::vector<bool> too_large_for_f16(const Graph& graph, std::span<const Range> r
 // Positions in Graph::sources. Keeping one node would only move the overflow to the next, so this follows large values
 // both ways, from `stored` and from every matmul's operands, and takes the matmuls that read them too.
 std::set<int> nodes_to_widen(const Graph& graph, const std::vector<bool>& too_large, std::vector<ValueId> stored);
+
+// Those of `matmuls`, in Graph::sources too, that lead to one of `values` with no other between.
+std::set<int> nearest_among(const Graph& graph, const std::set<int>& matmuls, std::vector<ValueId> values);
 
 // A regular expression for just these nodes' names, with nothing unprintable in it.
 std::string pattern_for(const Graph& graph, const std::set<int>& nodes);

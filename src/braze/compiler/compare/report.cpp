@@ -18,7 +18,8 @@ std::string row_of(const TensorComparison& tensor, std::string_view mark) {
   std::string error = "unknown";
   std::string counts;
   if (const std::optional<Difference>& difference = tensor.difference) {
-    error = fmt::format("{:.1e}", difference->error);
+    const bool has_finite = difference->non_finite() == 0 || difference->non_finite() < element_count(tensor.extents);
+    error = has_finite ? fmt::format("{:.1e}", difference->error) : "-";
     const int64_t infinities = difference->non_finite() - difference->nans;
     if (difference->non_finite() > 0) counts = fmt::format(": {} NaN, {} Inf", difference->nans, infinities);
   }

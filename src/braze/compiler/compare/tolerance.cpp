@@ -37,9 +37,7 @@ Tolerance tolerance_for(const Graph& graph, const Bucket& bucket) {
     tolerance.basis = basis;
   };
   const auto allow_type = [&](DType dtype) {
-    if (!is_half(dtype)) return;
-    tolerance.has_halves = true;
-    allow(dtype == DType::kF16 ? kF16Error : kBF16Error, name_of(dtype));
+    if (is_half(dtype)) allow(dtype == DType::kF16 ? kF16Error : kBF16Error, name_of(dtype));
   };
   for (const Node& node : graph.nodes) allow_type(node.type.dtype);
   for (const Buffer& buffer : bucket.buffers) allow_type(buffer.type.dtype);
@@ -49,12 +47,13 @@ Tolerance tolerance_for(const Graph& graph, const Bucket& bucket) {
   for (const Launch& launch : bucket.launches) {
     if (!launch.rivals.empty()) bits = 0;
     for (const int buffer : launch.reads) bits = std::max(bits, packed_bits(bucket.buffers[buffer]));
-    const auto has_float_weight = [&](const Node& node) {
-      return node.is<MatMulOp>() && is_computed_by(node, launch.nodes) && !is_dequantized(graph, node.operands[1]);
-    };
-    if (bits == 0 || std::ranges::none_of(graph.nodes, has_float_weight)) continue;
-    tolerance.is_quantized = true;
-    allow(bits == 4 ? kInt4Error : kInt8Error, fmt::format("int{} weights", bits));
+    if (bits == 0) continue;
+    for (const Node& node : graph.nodes) {
+      if (!node.is<MatMulOp>() || !is_computed_by(node, launch.nodes) || is_dequantized(graph, node.operands[1]))
+        continue;
+      tolerance.quantized_nodes.insert(node.origins.back());
+      allow(bits == 4 ? kInt4Error : kInt8Error, fmt::format("int{} weights", bits));
+    }
   }
   return tolerance;
 }

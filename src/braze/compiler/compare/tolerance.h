@@ -1,6 +1,7 @@
 // How far a sound artifact may be from the f32 model.
 #pragma once
 
+#include <set>
 #include <string>
 
 #include "braze/graph/graph.h"
@@ -11,8 +12,8 @@ namespace braze {
 struct Tolerance {
   double error = 0;
   std::string basis;  // "f16", "int4 weights"
-  bool has_halves = false;
-  bool is_quantized = false;  // by --quantize: the model's own quantized weights are the reference's too
+  // The matmuls that --quantize took, in Graph::sources. The model's own quantized weights are the reference's too.
+  std::set<int> quantized_nodes;
 };
 
 // By the coarsest type that the model or the bucket stores anything in.
