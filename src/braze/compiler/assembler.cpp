@@ -70,10 +70,6 @@ std::vector<Port> ports(const Graph& graph, const std::vector<GraphPort>& of) {
 
 }  // namespace
 
-Assembler::Assembler(const Graph& graph, const FusedGraph& fused, Plan& plan) : plan_(plan) {
-  add_entry_point("main", graph, fused);
-}
-
 EntryPoint& Assembler::add_entry_point(std::string name, const Graph& graph, const FusedGraph& fused) {
   plan_.source_nodes.clear();
   for (const SourceNode& source : graph.sources) plan_.source_nodes.push_back(source.name);

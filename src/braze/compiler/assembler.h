@@ -13,15 +13,13 @@ namespace braze {
 class Assembler {
  public:
   explicit Assembler(Plan& plan) : plan_(plan) {}
-  // Starts an entry point named "main" too.
-  Assembler(const Graph& graph, const FusedGraph& fused, Plan& plan);
 
   // It has no buckets yet. Entry points have the same sources, and share weights, caches and kernels.
   EntryPoint& add_entry_point(std::string name, const Graph& graph, const FusedGraph& fused);
 
   // `regions` are the fused graph's, or packs of them. `choices` has one for each, and must outlive this.
   void fill(Bucket& bucket, std::span<const BoundRegion> regions, std::span<const Choice* const> choices,
-            size_t entry_point = 0);
+            size_t entry_point);
 
   // For each of the plan's kernels, whose images are left empty, and for each of its weights.
   const std::vector<const KernelSource*>& kernel_sources() const { return sources_; }

@@ -11,6 +11,7 @@
 namespace braze {
 namespace {
 
+constexpr std::array<int64_t, 5> kRowLimits{16, 64, 256, 1024, 4096};
 // The best kernel for packed weights changes sooner, since a few rows make them bound by arithmetic.
 constexpr std::array<int64_t, 11> kFineRowLimits{1, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 4096};
 // A short prompt is run once for many steps of decoding, and a head is run on one token or on many.

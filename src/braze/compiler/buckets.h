@@ -1,7 +1,6 @@
 // Splits a model's shapes into ranges that each get their own kernels.
 #pragma once
 
-#include <array>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -12,8 +11,6 @@
 
 namespace braze {
 
-constexpr std::array<int64_t, 5> kRowLimits{16, 64, 256, 1024, 4096};
-
 // What kernels are most sensitive to: the rows of the largest matmul with a weight, which is batch x tokens.
 Dim bucket_key(const FusedGraph& fused);
 
@@ -23,6 +20,6 @@ std::span<const int64_t> row_limits(std::string_view entry_point, const FusedGra
 // Buckets of entry.rows with no launches yet, the last open-ended. One of `preferred`, the user's
 // --opt-shape, is the typical shape of the bucket that it falls in, and two that fall in one split it.
 std::vector<Bucket> make_buckets(const EntryPoint& entry, const Target& target, std::span<const SymbolValues> preferred,
-                                 std::span<const int64_t> ends = kRowLimits);
+                                 std::span<const int64_t> ends);
 
 }  // namespace braze

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <chrono>
 #include <memory>
-#include <nlohmann/json.hpp>
 
 #include "braze/compiler/assembler.h"
 #include "braze/compiler/bucket_regions.h"
@@ -18,9 +17,9 @@
 #include "braze/frontends/quantized_layers.h"
 #include "braze/passes/quantize.h"
 #include "braze/plan/artifact.h"
+#include "braze/plan/language_model.h"
 #include "braze/plan/verify.h"
 #include "braze/support/text.h"
-#include "braze/tuner/worker.h"
 
 namespace braze {
 namespace {
@@ -136,64 +135,19 @@ CompileReport compile(const ModelSource& source, const std::string& output_path,
   if (!options.overlap) std::ranges::for_each(plan.entry_points, forbid_overlap);
   if (const std::optional<std::string> hazard = find_hazard(plan)) internal_error("the plan is unsafe: {}", *hazard);
 
-  const EntryPoint& usual = plan.entry_points[plan.language_model ? 1 : 0];  // decode, or main
+  const EntryPoint& usual = plan.language_model ? entry_named(plan, kDecodeEntry) : plan.entry_points.front();
   CompileReport report{.target = plan.target,
                        .kernels_compiled = builder.kernels_compiled(),
                        .slow_kernels_compiled = builder.kernels_compiled(ToolchainKind::kNvcc),
                        .candidates_measured = tuning.candidates_measured,
                        .cache_hits = builder.cache_hits() + tuning.cache_hits,
-                       .launches = std::ssize(usual.buckets.back().launches)};
+                       .launches = std::ssize(usual.buckets.back().launches),
+                       .weight_bytes = weight_bytes(plan)};
   if (quantizer) report.quantization = quantizer->report();
-  for (const Weight& weight : plan.weights) report.weight_bytes += weight.bytes;
   const auto load_weight = [&](int weight) { return assembler.weights()[weight]->load(); };
   report.artifact_bytes = write_artifact(output, plan, load_weight, settings.jobs, options.reporter);
   report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   return report;
-}
-
-std::string CompileReport::to_json() const {
-  auto quantized = nlohmann::ordered_json::array();
-  for (const QuantizedLayer& layer : quantization.quantized) {
-    quantized.push_back({{"weight", layer.weight},
-                         {"node", layer.node},
-                         {"channels", layer.channels},
-                         {"depth", layer.depth},
-                         {"format", layer.format},
-                         {"error", layer.error}});
-  }
-  auto left_alone = nlohmann::ordered_json::array();
-  for (const UnquantizedLayer& layer : quantization.left_alone) {
-    left_alone.push_back({{"weight", layer.weight}, {"node", layer.node}, {"reason", layer.reason}});
-  }
-  // A model's names need not be UTF-8.
-  return nlohmann::ordered_json{{"target", target},
-                                {"seconds", seconds},
-                                {"kernels_compiled", kernels_compiled},
-                                {"slow_kernels_compiled", slow_kernels_compiled},
-                                {"candidates_measured", candidates_measured},
-                                {"cache_hits", cache_hits},
-                                {"launches", launches},
-                                {"weight_bytes", weight_bytes},
-                                {"artifact_bytes", artifact_bytes},
-                                {"quantized", quantized},
-                                {"left_alone", left_alone}}
-      .dump(2, ' ', false, nlohmann::json::error_handler_t::replace);
-}
-
-std::vector<ToolStatus> find_tools() {
-  std::vector<ToolStatus> tools;
-  const auto probe = [&](const char* name, const auto& describe) {
-    try {
-      tools.push_back({name, true, describe()});
-    } catch (const Error& error) {
-      tools.push_back({name, false, error.what()});
-    }
-  };
-  probe("NVRTC", [] { return find_toolchain(ToolchainKind::kNvrtc)->description(); });
-  probe("nvcc", [] { return find_toolchain(ToolchainKind::kNvcc)->description(); });
-  probe("C++ compiler", [] { return find_toolchain(ToolchainKind::kHost)->description(); });
-  probe("worker", find_worker);
-  return tools;
 }
 
 }  // namespace braze

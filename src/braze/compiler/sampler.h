@@ -1,4 +1,4 @@
-// The entry points that turn a language model's logits into tokens on the device.
+// The entry point that turns a language model's logits into tokens on the device.
 #pragma once
 
 #include "braze/plan/plan.h"
@@ -7,7 +7,7 @@
 
 namespace braze {
 
-// Appends them and their kernels, built, to a plan that has its language_model and all its other kernels.
+// Appends it and its kernel, built, to a plan that has its language_model and all its other kernels.
 void add_sampler(Plan& plan, const Target& target, KernelBuilder& builder);
 
 }  // namespace braze

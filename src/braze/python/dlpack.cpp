@@ -76,7 +76,6 @@ void bind_dlpack(nb::module_& module) {
 
   nb::class_<DeviceTensor>(module, "DeviceTensor")
       .def_static("allocate", allocate, nb::call_guard<nb::gil_scoped_release>())
-      .def_prop_ro("address", [](const DeviceTensor& self) { return reinterpret_cast<uintptr_t>(self.memory.get()); })
       .def("to_capsule", &DeviceTensor::to_capsule);
 }
 
