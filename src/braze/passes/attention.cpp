@@ -36,11 +36,14 @@ class AttentionMatch {
     const ValueId v = root_.operands[1];
     if (builder_.dtype(q) != builder_.dtype(v) || builder_.dtype(k) != builder_.dtype(v)) return std::nullopt;
     const DType arithmetic = compute_type(builder_.dtype(v));
+    // Layers share the views of a mask or a scale, which would charge each with all the others.
+    builder_.set_origins({});
     if (scale != 1) {
       const ValueId number = builder_.broadcast(builder_.scalar(arithmetic, scale), scores_);
       product_ = add_step({kMul, arithmetic, {product_, add_extra(number)}});
     }
     add_steps(*score);
+    builder_.set_origins(root_.origins);
 
     Node node{AttentionOp{numbered_steps(), guarded.has_value()}, {q, k, v}, root_.type, matcher_.origins()};
     node.operands.insert(node.operands.end(), extras_.begin(), extras_.end());

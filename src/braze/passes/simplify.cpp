@@ -103,7 +103,9 @@ ValueId before_broadcast(Builder& builder, ValueId value) {
   Node node = builder.graph()[value];
   for (int axis = 0; axis < node.type.rank(); ++axis) {
     const auto varies = [&](ValueId operand) { return varies_along(builder.graph()[operand], axis); };
-    if (std::ranges::none_of(node.operands, varies)) node.type.shape[axis] = 1;
+    // Nothing varies along an axis of at most one element either, but where it has none there is nothing to read.
+    if (std::ranges::none_of(node.operands, varies) && !provably_le(node.type.shape[axis], 1))
+      node.type.shape[axis] = 1;
   }
   if (node.type == builder.type(value)) return value;
   for (ValueId& operand : node.operands)

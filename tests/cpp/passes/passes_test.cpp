@@ -115,10 +115,31 @@ TEST_F(Passes, SimplifyComputesBeforeABroadcast) {
   EXPECT_EQ(result_of(result).type.shape, (Shape{1, 4}));
 }
 
+TEST_F(Passes, SimplifyReadsNothingFromAnAxisThatMayBeEmpty) {
+  const Dim rows = Dim::symbol("rows");
+  const Graph result = simplify(giving(apply(kTanh, builder.slice(input({rows, 4}), 0, 0, min(rows, 1)))));
+  EXPECT_EQ(result_of(result).type.shape, (Shape{min(rows, 1), 4}));
+}
+
 TEST_F(Passes, SimplifyKeepsADivisionThatDecidesAnInteger) {
   const ValueId free = apply(kDiv, input({n}), number(49));
   const ValueId exact = builder.cast(apply(kDiv, input({n}), number(49)), DType::kI64);
   EXPECT_EQ(steps_of(simplify(giving(free, exact))), "mul div cast");
+}
+
+TEST_F(Passes, LayersThatShareAMaskAreNotChargedWithEachOther) {
+  graph.sources = {{"first", "Attention"}, {"second", "Attention"}};
+  const ValueId mask = input({n});
+  ValueId x = input({n, 8});
+  for (const int layer : {0, 1}) {
+    builder.set_origins({layer});
+    const ValueId scores = apply(kAdd, builder.matmul(x, transposed(x)), mask);
+    x = builder.matmul(softmax(builder, scores, 1), x);
+  }
+  const Graph result = merge_common_nodes(recognize_attention(canonical(giving(x))));
+  ASSERT_EQ(steps_of(result), "attention attention");
+  EXPECT_EQ(result_of(result).origins, Origins{1});
+  EXPECT_EQ(result[result_of(result).operands.back()].origins, Origins{});
 }
 
 TEST_F(Passes, RecognizeAttentionTakesTheScaleAndTheMask) {
