@@ -17,11 +17,11 @@ def is_tensor(value: object) -> bool:
 
 
 def dense(tensor: Any) -> Any:
-    return tensor.contiguous()
+    return tensor.contiguous().resolve_neg()
 
 
 def describe(name: str, tensor: Any) -> Description:
-    if not tensor.is_contiguous():
+    if not tensor.is_contiguous() or tensor.is_neg():
         refuse_layout(name)
     return tensor.data_ptr(), _type_name(name, tensor.dtype), tensor.shape
 

@@ -27,6 +27,13 @@ def test_more_shapes_than_it_keeps_in_any_order_and_layout(runner, place):
         assert_encodes(arrays, {name: output.cpu().numpy() for name, output in outputs.items()})
 
 
+def test_a_tensor_that_is_negated_by_a_flag(runner, place):
+    arrays = encoder_inputs(1, 2)
+    inputs = place(arrays)
+    outputs = runner.run(inputs | {"scale": torch._neg_view(-inputs["scale"])})
+    assert_encodes(arrays, {name: output.cpu().numpy() for name, output in outputs.items()})
+
+
 def test_it_takes_only_dicts_of_tensors_on_its_device(runner, place):
     arrays = encoder_inputs(1, 2)
     inputs = place(arrays)

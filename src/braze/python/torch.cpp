@@ -95,7 +95,8 @@ class TorchRunner {
     for (const TorchPort& port : inputs_) {
       const nb::object tensor = nb::borrow(PyDict_GetItem(inputs.ptr(), port.name.ptr()));
       if (!tensor) refuse_names(inputs);
-      tensors.push_back(call_method(tensor, contiguous_name_));
+      // A view may be negated only by a flag, and not in its memory.
+      tensors.push_back(call_method(call_method(tensor, contiguous_name_), resolve_neg_name_));
     }
     return tensors;
   }
@@ -146,6 +147,7 @@ class TorchRunner {
   nb::object data_ptr_name_ = interned("data_ptr");
   nb::object device_name_ = interned("device");
   nb::object dtype_name_ = interned("dtype");
+  nb::object resolve_neg_name_ = interned("resolve_neg");
   nb::object shape_name_ = interned("shape");
   nb::tuple empty_keywords_ = nb::make_tuple(interned("size"), dtype_name_, device_name_);
 };
