@@ -3,17 +3,14 @@
 #include <unistd.h>
 
 #include <cstdio>
-#include <cstdlib>
 
+#include "braze/support/environment.h"
 #include "braze/support/text.h"
 
 namespace braze::cli {
 namespace {
 
-bool stderr_is_terminal() {
-  const char* kind = std::getenv("TERM");
-  return isatty(STDERR_FILENO) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
-}
+bool stderr_is_terminal() { return isatty(STDERR_FILENO) != 0 && environment_variable("TERM") != "dumb"; }
 
 }  // namespace
 

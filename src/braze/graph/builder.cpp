@@ -24,12 +24,6 @@ void check_size(const Shape& shape) {
   limits::check_extents(least);
 }
 
-Shape concatenated(std::span<const Dim> a, std::span<const Dim> b) {
-  Shape shape(a.begin(), a.end());
-  shape.insert(shape.end(), b.begin(), b.end());
-  return shape;
-}
-
 // Of two extents that a check makes equal, the one that later shapes are best built on.
 Dim simpler(Dim a, Dim b) {
   if (a.is_constant() != b.is_constant()) return a.is_constant() ? a : b;
@@ -210,7 +204,7 @@ ValueId Builder::reduce(Reduction reduction, ValueId value, std::span<const int>
     order.push_back(axis);
     width = width * std::exchange(kept[axis], 1);
   }
-  const ValueId operand = reshape(transpose(value, order), concatenated(rows, {&width, 1}));
+  const ValueId operand = reshape(transpose(value, order), joined(rows, {&width, 1}));
   const ValueId result = add(ReduceOp{reduction}, {operand}, {dtype(value), rows});
   return keep_axes ? reshape(result, kept) : result;
 }
@@ -324,16 +318,16 @@ ValueId Builder::matmul(ValueId left, ValueId right) {
   const Dim n = b.back();
   if (b.size() == 2) {
     const Shape rows(a.begin(), a.end() - 1);
-    const ValueId matrix = reshape(assume_shape(left, concatenated(rows, {&k, 1})), {product(rows), k});
+    const ValueId matrix = reshape(assume_shape(left, joined(rows, {&k, 1})), {product(rows), k});
     const ValueId result = add(MatMulOp{}, {matrix, assume_shape(right, {k, n})}, {dtype(left), {product(rows), n}});
-    return reshape(result, concatenated(rows, {&n, 1}));
+    return reshape(result, joined(rows, {&n, 1}));
   }
   if (a.size() == 1) {
-    return reshape(matmul(reshape(left, {1, a[0]}), right), concatenated(b.first(b.size() - 2), {&n, 1}));
+    return reshape(matmul(reshape(left, {1, a[0]}), right), joined(b.first(b.size() - 2), {&n, 1}));
   }
   const Dim m = a[a.size() - 2];
   const Shape batch = broadcast_shapes({a.begin(), a.end() - 2}, {b.begin(), b.end() - 2});
-  const auto batched = [&](Dim rows, Dim columns) { return concatenated(batch, Shape{rows, columns}); };
+  const auto batched = [&](Dim rows, Dim columns) { return joined(batch, Shape{rows, columns}); };
   return add(MatMulOp{}, {broadcast(left, batched(m, k)), broadcast(right, batched(k, n))},
              {dtype(left), batched(m, n)});
 }

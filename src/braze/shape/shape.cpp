@@ -11,6 +11,12 @@ Dim product(std::span<const Dim> dims) {
   return result;
 }
 
+Shape joined(std::span<const Dim> outer, std::span<const Dim> inner) {
+  Shape shape(outer.begin(), outer.end());
+  shape.insert(shape.end(), inner.begin(), inner.end());
+  return shape;
+}
+
 Shape to_shape(std::span<const int64_t> extents) { return {extents.begin(), extents.end()}; }
 
 std::optional<std::vector<int64_t>> static_extents(std::span<const Dim> shape) {

@@ -45,6 +45,7 @@ struct SymbolInfo {
 };
 
 Dim product(std::span<const Dim> dims);
+Shape joined(std::span<const Dim> outer, std::span<const Dim> inner);
 Shape to_shape(std::span<const int64_t> extents);
 std::optional<std::vector<int64_t>> static_extents(std::span<const Dim> shape);
 std::vector<int64_t> evaluate(std::span<const Dim> dims, const SymbolValues& symbols);

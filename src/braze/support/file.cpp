@@ -12,6 +12,7 @@
 #include <random>
 #include <system_error>
 
+#include "braze/support/environment.h"
 #include "braze/support/error.h"
 #include "braze/support/limits.h"
 #include "braze/support/text.h"
@@ -148,8 +149,8 @@ void write_scratch_file(const std::string& path, std::string_view contents) {
 }
 
 TemporaryFolder::TemporaryFolder() {
-  const char* root = std::getenv("TMPDIR");
-  path_ = fs::absolute(fs::path(root != nullptr && *root != '\0' ? root : "/tmp") / "braze-XXXXXX").string();
+  const std::string root = environment_variable("TMPDIR");
+  path_ = fs::absolute(fs::path(root.empty() ? "/tmp" : root) / "braze-XXXXXX").string();
   if (mkdtemp(path_.data()) == nullptr) {
     fail("can't make the temporary folder {}: {}. Set TMPDIR to a writable folder.", in_quotes(path_), last_error());
   }

@@ -7,6 +7,7 @@
 
 #include "braze/support/arithmetic.h"
 #include "braze/support/file.h"
+#include "braze/support/limits.h"
 #include "braze/support/text.h"
 
 namespace braze {
@@ -143,6 +144,7 @@ void copy_from_fortran_order(std::string_view from, Tensor& tensor) {
 
 Tensor parse_npy(std::string_view file) {
   const Header header = take_header(file);
+  limits::check_extents(header.extents);
   const int64_t width = size_of(header.dtype);
   const int64_t bytes = checked_multiply(element_count(header.extents), width);
   if (std::ssize(file) != bytes) {

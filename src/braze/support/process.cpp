@@ -7,10 +7,10 @@
 
 #include <array>
 #include <cerrno>
-#include <cstdlib>
 #include <string_view>
 #include <system_error>
 
+#include "braze/support/environment.h"
 #include "braze/support/error.h"
 #include "braze/support/text.h"
 
@@ -65,8 +65,8 @@ ProcessResult run_process(const std::vector<std::string>& command) {
 
 std::optional<std::string> find_program(const std::string& name) {
   if (name.find('/') != std::string::npos) return access(name.c_str(), X_OK) == 0 ? std::optional(name) : std::nullopt;
-  const char* variable = std::getenv("PATH");
-  for (std::string_view rest = variable != nullptr ? variable : ""; !rest.empty();) {
+  const std::string folders = environment_variable("PATH");
+  for (std::string_view rest = folders; !rest.empty();) {
     const std::string_view folder = rest.substr(0, rest.find(':'));
     rest.remove_prefix(std::min(rest.size(), folder.size() + 1));
     std::string path = fmt::format("{}/{}", folder, name);

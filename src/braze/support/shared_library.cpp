@@ -7,9 +7,9 @@
 
 #include <atomic>
 #include <cerrno>
-#include <cstdlib>
 #include <system_error>
 
+#include "braze/support/environment.h"
 #include "braze/support/error.h"
 #include "braze/support/text.h"
 
@@ -64,8 +64,7 @@ void* SharedLibrary::address_of(const char* name) const {
 std::vector<std::string> cuda_toolkit_folders() {
   std::vector<std::string> folders;
   for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
-    const char* value = std::getenv(variable);
-    if (value != nullptr && *value != '\0') folders.emplace_back(value);
+    if (std::string folder = environment_variable(variable); !folder.empty()) folders.push_back(std::move(folder));
   }
 #ifdef BRAZE_CUDA_ROOT
   folders.emplace_back(BRAZE_CUDA_ROOT);

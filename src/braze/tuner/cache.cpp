@@ -8,10 +8,10 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
-#include <cstdlib>
 #include <filesystem>
 #include <utility>
 
+#include "braze/support/environment.h"
 #include "braze/support/error.h"
 #include "braze/support/file.h"
 #include "braze/support/sha256.h"
@@ -25,22 +25,17 @@ namespace fs = std::filesystem;
 constexpr size_t kKeyDigits = 64;
 constexpr std::array kShelves{Cache::Shelf::kBinaries, Cache::Shelf::kTimings};
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 std::string folder_from_environment() {
-  if (std::string folder = variable("BRAZE_CACHE_DIR"); !folder.empty()) return folder;
-  if (const std::string base = variable("XDG_CACHE_HOME"); base.starts_with('/')) return base + "/braze";
-  const std::string home = variable("HOME");
+  if (std::string folder = environment_variable("BRAZE_CACHE_DIR"); !folder.empty()) return folder;
+  if (const std::string base = environment_variable("XDG_CACHE_HOME"); base.starts_with('/')) return base + "/braze";
+  const std::string home = environment_variable("HOME");
   return home.empty() ? "" : home + "/.cache/braze";
 }
 
 int64_t max_bytes_from_environment() {
   constexpr int64_t kMegabyte = 1'000'000;
   constexpr int64_t kDefaultMegabytes = 2000;
-  const std::string text = variable("BRAZE_CACHE_MAX_MB");
+  const std::string text = environment_variable("BRAZE_CACHE_MAX_MB");
   if (text.empty()) return kDefaultMegabytes * kMegabyte;
   uint32_t megabytes = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), megabytes);

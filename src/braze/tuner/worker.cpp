@@ -1,11 +1,11 @@
 #include "braze/tuner/worker.h"
 
 #include <csignal>
-#include <cstdlib>
 #include <cstring>
 #include <filesystem>
 #include <numeric>
 
+#include "braze/support/environment.h"
 #include "braze/support/error.h"
 #include "braze/support/own_folder.h"
 #include "braze/support/process.h"
@@ -29,7 +29,7 @@ Verdict ended_by(int signal) {
 }  // namespace
 
 std::string find_worker() {
-  if (const char* chosen = std::getenv("BRAZE_WORKER"); chosen != nullptr && *chosen != '\0') {
+  if (const std::string chosen = environment_variable("BRAZE_WORKER"); !chosen.empty()) {
     const std::optional<std::string> path = find_program(chosen);
     if (!path) fail("BRAZE_WORKER names {}, which is not a program. Correct it or unset it.", in_quotes(chosen));
     return *path;

@@ -62,7 +62,7 @@ TEST_F(Npy, NamesWhatIsWrong) {
   EXPECT_TRUE(fails_with([&] { read(header("'|O'", "()"), ""); }, {"element type is '|O'"}));
   EXPECT_TRUE(fails_with([&] { read(header("[('a', '<f4')]", "()"), ""); }, {"records"}));
   EXPECT_TRUE(fails_with([&] { read(header("'<f4'", "(-1,)"), ""); }, {"malformed"}));
-  EXPECT_TRUE(fails_with([&] { read(header("'<f4'", "(4294967296, 4294967296)"), ""); }, {"overflows"}));
+  EXPECT_TRUE(fails_with([&] { read(header("'<f4'", "(4294967296, 4294967296)"), ""); }, {"limit of 2^48 elements"}));
   EXPECT_TRUE(fails_with([&] { read("{'descr': '<f4'}", ""); }, {"malformed"}));
 }
 

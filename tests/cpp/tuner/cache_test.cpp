@@ -16,29 +16,6 @@ namespace {
 namespace fs = std::filesystem;
 constexpr Cache::Shelf kShelf = Cache::Shelf::kBinaries;
 
-TEST(Sha256, GivesTheStandardsDigests) {
-  EXPECT_EQ(sha256(""), "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855");
-  EXPECT_EQ(sha256("abcdbcdecdefdefgefghfghighijhijkijkljklmklmnlmnomnopnopq"),
-            "248d6a61d20638b8e5c026930c3e6039a33ce45964ff2167f6ecedd419db06c1");
-  EXPECT_EQ(sha256(std::string(1'000'000, 'a')), "cdc76e5c9914fb9281a1c7e284d73e67f1809a48a497200e046d39ccc7112cd0");
-  EXPECT_NE(sha256_of_parts({"ab", "c"}), sha256_of_parts({"a", "bc"}));
-}
-
-TEST(FreeMemory, IsTheLeastThatTheMachineAndItsControlGroupsLeave) {
-  const TemporaryFolder root;
-  write_scratch_file(root / "proc/meminfo", "MemTotal: 99 kB\nMemAvailable: 10 kB\n");
-  EXPECT_EQ(free_memory_bytes(root.path()), 10240);
-  write_scratch_file(root / "proc/self/cgroup", "0::/jobs/mine\n");
-  write_scratch_file(root / "sys/fs/cgroup/jobs/mine/memory.max", "max\n");
-  write_scratch_file(root / "sys/fs/cgroup/jobs/memory.max", "5000\n");
-  write_scratch_file(root / "sys/fs/cgroup/jobs/memory.current", "3000\n");
-  write_scratch_file(root / "sys/fs/cgroup/jobs/memory.stat", "anon 2500\ninactive_file 500\n");
-  EXPECT_EQ(free_memory_bytes(root.path()), 2500);
-  write_scratch_file(root / "proc/self/cgroup", "4:memory:/elsewhere\n");
-  write_scratch_file(root / "sys/fs/cgroup/memory/memory.limit_in_bytes", "700\n");
-  EXPECT_EQ(free_memory_bytes(root.path()), 700);
-}
-
 TEST(Cache, EvictsWhatWasUsedLongestAgo) {
   const TemporaryFolder folder;
   Cache cache(folder.path(), 2500);

@@ -1,9 +1,9 @@
 // The host's C++ compiler, for CPU kernels.
 #include <array>
-#include <cstdlib>
 
 #include "braze/backends/embedded_files.h"
 #include "braze/backends/toolchain.h"
+#include "braze/support/environment.h"
 #include "braze/support/error.h"
 #include "braze/support/file.h"
 #include "braze/support/process.h"
@@ -64,7 +64,7 @@ class HostCompiler final : public Toolchain {
 }  // namespace
 
 std::unique_ptr<Toolchain> find_host_compiler() {
-  if (const char* chosen = std::getenv("BRAZE_CXX"); chosen != nullptr && *chosen != '\0') {
+  if (const std::string chosen = environment_variable("BRAZE_CXX"); !chosen.empty()) {
     const std::optional<std::string> path = find_program(chosen);
     if (!path) fail("BRAZE_CXX names {}, which is not a program. Correct it or unset it.", in_quotes(chosen));
     return std::make_unique<HostCompiler>(*path);

@@ -1,12 +1,12 @@
 // CUTLASS's GEMMs for 16-bit floats, each with an epilogue generated from the region. Sizes, strides and addresses are
 // arguments, so one build serves every region and bucket with the same types, layouts and epilogue.
 #include <algorithm>
-#include <cstdlib>
 
 #include "braze/backends/cutlass/epilogue.h"
 #include "braze/backends/cutlass/rms_norm.h"
 #include "braze/backends/cutlass/schedules.h"
 #include "braze/backends/sliced_weight.h"
+#include "braze/support/environment.h"
 #include "braze/support/text.h"
 
 namespace braze {
@@ -69,8 +69,8 @@ PlannedLaunch gemm_launch(const Region& region, const Epilogue& epilogue, const 
 
 // $BRAZE_CUTLASS_KERNELS narrows them to those with that text in their names.
 std::vector<GemmSchedule> wanted(const std::vector<GemmSchedule>& schedules) {
-  const char* text = std::getenv("BRAZE_CUTLASS_KERNELS");
-  if (text == nullptr) return schedules;
+  const std::string text = environment_variable("BRAZE_CUTLASS_KERNELS");
+  if (text.empty()) return schedules;
   std::vector<GemmSchedule> kept;
   std::ranges::copy_if(schedules, std::back_inserter(kept),
                        [&](const GemmSchedule& schedule) { return schedule.name.find(text) != std::string::npos; });

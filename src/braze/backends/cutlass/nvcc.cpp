@@ -1,12 +1,12 @@
 // nvcc and CUTLASS's headers. CUTLASS prepares a launch in host code, so each kernel is a shared library.
 #include <algorithm>
-#include <cstdlib>
 #include <filesystem>
 #include <mutex>
 
 #include "braze/backends/backend.h"
 #include "braze/backends/embedded_files.h"
 #include "braze/support/checksum.h"
+#include "braze/support/environment.h"
 #include "braze/support/error.h"
 #include "braze/support/file.h"
 #include "braze/support/hash.h"
@@ -23,11 +23,6 @@ namespace fs = std::filesystem;
 // The oldest that the skeletons are written for.
 constexpr std::pair kOldestCutlass{4, 2};
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 std::string find_nvcc_program() {
   for (const std::string& folder : cuda_toolkit_folders()) {
     if (const std::optional<std::string> path = find_program(folder + "/bin/nvcc")) return *path;
@@ -38,7 +33,7 @@ std::string find_nvcc_program() {
 
 // It is always named to nvcc, so that the fingerprint is of the one that runs.
 std::string find_nvcc_host_compiler() {
-  const std::string chosen = variable("NVCC_CCBIN");
+  const std::string chosen = environment_variable("NVCC_CCBIN");
   if (const std::optional<std::string> path = find_program(chosen.empty() ? "g++" : chosen)) return *path;
   if (!chosen.empty()) fail("NVCC_CCBIN names {}, which is not a program. Correct it or unset it.", in_quotes(chosen));
   fail("nvcc needs a C++ compiler, and there is no g++ on the PATH. Install it, or set NVCC_CCBIN.");
@@ -89,13 +84,13 @@ std::vector<std::string> usual_header_roots() {
 #ifdef BRAZE_FETCHED_CUTLASS
   roots.emplace_back(BRAZE_FETCHED_CUTLASS);
 #endif
-  if (const std::string conda = variable("CONDA_PREFIX"); !conda.empty()) roots.push_back(conda);
+  if (const std::string conda = environment_variable("CONDA_PREFIX"); !conda.empty()) roots.push_back(conda);
   roots.insert(roots.end(), {"/usr/local/cutlass", "/usr/local", "/usr"});
   return roots;
 }
 
 Headers find_headers() {
-  const std::string chosen = variable("BRAZE_CUTLASS_DIR");
+  const std::string chosen = environment_variable("BRAZE_CUTLASS_DIR");
   for (const std::string& root : chosen.empty() ? usual_header_roots() : std::vector{chosen}) {
     const std::optional<Headers> headers = headers_in(root);
     if (!headers) continue;
@@ -165,8 +160,8 @@ class Nvcc final : public Toolchain {
                               line_of({host_, "-dumpmachine"}), digest_of(cutlass_));
     }
     // nvcc reads more flags from these variables.
-    return fmt::format("{} {} {} {}", identity_, variable("NVCC_PREPEND_FLAGS"), join(flags(target), " "),
-                       variable("NVCC_APPEND_FLAGS"));
+    return fmt::format("{} {} {} {}", identity_, environment_variable("NVCC_PREPEND_FLAGS"), join(flags(target), " "),
+                       environment_variable("NVCC_APPEND_FLAGS"));
   }
 
   // Instantiating a Hopper kernel's templates takes nearly all of it.

@@ -3,21 +3,13 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "braze/frontends/model_files.h"
 #include "braze/support/error.h"
 #include "braze/support/text.h"
 
 namespace braze::checkpoint {
-namespace {
 
 namespace fs = std::filesystem;
-
-bool stays_inside(const std::string& name) {
-  const fs::path path(name);
-  return !name.empty() && name.find('\0') == std::string::npos && path.is_relative() &&
-         std::find(path.begin(), path.end(), "..") == path.end();
-}
-
-}  // namespace
 
 Folder::Folder(std::string path, std::function<void(const std::string& path)> on_file)
     : path_(std::move(path)), on_file_(std::move(on_file)) {
@@ -61,12 +53,7 @@ std::shared_ptr<const MappedFile> Folder::open(const std::string& name) const {
   }
   if (on_file_) on_file_(path);
   auto file = MappedFile::open(path, "the checkpoint's file");
-  if (file->text().starts_with("version https://git-lfs")) {
-    fail(
-        "{} is a Git LFS pointer, and not the file itself. Run `git lfs pull` in its folder, or download the model "
-        "with `hf download`.",
-        in_quotes(path));
-  }
+  refuse_lfs_pointer(file->text(), in_quotes(path));
   return file;
 }
 

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "braze/support/error.h"
+#include "braze/support/limits.h"
 #include "braze/support/text.h"
 
 namespace braze::checkpoint {
@@ -52,8 +53,8 @@ class Screen final : public nlohmann::json::json_sax_t {
 
  private:
   bool open() {
-    if (keys_.size() == Json::kMaxDepth) {
-      fail("{} nests more than {} deep, as no checkpoint's does. Download it again.", source_, Json::kMaxDepth);
+    if (keys_.size() == limits::kNesting) {
+      fail("{} nests more than {} deep, as no checkpoint's does. Download it again.", source_, limits::kNesting);
     }
     keys_.emplace_back();
     return true;

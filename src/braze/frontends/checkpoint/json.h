@@ -16,7 +16,6 @@ namespace braze::checkpoint {
 class Json {
  public:
   static constexpr int64_t kMaxBytes = 100'000'000;  // the safetensors format's limit on a header
-  static constexpr int kMaxDepth = 64;
 
   // An object. `source` names it in messages: "config.json".
   static Json parse(std::string_view text, std::string source);

@@ -1,8 +1,8 @@
 #include "braze/frontends/checkpoint/tensor_store.h"
 
 #include <algorithm>
-#include <cstring>
 
+#include "braze/frontends/model_files.h"
 #include "braze/support/text.h"
 
 namespace braze::checkpoint {
@@ -28,18 +28,6 @@ constexpr const char* kIndexFile = "model.safetensors.index.json";
     }
   }
   fail("{}. Download its weights.", lack);
-}
-
-// In place if it is aligned. The file's pages leave the resident set when the last copy of the tensor goes.
-Tensor view_or_copy(const std::shared_ptr<const MappedFile>& file, std::span<const std::byte> bytes, DType dtype,
-                    const Extents& extents) {
-  const std::shared_ptr<const void> lease(bytes.data(), [file, bytes](const void*) { file->release(bytes); });
-  if (reinterpret_cast<uintptr_t>(bytes.data()) % static_cast<uintptr_t>(size_of(dtype)) == 0) {
-    return {dtype, extents, bytes.data(), lease};
-  }
-  Tensor copy(dtype, extents);
-  std::memcpy(copy.mutable_data(), bytes.data(), bytes.size());
-  return copy;
 }
 
 }  // namespace
@@ -101,9 +89,8 @@ ConstantPtr TensorStore::take(const std::string& name, std::span<const DType> dt
   }
   Entry& entry = entries_.at(name);
   entry.is_taken = true;
-  const auto produce = [file = entry.file, bytes = tensor.bytes, dtype = *tensor.dtype, extents] {
-    return view_or_copy(file, bytes, dtype, extents);
-  };
+  const StoredBytes stored{{reinterpret_cast<const char*>(tensor.bytes.data()), tensor.bytes.size()}, entry.file};
+  const auto produce = [stored, dtype = *tensor.dtype, extents] { return view_or_copy(stored, dtype, extents); };
   return Constant::deferred(*tensor.dtype, extents, produce, name);
 }
 

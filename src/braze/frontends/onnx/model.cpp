@@ -13,11 +13,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void refuse_lfs_pointer(std::string_view bytes, std::string_view what) {
-  if (!bytes.starts_with("version https://git-lfs.github.com/spec/")) return;
-  fail("{} is a Git LFS pointer, not the file itself. Run `git lfs pull`, or download the file.", what);
-}
-
 // ONNX has no magic number, but a model starts with its ir_version, whose tag is this byte.
 bool starts_as_model(std::string_view bytes) { return bytes.starts_with('\x08'); }
 
@@ -89,15 +84,13 @@ StoredBytes Model::external_file(const std::string& location) {
     fail("its data is in the file {}, but the model came from memory and has no folder. Give the model's path.",
          in_quotes(location));
   }
-  // The test is on the name, not on where it leads: in a hub cache every file is a link to another folder.
-  const fs::path relative(location);
-  if (relative.is_absolute() || std::ranges::count(relative, "..") > 0 || location.find('\0') != std::string::npos) {
+  if (!stays_inside(location)) {
     fail("its data is at {}, outside the model's folder. Save the model again with its data beside it.",
          in_quotes(location));
   }
   std::shared_ptr<const MappedFile>& file = external_files_[location];
   if (!file) {
-    const fs::path path = fs::path(path_).parent_path() / relative;
+    const fs::path path = fs::path(path_).parent_path() / location;
     if (std::error_code ignored; fs::status(path, ignored).type() == fs::file_type::not_found) {
       fail("its data file {} is missing. Copy or download it into the model's folder.", in_quotes(path.string()));
     }

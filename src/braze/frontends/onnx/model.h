@@ -9,18 +9,12 @@
 #include <string_view>
 #include <unordered_map>
 
+#include "braze/frontends/model_files.h"
 #include "braze/frontends/onnx/import.h"
 #include "braze/support/file.h"
 #include "braze_onnx.pb.h"
 
 namespace braze::onnx {
-
-// Bytes, and what keeps them alive: a file, the parsed message, or neither if they are the caller's.
-struct StoredBytes {
-  std::string_view bytes;
-  std::shared_ptr<const MappedFile> file;
-  std::shared_ptr<const proto::ModelProto> message;
-};
 
 // A model is so large or deep that importing it stops at once, where it goes on past an UnsupportedError.
 class TooLarge : public std::runtime_error {

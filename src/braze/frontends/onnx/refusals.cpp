@@ -7,12 +7,9 @@
 namespace braze::onnx {
 
 void Refusals::add(std::string kind, std::string_view name, std::string reason) {
-  const auto alike = [&](const Group& group) { return group.kind == kind && group.reason == reason; };
-  if (const auto group = std::ranges::find_if(groups_, alike); group != groups_.end()) {
-    ++group->count;
-  } else {
-    groups_.push_back({std::move(kind), std::move(reason), in_quotes(name), 1});
-  }
+  const auto [entry, is_new] = positions_.try_emplace({kind, reason}, groups_.size());
+  if (is_new) groups_.push_back({std::move(kind), std::move(reason), in_quotes(name)});
+  ++groups_[entry->second].count;
 }
 
 void Refusals::add_for_model(std::string line) {

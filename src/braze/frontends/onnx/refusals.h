@@ -1,6 +1,7 @@
 // All that is unsupported in a model, with what is alike gathered on one line.
 #pragma once
 
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -25,6 +26,7 @@ class Refusals {
   };
   std::vector<std::string> model_lines_;
   std::vector<Group> groups_;
+  std::map<std::pair<std::string, std::string>, size_t> positions_;  // in groups_, by kind and reason
 };
 
 }  // namespace braze::onnx

@@ -1,7 +1,6 @@
 #include "braze/frontends/onnx/tensors.h"
 
 #include <charconv>
-#include <cstring>
 
 #include "braze/frontends/codes.h"
 #include "braze/frontends/onnx/model.h"
@@ -77,23 +76,8 @@ Elements find_elements(Model& model, const TensorProto& tensor, DType dtype, int
   return typed_field(model, tensor, dtype);
 }
 
-// In place if it is aligned. A file's pages leave the resident set when the last copy of the tensor goes.
-Tensor view_or_copy(const Elements& elements, const Extents& extents) {
-  const std::span<const std::byte> bytes = bytes_of(elements.stored.bytes);
-  if (bytes.empty()) return {elements.dtype, extents};
-  const std::shared_ptr<const void> lease(bytes.data(), [stored = elements.stored](const void*) {
-    if (stored.file) stored.file->release(bytes_of(stored.bytes));
-  });
-  if (reinterpret_cast<uintptr_t>(bytes.data()) % static_cast<uintptr_t>(size_of(elements.dtype)) == 0) {
-    return {elements.dtype, extents, bytes.data(), lease};
-  }
-  Tensor copy(elements.dtype, extents);
-  std::memcpy(copy.mutable_data(), bytes.data(), bytes.size());
-  return copy;
-}
-
 Tensor load(const Elements& elements, DType dtype, const Extents& extents) {
-  Tensor tensor = view_or_copy(elements, extents);
+  Tensor tensor = view_or_copy(elements.stored, elements.dtype, extents);
   if (tensor.dtype() == dtype) return tensor;
   const auto bits = std::make_shared<const Tensor>(tensor.cast(bits_type(dtype)));
   return {dtype, extents, bits->data(), bits};

@@ -6,13 +6,13 @@
 #include <charconv>
 #include <chrono>
 #include <condition_variable>
-#include <cstdlib>
 #include <exception>
 #include <mutex>
 #include <string_view>
 #include <thread>
 #include <vector>
 
+#include "braze/support/environment.h"
 #include "braze/support/error.h"
 #include "braze/support/parallel.h"
 #include "braze/support/text.h"
@@ -111,8 +111,8 @@ ThreadPool& shared_pool() {
 
 int cpu_thread_count() {
   static const int count = [] {
-    const char* setting = std::getenv("BRAZE_NUM_THREADS");
-    const std::string_view text = setting != nullptr ? setting : "";
+    const std::string setting = environment_variable("BRAZE_NUM_THREADS");
+    const std::string_view text = setting;
     if (text.empty()) return core_count();
     int threads = 0;
     if (std::from_chars(text.begin(), text.end(), threads).ptr != text.end() || threads < 1 || threads > kMaxThreads) {

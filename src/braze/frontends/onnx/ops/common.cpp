@@ -29,12 +29,6 @@ Shape with_extent(Shape shape, int axis, Dim extent) {
   return shape;
 }
 
-Shape joined(std::span<const Dim> outer, std::span<const Dim> inner) {
-  Shape shape(outer.begin(), outer.end());
-  shape.insert(shape.end(), inner.begin(), inner.end());
-  return shape;
-}
-
 void require_rank(const Builder& builder, ValueId x, int rank, std::string_view role) {
   if (builder.rank(x) != rank) fail("its {} must have rank {}, but is {}", role, rank, to_string(builder.type(x)));
 }

@@ -15,7 +15,6 @@ std::vector<int> resolve_axes(std::span<const int64_t> axes, int rank);
 
 Dim extent(const Builder& builder, ValueId x, int axis);
 Shape with_extent(Shape shape, int axis, Dim extent);
-Shape joined(std::span<const Dim> outer, std::span<const Dim> inner);
 
 // Fails unless `x`, which the message calls `role`, has this rank.
 void require_rank(const Builder& builder, ValueId x, int rank, std::string_view role);
