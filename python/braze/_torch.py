@@ -17,7 +17,7 @@ def is_tensor(value: object) -> bool:
 
 
 def dense(tensor: Any) -> Any:
-    return tensor.contiguous().resolve_neg()
+    return (tensor.resolve_neg() if tensor.is_neg() else tensor).contiguous()
 
 
 def describe(name: str, tensor: Any) -> Description:

@@ -95,8 +95,10 @@ class TorchRunner {
     for (const TorchPort& port : inputs_) {
       const nb::object tensor = nb::borrow(PyDict_GetItem(inputs.ptr(), port.name.ptr()));
       if (!tensor) refuse_names(inputs);
-      // A view may be negated only by a flag, and not in its memory.
-      tensors.push_back(call_method(call_method(tensor, contiguous_name_), resolve_neg_name_));
+      const nb::object dense = call_method(tensor, contiguous_name_);
+      // A view may be negated only by a flag, and not in its memory. Asking first skips PyTorch's dispatcher.
+      const bool is_negated = call_method(dense, is_neg_name_).is(nb::handle(Py_True));
+      tensors.push_back(is_negated ? call_method(dense, resolve_neg_name_) : dense);
     }
     return tensors;
   }
@@ -147,6 +149,7 @@ class TorchRunner {
   nb::object data_ptr_name_ = interned("data_ptr");
   nb::object device_name_ = interned("device");
   nb::object dtype_name_ = interned("dtype");
+  nb::object is_neg_name_ = interned("is_neg");
   nb::object resolve_neg_name_ = interned("resolve_neg");
   nb::object shape_name_ = interned("shape");
   nb::tuple empty_keywords_ = nb::make_tuple(interned("size"), dtype_name_, device_name_);
