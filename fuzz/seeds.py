@@ -8,6 +8,7 @@ import tempfile
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -132,25 +133,58 @@ def models() -> Iterator[bytes]:
         yield from (model.SerializeToString() for model in source())
 
 
+def write_checkpoint(folder: Path) -> None:
+    import transformers
+
+    transformers.utils.logging.disable_progress_bar()
+    widths = {"vocab_size": 4, "hidden_size": 32, "intermediate_size": 32}
+    config = transformers.AutoConfig.for_model("llama", num_hidden_layers=1, num_attention_heads=1, **widths)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    (folder / "tokenizer.json").write_text("{}")
+
+
+def compiled_files(folder: Path) -> Iterator[bytes]:
+    write_checkpoint(checkpoint := folder / "checkpoint")
+    node = helper.make_node("MatMul", ["x", "w"], ["y"])
+    product = model_of([node], {"x": ["a", 128]}, w=np.ones((128, 128), np.float32))
+    half: dict[str, Any] = {"target": "sm_90", "precision": "f16"}
+    jobs: list[tuple[onnx.ModelProto | Path, dict[str, Any]]] = [
+        *((model, {"target": "cpu"}) for model in dynamic_models()),
+        (checkpoint, {"target": "cpu"}),
+        *((model, {"target": "sm_90", "backends": ["cublaslt"]}) for model in dynamic_models()),
+        (product, half | {"backends": ["native"], "quantize": "int4"}),  # has tensor maps
+        (product, half | {"backends": ["cutlass"]}),
+    ]
+    for model, options in jobs:
+        try:
+            braze.compile(model, tune="off", **options).save(path := folder / "seed.braze")
+        except braze.Error as error:
+            if options["target"] == "cpu":
+                raise
+            print(f"A seed is left out: {error}")
+        else:
+            yield path.read_bytes()
+
+
+def shrunk(plan: dict[str, Any]) -> dict[str, Any]:
+    """Nothing parses a kernel's code or a weight's values, and a few launches show every field."""
+    plan["kernels"] = [[name, 1] for name, _ in plan["kernels"]]
+    for weight in plan["weights"]:
+        weight["bytes"] = 1
+    del plan["entry_points"][1:]
+    for entry in plan["entry_points"]:
+        del entry["buckets"][:-1], entry["buckets"][0]["launches"][3:]
+    return plan
+
+
 def artifacts() -> Iterator[bytes]:
-    """In the two forms that artifact.cpp takes. Each kernel is cut to a byte, since nothing parses its code."""
-    for target, backends in (("cpu", None), ("sm_90", ["cublaslt"])):
-        for model in dynamic_models():
-            try:
-                compiled = braze.compile(model, target=target, tune="off", backends=backends)
-            except braze.Error as error:
-                if "toolkit" not in str(error):
-                    raise
-                continue
-            with tempfile.TemporaryDirectory() as folder:
-                compiled.save(path := Path(folder, "seed.braze"))
-                file = path.read_bytes()
-            metadata_bytes, _, weights_offset = struct.unpack_from("<3q", file, 24)
+    """In the two forms that artifact.cpp takes."""
+    with tempfile.TemporaryDirectory() as folder:
+        for file in compiled_files(Path(folder)):
+            (metadata_bytes,) = struct.unpack_from("<q", file, 24)
             root = json.loads(file[64 : 64 + metadata_bytes])
-            root["plan"]["kernels"] = [[name, 1] for name, _ in root["plan"]["kernels"]]
-            for entry in root["plan"]["entry_points"]:
-                del entry["buckets"][:-1]
-            metadata, weights = json.dumps(root, separators=(",", ":")).encode(), file[weights_offset:]
+            plan = shrunk(root["plan"])
+            metadata, weights = json.dumps(root, separators=(",", ":")).encode(), bytes(256 * len(plan["weights"]))
             yield metadata + b"\0" + weights
             padded = -(-(64 + len(metadata) + 64) // 4096) * 4096
             header = file[:16] + struct.pack("<4q", padded + len(weights), len(metadata), 64, padded) + bytes(16)
