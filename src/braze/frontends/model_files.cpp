@@ -18,7 +18,7 @@ void refuse_lfs_pointer(std::string_view contents, std::string_view what) {
 }
 
 Tensor view_or_copy(const StoredBytes& stored, DType dtype, const Extents& extents) {
-  const std::string_view bytes = stored.bytes;
+  const std::span<const std::byte> bytes = bytes_of(stored.bytes);
   if (bytes.empty()) return {dtype, extents};
   const std::shared_ptr<const void> lease(bytes.data(), [stored](const void*) {
     if (stored.file) stored.file->release(bytes_of(stored.bytes));

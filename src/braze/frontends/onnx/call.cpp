@@ -47,7 +47,7 @@ std::vector<Dim> Call::known_dims(size_t position, std::string_view role) {
   if (is_float(builder_.dtype(value))) fail("its {} must be integers, not {}", role, to_string(builder_.type(value)));
   // Such a list has at most two numbers for an axis, or one for a result.
   const int64_t count = product(builder_.shape(value)).constant().value_or(0);
-  if (count > std::max<int64_t>(2 * limits::kRank, result_count())) {
+  if (count > std::max<int64_t>(int64_t{2} * limits::kRank, result_count())) {
     unsupported("the {} has {} numbers, and a tensor has at most {} axes. Check the model.", role, count,
                 limits::kRank);
   }
