@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import torch
 import transformers
+from onnxruntime.transformers import optimizer
 
 from hub import MINILM, hub_file
 from oracle import relative_error
@@ -102,6 +103,14 @@ def first_layers_of_minilm(layers, path):
     del graph.node[last + 1 :]
     graph.node[last].output[0] = graph.output[0].name
     onnx.save(model, path)
+    return path
+
+
+def optimize_for_onnxruntime(path):
+    """Rewrites MiniLM's layers as ONNX Runtime's fused operators, with its own tool."""
+    model = optimizer.optimize_model(str(path), "bert", num_heads=12, hidden_size=384, opt_level=0)
+    assert {"Attention", "EmbedLayerNormalization"} <= {node.op_type for node in model.nodes()}
+    model.save_model_to_file(str(path))
     return path
 
 

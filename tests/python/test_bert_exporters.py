@@ -6,11 +6,19 @@ from functools import cache
 import pytest
 
 import braze
-from bert_exports import EXPORTERS, export, first_layers_of_minilm, make_feed, tiny_bert, worst_row_error
+from bert_exports import (
+    EXPORTERS,
+    export,
+    first_layers_of_minilm,
+    make_feed,
+    optimize_for_onnxruntime,
+    tiny_bert,
+    worst_row_error,
+)
 from oracle import Oracle
 
-OPTIMUM = "optimum"
-each_exporter = pytest.mark.parametrize("exporter", [*EXPORTERS, OPTIMUM], ids=str)
+OPTIMUM, OPTIMIZED = "optimum", "optimized_by_onnxruntime"
+each_exporter = pytest.mark.parametrize("exporter", [*EXPORTERS, OPTIMUM, OPTIMIZED], ids=str)
 each_plan = pytest.mark.parametrize(("arch", "precision"), [("cpu", "f32"), ("sm_90", "f32"), ("sm_90", "f16")])
 
 TOLERANCES = {"f32": 1e-4, "f16": 1e-2, "bf16": 4e-2}  # bf16 has three bits fewer than f16
@@ -32,6 +40,8 @@ def source(tmp_path_factory):
         path = tmp_path_factory.mktemp("bert") / "model.onnx"
         if exporter == OPTIMUM:
             return first_layers_of_minilm(layers, path)
+        if exporter == OPTIMIZED:
+            return optimize_for_onnxruntime(first_layers_of_minilm(layers, path))
         return export(tiny_bert(layers, exporter.attention), exporter, path)
 
     return make

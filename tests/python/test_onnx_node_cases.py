@@ -15,7 +15,8 @@ import braze
 from onnx_operators import MANUAL
 
 # The manual's operators, less those that it limits in ways that the cases go beyond.
-PROMISED = set(re.findall(r"`(\w+)` \d+\+", MANUAL.read_text())) - {"DequantizeLinear", "Dropout", "If", "ScatterND"}
+LIMITED = {"BatchNormalization", "DequantizeLinear", "Dropout", "If", "ScatterND"}
+PROMISED = set(re.findall(r"`(\w+)` \d+\+", MANUAL.read_text())) - LIMITED
 TYPES = {getattr(TensorProto, t) for t in ("FLOAT", "FLOAT16", "DOUBLE", "INT8", "UINT8", "INT32", "INT64", "BOOL")}
 # The first input of each operator that gives a shape, an axis or an offset. Exporters write those as constants.
 FIRST_STATIC = {"ConstantOfShape": 0, "Range": 0} | dict.fromkeys(

@@ -170,6 +170,9 @@ def test_norms_and_softmax(target):
     m.show("LayerNormalization", x, gain, bias, epsilon=0.1, results=3)
     m.show("LayerNormalization", x, m.input("plane", [3, 8]), axis=1)
     m.show("RMSNormalization", x, gain)
+    statistics = [m.input(name, [3]) for name in ("scale", "shift", "mean")] + [np.float32([0.5, 2, 0])]
+    m.show("BatchNormalization", x, *statistics, epsilon=0.1, momentum=0.5)
+    m.show("BatchNormalization", m.step("ReduceSum", x, [2], keepdims=0), *statistics)
     for op, axis in itertools.product(("Softmax", "LogSoftmax"), (0, -1)):
         m.show(op, m.step("Add", x, 200.0), axis=axis)
     m.assert_right(target, m.feed(n=5))

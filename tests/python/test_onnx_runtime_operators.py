@@ -97,6 +97,50 @@ def test_multi_head_attention_unpacks_its_inputs(target):
     assert_same(packed.compile(target).run(feed), run_onnxruntime(apart.model, {}))
 
 
+def test_attention_with_its_projections(target):
+    m, random = Sketch(opset=21), np.random.default_rng(0)
+    x, past = m.input("x", [2, "s", 24]), m.input("past", [2, 2, 4, "p", 8])
+    lengths, keys = m.input("lengths", [2], np.int32), m.input("keys", [2, "all"], np.int32)
+    pairs, offsets = m.input("pairs", [2, "s", "s"], np.int32), m.input("offsets", [1, 4, "s", "s"])
+
+    def linear(width):
+        return random.standard_normal((24, width), np.float32) / 5, random.standard_normal(width, np.float32)
+
+    m.show("Attention", x, *linear(96), **HEADS)
+    m.show("Attention", x, *linear(128), lengths, qkv_hidden_sizes=[32, 32, 64], scale=0.2, **HEADS)
+    m.show("Attention", x, *linear(96), pairs, None, offsets, mask_filter_value=-2.0, **HEADS)
+    m.show("Attention", x, *linear(96), keys, past, unidirectional=1, results=2, **HEADS)
+
+    def feed(s, p):
+        feed = halved(m.feed(s=s, p=p, all=p + s))
+        feed |= {lengths: np.int32([s, 1])} | {name: np.int32(feed[name] > 0) for name in (keys, pairs)}
+        feed[keys][:, 0] = 1
+        return feed
+
+    assert_fused_and_right(m, target, [feed(5, 0), feed(1, 6), feed(4, 3)])
+
+
+def test_embed_layer_normalization(target):
+    m, random = Sketch(opset=21), np.random.default_rng(0)
+    ids, segments, mask = (m.input(name, [2, "s"], np.int32) for name in ("ids", "segments", "mask"))
+    places = m.input("places", [1, "s"], np.int32)
+    words, positions, kinds = (random.standard_normal((rows, 8), np.float32) for rows in (20, 6, 2))
+    norm = m.input("gain", [8]), m.input("beta", [8])
+    m.show("EmbedLayerNormalization", ids, segments, words, positions, kinds, *norm, mask, results=2, **MS)
+    m.show(
+        "EmbedLayerNormalization", ids, None, words, positions, None, *norm, None, places, epsilon=0.1, results=3, **MS
+    )
+
+    def feed(s):
+        ends = {ids: 20, segments: 2, mask: 3}
+        drawn = {name: random.integers(0, end, (2, s), np.int32) for name, end in ends.items()}
+        return m.feed(s=s) | drawn | {places: random.integers(0, 6, (1, s), np.int32)}
+
+    m.assert_right(target, feed(6), feed(1))
+    with pytest.raises(braze.Error, match="embeddings for 6 positions"):
+        m.compile(target).run(feed(7))
+
+
 def decoder(dtype=np.float32):
     """The inputs of GroupQueryAttention, with its lengths taken from a mask as ONNX Runtime's model builder has it."""
     m = Sketch(opset=21)
@@ -207,7 +251,11 @@ def test_what_is_unsupported_is_refused_by_name():
     m.show("MultiHeadAttention", q, q, q, results=4, **HEADS)
     m.show("RotaryEmbedding", q, [0], *angles(8), is_packed_batching=1, **MS)
     m.show("RotaryEmbedding", q, [0], *angles(8), scale=2.0, **MS)
+    projected = q, np.ones((64, 96), np.float32), None
+    m.show("Attention", *projected, do_rotary=1, **HEADS)
+    m.show("Attention", *projected, m.step("Concat", last, last, axis=0), **HEADS)
     causes = ["'head_sink'", "total_sequence_length", "smooth_softmax=1", "qk_output=1", "sliding_window_cache=1"]
     causes += ["k_quant_type='X'", "'past_sequence_length'", "'qk'", "is_packed_batching=1", "scale=2"]
+    causes += ["do_rotary=1", "2 * batch offsets"]
     for cause, line in zip(causes, braze.check(m.model), strict=True):
         assert cause in line

@@ -82,12 +82,65 @@ Values skip_normalization(Builder& builder, Call& call) {
   return {stored_as(builder, y, dtype), mean, inverse_deviation, stored_as(builder, sum, dtype)};
 }
 
+// The number of ones in each row of the mask, which is the length of a sequence that is padded at its end.
+ValueId mask_lengths(Builder& builder, std::optional<ValueId> mask, const Shape& tokens) {
+  if (!mask) return builder.broadcast(builder.scalar(DType::kI32, 0), {tokens[0]});
+  const ValueId is_one = apply_scalar(builder, kEqual, builder.broadcast(*mask, tokens), 1);
+  return builder.reduce(Reduction::kSum, builder.cast(is_one, DType::kI32), std::vector{1}, false);
+}
+
+// BERT's first layer: a norm of the sum of a token's, a position's and a segment's embeddings.
+Values embed_layer_normalization(Builder& builder, Call& call) {
+  call.ignore("mask_index_type");  // only says whether the lengths are wanted
+  const auto table = [&](size_t position, std::string_view role) {
+    require_rank(builder, call.operand(position), 2, role);
+    return call.operand(position);
+  };
+  require_rank(builder, call.operand(0), 2, "input_ids");
+  const Shape& tokens = builder.shape(call.operand(0));
+  const ValueId places = table(3, "position_embedding");
+  const std::optional<ValueId> ids = call.optional_operand(8);
+  if (!ids) {
+    const Dim most = extent(builder, places, 0);
+    builder.require_at_most(tokens[1], most, fmt::format("has embeddings for {} positions", most));
+  }
+  ValueId sum = builder.take(table(2, "word_embedding"), call.operand(0), 0);
+  sum = apply_weight(builder, kAdd, sum, ids ? builder.take(places, *ids, 0) : builder.slice(places, 0, 0, tokens[1]));
+  if (call.optional_operand(1) || call.optional_operand(4)) {
+    sum = apply_weight(builder, kAdd, sum, builder.take(table(4, "segment_embedding"), call.operand(1), 0));
+  }
+  const ValueId normalized = layer_norm(builder, sum, 2, call.real("epsilon", 1e-12F)).value;
+  const ValueId y =
+      apply_weight(builder, kAdd, apply_weight(builder, kMul, normalized, call.operand(5)), call.operand(6));
+  return {stored_as(builder, y, builder.dtype(sum)), mask_lengths(builder, call.optional_operand(7), tokens), sum};
+}
+
+Values batch_normalization(Builder& builder, Call& call) {
+  if (call.flag("training_mode") || call.result_count() > 1) {
+    unsupported("training mode is not supported. Export the model after calling eval() on it.");
+  }
+  call.ignore("momentum");
+  const ValueId x = call.operand(0);
+  const auto per_channel = [&](size_t position, std::string_view role) {
+    require_rank(builder, call.operand(position), 1, role);
+    Shape shape(std::max(builder.rank(x) - 1, 1), 1);
+    if (builder.rank(x) > 1) shape[0] = extent(builder, x, 1);
+    return builder.reshape(widened(builder, call.operand(position)), shape);
+  };
+  const ValueId variance = apply_scalar(builder, kAdd, per_channel(4, "variance"), call.real("epsilon", 1e-5F));
+  const ValueId gain = builder.apply(kDiv, {per_channel(1, "scale"), builder.apply(kSqrt, {variance})});
+  const ValueId scaled = apply_weight(builder, kMul, apply_weight(builder, kSub, x, per_channel(3, "mean")), gain);
+  return {stored_as(builder, apply_weight(builder, kAdd, scaled, per_channel(2, "bias")), builder.dtype(x))};
+}
+
 constexpr Operator kOperators[] = {
+    {"BatchNormalization", 9, batch_normalization},
     {"LayerNormalization", 17, layer_normalization},
     {"LogSoftmax", 1, along_axis<log_softmax>},
     {"RMSNormalization", 23, rms_normalization},
     {"SimplifiedLayerNormalization", 1, simplified_layer_normalization},
     {"Softmax", 1, along_axis<softmax>},
+    {"com.microsoft.EmbedLayerNormalization", 1, embed_layer_normalization},
     {"com.microsoft.SkipLayerNormalization", 1, skip_normalization<true>},
     {"com.microsoft.SkipSimplifiedLayerNormalization", 1, skip_normalization<false>},
 };

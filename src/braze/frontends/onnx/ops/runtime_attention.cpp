@@ -1,6 +1,9 @@
 #include "braze/frontends/onnx/ops/runtime_attention.h"
 
+#include <algorithm>
+
 #include "braze/frontends/onnx/ops/heads.h"
+#include "braze/frontends/onnx/ops/quantized_product.h"
 
 namespace braze::onnx {
 namespace {
@@ -46,8 +49,8 @@ std::optional<double> given_scale(Call& call) {
   return scale == 0 ? std::nullopt : std::optional(scale);
 }
 
-ValueId add_bias(Builder& builder, ValueId scores, std::optional<ValueId> bias) {
-  return bias ? builder.apply(kAdd, {scores, builder.broadcast(*bias, builder.shape(scores))}) : scores;
+ValueId add_bias(Builder& builder, ValueId x, std::optional<ValueId> bias) {
+  return bias ? builder.apply(kAdd, {x, builder.broadcast(*bias, builder.shape(x))}) : x;
 }
 
 ValueId integers(Builder& builder, ValueId x, std::string_view role) {
@@ -105,18 +108,59 @@ Projections add_projection_bias(Builder& builder, Projections projections, Value
   return projections;
 }
 
-// Which scores a key_padding_mask keeps. It has a count for each sequence, or a flag for each key or score.
+// Attention's input times its weights, whose columns are the queries', the keys' and the values'.
+Projections project(Builder& builder, Call& call) {
+  require_rank(builder, call.operand(0), 3, "input");
+  require_rank(builder, call.operand(1), 2, "weights");
+  const ValueId all =
+      add_bias(builder, multiply(builder, call, call.operand(0), call.operand(1)), call.optional_operand(2));
+  const Dim total = extent(builder, all, -1);
+  Shape widths(3, floor_div(total, 3));
+  if (call.has("qkv_hidden_sizes")) {
+    const Integers given = call.integers("qkv_hidden_sizes");
+    if (given.size() != 3 || std::ranges::min(given) < 1) fail("its qkv_hidden_sizes must be three positive numbers");
+    widths.assign(given.begin(), given.end());
+  }
+  builder.require_equal(widths[0] + widths[1] + widths[2], total,
+                        fmt::format("splits {} features into {}", total, to_string(widths)));
+  const auto part = [&](Dim start, Dim width) {
+    return split_heads(builder, builder.slice(all, 2, start, width), head_count(call, "num_heads"));
+  };
+  return {part(0, widths[0]), part(widths[0], widths[1]), part(total - widths[2], widths[2])};
+}
+
+// Which scores a padding mask keeps. It has a count for each sequence, or a flag for each key or score.
 ValueId unpadded(Builder& builder, ValueId mask, const Shape& scores) {
-  mask = integers(builder, mask, "key_padding_mask");
+  mask = integers(builder, mask, "padding mask");
   const Shape& shape = builder.shape(mask);
+  if (shape.size() == 4) refuse("a padding mask of rank 4");
   if (shape.size() == 1) {
-    if (shape[0] == 3 * scores[kBatch] + 2) refuse("a key_padding_mask of 3 * batch + 2 offsets");
+    if (shape[0] == 2 * scores[kBatch]) refuse("a padding mask of 2 * batch offsets");
+    if (shape[0] == 3 * scores[kBatch] + 2) refuse("a padding mask of 3 * batch + 2 offsets");
     return builder.apply(kLess,
                          {positions(builder, scores, kFeature), builder.reshape(mask, {scores[kBatch], 1, 1, 1})});
   }
-  if (shape.size() != 2) require_rank(builder, mask, 3, "key_padding_mask");
+  if (shape.size() != 2) require_rank(builder, mask, 3, "padding mask");
   const Shape spread{scores[kBatch], 1, shape.size() == 2 ? Dim(1) : scores[kToken], scores.back()};
   return builder.apply(kLess, {builder.scalar(kPosition, 0), builder.reshape(mask, spread)});
+}
+
+// The result of Attention and of MultiHeadAttention. The keys and values start with `past` earlier tokens.
+ValueId attend(Builder& builder, Call& call, const Projections& projections, Dim past, std::optional<ValueId> mask) {
+  const auto [queries, keys, values] = projections;
+  ValueId scores =
+      add_bias(builder, scaled_scores(builder, queries, keys, given_scale(call)), call.optional_operand(5));
+  const Shape& shape = builder.shape(scores);
+  const ValueId penalty = builder.scalar(DType::kF32, call.real("mask_filter_value", -10000));
+  if (mask) {
+    const ValueId zero = builder.scalar(DType::kF32, 0);
+    scores = builder.apply(kAdd, {scores, builder.apply(kSelect, {unpadded(builder, *mask, shape), zero, penalty})});
+  }
+  if (call.flag("unidirectional")) {
+    const ValueId query = positions(builder, shape, kToken, past);
+    scores = keep_scores(builder, scores, builder.apply(kLessEqual, {positions(builder, shape, kFeature), query}));
+  }
+  return merge_heads(builder, mix_values(builder, softmax(builder, scores, kFeature), values));
 }
 
 // GroupQueryAttention's first three inputs. With no key, the query has the heads of all three.
@@ -196,28 +240,36 @@ Values multi_head_attention(Builder& builder, Call& call) {
     const bool is_cached = call.optional_operand(1) && builder.rank(call.operand(1)) == 4;
     projections = add_projection_bias(builder, projections, *bias, is_cached);
   }
-  auto [queries, keys, values] = projections;
   Dim past = 0;
   if (call.optional_operand(6) || call.optional_operand(7)) {
     past = extent(builder, call.operand(6), kToken);
-    keys = builder.concat(Values{call.operand(6), keys}, kToken);
-    values = builder.concat(Values{call.operand(7), values}, kToken);
-  }
-
-  ValueId scores =
-      add_bias(builder, scaled_scores(builder, queries, keys, given_scale(call)), call.optional_operand(5));
-  const Shape& shape = builder.shape(scores);
-  const ValueId penalty = builder.scalar(DType::kF32, call.real("mask_filter_value", -10000));
-  if (const auto mask = call.optional_operand(4)) {
-    const ValueId zero = builder.scalar(DType::kF32, 0);
-    scores = builder.apply(kAdd, {scores, builder.apply(kSelect, {unpadded(builder, *mask, shape), zero, penalty})});
-  }
-  if (call.flag("unidirectional")) {
-    const ValueId query = positions(builder, shape, kToken, past);
-    scores = keep_scores(builder, scores, builder.apply(kLessEqual, {positions(builder, shape, kFeature), query}));
+    projections.keys = builder.concat(Values{call.operand(6), projections.keys}, kToken);
+    projections.values = builder.concat(Values{call.operand(7), projections.values}, kToken);
   }
   if (call.result_count() > 3) refuse("the output 'qk'");
-  return {merge_heads(builder, mix_values(builder, softmax(builder, scores, kFeature), values)), keys, values};
+  return {attend(builder, call, projections, past, call.optional_operand(4)), projections.keys, projections.values};
+}
+
+Values projected_attention(Builder& builder, Call& call) {
+  refuse_operands(call, 6, {"past_sequence_length"});
+  refuse_flags(call, {"past_present_share_buffer", "do_rotary"});
+  call.ignore("rotary_embedding_dim");
+  Projections projections = project(builder, call);
+  Dim past = 0;
+  if (const auto both = call.optional_operand(4)) {  // the keys, then the values
+    require_rank(builder, *both, 5, "past");
+    builder.require_equal(extent(builder, *both, 0), 2, "has past keys and past values");
+    const Shape shape(builder.shape(*both).begin() + 1, builder.shape(*both).end());
+    const auto after_past = [&](int half, ValueId x) {
+      return builder.concat(Values{builder.reshape(builder.slice(*both, 0, half, 1), shape), x}, kToken);
+    };
+    past = shape[kToken];
+    projections = {projections.queries, after_past(0, projections.keys), after_past(1, projections.values)};
+  }
+  const ValueId y = attend(builder, call, projections, past, call.optional_operand(3));
+  if (call.result_count() < 2) return {y};
+  const auto as_half = [&](ValueId x) { return builder.reshape(x, joined(Shape{1}, builder.shape(x))); };
+  return {y, builder.concat(Values{as_half(projections.keys), as_half(projections.values)}, 0)};
 }
 
 Values group_query_attention(Builder& builder, Call& call) {

@@ -6,6 +6,7 @@
 namespace braze::onnx {
 
 Values multi_head_attention(Builder& builder, Call& call);
+Values projected_attention(Builder& builder, Call& call);
 Values group_query_attention(Builder& builder, Call& call);
 Values rotary_embedding_by_position(Builder& builder, Call& call);
 
