@@ -92,7 +92,11 @@ def test_the_command_line_compiles_and_runs(programs, tiny):
     run(programs / "braze", "compile", "tiny.onnx", "-o", "tiny.braze", "--require-tuned")
     run(programs / "braze", "run", "tiny.braze", "--input", "x=x.npy", "--output-dir", "out")
     tiny.assert_is_output("out/y.npy")
-    assert "--quantize" in run(programs / "braze-chat", "--help")
+
+
+def test_chat_answers_on_the_packages_that_pip_picks_today(programs):
+    question = ["--prompt", "What is the capital of France?", "--max-new-tokens", 16, "--temperature", 0]
+    assert "Paris" in run(programs / "braze-chat", "HuggingFaceTB/SmolLM2-135M-Instruct", "--tune", "off", *question)
 
 
 def test_the_program_and_the_module_each_have_a_worker(programs):
