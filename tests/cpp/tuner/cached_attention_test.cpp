@@ -21,18 +21,23 @@ struct Case {
   DType dtype;
   int64_t heads, key_heads, size, tokens, capacity, window;
   std::vector<int64_t> pasts;  // for each row. They take the cache's sequences from the last down
+
+  // Otherwise CTest's names hold its bytes, addresses included.
+  friend std::ostream& operator<<(std::ostream& out, const Case& of) { return out << of.name; }
 };
 
 const std::vector<Case>& cases() {
   using enum DType;
   static const std::vector<Case> all{
       {"LongStep", kF16, 4, 4, 128, 1, 4500, 0, {4499, 0}},
+      {"VeryLongGroupedStep", kF16, 4, 1, 128, 1, 32800, 0, {32768}},
       {"GroupedSteps", kBF16, 14, 2, 64, 1, 700, 0, {1, 16, 517}},
       {"LargeGroupInWindow", kF16, 12, 1, 80, 1, 1200, 333, {1100, 332, 5}},
       {"ManySteps", kF16, 32, 32, 32, 1, 200, 0, {199, 47, 130}},
       {"OddStep", kF32, 3, 1, 10, 1, 50, 7, {33, 0}},
       {"FirstChunk", kF16, 4, 2, 128, 200, 200, 0, {0}},
       {"LaterChunkInWindow", kBF16, 3, 1, 64, 131, 700, 150, {401}},
+      {"VeryLateChunk", kF16, 2, 1, 64, 70, 32800, 0, {32730}},
       {"OddChunk", kF32, 2, 2, 6, 70, 90, 0, {19}},
   };
   return all;
