@@ -1,4 +1,4 @@
-"""Published models, exported as a user would, against ONNX Runtime at several shapes from one artifact."""
+"""Models from transformers, exported as a user would, against ONNX Runtime at several shapes from one artifact."""
 
 import warnings
 
@@ -38,8 +38,8 @@ def load(model_class, repository, **options):
     return model_class.from_pretrained(hub_file(repository, "model.safetensors").parent, config=config, **options)
 
 
-def text(batch, tokens, lengths=None):
-    feed = make_feed(batch, tokens, lengths, vocabulary=30000)
+def text(batch, tokens, lengths=None, vocabulary=30000):
+    feed = make_feed(batch, tokens, lengths, vocabulary=vocabulary)
     return {name: feed[name] for name in TEXT}
 
 
@@ -61,10 +61,10 @@ def check(target, dynamo, tmp_path):
             torch.onnx.export(module.eval(), tensors, path, dynamo=dynamo, verbose=False, **names, **dynamic)
         return path
 
-    def run(module, example, axes, outputs, feeds):
+    def run(module, example, axes, outputs, feeds, attentions=None):
         path = export(module, example, axes, outputs)
         compiled, oracle = braze.compile(path, target=target, tune="off"), Oracle(path)
-        assert attention_count(compiled) == module.model.config.num_hidden_layers
+        assert attention_count(compiled) == (attentions or module.model.config.num_hidden_layers)
         for feed in feeds:
             assert worst_row_error(compiled.run(feed), oracle(feed)) < 1e-4, feed["attention_mask"].shape
 
@@ -118,3 +118,53 @@ def test_gpt2_with_a_past(check):
     axes |= {f"past.{state}": {0: "batch", 2: "past_sequence_length"} for state in states}
     feeds = [feed(1, 0, 1), feed(2, 0, 9), feed(1, 9, 1), feed(3, 70, 5), feed(1, 1023, 1)]
     check(Positional(gpt2, step), feed(2, 5, 3), axes, ["logits", *(f"present.{state}" for state in states)], feeds)
+
+
+VOCABULARY = 120
+SMALL = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
+PLAIN = SMALL | {"intermediate_size": 96}
+SPECIAL_IDS = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+GROUPED = PLAIN | SPECIAL_IDS | {"num_key_value_heads": 2, "head_dim": 16}
+# Windows and position buckets are small enough for the longest feed to pass them.
+ARCHITECTURES = {
+    "albert": PLAIN | {"embedding_size": 32},
+    "bart": SMALL | {"decoder_layers": 2, "decoder_attention_heads": 4, "encoder_ffn_dim": 96, "decoder_ffn_dim": 96},
+    "bloom": SMALL,
+    "clip_text_model": PLAIN | SPECIAL_IDS,
+    "deberta-v2": PLAIN | {"relative_attention": True, "position_buckets": 16, "pos_att_type": ["p2c", "c2p"]},
+    "electra": PLAIN | {"embedding_size": 32},
+    "falcon": SMALL,
+    "gemma2": GROUPED | {"sliding_window": 6},
+    "gpt_neox": PLAIN,
+    "gptj": SMALL | {"rotary_dim": 8},
+    "llama": GROUPED,
+    "modernbert": PLAIN | SPECIAL_IDS | {"cls_token_id": 1, "sep_token_id": 2, "local_attention": 8},
+    "mpnet": PLAIN,
+    "opt": SMALL | {"ffn_dim": 96},
+    "phi": PLAIN,
+    "phi3": GROUPED,
+    "roformer": PLAIN,
+    "t5": {"d_model": 64, "num_layers": 2, "num_heads": 4, "d_kv": 16, "d_ff": 96, "feed_forward_proj": "gated-gelu"},
+}
+
+
+@each_exporter
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_architecture_with_random_weights(check, architecture):
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(architecture, vocab_size=VOCABULARY, **ARCHITECTURES[architecture])
+    model = transformers.AutoModel.from_config(config, attn_implementation="eager" if architecture == "t5" else None)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.add_(0.05 * torch.randn_like(parameter))  # biases start as zeros, and norms' gains as ones
+
+    def call(model, input_ids, attention_mask):
+        options = {"use_cache": False} if hasattr(config, "use_cache") else {}
+        if config.is_encoder_decoder:
+            options["decoder_input_ids"] = input_ids
+        return model(input_ids=input_ids, attention_mask=attention_mask, **options)[0]
+
+    example = text(3, 9, [9, 5, 2], VOCABULARY)
+    feeds = [text(*shape, VOCABULARY) for shape in SHAPES[:3]]
+    attentions = config.num_hidden_layers * (3 if config.is_encoder_decoder else 1)
+    check(Positional(model, call), example, TEXT, ["output"], feeds, attentions)
