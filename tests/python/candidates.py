@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 
 import onnx
 
@@ -9,11 +10,12 @@ import braze
 
 
 class Candidates:
-    """Races a model's candidates on the GPU, with a cache of its own in `folder`. `options` are `braze compile`'s."""
+    """Races a model's candidates on the GPU, with timings of its own in `folder`. `options` are `braze compile`'s."""
 
     def __init__(self, braze_cli, folder, model, options):
         self._cli, self._folder, self._options = braze_cli, folder, options
         onnx.save(model, folder / "model.onnx")
+        _share_binaries(folder / "cache")
         self.buckets = self._compile().inspect()["buckets"]
         self._braze("cache", "export", "timings.json")
 
@@ -38,6 +40,14 @@ class Candidates:
         environment = os.environ | variables | {"BRAZE_CACHE_DIR": str(self._folder / "cache")}
         result = self._cli(*arguments, cwd=self._folder, env=environment)
         assert result.returncode == 0, result.stderr
+
+
+def _share_binaries(cache):
+    """Building takes most of the time, and only the timings are rigged."""
+    binaries = Path(os.environ["BRAZE_CACHE_DIR"], "binaries").absolute()
+    binaries.mkdir(parents=True, exist_ok=True)
+    cache.mkdir()
+    (cache / "binaries").symlink_to(binaries)
 
 
 def _runners(race):
