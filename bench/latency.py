@@ -7,6 +7,7 @@ import statistics
 import sys
 import tempfile
 import time
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
@@ -26,6 +27,7 @@ LABELS = {
     "second_call": "the second, which records a GPU's graph",
     "repeated_call": "a later call, until it is done",
     "host_cost": "the host's time in a call, in a stream of calls",
+    "host_cost_moving": "the same, with each call's tensors at new addresses",
 }
 
 
@@ -36,10 +38,13 @@ def microseconds(*steps: Callable[[], object]) -> float:
     return (time.perf_counter() - start) * 1e6
 
 
-def host_cost_us(model: braze.Model, inputs: dict[str, torch.Tensor]) -> float:
+def host_cost_us(model: braze.Model, feeds: list[dict[str, torch.Tensor]], kept: int) -> float:
+    """The latest `kept` outputs stay alive. With none, PyTorch gives each the address of the one before."""
+    outputs: deque[object] = deque(maxlen=kept)
+
     def burst() -> None:
-        for _ in range(BURST):
-            model.run(inputs)
+        for inputs in feeds:
+            outputs.append(model.run(inputs))
 
     times = []
     for _ in range(200):
@@ -69,7 +74,8 @@ def measure(bert: Bert, path: Path) -> dict[str, float]:
             times.setdefault(name, []).append(call_us(model, fresh))
     results = {name: statistics.median(values) for name, values in times.items()}
     if model.target != "cpu":
-        results["host_cost"] = host_cost_us(model, inputs)
+        results["host_cost"] = host_cost_us(model, [inputs] * BURST, kept=0)
+        results["host_cost_moving"] = host_cost_us(model, [bert.make_inputs(1, TOKENS) for _ in range(BURST)], kept=1)
 
     got, want = torch.as_tensor(model.run(inputs)[OUTPUT]).float(), bert.forward(**inputs).float()
     if not (got - want).norm() <= 1e-2 * want.norm():
@@ -100,7 +106,7 @@ def main() -> None:
     for name, value in results.items():
         print(f"| {LABELS[name]:52} | {value:12,.1f} |")
     if has_gpu:
-        verdict = "met" if results["host_cost"] <= HOST_COST_LIMIT_US else "MISSED"
+        verdict = "met" if max(results["host_cost"], results["host_cost_moving"]) <= HOST_COST_LIMIT_US else "MISSED"
         print(f"\nThe host's time should be at most {HOST_COST_LIMIT_US} microseconds: {verdict}.")
     if arguments.json:
         arguments.json.write_text(json.dumps({"machine": machine, "microseconds": results}, indent=2) + "\n")

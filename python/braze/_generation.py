@@ -117,7 +117,7 @@ class Session:
 
     @property
     def counters(self) -> dict[str, int]:
-        """direct_launches, graph_replays, graphs_recorded and shapes_prepared, so far."""
+        """As a Context's."""
         return self._session.counters()
 
     def __repr__(self) -> str:

@@ -267,7 +267,7 @@ class Context:
 
     @property
     def counters(self) -> dict[str, int]:
-        """direct_launches, graph_replays, graphs_recorded and shapes_prepared, so far."""
+        """direct_launches, graph_replays, graphs_recorded, launches_rebound and shapes_prepared, so far."""
         return self._context.counters()
 
     def _describe(self, tensors: Tensors, stream: int, keep: list[object], are_outputs: bool) -> dict[str, Description]:

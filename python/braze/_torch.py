@@ -40,6 +40,13 @@ class Placement:
         # The public function builds a Stream, in microseconds. This is the one that Triton's launches use.
         stream_of = getattr(torch._C, "_cuda_getCurrentRawStream", current_stream)
         self.current_stream: Callable[[], int] = (lambda: 0) if gpu is None else functools.partial(stream_of, gpu)
+        # What Inductor allocates with. It skips the dispatcher, and takes under half of torch.empty's time.
+        guards = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
+        self.empty_strided = getattr(guards, f"_empty_strided_{self.device.type}", None)
+        self.gpu = gpu
+        self.current_gpu: Callable[[], int | None] = (
+            (lambda: None) if gpu is None else getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
+        )
 
     @staticmethod
     def dtype_named(short_name: str) -> object:

@@ -3,9 +3,13 @@
 import gc
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import braze
+from onnx_sketch import Sketch
+from plans import launches
+from quantized import Format, QuantizedWeight
 from small_models import VOCABULARY, assert_encodes, encoder, encoder_inputs
 
 
@@ -95,6 +99,62 @@ def test_a_repeated_shape_replays_one_graph_at_any_addresses(model, make_call):
     assert counters["direct_launches"] < 5 * first["direct_launches"]
     for call in calls:
         call.check()
+
+
+def test_only_the_launches_whose_tensors_moved_are_rebound(torch, gpu, make_call):
+    model = braze.compile(encoder(), target=gpu, tune="off", backends=["native"])
+    context, call = model.context(), make_call(2, 9)
+    call.enqueue(context)
+    direct = context.counters["direct_launches"]
+    for _ in range(3):
+        call.enqueue(context)
+    assert context.counters["launches_rebound"] == 0
+    earlier = call.outputs["pooled"]
+    call.outputs["pooled"] = torch.full_like(earlier, torch.nan)
+    earlier.fill_(7)
+    for _ in range(3):
+        call.enqueue(context)
+    call.check()
+    assert (earlier == 7).all()
+    counters = context.counters
+    assert (counters["launches_rebound"], counters["graph_replays"], counters["direct_launches"]) == (1, 6, direct)
+
+
+def matmul_chain(form, width=2048):
+    """Each matmul reads the caller's x, and the last writes its y."""
+    random, sketch = np.random.default_rng(3), Sketch()
+    x = y = sketch.input("x", ["rows", width], np.float16)
+    for _ in range(3):
+        if form is None:
+            product = sketch.step("MatMul", y, (random.standard_normal((width, width)) / 64).astype(np.float16))
+        else:
+            product = QuantizedWeight(form, width, width, np.float16, random).multiply(sketch, y)
+        y = sketch.step("Tanh", sketch.step("Add", product, x))
+    sketch.show("Identity", y, results=["y"])
+    return sketch
+
+
+# On Hopper these take tensor maps, clusters and persistent grids, all of which a rebound launch must keep.
+@pytest.mark.parametrize("rows", [1, 16, 128, 4096])
+@pytest.mark.parametrize("form", [None, Format(4, 128)], ids=str)
+@pytest.mark.parametrize("backend", ["native", "cublaslt"])
+def test_moving_the_tensors_leaves_queued_runs_alone(torch, gpu, backend, form, rows):
+    model = matmul_chain(form).compile(gpu, backends=[backend], dims={"rows": rows})
+    assert backend in {launch["backend"] for launch in launches(model)}
+    stream = torch.cuda.current_stream().cuda_stream
+    xs = [torch.randn(rows, 2048, dtype=torch.float16, device="cuda") for _ in range(6)]
+    wanted, got = ([torch.full_like(x, torch.nan) for x in xs] for _ in range(2))
+    for x, y in zip(xs, wanted, strict=True):
+        model.context().enqueue({"x": x}, {"y": y}, stream)  # a first run has no graph
+    context = model.context()
+    for _ in range(2):
+        context.enqueue({"x": xs[0]}, {"y": got[0]}, stream)
+    stall(torch)
+    for x, y in zip(xs[1:], got[1:], strict=True):
+        context.enqueue({"x": x}, {"y": y}, stream)
+    assert all(map(torch.equal, got, wanted))
+    if backend == "native":
+        assert context.counters["launches_rebound"] >= 5 * 3
 
 
 def test_graphs_follow_the_arena_when_it_grows(model, make_call):

@@ -10,8 +10,12 @@ from small_models import assert_encodes, encoder, encoder_inputs
 
 
 @pytest.fixture(scope="module")
-def runner(target, device):
-    model = braze.compile(encoder(), target=target, tune="off")
+def model(target):
+    return braze.compile(encoder(), target=target, tune="off")
+
+
+@pytest.fixture(scope="module")
+def runner(model, device):
     return _core.TorchRunner(model._on(0), _torch.Placement(None if device == "cpu" else 0))
 
 
@@ -25,6 +29,20 @@ def test_more_shapes_than_it_keeps_in_any_order_and_layout(runner, place):
         arrays = encoder_inputs(2, seq)
         outputs = runner.run(place({name: np.asfortranarray(array) for name, array in reversed(arrays.items())}))
         assert_encodes(arrays, {name: output.cpu().numpy() for name, output in outputs.items()})
+
+
+@pytest.mark.parametrize("change", [{"empty_strided": None}, {"current_gpu": lambda: 5}], ids=["absent", "elsewhere"])
+@pytest.mark.parametrize("seq", [0, 1, 3])
+def test_outputs_are_the_same_without_the_quick_allocator(model, runner, device, place, change, seq):
+    def refuse(*_):
+        pytest.fail("the quick allocator was called for another GPU than the current one")
+
+    placement = _torch.Placement(None if device == "cpu" else 0)
+    assert placement.empty_strided is not None
+    vars(placement).update({"empty_strided": refuse} | change)
+    inputs = place(encoder_inputs(2, seq))
+    quick, plain = runner.run(inputs), _core.TorchRunner(model._on(0), placement).run(inputs)
+    torch.testing.assert_close(quick, plain, rtol=0, atol=0, check_stride=True)
 
 
 def test_a_tensor_that_is_negated_by_a_flag(runner, place):

@@ -218,6 +218,7 @@ nb::dict to_python(const LaunchCounters& counters) {
   named["direct_launches"] = counters.direct_launches;
   named["graph_replays"] = counters.graph_replays;
   named["graphs_recorded"] = counters.graphs_recorded;
+  named["launches_rebound"] = counters.launches_rebound;
   named["shapes_prepared"] = counters.shapes_prepared;
   return named;
 }

@@ -4,12 +4,14 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <array>
 #include <map>
 
 #include "braze/python/bindings.h"
 #include "braze/runtime/model.h"
 #include "braze/runtime/signature.h"
+#include "braze/support/arithmetic.h"
 
 namespace braze::python {
 namespace {
@@ -23,6 +25,15 @@ nb::object call_method(nb::handle object, nb::handle name) {
   return checked(PyObject_CallMethodNoArgs(object.ptr(), name.ptr()));
 }
 
+// As PyTorch gives them: an empty axis counts as 1.
+Extents dense_strides(const Extents& extents) {
+  Extents strides(extents.size(), 1);
+  for (size_t i = extents.size(); i > 1; --i) {
+    strides[i - 2] = checked_multiply(strides[i - 1], std::max<int64_t>(extents[i - 1], 1));
+  }
+  return strides;
+}
+
 // Safe from many threads: the GIL guards the shapes.
 class TorchRunner {
  public:
@@ -32,6 +43,9 @@ class TorchRunner {
         tensor_class_(torch.attr("tensor_class")),
         device_(torch.attr("device")),
         empty_(torch.attr("empty")),
+        empty_strided_(torch.attr("empty_strided")),
+        current_gpu_(torch.attr("current_gpu")),
+        gpu_(torch.attr("gpu")),
         current_stream_(torch.attr("current_stream")),
         type_name_(torch.attr("type_name")) {
     refuse_language_model(model_.artifact().plan());
@@ -65,11 +79,14 @@ class TorchRunner {
     for (size_t i = 0; i < inputs_.size(); ++i) {
       views.push_back({address_of(tensors[i]), type_of_input(i, tensors[i]), extents[i]});
     }
+    const bool is_quick = can_allocate_quickly();
     nb::dict outputs;
     for (size_t i = 0; i < outputs_.size(); ++i) {
       // A model may list an output twice.
-      if (!outputs.contains(outputs_[i].name))
-        outputs[outputs_[i].name] = allocate(shapes->tuples[i], outputs_[i].dtype);
+      if (!outputs.contains(outputs_[i].name)) {
+        outputs[outputs_[i].name] = is_quick ? empty_strided_(shapes->tuples[i], shapes->strides[i], outputs_[i].dtype)
+                                             : allocate(shapes->tuples[i], outputs_[i].dtype);
+      }
       views.push_back({address_of(outputs[outputs_[i].name]), model_.outputs()[i].type.dtype, shapes->extents[i]});
     }
     auto* const stream = reinterpret_cast<Stream>(nb::cast<uintptr_t>(current_stream_()));
@@ -86,6 +103,7 @@ class TorchRunner {
   struct OutputShapes {
     std::vector<Extents> extents;
     std::vector<nb::tuple> tuples;
+    std::vector<nb::tuple> strides;
   };
 
   std::vector<nb::object> dense_in_order(const nb::dict& inputs) const {
@@ -114,7 +132,10 @@ class TorchRunner {
   std::shared_ptr<const OutputShapes> output_shapes(const std::vector<Extents>& inputs) {
     if (const auto known = shapes_.find(inputs); known != shapes_.end()) return known->second;
     const auto shapes = std::make_shared<OutputShapes>(OutputShapes{model_.output_shapes(inputs)});
-    for (const Extents& extents : shapes->extents) shapes->tuples.emplace_back(nb::cast(extents));
+    for (const Extents& extents : shapes->extents) {
+      shapes->tuples.emplace_back(nb::cast(extents));
+      shapes->strides.emplace_back(nb::cast(dense_strides(extents)));
+    }
     if (shapes_.size() >= kMaxShapes) shapes_.clear();
     return shapes_[inputs] = shapes;
   }
@@ -129,6 +150,9 @@ class TorchRunner {
     return reinterpret_cast<void*>(nb::cast<uintptr_t>(call_method(tensor, data_ptr_name_)));
   }
 
+  // `empty_strided_` takes no device, and allocates on the thread's current one.
+  bool can_allocate_quickly() const { return !empty_strided_.is_none() && current_gpu_().equal(gpu_); }
+
   // The size goes by keyword too: PyTorch takes a microsecond longer over one that is given by position.
   nb::object allocate(nb::handle shape, nb::handle dtype) const {
     const std::array arguments{shape.ptr(), dtype.ptr(), device_.ptr()};
@@ -139,6 +163,9 @@ class TorchRunner {
   nb::object tensor_class_;
   nb::object device_;
   nb::object empty_;
+  nb::object empty_strided_;
+  nb::object current_gpu_;
+  nb::object gpu_;
   nb::object current_stream_;
   nb::object type_name_;
   std::vector<TorchPort> inputs_;

@@ -50,12 +50,29 @@ struct Bindings {
   Fault* faults = nullptr;              // one for each FaultSite, in memory from Device::allocate_shared
 };
 
+// Launches with their addresses baked in: a CUDA graph.
+class Recording {
+ public:
+  virtual ~Recording() = default;
+  // Only from within work that a Queue runs.
+  virtual void replay(Stream stream) = 0;
+};
+
 // A launch at one shape, ready for any addresses. Steps that were prepared together are for one thread at a time.
 class Step {
  public:
   virtual ~Step() = default;
   // Only from within work that a Queue runs.
   virtual void launch(const Bindings& bindings, Stream stream) = 0;
+
+  // Whether its addresses can be changed in a Recording. A library's launch hides its arguments, so it can't.
+  virtual bool can_rebind() const { return false; }
+  // As `launch`, from within work that a Queue records. It remembers its place in the recording.
+  virtual void record(const Bindings& bindings, Stream stream) { launch(bindings, stream); }
+  // Changes the addresses for later replays of the recording that it was last recorded in.
+  virtual void rebind(const Bindings& /*bindings*/, Recording& /*recording*/) {
+    internal_error("this step can't be rebound");
+  }
 };
 
 // A Plan's kernels, loaded. It must outlive its Steps.
@@ -65,14 +82,6 @@ class Program {
   // One for each launch: null where this shape leaves it nothing to do.
   virtual std::vector<std::unique_ptr<Step>> prepare(std::span<const Launch> launches, std::span<const Buffer> buffers,
                                                      const SymbolValues& symbols) const = 0;
-};
-
-// Launches with their addresses baked in: a CUDA graph.
-class Recording {
- public:
-  virtual ~Recording() = default;
-  // Only from within work that a Queue runs.
-  virtual void replay(Stream stream) = 0;
 };
 
 // A point in a stream, for the host to wait for while later work goes on.

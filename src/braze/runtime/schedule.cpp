@@ -1,22 +1,11 @@
 #include "braze/runtime/schedule.h"
 
-#include <algorithm>
+#include <utility>
 
 #include "braze/runtime/nvtx.h"
 #include "braze/runtime/signature.h"
 
 namespace braze {
-namespace {
-
-bool touches_caller(const Bucket& bucket, const Launch& launch) {
-  const auto is_callers = [&](int buffer) {
-    const Buffer::Space space = bucket.buffers[buffer].space;
-    return space == Buffer::Space::kInput || space == Buffer::Space::kOutput;
-  };
-  return std::ranges::any_of(launch.reads, is_callers) || std::ranges::any_of(launch.writes, is_callers);
-}
-
-}  // namespace
 
 Schedule::Schedule(const Executable& executable, const EntryPoint& entry, std::vector<Extents> inputs)
     : inputs_(std::move(inputs)),
@@ -33,9 +22,10 @@ Schedule::Schedule(const Executable& executable, const EntryPoint& entry, std::v
   auto steps = executable.program->prepare(bucket_.launches, bucket_.buffers, symbols_);
   for (size_t i = 0; i < steps.size(); ++i) {
     if (!steps[i]) continue;
-    const bool touches = touches_caller(bucket_, bucket_.launches[i]);
-    if (segments_.empty() || segments_.back().touches_caller != touches) segments_.push_back({touches});
-    segments_.back().steps.push_back({static_cast<int>(i), std::move(steps[i])});
+    std::vector<CallersBuffer> callers = callers_buffers(bucket_, bucket_.launches[i]);
+    const bool can_replay = callers.empty() || steps[i]->can_rebind();
+    if (segments_.empty() || segments_.back().can_replay != can_replay) segments_.push_back({can_replay});
+    segments_.back().steps.push_back({static_cast<int>(i), std::move(steps[i]), std::move(callers)});
   }
 }
 
@@ -47,15 +37,11 @@ void Schedule::run(const RunAddresses& addresses, Queue& queue, Stream stream, L
   if (replays) forget_recordings_unless_for(addresses.arena);
   for (Segment& segment : segments_) {
     // A graph of one launch is no cheaper than the launch.
-    if (replays && !segment.recording && !segment.touches_caller && segment.steps.size() > 1) {
-      const auto launch_all = [&](Stream target) { launch_each(segment, bindings, target, nullptr); };
-      segment.recording = queue.record(std::cref(launch_all));
-      if (segment.recording) ++counters.graphs_recorded;
+    if (replays && !segment.recording && segment.can_replay && segment.steps.size() > 1) {
+      record(segment, bindings, queue, counters);
     }
     if (replays && segment.recording) {
-      const NvtxRange range("replay");
-      segment.recording->replay(stream);
-      ++counters.graph_replays;
+      replay(segment, bindings, stream, counters);
     } else {
       launch_each(segment, bindings, stream, observer);
       counters.direct_launches += std::ssize(segment.steps);
@@ -75,9 +61,53 @@ int64_t Schedule::launches() const {
   return count;
 }
 
+bool Schedule::NumberedStep::follow(const Bindings& bindings) {
+  bool has_moved = false;
+  for (auto& [buffer, recorded] : callers) {
+    has_moved |= std::exchange(recorded, bindings.buffers[buffer]) != bindings.buffers[buffer];
+  }
+  return has_moved;
+}
+
+std::vector<Schedule::CallersBuffer> Schedule::callers_buffers(const Bucket& bucket, const Launch& launch) {
+  std::vector<CallersBuffer> callers;
+  for (const auto* buffers : {&launch.reads, &launch.writes}) {
+    for (const int buffer : *buffers) {
+      const Buffer::Space space = bucket.buffers[buffer].space;
+      if (space == Buffer::Space::kInput || space == Buffer::Space::kOutput) callers.push_back({buffer});
+    }
+  }
+  return callers;
+}
+
+void Schedule::record(Segment& segment, const Bindings& bindings, Queue& queue, LaunchCounters& counters) {
+  const auto record_all = [&](Stream stream) {
+    for (NumberedStep& numbered : segment.steps) {
+      numbered.follow(bindings);
+      numbered.step->record(bindings, stream);
+    }
+  };
+  segment.recording = queue.record(std::cref(record_all));
+  if (segment.recording) ++counters.graphs_recorded;
+}
+
+void Schedule::replay(Segment& segment, const Bindings& bindings, Stream stream, LaunchCounters& counters) {
+  const NvtxRange range("replay");
+  // A failure drops it, since `follow` has by then claimed addresses that it may not have.
+  std::unique_ptr<Recording> recording = std::move(segment.recording);
+  for (NumberedStep& numbered : segment.steps) {
+    if (!numbered.follow(bindings)) continue;
+    numbered.step->rebind(bindings, *recording);
+    ++counters.launches_rebound;
+  }
+  segment.recording = std::move(recording);
+  segment.recording->replay(stream);
+  ++counters.graph_replays;
+}
+
 void Schedule::launch_each(const Segment& segment, const Bindings& bindings, Stream stream,
                            LaunchObserver* observer) const {
-  for (const auto& [launch, step] : segment.steps) {
+  for (const auto& [launch, step, callers] : segment.steps) {
     const NvtxRange range(bucket_.launches[launch].name.c_str());
     if (observer != nullptr) observer->before(launch, stream);
     step->launch(bindings, stream);

@@ -16,6 +16,7 @@ struct LaunchCounters {
   int64_t graph_replays = 0;
   int64_t graphs_recorded = 0;
   int64_t shapes_prepared = 0;
+  int64_t launches_rebound = 0;  // in a graph, since the caller's tensors had moved
 };
 
 // Where one run's data is on the device.
@@ -47,26 +48,38 @@ class Schedule {
   // Those that have work to do at this shape.
   int64_t launches() const;
 
-  // From within work that `queue` runs. From the second run on, all that doesn't touch an input or an output is
-  // replayed from recordings, so the caller's addresses may change freely, though the states' may not. Into a
-  // capture, or with an observer, it all goes directly.
+  // From within work that `queue` runs. From the second run on, it replays recordings. The inputs' and outputs'
+  // addresses may change freely, though the states' may not: a launch that touches one is rebound when it moves, or
+  // left out of the recordings if it can't be. Into a capture, or with an observer, it all goes directly.
   void run(const RunAddresses& addresses, Queue& queue, Stream stream, LaunchCounters& counters,
            LaunchObserver* observer = nullptr);
   // All directly, for a caller that does its own recording.
   void launch(const RunAddresses& addresses, Stream stream);
 
  private:
+  // An input or an output that a launch touches.
+  struct CallersBuffer {
+    int buffer = 0;
+    const std::byte* recorded = nullptr;  // the address that the recording has for it
+  };
   struct NumberedStep {
     int launch = 0;
     std::unique_ptr<Step> step;
+    std::vector<CallersBuffer> callers;
+
+    // Makes `callers` say where they now are, and returns whether any has moved.
+    bool follow(const Bindings& bindings);
   };
-  // A longest run of launches that all touch the caller's buffers, or all don't.
+  // A longest run of launches that can all be replayed, or all can't.
   struct Segment {
-    bool touches_caller = false;
+    bool can_replay = false;
     std::vector<NumberedStep> steps;
     std::unique_ptr<Recording> recording;
   };
 
+  static std::vector<CallersBuffer> callers_buffers(const Bucket& bucket, const Launch& launch);
+  static void record(Segment& segment, const Bindings& bindings, Queue& queue, LaunchCounters& counters);
+  static void replay(Segment& segment, const Bindings& bindings, Stream stream, LaunchCounters& counters);
   void launch_each(const Segment& segment, const Bindings& bindings, Stream stream, LaunchObserver* observer) const;
   Bindings bind(const RunAddresses& addresses);
   void forget_recordings_unless_for(const std::byte* arena);

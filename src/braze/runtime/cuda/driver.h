@@ -68,6 +68,7 @@ struct Driver {
   BRAZE_IMPORT(cuGraphGetNodes);
   BRAZE_IMPORT(cuGraphNodeGetType);
   BRAZE_IMPORT(cuGraphLaunch);
+  BRAZE_IMPORT(cuGraphExecKernelNodeSetParams);
   BRAZE_IMPORT(cuGraphDestroy);
   BRAZE_IMPORT(cuGraphExecDestroy);
   BRAZE_IMPORT(cuUserObjectCreate);

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "braze/runtime/argument_words.h"
+#include "braze/runtime/cuda/graph.h"
 #include "braze/support/error.h"
 #include "braze/support/text.h"
 
@@ -94,13 +95,38 @@ class KernelStep final : public Step {
   }
 
   void launch(const Bindings& bindings, Stream stream) override {
-    for (size_t i = 0; i < maps_.size(); ++i) recipes_[i].update(maps_[i], bindings, action_);
-    std::array<void*, 2> parameters{arguments_.bind(bindings), maps_.data()};
+    std::array parameters = bind(bindings);
     config_.hStream = stream;
     check(driver().cuLaunchKernelEx(&config_, function_, parameters.data(), nullptr), action_);
   }
 
+  bool can_rebind() const override { return true; }
+
+  void record(const Bindings& bindings, Stream stream) override {
+    node_ = node_added_by([&] { launch(bindings, stream); }, stream);
+  }
+
+  // The node keeps its attributes.
+  void rebind(const Bindings& bindings, Recording& recording) override {
+    std::array parameters = bind(bindings);
+    const CUDA_KERNEL_NODE_PARAMS call{.func = function_,
+                                       .gridDimX = config_.gridDimX,
+                                       .gridDimY = config_.gridDimY,
+                                       .gridDimZ = config_.gridDimZ,
+                                       .blockDimX = config_.blockDimX,
+                                       .blockDimY = config_.blockDimY,
+                                       .blockDimZ = config_.blockDimZ,
+                                       .sharedMemBytes = config_.sharedMemBytes,
+                                       .kernelParams = parameters.data()};
+    dynamic_cast<Graph&>(recording).set_kernel(node_, call, action_);
+  }
+
  private:
+  std::array<void*, 2> bind(const Bindings& bindings) {
+    for (size_t i = 0; i < maps_.size(); ++i) recipes_[i].update(maps_[i], bindings, action_);
+    return {arguments_.bind(bindings), maps_.data()};
+  }
+
   CUlaunchAttributeValue& add_attribute(CUlaunchAttributeID id) {
     CUlaunchAttribute& attribute = attributes_.at(config_.numAttrs++);
     attribute.id = id;
@@ -114,6 +140,7 @@ class KernelStep final : public Step {
   std::vector<CUtensorMap> maps_;
   std::array<CUlaunchAttribute, 2> attributes_{};
   CUlaunchConfig config_;
+  CUgraphNode node_ = nullptr;  // in the latest recording
 };
 
 }  // namespace

@@ -5,6 +5,8 @@
 #include <optional>
 #include <vector>
 
+#include "braze/runtime/cuda/graph.h"
+
 namespace braze::cuda {
 namespace {
 
@@ -35,15 +37,6 @@ std::exception_ptr attempt(const Queue::Work& work, Stream stream) {
     return std::current_exception();
   }
 }
-
-class Graph final : public Recording {
- public:
-  explicit Graph(Owned<CUgraphExec> graph) : graph_(std::move(graph)) {}
-  void replay(Stream stream) override { check(driver().cuGraphLaunch(graph_.get(), stream), "launch a graph"); }
-
- private:
-  Owned<CUgraphExec> graph_;
-};
 
 class EventFence final : public Fence {
  public:
@@ -132,13 +125,11 @@ class CudaQueue final : public Queue {
     const std::exception_ptr failure = attempt(work, recording_stream_.get());
     CUgraph captured = nullptr;
     const CUresult ended = driver().cuStreamEndCapture(recording_stream_.get(), &captured);
-    const Owned<CUgraph> graph = own(captured, context_, driver().cuGraphDestroy);
+    Owned<CUgraph> graph = own(captured, context_, driver().cuGraphDestroy);
     if (ended == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED) return nullptr;
     if (failure) std::rethrow_exception(failure);
     check(ended, "end a graph");
-    CUgraphExec executable = nullptr;
-    check(driver().cuGraphInstantiate(&executable, graph.get(), 0), "build a graph");
-    return std::make_unique<Graph>(own(executable, context_, driver().cuGraphExecDestroy));
+    return std::make_unique<Graph>(std::move(graph), context_);
   }
 
   double time(const Work& work) override {
