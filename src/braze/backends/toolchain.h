@@ -14,6 +14,7 @@ struct KernelSource {
   ToolchainKind toolchain = ToolchainKind::kNvrtc;
   std::string skeleton;
   std::string text;
+  int build_seconds = 1;  // roughly, on one core
 };
 
 class Toolchain {

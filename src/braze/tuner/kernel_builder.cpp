@@ -64,6 +64,8 @@ void KernelBuilder::build(std::span<const KernelSource* const> sources) {
     }
   }
   if (jobs.empty()) return;
+  // A long build that started late would end alone, with the other cores idle.
+  jobs.sort([](const Job& a, const Job& b) { return a.source.build_seconds > b.source.build_seconds; });
 
   const int64_t total = std::ssize(jobs);
   std::mutex mutex;

@@ -35,8 +35,8 @@ class KernelBuilder {
         reporter_(reporter),
         digests_(resources_.headers) {}
 
-  // Builds those that weren't tried yet, in parallel, starting them in order as far as memory allows. It fails if a
-  // compiler is missing, but not if one rejects a source.
+  // Builds those that weren't tried yet, in parallel as far as memory allows: the longest first, and otherwise in
+  // order. It fails if a compiler is missing, but not if one rejects a source.
   void build(std::span<const KernelSource* const> sources);
   // Of a source that was given to build. Fails as its build did.
   const std::string& image(const KernelSource& source) const;

@@ -150,12 +150,10 @@ class Tuner {
       if (contest->is_measured()) entrants.push_back(contest->leader());  // the yardstick
       references.push_back(&contest->reference);
     }
-    build(std::move(entrants), references);
+    build(entrants, references);
   }
 
-  // The slow ones start first, so that the others fill the gaps beside them.
-  void build(std::vector<const Entrant*> entrants, std::span<const Candidate* const> others = {}) {
-    std::ranges::stable_partition(entrants, &Entrant::is_slow_to_build);
+  void build(const std::vector<const Entrant*>& entrants, std::span<const Candidate* const> others = {}) {
     std::vector<const KernelSource*> sources;
     for (const Entrant* entrant : entrants)
       std::ranges::copy(sources_of(entrant->candidate), std::back_inserter(sources));

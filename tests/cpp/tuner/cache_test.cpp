@@ -104,6 +104,15 @@ TEST_F(Building, DoesEachSourceOnceAndInOrder) {
   EXPECT_EQ(log.built, std::vector<std::string>({"b", "a", "c"}));
 }
 
+TEST_F(Building, StartsTheLongestFirst) {
+  const KernelSource quick{.text = "quick"};
+  const KernelSource slow{.text = "slow", .build_seconds = 7};
+  const KernelSource slowest{.text = "slowest", .build_seconds = 45};
+  const Reporter silent;
+  KernelBuilder(target_named("sm_90"), resources, cache, silent).build(std::vector{&slow, &quick, &slowest});
+  EXPECT_EQ(log.built, std::vector<std::string>({"slowest", "slow", "quick"}));
+}
+
 TEST_F(Building, IsKeyedOnTheCompilerItsFlagsTheTargetAndIncludedHeaders) {
   const std::string source = "#include \"k/outer.h\"";
   EXPECT_EQ(build({source}), 1);

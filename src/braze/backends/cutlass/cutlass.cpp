@@ -101,7 +101,7 @@ std::vector<Candidate> gemms(const Region& region, const Region& original, const
     Candidate& candidate = candidates.emplace_back(common);
     candidate.name = schedule.name + (handover.tail ? " and a tail" : "");
     candidate.launches[0].source = {ToolchainKind::kNvcc, std::string(schedule.header),
-                                    source_text(region, epilogue, schedule)};
+                                    source_text(region, epilogue, schedule), schedule.build_seconds};
     std::get<LibraryCall>(candidate.launches[0].call).overlaps = schedule.header != "ampere_gemm" && !has_scalar;
     candidate.estimate_us = launch_us + std::max(schedule.compute_us, memory_us + kExposed * schedule.compute_us) +
                             (handover.tail ? handover.tail->estimate_us : 0);

@@ -91,7 +91,7 @@ std::vector<Candidate> cutlass_rms_norm(const Region& region, const Workload& wo
                                                          BufferRef{norm->gain}, region.domain[0], region.domain[1],
                                                          Dim(std::bit_cast<uint32_t>(norm->epsilon))},
                                            .work = region.domain[0]},
-                       .source = KernelSource{ToolchainKind::kNvcc, "rms_norm", text},
+                       .source = KernelSource{ToolchainKind::kNvcc, "rms_norm", text, /*build_seconds=*/5},
                        .reads = {norm->x, norm->gain},
                        .writes = {norm->result},
                        .instructions = std::vector<int>(region.body.size()),

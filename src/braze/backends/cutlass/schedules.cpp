@@ -51,6 +51,9 @@ constexpr auto kAmpereSchedules = std::to_array<AmpereSchedule>({
     {{64, 64, 64}, 2, 2, 3, 0.45},
 });
 
+constexpr int kHopperBuildSeconds = 45;
+constexpr int kAmpereBuildSeconds = 7;
+
 // One multiprocessor's time for each part of one tile.
 struct TileTimes {
   double products_us;
@@ -71,12 +74,14 @@ class Scheduler {
     const std::string_view family = is_ping_pong ? "ping-pong" : "cooperative";
     return {fmt::format("{} {} cluster {}x{}", is_mixed ? "mixed-input" : family, name_of(tile), cluster_rows,
                         cluster_columns),
-            is_mixed ? "mixed_gemm" : "hopper_gemm", is_mixed ? "MixedGemm" : "HopperGemm",
+            is_mixed ? "mixed_gemm" : "hopper_gemm",
+            is_mixed ? "MixedGemm" : "HopperGemm",
             constants(tile, {{"kClusterRows", cluster_rows},
                              {"kClusterColumns", cluster_columns},
                              {"kIsPingPong", static_cast<int>(is_ping_pong)}}),
             is_ping_pong ? turns * std::max(products, epilogue) + std::min(products, epilogue)
-                         : turns * (products + epilogue)};
+                         : turns * (products + epilogue),
+            kHopperBuildSeconds};
   }
 
   GemmSchedule operator()(const AmpereSchedule& schedule) const {
@@ -84,9 +89,12 @@ class Scheduler {
     // Hopper runs these too, but never faster than its own kernels.
     const double handicap = target_.compute_capability >= 90 ? 4 : 1;
     const auto [products, epilogue] = times(tile, share, 0.7);
-    return {"multistage " + name_of(tile), "ampere_gemm", "AmpereGemm",
+    return {"multistage " + name_of(tile),
+            "ampere_gemm",
+            "AmpereGemm",
             constants(tile, {{"kWarpsDown", warps_down}, {"kWarpsAcross", warps_across}, {"kStages", stages}}),
-            handicap * waves(tile, 1, 1) * (products + epilogue)};
+            handicap * waves(tile, 1, 1) * (products + epilogue),
+            kAmpereBuildSeconds};
   }
 
  private:

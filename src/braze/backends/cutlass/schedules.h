@@ -15,6 +15,7 @@ struct GemmSchedule {
   std::string_view skeleton;  // the struct there
   std::string constants;      // the members of the generated `Schedule`
   double compute_us = 0;      // for the products and the epilogue, if memory keeps up
+  int build_seconds = 0;
 };
 
 // Those that the target can run: with packed weights, the mixed-input kernels. An element's epilogue takes about
