@@ -27,6 +27,9 @@ struct Buffer {
   Space space = Space::kArena;
   int index = 0;  // in EntryPoint::inputs, EntryPoint::outputs, Plan::weights or Plan::states; unused in the arena
   TensorType type;
+
+  // Whether each run's caller gives its address.
+  bool is_callers() const { return space == Space::kInput || space == Space::kOutput; }
 };
 
 // An address: `offset` bytes into an entry of Bucket::buffers.

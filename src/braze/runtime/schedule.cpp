@@ -73,8 +73,7 @@ std::vector<Schedule::CallersBuffer> Schedule::callers_buffers(const Bucket& buc
   std::vector<CallersBuffer> callers;
   for (const auto* buffers : {&launch.reads, &launch.writes}) {
     for (const int buffer : *buffers) {
-      const Buffer::Space space = bucket.buffers[buffer].space;
-      if (space == Buffer::Space::kInput || space == Buffer::Space::kOutput) callers.push_back({buffer});
+      if (bucket.buffers[buffer].is_callers()) callers.push_back({buffer});
     }
   }
   return callers;

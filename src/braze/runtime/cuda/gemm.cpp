@@ -168,9 +168,8 @@ struct Evaluator {
   Address address(const BufferRef& ref) const { return {ref.buffer, ref.offset.evaluate(symbols)}; }
 
   int64_t alignment(const BufferRef& ref) const {
-    const Buffer::Space space = buffers[ref.buffer].space;
-    const bool is_callers = space == Buffer::Space::kInput || space == Buffer::Space::kOutput;
-    return std::gcd(is_callers ? kBufferAlignment : kArenaAlignment, ref.offset.evaluate(symbols));
+    return std::gcd(buffers[ref.buffer].is_callers() ? kBufferAlignment : kArenaAlignment,
+                    ref.offset.evaluate(symbols));
   }
 
   // The transpose of a matrix of `rows` by `columns`.
