@@ -1,5 +1,6 @@
 """Fixtures that all the Python tests share."""
 
+import gc
 import os
 import re
 import signal
@@ -49,6 +50,17 @@ def empty_cache(tmp_path, monkeypatch):
     """The folder of a kernel cache for this test alone. It doesn't exist yet."""
     monkeypatch.setenv("BRAZE_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture
+def press_ctrl_c():
+    """Sends this process SIGINT, from any thread.
+
+    The collector is off meanwhile: Python drops a KeyboardInterrupt that lands in a finalizer or a weakref's callback.
+    """
+    gc.disable()
+    yield lambda: os.kill(os.getpid(), signal.SIGINT)
+    gc.enable()
 
 
 @pytest.fixture(scope="session", params=["cpu", pytest.param(GPU_TARGET, id="gpu", marks=pytest.mark.gpu)])

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -185,10 +184,10 @@ def test_the_chosen_target_is_logged(caplog):
     assert model.target in caplog.text.lower()
 
 
-def test_ctrl_c_ends_a_compile_and_leaves_no_files(tmp_path, monkeypatch, caplog):
+def test_ctrl_c_ends_a_compile_and_leaves_no_files(tmp_path, monkeypatch, caplog, press_ctrl_c):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     # The note of the chosen target comes from within the compile.
-    monkeypatch.setattr(caplog.handler, "emit", lambda _: os.kill(os.getpid(), signal.SIGINT))
+    monkeypatch.setattr(caplog.handler, "emit", lambda _: press_ctrl_c())
     with pytest.raises(KeyboardInterrupt):
         braze.compile(encoder())
     assert list(tmp_path.iterdir()) == []

@@ -2,9 +2,8 @@
 
 import itertools
 import json
-import os
-import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -205,13 +204,28 @@ def test_threads_and_sessions_have_their_own_caches(model, saved):
     assert [session.generate(8, stop_ids=[]) for session in sessions] == wanted[:4]
 
 
-def test_ctrl_c_interrupts(model):
-    timer = threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT])
-    before = model.generate([1, 2], 4)
-    timer.start()
+def test_ctrl_c_interrupts(artifact, press_ctrl_c):
+    model = braze.load(artifact)
+    rounds = 1000
+    one_round = [[1, 2]] * SEQUENCES
+
+    def launches():
+        return model.generation_counters["direct_launches"] + model.generation_counters["graph_replays"]
+
+    def interrupt_the_runtime():
+        while model.generation_counters["caches_allocated"] == 0:  # until the call has left Python
+            time.sleep(0.001)
+        press_ctrl_c()
+
+    threading.Thread(target=interrupt_the_runtime, daemon=True).start()
     with pytest.raises(KeyboardInterrupt):
-        model.generate([[1, 2]] * 20_000, CONTEXT, stop_ids=[])  # for many minutes
-    assert model.generate([1, 2], 4) == before
+        model.generate(one_round * rounds, CONTEXT, stop_ids=[])
+    until_interrupted = launches()
+
+    after = model.generate(one_round, CONTEXT, stop_ids=[])
+    assert after == braze.load(artifact).generate(one_round, CONTEXT, stop_ids=[])
+    # A call that ran to its end would have raised too, on its return.
+    assert until_interrupted < (launches() - until_interrupted) * rounds / 2
 
 
 def test_arrays_are_prompts_too(model):
