@@ -112,3 +112,25 @@ def test_integers_wrap(target):
     sketch.show("Mod", sketch.step("Mul", narrow, np.int32(1103515245)), np.int32(1000))
     sketch.show("Max", sketch.step("Mul", positions(sketch, i), 6364136223846793005), 0)
     sketch.assert_right(target, {"i": np.array([2**31 - 1, 5, -(2**31), 2**30, 0, 1, 2], np.int32)})
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_integer_folds_and_matmuls_wrap(target, dtype):
+    sketch = Sketch()
+    x = sketch.input("x", ["n", 70], dtype)
+    sketch.show("ReduceSum", x, [1], keepdims=0)
+    sketch.show("ReduceSum", x, [0], keepdims=0)
+    sketch.show("ReduceProd", x, [1], keepdims=0)
+    sketch.show("CumSum", x, 1)
+    sketch.show("MatMul", x, sketch.step("Transpose", x))
+    limits = np.iinfo(dtype)
+    values = np.random.default_rng(0).integers(limits.min, limits.max, (5, 70), dtype) | 1  # odd: no product is 0
+    wanted = [
+        values.sum(1, dtype),
+        values.sum(0, dtype),
+        values.prod(1, dtype),
+        values.cumsum(1, dtype),
+        values @ values.T,
+    ]
+    for got, want in zip(sketch.compile(target).run({"x": values}).values(), wanted, strict=True):
+        np.testing.assert_array_equal(got, want, strict=True)

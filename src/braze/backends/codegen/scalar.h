@@ -223,16 +223,33 @@ BRAZE_FN T highest() {
   }
 }
 
+// Signed overflow is undefined, so integers are summed and multiplied unsigned, where they wrap.
+template <class T>
+BRAZE_FN auto wrapping(T x) {
+  if constexpr (kIsFloat<T> || kIsHalf<T>) {
+    return x;
+  } else if constexpr (sizeof(T) <= sizeof(u32)) {
+    return u32(x);
+  } else {
+    return u64(x);
+  }
+}
+
+template <class T>
+BRAZE_FN void add_product(T& sum, T a, T b) {
+  sum = T(wrapping(sum) + wrapping(a) * wrapping(b));
+}
+
 template <class T>
 struct Sum {
   static BRAZE_FN T identity() { return T(0); }
-  static BRAZE_FN T combine(T a, T b) { return T(a + b); }
+  static BRAZE_FN T combine(T a, T b) { return T(wrapping(a) + wrapping(b)); }
 };
 
 template <class T>
 struct Product {
   static BRAZE_FN T identity() { return T(1); }
-  static BRAZE_FN T combine(T a, T b) { return T(a * b); }
+  static BRAZE_FN T combine(T a, T b) { return T(wrapping(a) * wrapping(b)); }
 };
 
 template <class T>

@@ -62,7 +62,7 @@ BRAZE_FN void plain_matmul(const Region& region) {
     __syncthreads();
     BRAZE_UNROLL for (int k = 0; k < kDepth; ++k) {
       BRAZE_UNROLL for (int row = 0; row < kSide; ++row) {
-        BRAZE_LANES(kSide) sums[row][lane] += left_tile[k][my_top + row] * right_tile[k][my_left + lane];
+        BRAZE_LANES(kSide) op::add_product(sums[row][lane], left_tile[k][my_top + row], right_tile[k][my_left + lane]);
       }
     }
     __syncthreads();
