@@ -53,6 +53,8 @@ struct TensorMap {
   std::vector<Dim> strides;  // in elements, of each axis but the first
   std::vector<int> box;
   int swizzle_bytes = 0;  // 0, 32, 64 or 128
+  // Takes the place of box[1]. Filling in zeros is slower than reading, so a box should end where the rows do.
+  std::optional<Dim> box_rows;
 };
 
 // One of several pieces of work that share a launch. They take its blocks in turn, and may all run at once.

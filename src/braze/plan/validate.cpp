@@ -45,7 +45,7 @@ class LaunchChecker {
     for (const TensorMap& map : call.tensor_maps) {
       constexpr size_t kMaxRank = 5;
       if (map.extents.size() > kMaxRank || map.box.size() != map.extents.size() ||
-          map.strides.size() + 1 != map.box.size()) {
+          map.strides.size() + 1 != map.box.size() || (map.box_rows && map.box.size() < 2)) {
         fail("launch {} has a malformed tensor map", in_quotes(launch_.name));
       }
       check_use(map.data.buffer);

@@ -22,7 +22,9 @@ Dim awkward() { return max(floor_div(rows() * rows() + 3, 4), mod(rows(), 7) * 9
 // Has every kind of call, argument and expression.
 Plan sample_plan() {
   const TensorType type{DType::kF16, {rows(), 8}};
-  const KernelCall kernel{0, {BufferRef{0, 0}, BufferRef{3, rows() * 2}, awkward(), FaultSlot{0}}, rows(), 128, 64};
+  const TensorMap map{{0, 0}, DType::kF16, {8, rows()}, {8}, {8, 64}, 0, mod(rows(), 64)};
+  const KernelCall kernel{0,    {BufferRef{0, 0}, BufferRef{3, rows() * 2}, awkward(), FaultSlot{0}}, rows(), 128, 64,
+                          {map}};
   const GemmCall gemm{.batch = 1,
                       .m = rows(),
                       .n = 8,
@@ -56,6 +58,7 @@ Plan sample_plan() {
 }
 
 std::vector<Launch>& launches_of(Plan& plan) { return plan.entry_points[0].buckets[0].launches; }
+TensorMap& first_map_of(Plan& plan) { return std::get<KernelCall>(launches_of(plan)[0].call).tensor_maps[0]; }
 
 Plan with_metadata_edit(std::string_view from, std::string_view to) {
   auto [metadata, kernels] = serialize(sample_plan());
@@ -90,6 +93,17 @@ TEST(Serialize, ReadsAPlanFromBeforeLanguageModels) {
   EXPECT_EQ(serialize(deserialize(metadata, kernels)).metadata, serialize(sample_plan()).metadata);
 }
 
+TEST(Serialize, ReadsATensorMapFromBeforeBoxRows) {
+  Plan plan = sample_plan();
+  first_map_of(plan).box_rows.reset();
+  auto [metadata, kernels] = serialize(plan);
+  constexpr std::string_view kField = R"("box_rows":null,)";
+  ASSERT_NE(metadata.find(kField), std::string::npos);
+  Plan older = deserialize(metadata.erase(metadata.find(kField), kField.size()), kernels);
+  EXPECT_EQ(first_map_of(older).box_rows, std::nullopt);
+  EXPECT_EQ(first_map_of(older).box, (std::vector{8, 64}));
+}
+
 TEST(Serialize, RefusesWhatItDoesNotKnow) {
   EXPECT_TRUE(fails_with([] { with_metadata_edit("\"threads\"", "\"strands\""); }, {"unknown field 'strands'"}));
   EXPECT_TRUE(fails_with([] { with_metadata_edit("gelu_tanh", "silu"); }, {"unknown option 'silu'"}));
@@ -114,6 +128,8 @@ TEST(Validate, FindsEachBadIndex) {
   EXPECT_EQ(flaw_after([](Plan& plan) { launches_of(plan)[0].reads = {-1}; }), "it names buffer -1 of 5");
   EXPECT_EQ(flaw_after([](Plan& plan) { launches_of(plan)[1].writes = {1}; }),
             "launch 'second' uses buffer 4 without listing it");
+  EXPECT_EQ(flaw_after([](Plan& plan) { first_map_of(plan) = {.extents = {8}, .box = {8}, .box_rows = rows()}; }),
+            "launch 'first' has a malformed tensor map");
 }
 
 TEST(Inspect, ShowsAnyNameSafely) {

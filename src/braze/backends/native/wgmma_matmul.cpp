@@ -47,6 +47,13 @@ TensorMap plain_map(const Region& region, const MatrixRef& matrix, Dim rows, int
           128};
 }
 
+// For a last tile that has fewer rows than the others.
+TensorMap remainder_map(const Region& region, const MatrixRef& left, int tile_rows) {
+  TensorMap map = plain_map(region, left, region.domain[1], tile_rows);
+  map.box_rows = mod(region.domain[1], tile_rows);
+  return map;
+}
+
 // Thread t of a quad accumulates rows 8j + 2t + i of a tile, and wants columns t * lanes + 2j + i.
 TensorMap shuffled_map(const Region& region, const MatrixRef& matrix, int box_rows, int lanes) {
   const Dim row = matrix.leading_stride;
@@ -108,7 +115,7 @@ Candidate wgmma_matmul(const Region& region, const Workload& workload, const Til
   writer.add_schedule("kLeftIsBatched", left.batch_stride != 0 ? 1 : 0);
   writer.add_schedule("kRightIsBatched", right.batch_stride != 0 ? 1 : 0);
   writer.add_schedule("kRightIsWeight", region.buffers[right.data.buffer].is_weight ? 1 : 0);
-  writer.add_schedule("kMaps", 2);
+  writer.add_schedule("kMaps", 3);
   writer.add_schedule("kResidentBlocks", tiling.leaves_room ? 2 : 1);
   writer.add_schedule("kWaitsItself", 1);
 
@@ -119,7 +126,8 @@ Candidate wgmma_matmul(const Region& region, const Workload& workload, const Til
                   .scratch_bytes = shared_bytes,
                   .tensor_maps = {plain_map(region, left, region.domain[1], tiling.rows()),
                                   lanes > 2 ? shuffled_map(region, right, box_columns, lanes)
-                                            : plain_map(region, right, region.columns(), box_columns)},
+                                            : plain_map(region, right, region.columns(), box_columns),
+                                  remainder_map(region, left, tiling.rows())},
                   .cluster = tiling.cluster * tiling.split,
                   .is_persistent = tiling.split == 1};
   if (region.buffers[right.data.buffer].is_weight) call.early_reads = {right.data.buffer};

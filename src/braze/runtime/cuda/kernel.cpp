@@ -24,6 +24,7 @@ class TensorMapRecipe {
         box_(map.box.begin(), map.box.end()) {
     // The driver refuses an extent of 0. A kernel reads nothing through the map of an empty tensor.
     for (const int64_t extent : evaluate(map.extents, symbols)) extents_.push_back(std::max<int64_t>(extent, 1));
+    if (map.box_rows) box_[1] = static_cast<cuuint32_t>(std::max<int64_t>(map.box_rows->evaluate(symbols), 1));
     for (const int64_t stride : evaluate(map.strides, symbols)) {
       strides_.push_back(std::max(stride * element_bytes_, kBufferAlignment));
     }

@@ -46,39 +46,47 @@ BRAZE_FN void pin(u32 (&fragments)[kFragments][4]) {
 // Makes this thread's writes to shared memory visible to wgmma and to the copy engine.
 BRAZE_FN void publish_shared_writes() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-// Every accumulator is a numbered operand of the instruction, so there is an overload for each N.
+// Every accumulator is a numbered operand of the instruction, so there is an overload for each N in use.
 // clang-format off
-#define BRAZE_R0 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
-#define BRAZE_R16 "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define BRAZE_R32 "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
-#define BRAZE_R48 "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define BRAZE_R64 "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
-#define BRAZE_R80 "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
-#define BRAZE_R96 "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111"
-#define BRAZE_R112 "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 #define BRAZE_TILE(i) "+f"(sums[i][0]), "+f"(sums[i][1]), "+f"(sums[i][2]), "+f"(sums[i][3])
-#define BRAZE_T8(i) BRAZE_TILE(i)
-#define BRAZE_T16(i) BRAZE_TILE(i), BRAZE_TILE(i + 1)
-#define BRAZE_T32(i) BRAZE_TILE(i), BRAZE_TILE(i + 1), BRAZE_TILE(i + 2), BRAZE_TILE(i + 3)
-#define BRAZE_T64(i) BRAZE_T32(i), BRAZE_T32(i + 4)
-#define BRAZE_T128(i) BRAZE_T64(i), BRAZE_T64(i + 8)
-#define BRAZE_T160(i) BRAZE_T128(i), BRAZE_T32(i + 16)
-#define BRAZE_T192(i) BRAZE_T128(i), BRAZE_T64(i + 16)
-#define BRAZE_T208(i) BRAZE_T192(i), BRAZE_T16(i + 24)
-#define BRAZE_T256(i) BRAZE_T128(i), BRAZE_T128(i + 16)
+#define BRAZE_SUMS8 BRAZE_TILE(0)
+#define BRAZE_SUMS16 BRAZE_SUMS8, BRAZE_TILE(1)
+#define BRAZE_SUMS32 BRAZE_SUMS16, BRAZE_TILE(2), BRAZE_TILE(3)
+#define BRAZE_SUMS48 BRAZE_SUMS32, BRAZE_TILE(4), BRAZE_TILE(5)
+#define BRAZE_SUMS64 BRAZE_SUMS48, BRAZE_TILE(6), BRAZE_TILE(7)
+#define BRAZE_SUMS80 BRAZE_SUMS64, BRAZE_TILE(8), BRAZE_TILE(9)
+#define BRAZE_SUMS96 BRAZE_SUMS80, BRAZE_TILE(10), BRAZE_TILE(11)
+#define BRAZE_SUMS112 BRAZE_SUMS96, BRAZE_TILE(12), BRAZE_TILE(13)
+#define BRAZE_SUMS128 BRAZE_SUMS112, BRAZE_TILE(14), BRAZE_TILE(15)
+#define BRAZE_SUMS144 BRAZE_SUMS128, BRAZE_TILE(16), BRAZE_TILE(17)
+#define BRAZE_SUMS160 BRAZE_SUMS144, BRAZE_TILE(18), BRAZE_TILE(19)
+#define BRAZE_SUMS176 BRAZE_SUMS160, BRAZE_TILE(20), BRAZE_TILE(21)
+#define BRAZE_SUMS192 BRAZE_SUMS176, BRAZE_TILE(22), BRAZE_TILE(23)
+#define BRAZE_SUMS208 BRAZE_SUMS192, BRAZE_TILE(24), BRAZE_TILE(25)
+#define BRAZE_SUMS224 BRAZE_SUMS208, BRAZE_TILE(26), BRAZE_TILE(27)
+#define BRAZE_SUMS240 BRAZE_SUMS224, BRAZE_TILE(28), BRAZE_TILE(29)
+#define BRAZE_SUMS256 BRAZE_SUMS240, BRAZE_TILE(30), BRAZE_TILE(31)
 #define BRAZE_NAMES8 "%0, %1, %2, %3"
 #define BRAZE_NAMES16 BRAZE_NAMES8 ", %4, %5, %6, %7"
-#define BRAZE_NAMES32 BRAZE_R0
-#define BRAZE_NAMES64 BRAZE_NAMES32 ", " BRAZE_R16
-#define BRAZE_NAMES128 BRAZE_NAMES64 ", " BRAZE_R32 ", " BRAZE_R48
-#define BRAZE_NAMES160 BRAZE_NAMES128 ", " BRAZE_R64
-#define BRAZE_NAMES192 BRAZE_NAMES160 ", " BRAZE_R80
+#define BRAZE_NAMES32 BRAZE_NAMES16 ", %8, %9, %10, %11, %12, %13, %14, %15"
+#define BRAZE_NAMES48 BRAZE_NAMES32 ", %16, %17, %18, %19, %20, %21, %22, %23"
+#define BRAZE_NAMES64 BRAZE_NAMES48 ", %24, %25, %26, %27, %28, %29, %30, %31"
+#define BRAZE_NAMES80 BRAZE_NAMES64 ", %32, %33, %34, %35, %36, %37, %38, %39"
+#define BRAZE_NAMES96 BRAZE_NAMES80 ", %40, %41, %42, %43, %44, %45, %46, %47"
+#define BRAZE_NAMES112 BRAZE_NAMES96 ", %48, %49, %50, %51, %52, %53, %54, %55"
+#define BRAZE_NAMES128 BRAZE_NAMES112 ", %56, %57, %58, %59, %60, %61, %62, %63"
+#define BRAZE_NAMES144 BRAZE_NAMES128 ", %64, %65, %66, %67, %68, %69, %70, %71"
+#define BRAZE_NAMES160 BRAZE_NAMES144 ", %72, %73, %74, %75, %76, %77, %78, %79"
+#define BRAZE_NAMES176 BRAZE_NAMES160 ", %80, %81, %82, %83, %84, %85, %86, %87"
+#define BRAZE_NAMES192 BRAZE_NAMES176 ", %88, %89, %90, %91, %92, %93, %94, %95"
 #define BRAZE_NAMES208 BRAZE_NAMES192 ", %96, %97, %98, %99, %100, %101, %102, %103"
-#define BRAZE_NAMES256 BRAZE_NAMES192 ", " BRAZE_R96 ", " BRAZE_R112
+#define BRAZE_NAMES224 BRAZE_NAMES208 ", %104, %105, %106, %107, %108, %109, %110, %111"
+#define BRAZE_NAMES240 BRAZE_NAMES224 ", %112, %113, %114, %115, %116, %117, %118, %119"
+#define BRAZE_NAMES256 BRAZE_NAMES240 ", %120, %121, %122, %123, %124, %125, %126, %127"
 
 #define BRAZE_WGMMA_OF(type, n, accumulates, operands, ...)                                                 \
   asm volatile("{ .reg .pred p; setp.ne.b32 p, " accumulates ", 0; wgmma.mma_async.sync.aligned.m64n" #n    \
-               "k16.f32." type "." type " {" BRAZE_NAMES##n "}, " operands "; }" : BRAZE_T##n(0) : __VA_ARGS__)
+               "k16.f32." type "." type " {" BRAZE_NAMES##n "}, " operands "; }" : BRAZE_SUMS##n : __VA_ARGS__)
 #define BRAZE_WGMMA(...) \
   if constexpr (kSame<Half, f16>) { BRAZE_WGMMA_OF("f16", __VA_ARGS__); } else { BRAZE_WGMMA_OF("bf16", __VA_ARGS__); }
 
@@ -99,10 +107,16 @@ BRAZE_PRODUCTS(8, "%4", "%5", "%6", "%7", "%8", "%9", "%10")
 BRAZE_PRODUCTS(16, "%8", "%9", "%10", "%11", "%12", "%13", "%14")
 BRAZE_PRODUCTS(32, "%16", "%17", "%18", "%19", "%20", "%21", "%22")
 BRAZE_PRODUCTS(64, "%32", "%33", "%34", "%35", "%36", "%37", "%38")
+BRAZE_PRODUCTS(80, "%40", "%41", "%42", "%43", "%44", "%45", "%46")
+BRAZE_PRODUCTS(96, "%48", "%49", "%50", "%51", "%52", "%53", "%54")
+BRAZE_PRODUCTS(112, "%56", "%57", "%58", "%59", "%60", "%61", "%62")
 BRAZE_PRODUCTS(128, "%64", "%65", "%66", "%67", "%68", "%69", "%70")
+BRAZE_PRODUCTS(144, "%72", "%73", "%74", "%75", "%76", "%77", "%78")
 BRAZE_PRODUCTS(160, "%80", "%81", "%82", "%83", "%84", "%85", "%86")
+BRAZE_PRODUCTS(176, "%88", "%89", "%90", "%91", "%92", "%93", "%94")
 BRAZE_PRODUCTS(192, "%96", "%97", "%98", "%99", "%100", "%101", "%102")
 BRAZE_PRODUCTS(208, "%104", "%105", "%106", "%107", "%108", "%109", "%110")
+BRAZE_PRODUCTS(224, "%112", "%113", "%114", "%115", "%116", "%117", "%118")
 BRAZE_PRODUCTS(256, "%128", "%129", "%130", "%131", "%132", "%133", "%134")
 // clang-format on
 

@@ -51,6 +51,7 @@ class WgmmaMatmul {
     if (threadIdx.x == 0) {
       maps_[0].prefetch();
       maps_[1].prefetch();
+      if (region_.rows() % kRows != 0) maps_[2].prefetch();
       BRAZE_UNROLL for (int stage = 0; stage < kStages; ++stage) {
         filled(stage).initialize(1);
         emptied(stage).initialize(4 * kSharers * kCluster);
@@ -105,15 +106,19 @@ class WgmmaMatmul {
             int(in_band / height * kColumns)};
   }
 
+  // Rows past the end aren't loaded. What lies there instead reaches only their own sums.
+  BRAZE_FN int rows_of(Tile tile) const { return op::min<int>(op::max<int>(region_.rows() - tile.top, 0), kRows); }
+
   BRAZE_FN void load_left(Tile tile, u32 step, u32 stage) const {
-    copy_box<1>(left_tile(stage), maps_[0], filled(stage), k_at(step), tile.top,
+    if (kCluster > 1 && rows_of(tile) == 0) return;
+    copy_box<1>(left_tile(stage), maps_[rows_of(tile) < kRows ? 2 : 0], filled(stage), k_at(step), tile.top,
                 Schedule::kLeftIsBatched ? tile.batch : 0);
   }
 
   BRAZE_FN void load_right(Tile tile, u32 step, u32 stage) const {
     const u32 to = right_tile(stage) + rank_ * (kRightBytes / kCluster);
     const int column = tile.left + rank_ * (kColumns / kCluster);
-    filled(stage).arrive_expecting(kStageBytes);
+    filled(stage).arrive_expecting(kRightBytes + rows_of(tile) * kSwizzleRowBytes);
     if constexpr (kLanes > 2) {
       copy_box<kCluster>(to, maps_[1], filled(stage), k_at(step), 0, 0, 0, column / (4 * kLanes));
     } else {
