@@ -57,6 +57,7 @@ class Case:
 
 FEW = ("streaming_matmul",)
 MANY = ("wgmma_packed_matmul", "mma_packed_matmul")
+WIDE, WIDE_AND_SPLIT = (r"wgmma_packed_matmul 256x\d+, paired",), (r"wgmma_packed_matmul 128x\d+, K over",)
 
 # The GPU's kernels differ by rows, so each kind of format and of step comes with few rows and with more.
 SMALL = [
@@ -82,6 +83,14 @@ LARGE = [
     Case(Format(4, 128), F16, (3, 4), 17000, 1096, "add", FEW),
     Case(Format(4, 128), F16, (1030, 1500), 4104, 712, "bias add", MANY),
     Case(None, F16, (2, 7), 1000, 1096, "norm add", FEW),
+]
+# Rows that lead a kernel of wide tiles to each of its narrower ones, or leave a tile all but empty.
+BETWEEN_TILES = [
+    Case(None, F16, (17, 33, 64), 520, 1096, "bias", (r"wgmma_matmul 64x\d+, K over",)),
+    Case(None, BF16, (65, 70, 129, 200, 256), 2056, 328, "bias add", (r"wgmma_matmul 128x\d+, paired",)),
+    Case(Format(4, 64, "whole"), BF16, (65, 90, 100, 128), 4104, 2184, "add", WIDE_AND_SPLIT),
+    Case(Format(4, 128), F16, (129, 170, 200, 256), 16776, 328, "bias", WIDE),
+    Case(Format(8, 128), F16, (513, 600, 700, 810, 900, 1024), 4104, 328, "gate", WIDE),
 ]
 
 
@@ -164,7 +173,9 @@ def as_tensor(array):
 
 
 @pytest.mark.parametrize(
-    "case", [*LARGE, *(pytest.param(case, marks=pytest.mark.sanitize) for case in SANITIZED), *SMALL], ids=str
+    "case",
+    [*LARGE, *BETWEEN_TILES, *(pytest.param(case, marks=pytest.mark.sanitize) for case in SANITIZED), *SMALL],
+    ids=str,
 )
 def test_every_candidate_matches_float64(gpu, braze_cli, tmp_path, case):
     layer, (fewest, most) = Layer(case), (case.rows[0], case.rows[-1])
@@ -230,11 +241,26 @@ def test_the_bound_shows_one_code_that_is_off_by_one():
     assert "columns 3:" in want.flaw_in(x @ weight.dequantized().T)
 
 
-def shared_memory_of_launches(artifact):
-    """Yields each generated kernel's launch with its bytes, dynamic and static. docs/artifact.md has the layout."""
+def plan_in(artifact):
+    """The plan, and where the kernels start. docs/artifact.md has the layout."""
     (size,) = struct.unpack_from("<Q", artifact, 24)
-    plan = json.loads(artifact[64 : 64 + size])["plan"]
-    starts = np.cumsum([64 + size, *(length for _, length in plan["kernels"])])
+    return json.loads(artifact[64 : 64 + size])["plan"], 64 + size
+
+
+@pytest.mark.parametrize(("rows", "widths"), [((513, 1024), 4), (1024, 1), ((33, 64), 1)], ids=str)
+def test_only_wide_tiles_over_open_rows_have_narrower_ones(cuda_build, tmp_path, rows, widths):
+    layer = Layer(Case(Format(4, 128), F16, (), 4096, 4096))
+    layer.compile("sm_90", backends="native", dims={"rows": rows}).save(tmp_path / "model.braze")
+    plan, _ = plan_in((tmp_path / "model.braze").read_bytes())
+    (launch,) = plan["entry_points"][0]["buckets"][-1]["launches"]
+    assert launch["rivals"][0]["name"].startswith("wgmma_packed_matmul")
+    assert len({tuple(each["box"]) for each in launch["call"][1]["tensor_maps"]}) == widths
+
+
+def shared_memory_of_launches(artifact):
+    """Yields each generated kernel's launch with its bytes, dynamic and static."""
+    plan, first = plan_in(artifact)
+    starts = np.cumsum([first, *(length for _, length in plan["kernels"])])
     for bucket in plan["entry_points"][0]["buckets"]:
         for launch in bucket["launches"]:
             _, call = launch["call"]

@@ -48,6 +48,11 @@ struct Tiling {
   // The assembler wants one instruction's operands to fit even before registers have moved.
   bool fits_registers() const { return registers() <= consumer_registers() && tokens / 2 + 30 <= equal_registers(); }
 
+  // The parts of K share out a tile's sums, in strips of channels by eight tokens.
+  bool shares_sums_evenly() const { return channels() / kStripChannels * tokens / 8 % parts() == 0; }
+
+  int token_step() const { return tokens > 160 ? 32 : 16; }
+
   Dim blocks(const Region& region) const {
     return ceil_div(region.domain[1], tokens) * ceil_div(region.columns(), int64_t{channels()} * cluster) * cluster *
            split;
@@ -120,10 +125,41 @@ double estimate_us(const Region& region, const Workload& workload, const Tiling&
   return std::max(bound_us, 2 + cycles / kCyclesPerMicrosecond) + cycles / kCyclesPerMicrosecond / 10;
 }
 
+// The widths of tile that one kernel chooses from as it starts, widest first. Without them, a bucket's rows would all
+// take as long as the next multiple of its tile. Each adds to the build, so narrow tiles and fixed rows go without.
+std::vector<Tiling> widths_of(const Region& region, const Tiling& tiling) {
+  constexpr size_t kMostWidths = 4;
+  constexpr int kNarrowestWithChoice = 128;
+  std::vector widths{tiling};
+  if (tiling.tokens < kNarrowestWithChoice || region.domain[1].is_constant()) return widths;
+  for (Tiling narrower = tiling; widths.size() < kMostWidths; widths.push_back(narrower)) {
+    narrower.tokens -= tiling.token_step();
+    if (!narrower.shares_sums_evenly()) break;
+  }
+  return widths;
+}
+
+// Its box is the kernel's share_of_tokens().
+TensorMap tokens_map(const Region& region, const Tiling& tiling) {
+  const MatrixRef left = matrix_ref(region, 0);
+  const int64_t unit = tiling.cluster > 1 ? 8 : 1;
+  const int share = tiling.tokens / tiling.cluster;
+  return {left.data,
+          region.matrix_type(),
+          {region.depth, region.domain[1], 1},
+          {left.leading_stride, left.leading_stride},
+          {kChunkDepth, share, 1},
+          128,
+          min(ceil_div(region.domain[1], unit * tiling.cluster) * unit, share)};
+}
+
 Candidate wgmma_packed_matmul(const Region& region, const Workload& workload, const Tiling& tiling, const Ring& ring) {
+  const std::vector<Tiling> widths = widths_of(region, tiling);
+  const bool is_persistent = tiling.parts() == 1;
   KernelWriter writer(region);
   write_pipelined_matmul(writer, matmul_lanes(region, 2));
   writer.add_schedule("kTokens", tiling.tokens);
+  writer.add_schedule("kTokenStep", tiling.token_step());
   writer.add_schedule("kConsumers", tiling.consumers);
   writer.add_schedule("kBands", tiling.bands);
   writer.add_schedule("kTeams", tiling.teams);
@@ -137,22 +173,16 @@ Candidate wgmma_packed_matmul(const Region& region, const Workload& workload, co
   writer.add_schedule("kSharedBytes", ring.shared_bytes);
   writer.add_schedule("kConsumerRegisters", tiling.moves_registers() ? tiling.consumer_registers() : 0);
   writer.add_schedule("kProducerRegisters", tiling.producer_registers());
-  writer.add_schedule("kMaps", 1);
+  writer.add_schedule("kMaps", std::ssize(widths));
   writer.add_schedule("kResidentBlocks", tiling.leaves_room ? 2 : 1);
   writer.add_schedule("kWaitsItself", 1);
-  const MatrixRef left = matrix_ref(region, 0);
-  KernelCall call{.blocks = tiling.blocks(region),
+  KernelCall call{.blocks = (is_persistent ? widths.back() : tiling).blocks(region),
                   .threads = tiling.groups() * kGroupThreads + (tiling.moves_registers() ? kGroupThreads : 3 * kWarp),
                   .scratch_bytes = ring.shared_bytes,
-                  .tensor_maps = {{left.data,
-                                   region.matrix_type(),
-                                   {region.depth, region.domain[1], 1},
-                                   {left.leading_stride, left.leading_stride},
-                                   {kChunkDepth, tiling.tokens / tiling.cluster, 1},
-                                   128}},
                   .cluster = tiling.cluster * tiling.split,
-                  .is_persistent = tiling.parts() == 1,
+                  .is_persistent = is_persistent,
                   .early_reads = right_buffers(region)};
+  for (const Tiling& width : widths) call.tensor_maps.push_back(tokens_map(region, width));
   return native_candidate(writer, "wgmma_packed_matmul", tiling.name(), std::move(call),
                           estimate_us(region, workload, tiling));
 }
@@ -189,9 +219,8 @@ std::vector<Candidate> native_wgmma_packed_matmuls(const Region& region, const W
   if (workload.target.compute_capability != 90 || !suits_packed_kernels(region)) return {};
   std::vector<Tiling> tilings = tilings_for(workload(region.domain[1]), region.packed->format);
   std::erase_if(tilings, [&](const Tiling& tiling) {
-    const int items = tiling.channels() / kStripChannels * tiling.tokens / 8;
     const bool has_spare_room = workload(tiling.blocks(region)) <= workload.target.multiprocessors;
-    return !tiling.fits_registers() || (tiling.leaves_room && has_spare_room) || items % tiling.parts() != 0 ||
+    return !tiling.fits_registers() || (tiling.leaves_room && has_spare_room) || !tiling.shares_sums_evenly() ||
            (tiling.parts() > 1 && workload(region.depth) < kSlabDepth * tiling.parts()) ||
            !ring_of(region, workload.target, tiling);
   });

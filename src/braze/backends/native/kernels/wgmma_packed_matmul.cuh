@@ -5,6 +5,8 @@
 // group kBands bands of 64 channels. With many tiles the grid is persistent, and the kCluster blocks of a cluster take
 // neighbouring channels and each load a part of the tokens for all. With few, K is split: over the kSplit blocks of a
 // cluster, and over a block's kTeams teams, which take its stages in turn.
+//
+// A kernel of wide tiles holds the code for a few narrower ones too, and takes the width that suits the launch's rows.
 #pragma once
 
 #include "braze/backends/native/kernels/dequantize.cuh"
@@ -13,7 +15,7 @@
 
 namespace braze {
 
-template <class Schedule, class Region>
+template <class Schedule, class Region, int kTokens>
 class WgmmaPackedMatmul {
   using Half = typename Region::Operand;
   using Weights = typename Region::Weights;
@@ -22,7 +24,7 @@ class WgmmaPackedMatmul {
   using Cursor = RingCursor<Schedule::kStages>;
   static constexpr int kConsumers = Schedule::kConsumers, kBands = Schedule::kBands, kTeams = Schedule::kTeams;
   static constexpr int kCluster = Schedule::kCluster, kSplit = Schedule::kSplit, kStages = Schedule::kStages;
-  static constexpr int kTokens = Schedule::kTokens, kChunks = Schedule::kChunks, kDepth = kChunks * kChunkDepth;
+  static constexpr int kChunks = Schedule::kChunks, kDepth = kChunks * kChunkDepth;
   static constexpr int kTeamWarps = 4 * kConsumers, kStrips = kTeamWarps * kBands, kChannels = kStrips * kStripChannels;
   static constexpr int kGroups = ceil_div(kDepth, Weights::kGroup);
   static constexpr int kWarpItems = kBands * kTokens / 8;
@@ -49,15 +51,23 @@ class WgmmaPackedMatmul {
   };
 
  public:
-  BRAZE_FN WgmmaPackedMatmul(const Region& region, const TensorMap* maps, u32 shared)
+  BRAZE_FN WgmmaPackedMatmul(const Region& region, const TensorMap& tokens_map, u32 shared)
       : region_(region),
-        tokens_map_(maps[0]),
+        tokens_map_(tokens_map),
         stages_(shuffle(align_for_swizzle(shared), 0)),  // or each step would work it out again
         rank_(blockIdx.x % (kCluster * kSplit)),
         first_step_(step_of_block(kSplit > 1 ? rank_ : 0)),
         steps_(step_of_block(kSplit > 1 ? rank_ + 1 : 1) - first_step_),
         token_tiles_(ceil_div(region.rows(), kTokens)),
         channel_tiles_(ceil_div(region.columns(), kChannels * kCluster)) {}
+
+  // Proportional to the busiest block's time. A tile costs its tokens, and some more to dequantize its weights.
+  static BRAZE_FN u32 cost(const Region& region) {
+    constexpr u32 kOverheadTokens = 32;
+    const u32 tiles = ceil_div(region.rows(), kTokens) * ceil_div(region.columns(), kChannels * kCluster);
+    if constexpr (kSplitsK) return tiles > tile_stride() ? ~0U : kTokens;  // a cluster takes only one
+    return (tiles + tile_stride() - 1) / tile_stride() * (kTokens + kOverheadTokens);
+  }
 
   BRAZE_FN void run() const {
     // The shuffle tells the compiler that a warp agrees on it.
@@ -175,9 +185,15 @@ class WgmmaPackedMatmul {
     }
   }
 
+  // Those that each block of a cluster loads, which is its map's box. A share must start where the swizzle does.
+  BRAZE_FN u32 share_of_tokens() const {
+    constexpr int kUnit = kCluster > 1 ? 8 : 1;
+    return op::min<int>(ceil_div(region_.rows(), kUnit * kCluster) * kUnit, kTokens / kCluster);
+  }
+
   BRAZE_FN void load_tokens(Tile tile, u32 step, u32 stage) const {
-    const u32 share = kCluster > 1 ? rank_ * (kTokens / kCluster) : 0;
-    filled(stage).arrive_expecting(kChunks * kTokenBytes);
+    const u32 share = kCluster > 1 ? rank_ * share_of_tokens() : 0;
+    filled(stage).arrive_expecting(kChunks * kCluster * share_of_tokens() * kSwizzleRowBytes);
     BRAZE_LANES(kChunks) {
       copy_box<kCluster>(tokens_at(stage, lane) + share * kSwizzleRowBytes, tokens_map_, filled(stage),
                          step * kDepth + lane * kChunkDepth, tile.token + share, 0);
@@ -332,10 +348,27 @@ class WgmmaPackedMatmul {
   u32 channel_tiles_;
 };
 
-template <class Schedule, class Region>
+// Each width has a tensor map of its own. The widest comes first.
+template <class Schedule, class Region, int kWidth>
+using PackedMatmulOfWidth = WgmmaPackedMatmul<Schedule, Region, Schedule::kTokens - kWidth * Schedule::kTokenStep>;
+
+template <class Schedule, class Region, int kWidth = 0>
+BRAZE_FN u32 least_cost(const Region& region) {
+  const u32 cost = PackedMatmulOfWidth<Schedule, Region, kWidth>::cost(region);
+  if constexpr (kWidth + 1 < Schedule::kMaps) return op::min(cost, least_cost<Schedule, Region, kWidth + 1>(region));
+  return cost;
+}
+
+template <class Schedule, class Region, int kWidth = 0>
 BRAZE_FN void wgmma_packed_matmul(const Region& region, const TensorMap* maps) {
   extern __shared__ __align__(16) char shared[];
-  WgmmaPackedMatmul<Schedule, Region>(region, maps, shared_address(shared)).run();
+  using Matmul = PackedMatmulOfWidth<Schedule, Region, kWidth>;
+  if constexpr (kWidth + 1 < Schedule::kMaps) {
+    if (least_cost<Schedule, Region, kWidth + 1>(region) < Matmul::cost(region)) {
+      return wgmma_packed_matmul<Schedule, Region, kWidth + 1>(region, maps);
+    }
+  }
+  Matmul(region, maps[kWidth], shared_address(shared)).run();
 }
 
 }  // namespace braze
