@@ -257,7 +257,8 @@ class RegionBuilder {
       const auto site = static_cast<int>(region_.fault_sites.size());
       region_.fault_sites.push_back({graph_.describe(node.origins), extent, input_behind(node.operands[i + 1])});
       const int position = read({node.operands[i + 1], index}, guard);
-      guard = emit(CheckIndex{kFirstCheckedVariable + site, extent, site}, DType::kBool, {position}, guard);
+      guard =
+          emit(CheckIndex{kFirstCheckedVariable + site, extent, site, op.negative}, DType::kBool, {position}, guard);
       data.index[op.axes[i]] = Dim::index(kFirstCheckedVariable + site, extent);
     }
     const int value = read(data, guard);

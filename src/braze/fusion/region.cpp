@@ -16,7 +16,8 @@ std::string operation_text(const Instruction& instruction) {
   if (const auto* test = instruction.as<IsNegative>()) return test->value.str() + " < 0";
   if (const auto* apply = instruction.as<Apply>()) return std::string(info_of(apply->function).name);
   if (const auto* check = instruction.as<CheckIndex>()) {
-    return fmt::format("check i{} < {} at site {}", check->variable, check->extent, check->site);
+    return fmt::format("check {}i{} < {} at site {}", check->negative == NegativeIndex::kError ? "0 <= " : "",
+                       check->variable, check->extent, check->site);
   }
   if (const auto* fold = instruction.as<Fold>())
     return fmt::format("fold {}", info_of(combiner_of(fold->reduction)).name);

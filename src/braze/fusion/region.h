@@ -38,12 +38,13 @@ struct Apply {
   Function function = Function::kAdd;
 };
 
-// Defines index `variable` as its operand, counted from the end if negative. Its result is whether that is in range;
-// if not, it reports a fault. All that uses the variable is guarded by it.
+// Defines index `variable` as its operand. Its result is whether that is in range; if not, it reports a fault. All that
+// uses the variable is guarded by it.
 struct CheckIndex {  // operands: index, [guard]
   int variable = 0;
   Dim extent;
   int site = 0;  // in Region::fault_sites
+  NegativeIndex negative = NegativeIndex::kFromEnd;
 };
 
 // Of its operand, over index 1: over the whole row, or in a scan up to this column.

@@ -246,15 +246,16 @@ ValueId Builder::concat(std::span<const ValueId> parts, int axis) {
   return add(ConcatOp{axis}, std::move(operands), std::move(result));
 }
 
-ValueId Builder::gather(ValueId data, Shape to, Index map, std::vector<int> axes, std::vector<ValueId> indices) {
+ValueId Builder::gather(ValueId data, Shape to, Index map, std::vector<int> axes, std::vector<ValueId> indices,
+                        NegativeIndex negative) {
   BRAZE_ASSERT(axes.size() == indices.size());
-  GatherOp op{.map = std::move(map)};
+  GatherOp op{.map = std::move(map), .negative = negative};
   std::vector<ValueId> operands{data};
   for (size_t i = 0; i < axes.size(); ++i) {
     check_axis(axes[i], type(data));
     if (!is_integer(dtype(indices[i]))) fail("indices must be integers, but got {}", to_string(type(indices[i])));
     const ValueId index = broadcast(indices[i], to);
-    const std::optional<Dim> position = known_position(index, shape(data)[axes[i]]);
+    const std::optional<Dim> position = known_position(index, shape(data)[axes[i]], negative);
     op.map[axes[i]] = position.value_or(0);
     if (position) continue;
     op.axes.push_back(axes[i]);
@@ -264,11 +265,11 @@ ValueId Builder::gather(ValueId data, Shape to, Index map, std::vector<int> axes
   return add(std::move(op), std::move(operands), {dtype(data), std::move(to)});
 }
 
-std::optional<Dim> Builder::known_position(ValueId indices, Dim extent) {
+std::optional<Dim> Builder::known_position(ValueId indices, Dim extent, NegativeIndex negative) {
   std::optional<Dim> position = closed_form(graph_, {indices, identity_index(shape(indices))});
   if (!position || product(shape(indices)) == 0) return std::nullopt;
   const std::string what = fmt::format("indexes an axis of {} elements", extent);
-  if (!position->has_index() && provably_lt(*position, 0)) {
+  if (negative == NegativeIndex::kFromEnd && !position->has_index() && provably_lt(*position, 0)) {
     require_at_most(-*position, extent, what);
     return *position + extent;
   }
@@ -281,7 +282,7 @@ std::optional<Dim> Builder::known_position(ValueId indices, Dim extent) {
   return position;
 }
 
-ValueId Builder::take(ValueId data, ValueId indices, int axis) {
+ValueId Builder::take(ValueId data, ValueId indices, int axis, NegativeIndex negative) {
   check_axis(axis, type(data));
   Shape to = shape(data);
   to.insert(to.erase(to.begin() + axis), shape(indices).begin(), shape(indices).end());
@@ -289,17 +290,17 @@ ValueId Builder::take(ValueId data, ValueId indices, int axis) {
   const auto first = map.begin() + axis;
   const ValueId spread = view(indices, to, Index(first, first + rank(indices)));
   map.insert(map.erase(first, first + rank(indices)), 0);
-  return gather(data, std::move(to), std::move(map), {axis}, {spread});
+  return gather(data, std::move(to), std::move(map), {axis}, {spread}, negative);
 }
 
-ValueId Builder::scatter(ValueId data, ValueId indices, ValueId updates) {
+ValueId Builder::scatter(ValueId data, ValueId indices, ValueId updates, NegativeIndex negative) {
   if (rank(data) == 0 || rank(indices) != 1 || !is_integer(dtype(indices)) || dtype(updates) != dtype(data)) {
     fail("scatter needs data, a vector of integers and updates of the data's type, but got {}, {} and {}",
          to_string(type(data)), to_string(type(indices)), to_string(type(updates)));
   }
   Shape rows = shape(data);
   rows[0] = shape(indices)[0];
-  return add(ScatterOp{}, {data, indices, broadcast(updates, rows)}, type(data));
+  return add(ScatterOp{negative}, {data, indices, broadcast(updates, rows)}, type(data));
 }
 
 ValueId Builder::matmul(ValueId left, ValueId right) {

@@ -58,10 +58,11 @@ class Builder {
   ValueId concat(std::span<const ValueId> parts, int axis);
 
   // See GatherOp. The index tensors have `shape`; entries of `map` for `axes` are ignored.
-  ValueId gather(ValueId data, Shape shape, Index map, std::vector<int> axes, std::vector<ValueId> indices);
+  ValueId gather(ValueId data, Shape shape, Index map, std::vector<int> axes, std::vector<ValueId> indices,
+                 NegativeIndex negative = NegativeIndex::kFromEnd);
   // NumPy's take: `axis` is replaced by the axes of `indices`.
-  ValueId take(ValueId data, ValueId indices, int axis);
-  ValueId scatter(ValueId data, ValueId indices, ValueId updates);
+  ValueId take(ValueId data, ValueId indices, int axis, NegativeIndex negative = NegativeIndex::kFromEnd);
+  ValueId scatter(ValueId data, ValueId indices, ValueId updates, NegativeIndex negative = NegativeIndex::kFromEnd);
 
   // NumPy's matmul. With a matrix on the right, the left operand's leading axes become rows of one product.
   ValueId matmul(ValueId left, ValueId right);
@@ -89,7 +90,7 @@ class Builder {
   ValueId add(Op op, std::vector<ValueId> operands, TensorType type);
   void require(ShapeCheck::Relation relation, Dim left, Dim right, std::string_view what);
   // The position that `indices` give on an axis, if it is a formula. Its range is then checked for each shape.
-  std::optional<Dim> known_position(ValueId indices, Dim extent);
+  std::optional<Dim> known_position(ValueId indices, Dim extent, NegativeIndex negative);
   // The value with extents that are equal by a check written as `shape` has them.
   ValueId assume_shape(ValueId value, const Shape& shape);
 

@@ -151,7 +151,8 @@ class Solver {
     for (size_t i = 0; i < gather.axes.size(); ++i) {
       const Dim extent = graph_[data.value].type.shape[gather.axes[i]];
       std::optional<Dim> position = at({node.operands[i + 1], element.index}, depth);
-      if (position && provably_lt(*position, 0)) position = *position + extent;
+      const bool counts_from_end = gather.negative == NegativeIndex::kFromEnd;
+      if (position && counts_from_end && provably_lt(*position, 0)) position = *position + extent;
       if (!position || !provably_le(0, *position) || !provably_lt(*position, extent)) return std::nullopt;
       data.index[gather.axes[i]] = *position;
     }

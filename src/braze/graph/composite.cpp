@@ -82,6 +82,12 @@ ValueId softmax(Builder& builder, ValueId x, int axis) {
   return builder.move_axis(result, last, axis);
 }
 
+ValueId masked_softmax(Builder& builder, ValueId x, int axis) {
+  const ValueId peak = builder.reduce(Reduction::kMax, x, {&axis, 1}, true);
+  const ValueId is_hidden = builder.apply(kEqual, {peak, builder.scalar(builder.dtype(x), -INFINITY)});
+  return builder.apply(kSelect, {is_hidden, builder.scalar(builder.dtype(x), 0), softmax(builder, x, axis)});
+}
+
 ValueId gelu(Builder& builder, ValueId x) {
   const ValueId scaled = builder.apply(kMul, {x, scalar_for(builder, x, std::numbers::sqrt2 / 2)});
   return gate(builder, x, builder.apply(kErf, {scaled}));

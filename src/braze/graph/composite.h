@@ -21,6 +21,8 @@ ValueId stored_as(Builder& builder, ValueId value, DType dtype);
 // Each of these has the type of `x`.
 ValueId mean(Builder& builder, ValueId x, std::span<const int> axes, bool keep_axes);
 ValueId softmax(Builder& builder, ValueId x, int axis);
+// A row that is all -inf gives zeros, where softmax gives NaN. A row that has NaN or +inf still gives NaN.
+ValueId masked_softmax(Builder& builder, ValueId x, int axis);
 ValueId gelu(Builder& builder, ValueId x);
 ValueId gelu_tanh(Builder& builder, ValueId x);
 

@@ -51,14 +51,18 @@ constexpr auto kFunctions = std::to_array<FunctionInfo>({
     {kSqrt, "sqrt", 1, Rule::kFloat, "op::sqrt({0})", FLOATS(std::sqrt(x[0]))},
     {kRsqrt, "rsqrt", 1, Rule::kFloat, "op::rsqrt({0})", FLOATS(1 / std::sqrt(x[0]))},
     {kExp, "exp", 1, Rule::kFloat, "op::exp({0})", FLOATS(std::exp(x[0]))},
+    {kExpm1, "expm1", 1, Rule::kFloat, "op::expm1({0})", FLOATS(std::expm1(x[0]))},
     {kLog, "log", 1, Rule::kFloat, "op::log({0})", FLOATS(std::log(x[0]))},
     {kLog1p, "log1p", 1, Rule::kFloat, "op::log1p({0})", FLOATS(std::log1p(x[0]))},
     {kErf, "erf", 1, Rule::kFloat, "op::erf({0})", FLOATS(std::erf(x[0]))},
+    {kErfc, "erfc", 1, Rule::kFloat, "op::erfc({0})", FLOATS(std::erfc(x[0]))},
     {kOnePlusErf, "one_plus_erf", 1, Rule::kFloat, "op::one_plus_erf({0})", FLOATS(std::erfc(-x[0]))},
     {kTanh, "tanh", 1, Rule::kFloat, "op::tanh({0})", FLOATS(std::tanh(x[0]))},
     {kSigmoid, "sigmoid", 1, Rule::kFloat, "op::sigmoid({0})", FLOATS(1 / (1 + std::exp(-x[0])))},
     {kSin, "sin", 1, Rule::kFloat, "op::sin({0})", FLOATS(std::sin(x[0]))},
     {kCos, "cos", 1, Rule::kFloat, "op::cos({0})", FLOATS(std::cos(x[0]))},
+    {kTan, "tan", 1, Rule::kFloat, "op::tan({0})", FLOATS(std::tan(x[0]))},
+    {kAtan, "atan", 1, Rule::kFloat, "op::atan({0})", FLOATS(std::atan(x[0]))},
     {kFloor, "floor", 1, Rule::kFloat, "op::floor({0})", FLOATS(std::floor(x[0]))},
     {kCeil, "ceil", 1, Rule::kFloat, "op::ceil({0})", FLOATS(std::ceil(x[0]))},
     {kRound, "round", 1, Rule::kFloat, "op::rint({0})", FLOATS(std::nearbyint(x[0]))},
@@ -95,6 +99,8 @@ std::optional<DType> common_type(std::span<const DType> types) {
 }  // namespace
 
 const FunctionInfo& info_of(Function function) { return kFunctions[static_cast<size_t>(function)]; }
+
+bool is_transcendental(Function function) { return function == kPow || (function >= kExp && function <= kAtan); }
 
 DType wider_float(DType a, DType b) { return a == b ? a : std::max({a, b, DType::kF32}); }
 

@@ -23,15 +23,19 @@ enum class Function : uint8_t {
   kAbs,
   kSqrt,
   kRsqrt,
-  kExp,
+  kExp,  // from here to kAtan they are transcendental
+  kExpm1,
   kLog,
   kLog1p,
   kErf,
+  kErfc,
   kOnePlusErf,  // as in GELU. Only its absolute error matters, which makes it half the work
   kTanh,
   kSigmoid,
   kSin,
   kCos,
+  kTan,
+  kAtan,
   kFloor,
   kCeil,
   kRound,  // ties to even
@@ -74,6 +78,9 @@ struct FunctionInfo {
 };
 
 const FunctionInfo& info_of(Function function);
+
+// Whether a maths library computes it: at the cost of a dozen instructions, and to within a last bit or two.
+bool is_transcendental(Function function);
 
 // Fails, naming the function and the types, if they break its rule. Not for kCast.
 DType result_type(Function function, std::span<const DType> operands);

@@ -165,7 +165,7 @@ Tensor evaluate_gather(const Node& node, std::span<const Tensor> operands) {
     for (size_t i = 0; i < gather.axes.size(); ++i) {
       const int64_t extent = data.extents()[gather.axes[i]];
       const int64_t index = operands[i + 1].integer_at(offset);
-      if (index < -extent || index >= extent) {
+      if (index < (gather.negative == NegativeIndex::kFromEnd ? -extent : 0) || index >= extent) {
         fail("the model gathers the constant index {} from an axis of {} elements. Export it again.", index, extent);
       }
       source +=

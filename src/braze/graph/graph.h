@@ -66,18 +66,22 @@ struct ConcatOp {
   bool operator==(const ConcatOp&) const = default;
 };
 
+// Whether an index below 0 counts from the end, as in NumPy, or is out of range, as in an embedding.
+enum class NegativeIndex : uint8_t { kFromEnd, kError };
+
 // Operands: the data, then one index tensor of the result's shape for each of `axes`. A view, but for those axes,
-// where the position is read from the index tensor (and `map` holds 0). A negative index counts from the end, and one
-// out of range is an error at run time.
+// where the position is read from the index tensor (and `map` holds 0). An index out of range is an error at run time.
 struct GatherOp {
   std::vector<int> axes;
   Index map;
+  NegativeIndex negative = NegativeIndex::kFromEnd;
   bool operator==(const GatherOp&) const = default;
 };
 
 // Operands: data [R, ...], indices [U], updates [U, ...]. The data with row indices[u] replaced by updates[u]. Indices
 // are read as a gather's are, and of two equal ones the later wins.
 struct ScatterOp {
+  NegativeIndex negative = NegativeIndex::kFromEnd;
   bool operator==(const ScatterOp&) const = default;
 };
 

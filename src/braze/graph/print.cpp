@@ -43,7 +43,8 @@ std::string attributes_text(const Graph& graph, const Node& node) {
   if (const auto* view = node.as<ViewOp>()) return " at " + to_string(view->map);
   if (const auto* concat = node.as<ConcatOp>()) return fmt::format(" axis {}", concat->axis);
   if (const auto* gather = node.as<GatherOp>()) {
-    return fmt::format(" axes [{}] at {}", join(gather->axes), to_string(gather->map));
+    return fmt::format(" axes [{}] at {}{}", join(gather->axes), to_string(gather->map),
+                       gather->negative == NegativeIndex::kError ? ", not negative" : "");
   }
   if (const auto* attention = node.as<AttentionOp>()) return score_text(node, *attention);
   if (const auto* attention = node.as<CachedAttentionOp>()) return " " + to_string(attention->cache);

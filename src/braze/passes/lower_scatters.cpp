@@ -14,7 +14,8 @@ Graph lower_scatters(Graph graph) {
     const Dim rows = builder.shape(data)[0];
     const Dim count = builder.shape(updates)[0];
     // Gathering from a range checks the indices, and turns negative ones round.
-    const ValueId targets = builder.take(builder.iota(DType::kI64, {rows}, Dim::index(0, rows)), node.operands[1], 0);
+    const ValueId targets = builder.take(builder.iota(DType::kI64, {rows}, Dim::index(0, rows)), node.operands[1], 0,
+                                         node.as<ScatterOp>()->negative);
     const ValueId row = builder.iota(DType::kI64, {rows, count}, Dim::index(0, rows));
     const ValueId update = builder.iota(DType::kI64, {rows, count}, rows + Dim::index(1, count));
     const ValueId aimed =

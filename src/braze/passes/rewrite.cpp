@@ -17,7 +17,7 @@ ValueId append_canonical(Builder& builder, Node node) {
   }
   if (auto* gather = std::get_if<GatherOp>(&node.op)) {
     return builder.gather(node.operands[0], std::move(node.type.shape), std::move(gather->map), std::move(gather->axes),
-                          {node.operands.begin() + 1, node.operands.end()});
+                          {node.operands.begin() + 1, node.operands.end()}, gather->negative);
   }
   if (node.applies(Function::kCast)) return builder.cast(node.operands[0], node.type.dtype);
   return builder.append(std::move(node));

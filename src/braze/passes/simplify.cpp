@@ -115,11 +115,10 @@ ValueId before_broadcast(Builder& builder, ValueId value) {
 
 // Libraries differ in the last bit of their functions, so those are computed in f64 and rounded.
 ValueId correctly_rounded(Builder& builder, ValueId value) {
-  constexpr std::array kInexact{kPow, kRsqrt, kExp, kLog, kLog1p, kErf, kTanh, kSigmoid, kSin, kCos};
   const Node& node = builder.graph()[value];
   const Function function = node.as<ElementwiseOp>()->function;
   if (function == kMul) return stored_as(builder, builder.apply(kRoundedMul, node.operands), node.type.dtype);
-  if (node.type.dtype != DType::kF32 || std::ranges::count(kInexact, function) == 0) return value;
+  if (node.type.dtype != DType::kF32 || !(is_transcendental(function) || function == kRsqrt)) return value;
   std::vector<ValueId> operands;
   for (const ValueId operand : node.operands) operands.push_back(builder.cast(operand, DType::kF64));
   return builder.cast(builder.apply(function, operands), DType::kF32);

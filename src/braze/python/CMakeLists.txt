@@ -7,12 +7,13 @@ target_link_libraries(_core PRIVATE braze_compiler braze_profiler braze_settings
 # Braze's own symbols stay private, so that they can't clash with another module's.
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 
-# build/python/braze is a package that can be imported: the module, and links to the Python sources.
+# build/python/braze is a package that can be imported: the module, and links to the Python sources and subpackages.
 set(package ${PROJECT_BINARY_DIR}/python/braze)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 file(MAKE_DIRECTORY ${package})
-file(GLOB old_links ${package}/*.py ${package}/*.pyi)
-file(GLOB scripts CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/python/braze/*.py* ${PROJECT_SOURCE_DIR}/python/braze/py.typed)
+file(GLOB old_links ${package}/*)
+file(GLOB scripts CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/python/braze/*)
+list(FILTER scripts EXCLUDE REGEX "/__pycache__$")
 foreach(link IN LISTS old_links)
   if(NOT EXISTS ${link})
     file(REMOVE ${link})

@@ -46,11 +46,8 @@ void check_views(std::string_view role, std::span<const TensorView> views, std::
 std::string describe_fault(const EntryPoint& entry, const FaultSite& site, int64_t index, const SymbolValues* symbols) {
   const Dim extent = symbols != nullptr ? Dim(site.extent.evaluate(*symbols)) : site.extent;
   const std::string source = site.input >= 0 ? "input " + in_quotes(entry.inputs[site.input].name) : "the inputs";
-  return fmt::format(
-      "index {} is out of range for {}, whose axis has {} entries: valid indices are {} to {}. Check "
-      "the values of {}.",
-      index, printable(site.what), printable(extent.str()), printable((-extent).str()), printable((extent - 1).str()),
-      source);
+  return fmt::format("index {} is out of range for {}, whose axis has {} entries. Check the values of {}.", index,
+                     printable(site.what), printable(extent.str()), source);
 }
 
 std::shared_ptr<const KvCache> cache_for(const Executable& executable, const EntryPoint& entry) {

@@ -111,9 +111,9 @@ std::string ProgramPrinter::expression(int id) {
   }
   std::string result;
   if (const auto* check = instruction.as<CheckIndex>()) {
-    result = fmt::format("op::check_index({}, {}, i{}{}, {})", value(instruction.operands[0]),
-                         writer_.integer(check->extent), check->variable, varies_[id] ? "[lane]" : "",
-                         writer_.fault_slot(check->site));
+    result = fmt::format("op::check_index<{}>({}, {}, i{}{}, {})", check->negative == NegativeIndex::kFromEnd,
+                         value(instruction.operands[0]), writer_.integer(check->extent), check->variable,
+                         varies_[id] ? "[lane]" : "", writer_.fault_slot(check->site));
   } else {
     result = writer_.integer(*instruction.expression(), per_lane_variables_);
   }

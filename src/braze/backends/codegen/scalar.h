@@ -90,12 +90,16 @@ BRAZE_FN T not_a_number() {
 
 BRAZE_FLOAT_FUNCTION(sqrt)
 BRAZE_FLOAT_FUNCTION(exp)
+BRAZE_FLOAT_FUNCTION(expm1)
 BRAZE_FLOAT_FUNCTION(log)
 BRAZE_FLOAT_FUNCTION(log1p)
 BRAZE_FLOAT_FUNCTION(erf)
+BRAZE_FLOAT_FUNCTION(erfc)
 BRAZE_FLOAT_FUNCTION(tanh)
 BRAZE_FLOAT_FUNCTION(sin)
 BRAZE_FLOAT_FUNCTION(cos)
+BRAZE_FLOAT_FUNCTION(tan)
+BRAZE_FLOAT_FUNCTION(atan)
 BRAZE_FLOAT_FUNCTION(floor)
 BRAZE_FLOAT_FUNCTION(ceil)
 BRAZE_FLOAT_FUNCTION(rint)
@@ -202,10 +206,10 @@ BRAZE_FN auto cast(From x) {
 BRAZE_FN i64 floor_div(i64 a, i64 b) { return op::div(a, b) - i64(op::rem(a, b) != 0 && (a < 0) != (b < 0)); }
 BRAZE_FN i64 floor_mod(i64 a, i64 b) { return a - floor_div(a, b) * b; }
 
-// Whether `index` is within `extent`, counted from either end. If not, the runtime hears of it through `fault`.
-template <class T>
+// Whether `index` is within `extent`. If not, the runtime hears of it through `fault`.
+template <bool kCountsFromEnd, class T>
 BRAZE_FN bool check_index(T index, i64 extent, i64& position, i64* fault) {
-  position = index < T(0) ? i64(index) + extent : i64(index);
+  position = kCountsFromEnd && index < T(0) ? i64(index) + extent : i64(index);
   if (u64(position) < u64(extent)) return true;
   position = 0;
   fault[1] = i64(index);

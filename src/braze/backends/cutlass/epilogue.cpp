@@ -80,9 +80,10 @@ ScalarProgram renumbered(const ScalarProgram& body, int value) {
 
 double instructions_for(const Instruction& instruction) {
   if (instruction.is<Literal>()) return 0;
-  constexpr std::array kLong{kDiv, kRem,        kPow,  kSqrt,    kExp, kLog, kLog1p,
-                             kErf, kOnePlusErf, kTanh, kSigmoid, kSin, kCos};
-  return std::ranges::any_of(kLong, [&](Function function) { return instruction.applies(function); }) ? 12 : 1;
+  const auto* apply = instruction.as<Apply>();
+  if (apply == nullptr) return 1;
+  const Function function = apply->function;
+  return is_transcendental(function) || function == kDiv || function == kRem || function == kSqrt ? 12 : 1;
 }
 
 std::string finish_text(const Region& region, const ScalarProgram& program) {
