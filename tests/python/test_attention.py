@@ -7,14 +7,30 @@ from onnx import TensorProto
 
 from onnx_sketch import Sketch
 from oracle import relative_error
-from plans import launches
+from plans import attention_count, launches
 
 # Twice the rounding of the weights and of the result, which is all that a right kernel adds.
 TOLERANCE = {np.float64: 1e-12, np.float32: 2e-6, np.float16: 1e-3, ml_dtypes.bfloat16: 8e-3}
 LOWEST = float(np.finfo(np.float32).min)
 
 
-def attention(dtype, depth, columns=None, heads=3, masking=None, nan_guard=False):
+def plain_softmax(sketch, scores):
+    return sketch.step("Softmax", scores, axis=-1)
+
+
+def masked_softmax(sketch, scores):
+    """A row of -inf gives zeros."""
+    peak = sketch.step("Max", sketch.step("ReduceMax", scores, [-1]), LOWEST)
+    weights = sketch.step("Exp", sketch.step("Sub", scores, peak))
+    return sketch.step("Div", weights, sketch.step("Max", sketch.step("ReduceSum", weights, [-1]), 1.0))
+
+
+def guarded_softmax(sketch, scores):
+    weights = plain_softmax(sketch, scores)
+    return sketch.step("Where", sketch.step("IsNaN", weights), 0.0, weights)
+
+
+def attention(dtype, depth, columns=None, heads=3, masking=None, softmax=plain_softmax):
     """Heads split from [batch, tokens, heads x size] and joined again, as a transformer has it."""
     sketch = Sketch()
 
@@ -27,10 +43,7 @@ def attention(dtype, depth, columns=None, heads=3, masking=None, nan_guard=False
     scores = sketch.step("Mul", sketch.step("MatMul", q, k), np.array(0.25, dtype))
     if masking:
         scores = masking(sketch, scores)
-    weights = sketch.step("Softmax", scores, axis=-1)
-    if nan_guard:
-        weights = sketch.step("Where", sketch.step("IsNaN", weights), np.array(0, dtype), weights)
-    mixed = sketch.step("Transpose", sketch.step("MatMul", weights, v), perm=[0, 2, 1, 3])
+    mixed = sketch.step("Transpose", sketch.step("MatMul", softmax(sketch, scores), v), perm=[0, 2, 1, 3])
     sketch.output(sketch.step("Reshape", mixed, [0, 0, heads * (columns or depth)], results=["y"]))
     return sketch
 
@@ -94,7 +107,7 @@ def padding(value):
 @pytest.mark.parametrize("precision", ["f32", "f16", "bf16"])
 @pytest.mark.parametrize(("value", "nan_guard"), [(LOWEST, False), (-1e4, False), (-np.inf, False), (-np.inf, True)])
 def test_a_fully_masked_row_gives_what_the_source_graph_gives(target, precision, value, nan_guard):
-    sketch = attention(np.float32, 32, masking=padding(value), nan_guard=nan_guard)
+    sketch = attention(np.float32, 32, masking=padding(value), softmax=guarded_softmax if nan_guard else plain_softmax)
     inputs = feed(sketch, 3, 70, 150)
     inputs["keep"][1] = False
     inputs["keep"][2, ..., :100] = False  # whole tiles are masked before the first key that counts
@@ -105,6 +118,60 @@ def test_a_fully_masked_row_gives_what_the_source_graph_gives(target, precision,
     # Beside -10,000 an f32 score keeps only three decimals.
     tolerance = {"f32": 1e-3 if value == -1e4 else 2e-6, "f16": 2e-3, "bf16": 1.6e-2}[precision]
     assert relative_error(np.nan_to_num(got), np.nan_to_num(want)) < tolerance
+
+
+def selection(sketch, scores):
+    return sketch.step("Where", sketch.input("keep", ["batch", 1, 1, "keys"], np.bool_), scores, -np.inf)
+
+
+# On a GPU, f32 runs on the CUDA cores and the others on the tensor cores.
+@pytest.mark.parametrize("precision", ["f32", "f16", "bf16"])
+@pytest.mark.parametrize("softmax", [plain_softmax, masked_softmax, guarded_softmax])
+def test_nan_and_infinity_give_zeros_only_where_the_source_does(target, precision, softmax):
+    sketch = attention(np.float32, 32, heads=1, masking=selection, softmax=softmax)
+    inputs = feed(sketch, 5, 70, 300)
+    inputs["keep"][:] = (np.arange(300) >= 130) & (np.arange(300) < 200)
+    inputs["keep"][1] = False
+    inputs["q"][0, 9, 3] = inputs["q"][1, 9, 3] = np.nan
+    inputs["k"][2, 199, 5] = np.nan
+    inputs["k"][3, [0, 129, 299], 5] = np.nan  # all masked
+    if precision != "f16":  # there it can't be told from an overflow
+        inputs["k"][4, 130, 0] = np.inf
+    model = sketch.compile(target, precision=precision)
+    assert attention_count(model) == 1
+    got = model.run(inputs)["y"]
+
+    want = reference(inputs, 1, lambda scores: np.where(inputs["keep"], scores, -np.inf))
+    if softmax is not plain_softmax:
+        want[1] = 0
+    if softmax is guarded_softmax:
+        want = np.nan_to_num(want)
+    np.testing.assert_array_equal(np.isnan(got), np.isnan(want))
+    np.testing.assert_array_equal((got == 0).all(-1), (want == 0).all(-1))
+    assert relative_error(np.nan_to_num(got), np.nan_to_num(want)) < {"f32": 2e-6, "f16": 2e-3, "bf16": 2e-2}[precision]
+
+
+@pytest.mark.parametrize("softmax", [masked_softmax, guarded_softmax])
+def test_an_overflow_of_f16_is_not_taken_for_a_mask(target, softmax):
+    sketch = attention(np.float32, 32, heads=1, masking=selection, softmax=softmax)
+    inputs = feed(sketch, 3, 70, 300)
+    inputs["keep"][:] = np.arange(300) == 201
+    inputs["keep"][2] = False
+    inputs["k"][..., 0] = 1
+    inputs["q"][:, 41, 0] = 1e5, -1e5, 1e5
+    got = sketch.compile(target, precision="f16").run(inputs)["y"]
+    assert np.isnan(got[:2, 41]).all() and np.isnan(got).sum() == 2 * 32
+    assert not got[2].any()
+
+
+def test_huge_scores_in_f16_give_the_right_row_or_none(target):
+    sketch = attention(np.float16, 32, heads=1)
+    inputs = feed(sketch, 1, 200, 70)
+    inputs["q"][0, :, :4] = np.linspace(3e4, 6e4, 800).reshape(200, 4)
+    inputs["k"][0, 33, :4] = 6e4
+    (got,) = sketch.compile(target).run(inputs)["y"]
+    for row in got[np.isfinite(got).all(-1)]:
+        assert relative_error(row, inputs["v"][0, 33]) < 2e-3
 
 
 def test_causal_masks_biases_and_soft_caps_are_computed_in_place(target):
@@ -165,9 +232,18 @@ def test_masked_tiles_are_not_read(gpu):
     assert np.isfinite(want).all()
 
 
-@pytest.mark.parametrize(("masking", "hides"), [(None, False), (padding(LOWEST), True), (window_and_padding, True)])
-def test_masks_are_seen_through(cuda_build, tmp_path, masking, hides):
-    sketch = attention(np.float32, 64, masking=masking)
+@pytest.mark.parametrize(
+    ("masking", "softmax", "hides"),
+    [
+        (None, plain_softmax, False),
+        (padding(LOWEST), plain_softmax, True),
+        (window_and_padding, plain_softmax, True),
+        (window_and_padding, masked_softmax, True),
+        (selection, masked_softmax, True),
+    ],
+)
+def test_masks_are_seen_through(cuda_build, tmp_path, masking, softmax, hides):
+    sketch = attention(np.float32, 64, masking=masking, softmax=softmax)
     sketch.compile("sm_80", precision="f16", dims={"batch": 1, "queries": 256, "keys": 256}, dump=tmp_path)
     (kernel,) = tmp_path.glob("kernels/flash_attention*")
     assert f"kHidesKeys = {str(hides).lower()}" in kernel.read_text()

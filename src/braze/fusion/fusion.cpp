@@ -104,7 +104,8 @@ class RegionBuilder {
 
   void add_score(const Node& root, const AttentionOp& attention) {
     region_.keys = batched_shape(graph_[root.operands[1]].type.shape)[1];
-    region_.zero_nan_rows = attention.zero_nan_rows;
+    region_.zeroed_rows = attention.zeroed_rows;
+    region_.is_narrowed = attention.is_narrowed;
     std::vector<int> values{emit(Accumulated{}, compute_type(region_.matrix_type()))};
     for (size_t i = 3; i < root.operands.size(); ++i) {
       values.push_back(read({root.operands[i], batched_index(graph_[root.operands[i]].type.shape)}, kNoGuard));

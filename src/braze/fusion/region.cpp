@@ -133,7 +133,9 @@ std::string to_text(const Region& region) {
           : fmt::format("{} over {}", kAnchors[static_cast<size_t>(region.anchor)], to_string(region.domain));
   if (!region.matrices.empty()) text += fmt::format(", depth {}, as {}", region.depth, name_of(region.product_type));
   if (region.anchor == Anchor::kAttention) text += fmt::format(", {} keys", region.keys);
-  text += region.zero_nan_rows ? ", zeros for NaN rows\n" : "\n";
+  constexpr std::array kZeroedRows{"\n", ", zeros for masked rows\n", ", zeros for NaN rows\n"};
+  if (region.is_narrowed) text += ", narrowed";
+  text += kZeroedRows[static_cast<size_t>(region.zeroed_rows)];
   for (size_t i = 0; i < region.buffers.size(); ++i) {
     const RegionBuffer& buffer = region.buffers[i];
     const char* role = buffer.is_internal  ? "internal"

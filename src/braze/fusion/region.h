@@ -156,7 +156,8 @@ struct Region {
   std::vector<Region> prologue;
   Dim keys;
   ScalarProgram score;  // over [batch, queries, keys]; its last instruction is the score
-  bool zero_nan_rows = false;
+  ZeroedRows zeroed_rows = ZeroedRows::kNone;
+  bool is_narrowed = false;  // as in AttentionOp
 
   // None depends on another. A pack's fault sites are theirs, one member after another.
   std::vector<BoundRegion> members;

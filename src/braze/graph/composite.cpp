@@ -28,6 +28,26 @@ std::vector<int> normalized_axes(const Builder& builder, ValueId x, int first_ax
   return axes_from(first_axis, builder.rank(x));
 }
 
+ValueId softmax_along(Builder& builder, ValueId x, int axis, bool is_masked) {
+  // Floors on the peak and the total turn a row of -inf into 0 / kLeastTotal, and touch no other. A comparison would do
+  // too, but would tie the scores to their exact operations.
+  constexpr double kLeastTotal = 0x1p-100;
+  const DType arithmetic = compute_type(builder.dtype(x));
+  const int last = builder.rank(x) - 1;
+  const auto fold = [&](Reduction reduction, ValueId terms, double least) {
+    const ValueId folded = builder.reduce(reduction, terms, {&last, 1}, true);
+    return is_masked ? builder.apply(kMax, {folded, builder.scalar(arithmetic, least)}) : folded;
+  };
+  // With the axis last, the whole of it is one region.
+  const ValueId rows = builder.move_axis(x, axis, last);
+  const ValueId peak = fold(Reduction::kMax, rows, -highest_float(arithmetic));
+  const ValueId weights = builder.apply(kExp, {wide(builder, builder.apply(kSub, {rows, peak}))});
+  const ValueId total = fold(Reduction::kSum, weights, kLeastTotal);
+  const ValueId result = stored_as(builder, builder.apply(kDiv, {weights, total}), builder.dtype(x));
+  builder.mark(result, Idiom::kSoftmax);
+  return builder.move_axis(result, last, axis);
+}
+
 // x/2 * (1 + sigmoidal)
 ValueId gate(Builder& builder, ValueId x, ValueId sigmoidal) {
   const ValueId half = builder.apply(kMul, {x, scalar_for(builder, x, 0.5)});
@@ -70,23 +90,9 @@ ValueId mean(Builder& builder, ValueId x, std::span<const int> axes, bool keep_a
   return stored_as(builder, wide_mean(builder, x, axes, keep_axes), builder.dtype(x));
 }
 
-ValueId softmax(Builder& builder, ValueId x, int axis) {
-  // With the axis last, the whole of it is one region.
-  const int last = builder.rank(x) - 1;
-  const ValueId rows = builder.move_axis(x, axis, last);
-  const ValueId peak = builder.reduce(Reduction::kMax, rows, {&last, 1}, true);
-  const ValueId weights = builder.apply(kExp, {wide(builder, builder.apply(kSub, {rows, peak}))});
-  const ValueId total = builder.reduce(Reduction::kSum, weights, {&last, 1}, true);
-  const ValueId result = stored_as(builder, builder.apply(kDiv, {weights, total}), builder.dtype(x));
-  builder.mark(result, Idiom::kSoftmax);
-  return builder.move_axis(result, last, axis);
-}
+ValueId softmax(Builder& builder, ValueId x, int axis) { return softmax_along(builder, x, axis, false); }
 
-ValueId masked_softmax(Builder& builder, ValueId x, int axis) {
-  const ValueId peak = builder.reduce(Reduction::kMax, x, {&axis, 1}, true);
-  const ValueId is_hidden = builder.apply(kEqual, {peak, builder.scalar(builder.dtype(x), -INFINITY)});
-  return builder.apply(kSelect, {is_hidden, builder.scalar(builder.dtype(x), 0), softmax(builder, x, axis)});
-}
+ValueId masked_softmax(Builder& builder, ValueId x, int axis) { return softmax_along(builder, x, axis, true); }
 
 ValueId gelu(Builder& builder, ValueId x) {
   const ValueId scaled = builder.apply(kMul, {x, scalar_for(builder, x, std::numbers::sqrt2 / 2)});

@@ -111,12 +111,21 @@ struct ScoreStep {
   bool operator==(const ScoreStep&) const = default;
 };
 
+// The rows of attention that give zeros where a plain softmax gives NaN.
+enum class ZeroedRows : uint8_t {
+  kNone,
+  kMasked,  // those whose scores are all -inf
+  kNan,     // those too, and those with a score of NaN or +inf
+};
+
 // softmax(score(q k^T)) v. Operands: q [batch..., M, D], k [batch..., N, D], v [batch..., N, E], and then the extra
 // operands of the score steps (scales, masks, biases), each [batch..., M, N].
 struct AttentionOp {
   std::vector<ScoreStep> score;
-  // Whether a row whose softmax is NaN, as a row of -inf is, gives zeros.
-  bool zero_nan_rows = false;
+  ZeroedRows zeroed_rows = ZeroedRows::kNone;
+  // Whether q and k have less range than in the source, and some rows are zeroed. An infinite product may then be an
+  // overflow that the source doesn't have, so it never leads to zeros.
+  bool is_narrowed = false;
   bool operator==(const AttentionOp&) const = default;
 };
 

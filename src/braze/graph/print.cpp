@@ -33,7 +33,8 @@ std::string score_text(const Node& node, const AttentionOp& attention) {
     values.push_back(fmt::format("s{}", values.size()));
     text += fmt::format(" {}={}({})", values.back(), info_of(step.function).name, operands);
   }
-  return text + (attention.zero_nan_rows ? " zero_nan_rows" : "");
+  constexpr std::array kZeroedRows{"", " zero_masked_rows", " zero_nan_rows"};
+  return text + kZeroedRows[static_cast<size_t>(attention.zeroed_rows)] + (attention.is_narrowed ? " narrowed" : "");
 }
 
 std::string attributes_text(const Graph& graph, const Node& node) {

@@ -27,8 +27,8 @@ class AttentionMatch {
     Element weights = matcher_.past_casts(matcher_.see({root_.operands[0], index_}));
     const std::optional<Element> guarded = past_nan_guard(weights);
     if (guarded) weights = matcher_.past_casts(*guarded);
-    const std::optional<Element> score = matcher_.softmax_operand(weights, key_axis_, scores_.back());
-    if (!score || !find_product(*score, 0)) return std::nullopt;
+    const std::optional<Matcher::Softmax> softmax = matcher_.softmax(weights, key_axis_, scores_.back());
+    if (!softmax || !find_product(softmax->operand, 0)) return std::nullopt;
 
     double scale = 1;
     const ValueId q = factor(0, scale);
@@ -42,10 +42,11 @@ class AttentionMatch {
       const ValueId number = builder_.broadcast(builder_.scalar(arithmetic, scale), scores_);
       product_ = add_step({kMul, arithmetic, {product_, add_extra(number)}});
     }
-    add_steps(*score);
+    add_steps(softmax->operand);
     builder_.set_origins(root_.origins);
 
-    Node node{AttentionOp{numbered_steps(), guarded.has_value()}, {q, k, v}, root_.type, matcher_.origins()};
+    const ZeroedRows zeroed = guarded ? ZeroedRows::kNan : softmax->is_masked ? ZeroedRows::kMasked : ZeroedRows::kNone;
+    Node node{AttentionOp{numbered_steps(), zeroed}, {q, k, v}, root_.type, matcher_.origins()};
     node.operands.insert(node.operands.end(), extras_.begin(), extras_.end());
     return builder_.append(std::move(node));
   }

@@ -52,13 +52,27 @@ std::optional<Element> Matcher::reduced(const Element& element, Reduction reduct
   return see(term);
 }
 
-std::optional<Element> Matcher::softmax_operand(const Element& element, int column, Dim extent) {
+std::optional<Matcher::Softmax> Matcher::softmax(const Element& element, int column, Dim extent) {
   const auto quotient = binary(element, Function::kDiv);
-  if (!quotient || reduced((*quotient)[1], Reduction::kSum, column, extent) != (*quotient)[0]) return std::nullopt;
-  const std::optional<Element> exponent = unary((*quotient)[0], Function::kExp);
+  if (!quotient) return std::nullopt;
+  auto [weight, total] = *quotient;
+  const std::optional<WithNumber> least_total = with_number(total, Function::kMax);
+  if (least_total) total = least_total->operand;
+  if (reduced(total, Reduction::kSum, column, extent) != weight) return std::nullopt;
+
+  const std::optional<Element> exponent = unary(weight, Function::kExp);
   const auto shifted = exponent ? binary(*exponent, Function::kSub) : std::nullopt;
-  if (!shifted || reduced((*shifted)[1], Reduction::kMax, column, extent) != (*shifted)[0]) return std::nullopt;
-  return (*shifted)[0];
+  if (!shifted) return std::nullopt;
+  auto [x, peak] = *shifted;
+  if (least_total) {
+    // The two floors must touch no row but one of -inf: any other has a finite peak, and a total of 1 or more.
+    const std::optional<WithNumber> least_peak = with_number(peak, Function::kMax);
+    if (!least_peak || least_peak->number != -highest_float(compute_type(node(x).type.dtype))) return std::nullopt;
+    if (!(least_total->number > 0 && least_total->number <= 1)) return std::nullopt;
+    peak = least_peak->operand;
+  }
+  if (reduced(peak, Reduction::kMax, column, extent) != x) return std::nullopt;
+  return Softmax{x, least_total.has_value()};
 }
 
 }  // namespace braze

@@ -38,8 +38,12 @@ class Matcher {
   // If `element` is a reduction that doesn't vary with index `column`, which has `extent`: its term at that index.
   std::optional<Element> reduced(const Element& element, Reduction reduction, int column, Dim extent);
 
-  // If `element` is the softmax of some x along index `column`: x.
-  std::optional<Element> softmax_operand(const Element& element, int column, Dim extent);
+  struct Softmax {
+    Element operand;
+    bool is_masked;  // as masked_softmax is
+  };
+  // If `element` is a softmax along index `column`.
+  std::optional<Softmax> softmax(const Element& element, int column, Dim extent);
 
  private:
   const Graph& graph_;

@@ -195,6 +195,9 @@ class Lowering {
       }
       if (auto* attention = std::get_if<AttentionOp>(&node.op)) {
         for (ScoreStep& step : attention->score) step.dtype = compute_type(step.dtype);
+        attention->is_narrowed = attention->zeroed_rows != ZeroedRows::kNone &&
+                                 builder.dtype(node.operands[0]) == DType::kF16 &&
+                                 graph_[old_operands[0]].type.dtype != DType::kF16;
       }
       facts.is_activation = !facts.stays_wide;
     } else if (node.applies(kCast)) {

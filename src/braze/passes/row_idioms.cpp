@@ -38,7 +38,7 @@ class RowMatch {
 
   // One reciprocal for each row, rather than a division for each element.
   std::optional<ValueId> softmax() {
-    if (!matcher_.softmax_operand(root_, axis_, shape_.back())) return std::nullopt;
+    if (!matcher_.softmax(root_, axis_, shape_.back())) return std::nullopt;
     const Element total = matcher_.operand(root_, 1);
     const ValueId inverse = builder_.apply(kDiv, {scalar_for(builder_, total.value, 1), total.value});
     const ValueId weights = matcher_.node(root_).operands[0];

@@ -151,6 +151,17 @@ TEST_F(Passes, RecognizeAttentionTakesTheScaleAndTheMask) {
   EXPECT_EQ(result_of(result).as<AttentionOp>()->score.size(), 2);
 }
 
+TEST_F(Passes, RecognizeAttentionTakesAMaskedSoftmaxOfAnyFloat) {
+  for (const DType dtype : {DType::kF16, DType::kBF16, DType::kF32, DType::kF64}) {
+    const ValueId product = builder.matmul(input({n, 8}, dtype), transposed(input({n, 8}, dtype)));
+    const ValueId scores = apply(kAdd, product, input({n}, dtype));
+    giving(builder.matmul(masked_softmax(builder, scores, 1), input({n, 4}, dtype)));
+  }
+  const Graph result = recognize_attention(canonical(graph));
+  ASSERT_EQ(steps_of(result), "attention attention attention attention");
+  for (size_t i = 0; i < 4; ++i) EXPECT_EQ(result_of(result, i).as<AttentionOp>()->zeroed_rows, ZeroedRows::kMasked);
+}
+
 TEST_F(Passes, RecognizeAttentionNeedsASoftmaxOverTheKeys) {
   const ValueId product = builder.matmul(input({n, 8}), transposed(input({n, 8})));
   const Graph result =

@@ -292,9 +292,10 @@ void write_attention(KernelWriter& writer, int lanes) {
   writer.add_size("keys", region.keys);
   const std::optional<double> scale = plain_scale(region.score);
   writer.add_member(
-      fmt::format("  static constexpr bool kZeroNanRows = {};\n  static constexpr bool kOnlyScales = {};\n"
-                  "  static constexpr f32 kScale = {:#}f;\n",
-                  region.zero_nan_rows, scale.has_value(), static_cast<float>(scale.value_or(1))));
+      fmt::format("  static constexpr bool kZeroMaskedRows = {}, kZeroNanRows = {}, kIsNarrowed = {};\n"
+                  "  static constexpr bool kOnlyScales = {};\n  static constexpr f32 kScale = {:#}f;\n",
+                  region.zeroed_rows != ZeroedRows::kNone, region.zeroed_rows == ZeroedRows::kNan, region.is_narrowed,
+                  scale.has_value(), static_cast<float>(scale.value_or(1))));
   ProgramPrinter printer(writer, region.score, 2, region.keys, 1);
   const auto last = static_cast<int>(region.score.size()) - 1;
   writer.add_member(
@@ -312,7 +313,8 @@ void write_cache(KernelWriter& writer, bool appends) {
       "  using Operand = {};\n  using Accumulator = f32;\n"
       "  static constexpr int kHeads = {}, kKeyHeads = {}, kHeadSize = {};\n"
       "  static constexpr i64 kSequences = {}, kCapacity = {}, kWindow = {};\n"
-      "  static constexpr bool kZeroNanRows = false, kOnlyScales = true;\n  static constexpr f32 kScale = {:#}f;\n"
+      "  static constexpr bool kZeroMaskedRows = false, kZeroNanRows = false, kIsNarrowed = false;\n"
+      "  static constexpr bool kOnlyScales = true;\n  static constexpr f32 kScale = {:#}f;\n"
       "  BRAZE_FN const i32* places() const {{ return {}; }}\n  BRAZE_FN auto* cache() const {{ return {}; }}\n",
       name_of(region.matrix_type()), heads, key_heads, region.depth, spec.sequences, spec.capacity,
       spec.window < spec.capacity ? spec.window : 0, static_cast<float>(spec.scale), writer.read_buffer(places),

@@ -43,8 +43,8 @@ void write_pipelined_matmul(KernelWriter& writer, int lanes);
 // vectors(). Returns the buffers that it reads before begin().
 std::vector<int> write_prologue(KernelWriter& writer, Region rows, int lanes, int slots);
 
-// The same as write_matmul with q(), k() and v(), and also keys(), score(i0, i1, i2, product), kZeroNanRows, and
-// kOnlyScales, which says that the score is the product times the positive kScale.
+// The same as write_matmul with q(), k() and v(), and also keys(), score(i0, i1, i2, product), the constants of
+// kernels/zeroed_rows.h, and kOnlyScales, which says that the score is the product times the positive kScale.
 void write_attention(KernelWriter& writer, int lanes);
 
 // What kernels/kv_cache.h asks of a region with a cache: its sizes, kScale, places() and cache(), which is to be

@@ -3,8 +3,9 @@
 
 #include "braze/backends/cpu/kernels/dot_tile.h"
 
-// This needs the platform first.
+// These need the platform first.
 #include "braze/backends/codegen/kernels/kv_cache.h"
+#include "braze/backends/codegen/kernels/zeroed_rows.h"
 
 namespace braze {
 
@@ -30,10 +31,11 @@ BRAZE_FN void attention(const Region given, Task task) {
     Wide* line = weights + row * keys;
     Wide peak = -op::infinity<Wide>();
     for (i64 key = 0; key < keys; ++key) line[key] = region.score(batch, top + row, key, line[key]);
-    for (i64 key = 0; key < keys; ++key) peak = op::max(peak, line[key]);
+    for (i64 key = 0; key < keys; ++key) peak = line[key] > peak ? line[key] : peak;
+    const Wide shift = peak == -op::infinity<Wide>() ? Wide(0) : peak;
     f64 total = 0;
-    for (i64 key = 0; key < keys; ++key) total += line[key] = op::exp(line[key] - peak);
-    const bool zeroed = Region::kZeroNanRows && total != total;
+    for (i64 key = 0; key < keys; ++key) total += line[key] = op::exp(line[key] - shift);
+    const bool zeroed = gives_zeros(region, batch, top + row, peak, Wide(total));
     const auto inverse = Wide(1 / total);
     for (i64 key = 0; key < keys; ++key) line[key] = zeroed ? Wide(0) : line[key] * inverse;
   }

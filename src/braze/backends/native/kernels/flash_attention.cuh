@@ -93,7 +93,7 @@ BRAZE_FN void flash_attention_band(const Region& region, i64 batch, int top) {
   __syncthreads();  // the tiles' memory now stages the results
   f32* staging = reinterpret_cast<f32*>(shared) + threadIdx.x / kWarpSize * 16 * (kColumns + 8);
   BRAZE_UNROLL for (int band = 0; band < kBands; ++band) {
-    softmax[band].normalize(region, mixed[band]);
+    softmax[band].normalize(region, mixed[band], batch, top + warp_top + band * 16 + me / 4);
     finish_rows(region, mixed[band], staging, batch, top + warp_top + band * 16);
   }
 }

@@ -42,7 +42,7 @@ struct PartialResult {
 
   BRAZE_FN void finish(const Region& region, i64 head, int column) const {
     f32 results[4];
-    BRAZE_LANES(4) results[lane] = values[lane] / peak_and_total[1];
+    BRAZE_LANES(4) results[lane] = values[lane] / OnlineSoftmax<Region>::divisor(peak_and_total[1]);
     BRAZE_LANES(4 / Region::kLanes)
     region.finish(head, 0, column / Region::kLanes + lane, results + lane * Region::kLanes);
   }

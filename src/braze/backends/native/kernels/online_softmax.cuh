@@ -4,8 +4,9 @@
 
 #include "braze/backends/native/kernels/platform.cuh"
 
-// This needs the platform first.
+// These need the platform first.
 #include "braze/backends/codegen/kernels/kv_cache.h"
+#include "braze/backends/codegen/kernels/zeroed_rows.h"
 
 namespace braze {
 
@@ -37,7 +38,7 @@ struct OnlineSoftmax {
     static BRAZE_FN f32 combine(f32 a, f32 b) { return fmaxf(a, b); }
   };
 
-  f32 peak[2];
+  f32 peak[2];   // it passes over a NaN, which reaches the total
   f32 total[2];  // of this thread's columns alone
 
   template <int kTiles>
@@ -111,13 +112,27 @@ struct OnlineSoftmax {
     BRAZE_UNROLL for (int tile = 0; tile < kTiles; ++tile) { BRAZE_LANES(4) mixed[tile][lane] *= factors[lane / 2]; }
   }
 
+  // With a folded scale the peak's own weight is 1 only to within the rounding of the scaled peak. Where that is over
+  // 2^28, all of a row's weights may vanish in f16, which must not pass for a result of zeros.
+  static BRAZE_FN f32 divisor(f32 total) {
+    constexpr bool kMayVanish = Region::kOnlyScales && kSame<typename Region::Operand, f16>;
+    return kMayVanish && total < 0x1p-14F ? op::not_a_number<f32>() : total;
+  }
+
   // Divides by the rows' totals. A row of -inf gives NaN, as its softmax would, unless the model zeroes those.
+  // `query` is the thread's first row.
   template <int kTiles>
-  BRAZE_FN void normalize(const Region& region, f32 (&mixed)[kTiles][4]) const {
+  BRAZE_FN void normalize(const Region& region, f32 (&mixed)[kTiles][4], i64 batch, int query) const {
     BRAZE_UNROLL for (int row = 0; row < 2; ++row) {
       const f32 sum = fold_lanes<op::Sum<f32>, 4>(total[row]);
-      const bool zeroed = region.keys() == 0 || (Region::kZeroNanRows && !(sum > 0));
-      const f32 inverse = 1 / sum;
+      bool zeroed = asks_for_zeros<Region>(peak[row], sum);
+      if constexpr (Region::kIsNarrowed) {
+        const int own = op::min<int>(query + 8 * row, region.rows() - 1);
+        const bool overflowed = has_overflowed(region, batch, own, peak[row], sum, threadIdx.x % 4, 4);
+        zeroed &= fold_lanes<op::Sum<int>, 4>(int(overflowed)) == 0;
+      }
+      zeroed |= region.keys() == 0;
+      const f32 inverse = 1 / divisor(sum);
       BRAZE_UNROLL for (int tile = 0; tile < kTiles; ++tile) {
         BRAZE_LANES(2) mixed[tile][2 * row + lane] = zeroed ? 0.0F : mixed[tile][2 * row + lane] * inverse;
       }

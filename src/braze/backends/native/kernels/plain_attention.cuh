@@ -4,8 +4,9 @@
 
 #include "braze/backends/native/kernels/platform.cuh"
 
-// This needs the platform first.
+// These need the platform first.
 #include "braze/backends/codegen/kernels/kv_cache.h"
+#include "braze/backends/codegen/kernels/zeroed_rows.h"
 
 namespace braze {
 
@@ -39,7 +40,8 @@ BRAZE_FN void plain_attention(const Region& given) {
       for (i64 d = 0; d < region.depth(); ++d) product += read(q.at(query, d)) * read(k.at(first + me, d));
       score = region.score(batch, query, first + me, product);
     }
-    const Wide new_peak = op::max(peak, fold_lanes<op::Greatest<Wide>, kWarpSize>(score));
+    const Wide new_peak =
+        op::max(peak, fold_lanes<op::Greatest<Wide>, kWarpSize>(score == score ? score : minus_infinity));
     // While every key so far is masked, -inf minus -inf would poison what later keys add.
     const Wide shift = new_peak == minus_infinity ? Wide(0) : new_peak;
     const Wide decay = op::exp(peak - shift);
@@ -56,7 +58,7 @@ BRAZE_FN void plain_attention(const Region& given) {
     }
   }
 
-  const bool zeroed = region.keys() == 0 || (Region::kZeroNanRows && !(total > 0));
+  const bool zeroed = gives_zeros(region, batch, query, peak, total);
   BRAZE_LANES(kShare) {
     const Wide result = zeroed ? Wide(0) : mixed[lane] / total;
     const i64 column = my_column + lane * kWarpSize;

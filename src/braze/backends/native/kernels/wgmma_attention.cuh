@@ -79,7 +79,7 @@ BRAZE_FN void wgmma_attention_band(const Region& region, i64 batch, int top) {
 
   wait_for_copies<0>();
   __syncthreads();  // the tiles' memory now stages the results
-  softmax.normalize(region, mixed);
+  softmax.normalize(region, mixed, batch, top + warp * 16 + threadIdx.x % kWarpSize / 4);
   finish_rows(region, mixed, reinterpret_cast<f32*>(shared) + warp * 16 * (kColumns + 8), batch, top + warp * 16);
 }
 
