@@ -16,7 +16,7 @@ TOLERANCE = {np.float64: 1e-13, np.float32: 2e-6, np.float16: 1e-3, ml_dtypes.bf
 EPILOGUES = {
     "bias": (lambda s, y: y, lambda y, r: y, True),
     "residual": (lambda s, y: s.step("Add", "r", y), lambda y, r: y + r, True),
-    "relu": (lambda s, y: s.step("Relu", y), lambda y, r: np.maximum(y, 0), True),
+    "relu": (lambda s, y: s.step("Relu", y), lambda y, r: np.maximum(y, 0), False),
     "gelu_tanh": (lambda s, y: s.step("Gelu", y, approximate="tanh"), lambda y, r: gelu_tanh(y), True),
     "gelu": (lambda s, y: s.step("Gelu", y), lambda y, r: gelu(y), False),
     "gate": (lambda s, y: s.step("Mul", s.step("Sigmoid", y), "r"), lambda y, r: r / (1 + np.exp(-y)), False),
@@ -69,6 +69,18 @@ def test_cublaslt_takes_the_epilogues_that_it_has(cuda_build, epilogue):
     sketch, _ = linear(np.float16, 64, 64, epilogue)
     backends = [launch["backend"] for launch in launches(sketch.compile("sm_80", backends=["cublaslt"]))]
     assert backends == (["cublaslt"] if EPILOGUES[epilogue][2] else ["cublaslt", "native"])
+
+
+@pytest.mark.parametrize("epilogue", EPILOGUES)
+def test_no_epilogue_loses_a_nan(target, epilogue):
+    sketch, _ = linear(np.float16, 136, 200, epilogue)
+    for backends in each_backend(target):
+        model = sketch.compile(target, backends=backends)
+        for rows in (3, 300):
+            inputs = sketch.feed(rows=rows)
+            inputs["x"][1, 7] = np.nan
+            is_nan = np.isnan(model.run(inputs)["y"])
+            assert is_nan[1].all() and is_nan.sum() == 200
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int32, np.int64])

@@ -1,4 +1,5 @@
-// cuBLASLt's GEMM, with as much of the epilogue as it has: scale, bias, residual, then ReLU or GELU's tanh form.
+// cuBLASLt's GEMM, with as much of the epilogue as it has: scale, bias, residual, then GELU's tanh form. Its ReLU
+// may turn a NaN into 0, so that is left to the tail.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -27,13 +28,7 @@ class EpilogueMatcher {
       advance();
     }
     while (match_addend()) advance();
-    if (call_.result_type == DType::kF64) return value_;
-    if (number_operand(kMax) == 0) {
-      call_.activation = GemmCall::Activation::kRelu;
-      advance();
-    } else if (is_half(call_.result_type)) {  // the library's tanh is approximate
-      match_gelu();
-    }
+    if (is_half(call_.result_type)) match_gelu();  // the library's tanh is approximate
     return value_;
   }
 
