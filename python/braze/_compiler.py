@@ -4,7 +4,6 @@ import json
 import logging
 import operator
 import os
-import tempfile
 from collections.abc import Iterable, Mapping
 from typing import Any, Protocol, TypeAlias
 
@@ -70,8 +69,8 @@ def compile(
         "max_context": _capacity("max_context", max_context),
         "max_sequences": _capacity("max_sequences", max_sequences),
     }
-    # The mapping outlives the file's name, so nothing is left to clean up.
-    with tempfile.TemporaryDirectory(prefix="braze-") as folder:
+    # The artifact outlives the file's name, so nothing is left to clean up.
+    with _core.TemporaryFolder() as folder:
         path = os.path.join(folder, "model.braze")
         report = _core.compile(_path_or_bytes(source), path, settings, _log.warning)
         return Model(_core.Artifact.open(path), compile_report=json.loads(report))

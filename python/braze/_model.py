@@ -20,7 +20,7 @@ Tensors: TypeAlias = Mapping[str, Any]
 
 
 def load(path: PathLike, *, device: int = 0) -> "Model":
-    """Maps and checks an artifact. It goes to the GPU `device` when it is first run on NumPy arrays."""
+    """Opens and checks an artifact. Its weights are read when it first runs: to the GPU `device`, for NumPy arrays."""
     return Model(_core.Artifact.open(os.fsdecode(path)), device=device)
 
 
@@ -194,7 +194,7 @@ class Model:
         return report
 
     def save(self, path: PathLike) -> None:
-        """Writes the artifact. If that fails, a file already at `path` stays as it was."""
+        """Writes the artifact. A file already at `path` must be an artifact too, and stays as it was if this fails."""
         self._artifact.save(os.fsdecode(path))
 
     def __repr__(self) -> str:

@@ -1,6 +1,8 @@
 """The cache of binaries and `braze cache`. The timings' keys are tested in tests/cpp/tuner, and on a GPU in tuning."""
 
 import json
+import os
+import stat
 import subprocess
 
 import numpy as np
@@ -108,6 +110,47 @@ def test_info_and_clear(braze_cli, empty_cache, monkeypatch):
     monkeypatch.delenv("BRAZE_CACHE_DIR")
     monkeypatch.setenv("XDG_CACHE_HOME", str(empty_cache))
     assert f"{empty_cache}/braze\n" in braze_cli("cache", "info", check=True).stdout
+
+
+def write_chat_artifacts(cache, **sizes):
+    """The first was used longest ago."""
+    (cache / "chat").mkdir(parents=True, exist_ok=True)
+    for age, (name, size) in enumerate(sizes.items()):
+        (path := cache / f"chat/{name}.braze").write_bytes(bytes(size))
+        os.utime(path, (age, age))
+
+
+def test_chats_artifacts_are_counted_shown_and_cleared(braze_cli, empty_cache, monkeypatch):
+    write_chat_artifacts(empty_cache, oldest=400_000, older=400_000, newer=400_000, too_large=1_000_001)
+    (empty_cache / "chat/notes.txt").write_text("not Braze's")
+    assert "chat      4, 2.2 MB" in braze_cli("cache", "info", check=True).stdout
+    monkeypatch.setenv("BRAZE_CACHE_MAX_MB", "1")
+    layer().compile()
+    assert sorted(os.listdir(empty_cache / "chat")) == ["newer.braze", "notes.txt", "older.braze"]
+    braze_cli("cache", "clear", check=True)
+    assert os.listdir(empty_cache / "chat") == ["notes.txt"]
+
+
+def open_to_others(cache):
+    paths = [cache, *cache.rglob("*")]
+    return {str(path.relative_to(cache)) for path in paths if stat.S_IMODE(path.stat().st_mode) & 0o077}
+
+
+@pytest.mark.parametrize(
+    ("users_own", "left_open"),
+    [([], set()), (["notes"], {".", "notes"}), (["chat/notes"], {".", "chat", "chat/notes"})],
+    ids=["alone", "among other files", "among other files in a shelf"],
+)
+def test_the_cache_is_private_and_a_users_folder_keeps_its_mode(empty_cache, users_own, left_open):
+    layer().compile()
+    assert open_to_others(empty_cache) == set()
+    write_chat_artifacts(empty_cache, model=10)
+    for name in users_own:
+        (empty_cache / name).touch()
+    for path in [empty_cache, *empty_cache.rglob("*")]:
+        path.chmod(0o755)
+    assert kernels_built(layer()) == 0
+    assert open_to_others(empty_cache) == left_open
 
 
 def timings(*gpus, **changes):

@@ -88,17 +88,17 @@ def test_missing_and_truncated_files_are_named(braze_cli, source, artifact, tmp_
 
 def test_a_failed_compile_leaves_the_old_output(braze_cli, tmp_path):
     onnx.save(unsupported_model(), tmp_path / "model.onnx")
-    (tmp_path / "out.braze").write_text("the old one")
+    (tmp_path / "out.braze").write_bytes(old := b"\x89BRAZE\r\n, the old one")
     assert_fails(braze_cli("compile", "model.onnx", "-o", "out.braze", cwd=tmp_path), "Det")
     assert_fails(braze_cli("compile", "model.onnx", "-o", "./model.onnx", cwd=tmp_path), "the model itself")
-    assert (tmp_path / "out.braze").read_text() == "the old one"
+    assert (tmp_path / "out.braze").read_bytes() == old
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model.onnx", "out.braze"]
 
 
 def test_no_output_overwrites_an_input(braze_cli, tmp_path):
     onnx.save(encoder(), tmp_path / "model.onnx", save_as_external_data=True, location="model.data", size_threshold=0)
     weights = (tmp_path / "model.data").read_bytes()
-    assert_fails(braze_cli("compile", "model.onnx", "-o", "model.data", cwd=tmp_path), "the model's data itself")
+    assert_fails(braze_cli("compile", "model.onnx", "-o", "model.data", cwd=tmp_path), "is not a Braze artifact")
     assert (tmp_path / "model.data").read_bytes() == weights
     braze_cli("compile", "model.onnx", "-o", "a.braze", "--target", "cpu", cwd=tmp_path, check=True)
     assert_fails(braze_cli("profile", "a.braze", "--html", "a.braze", cwd=tmp_path), "the artifact itself")

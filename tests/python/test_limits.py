@@ -136,7 +136,7 @@ def test_a_compile_that_stops_while_writing_leaves_the_old_output(tmp_path, braz
     m.show("Add", m.input("x", [2**20]), np.arange(2**20, dtype=np.float32))
     onnx.save(m.model, source := tmp_path / "model.onnx")
     (folder := tmp_path / "out").mkdir()
-    (output := folder / "model.braze").write_bytes(b"the old output")
+    (output := folder / "model.braze").write_bytes(old := b"\x89BRAZE\r\n, the old output")
 
     def allow_half():
         resource.setrlimit(resource.RLIMIT_FSIZE, (2**21, 2**21))
@@ -150,4 +150,4 @@ def test_a_compile_that_stops_while_writing_leaves_the_old_output(tmp_path, braz
     else:
         assert result.returncode > 0 and "model.braze': File too large. Raise `ulimit -f`" in result.stderr
         assert list(folder.iterdir()) == [output]
-    assert output.read_bytes() == b"the old output"
+    assert output.read_bytes() == old

@@ -17,6 +17,7 @@ void show_shelf(const Cache& cache, std::string_view name, Cache::Shelf shelf) {
 void show(const Cache& cache) {
   fmt::print("folder    {}\nlimit     {}\n", printable(cache.folder()), format_bytes(cache.max_bytes()));
   show_shelf(cache, "binaries", Cache::Shelf::kBinaries);
+  show_shelf(cache, "chat", Cache::Shelf::kChat);
   show_shelf(cache, "timings", Cache::Shelf::kTimings);
   for (const auto& [gpu, races] : timed_processors(cache)) {
     fmt::print("          {} on the {} ({})\n", races, printable(gpu.name), gpu.target);
@@ -28,6 +29,7 @@ void show(const Cache& cache) {
 void execute(const CacheCommand& command) {
   Cache cache = Cache::from_environment();
   if (cache.folder().empty()) fail("there is no cache, since there is no home folder. Set BRAZE_CACHE_DIR.");
+  cache.make_private();
   switch (command.action) {
     case CacheCommand::Action::kInfo:
       return show(cache);

@@ -237,7 +237,7 @@ void describe(CLI::App& app, CacheCommand& command) {
   };
   app.require_subcommand(1);
   add("info", kInfo, "Show where the cache is and what it holds");
-  add("clear", kClear, "Remove all binaries and timings");
+  add("clear", kClear, "Remove all binaries, timings and braze-chat's artifacts");
   add("export", kExport, "Write all timings to a file")
       ->add_option("FILE", command.file, "The file to write")
       ->required();

@@ -15,16 +15,18 @@ void execute(const RunCommand& command) {
     fail("{} is a language model, which takes token ids. Use `braze generate`, or `logits` in Python.",
          in_quotes(command.artifact));
   }
+  const std::filesystem::path folder = command.output_folder;
+  const std::vector<std::string> names = output_file_names(model.outputs());
+  OutputGuard guard = guard_inputs(command.artifact, model.inputs(), command.inputs);
+  for (const std::string& name : names) guard.writes_making_folders(folder / name, FileKind::kArray);
   const std::vector<Tensor> outputs = model.make_context()->run(read_inputs(model.inputs(), command.inputs));
 
-  const std::filesystem::path folder = command.output_folder;
   std::error_code error;
   std::filesystem::create_directories(folder, error);
   if (error) {
     fail("can't make the folder {}: {}. Give --output-dir another path.", in_quotes(command.output_folder),
          error.message());
   }
-  const std::vector<std::string> names = output_file_names(model.outputs());
   for (size_t i = 0; i < outputs.size(); ++i) {
     const std::string path = (folder / names[i]).string();
     write_npy(path, outputs[i]);

@@ -6,6 +6,7 @@
 
 #include "braze/runtime/signature.h"
 #include "braze/support/npy.h"
+#include "braze/support/text.h"
 
 namespace braze::cli {
 namespace {
@@ -20,10 +21,8 @@ std::string plain_stem(const std::string& name) {
   return stem;
 }
 
-}  // namespace
-
-std::vector<Tensor> read_inputs(std::span<const Port> ports, std::span<const InputFile> files) {
-  // NAME=FILE was split at its first '=', which may be part of the name.
+// NAME=FILE was split at its first '=', which may be part of the name.
+std::vector<InputFile> with_whole_names(std::span<const Port> ports, std::span<const InputFile> files) {
   std::vector<InputFile> named(files.begin(), files.end());
   for (InputFile& file : named) {
     const std::string text = file.name + "=" + file.path;
@@ -32,6 +31,20 @@ std::vector<Tensor> read_inputs(std::span<const Port> ports, std::span<const Inp
         file = {port.name, text.substr(port.name.size() + 1)};
     }
   }
+  return named;
+}
+
+}  // namespace
+
+OutputGuard guard_inputs(const std::string& artifact, std::span<const Port> ports, std::span<const InputFile> files) {
+  OutputGuard guard;
+  guard.reads(artifact, "the artifact");
+  for (const auto& [name, path] : with_whole_names(ports, files)) guard.reads(path, "the input " + in_quotes(name));
+  return guard;
+}
+
+std::vector<Tensor> read_inputs(std::span<const Port> ports, std::span<const InputFile> files) {
+  const std::vector<InputFile> named = with_whole_names(ports, files);
   const std::vector<std::string> paths = in_port_order(ports, named, &InputFile::path, "input");
   std::vector<Tensor> inputs;
   inputs.reserve(ports.size());

@@ -7,9 +7,13 @@
 
 #include "braze/cli/commands.h"
 #include "braze/plan/plan.h"
+#include "braze/support/output_guard.h"
 #include "braze/support/tensor.h"
 
 namespace braze::cli {
+
+// One that knows all that a command reads.
+OutputGuard guard_inputs(const std::string& artifact, std::span<const Port> ports, std::span<const InputFile> files);
 
 // In the ports' order and types.
 std::vector<Tensor> read_inputs(std::span<const Port> ports, std::span<const InputFile> files);

@@ -19,6 +19,7 @@
 #include "braze/plan/artifact.h"
 #include "braze/plan/language_model.h"
 #include "braze/plan/verify.h"
+#include "braze/support/output_guard.h"
 #include "braze/support/text.h"
 
 namespace braze {
@@ -92,11 +93,14 @@ Requirements requirements_of(const Target& target) {
 CompileReport compile(const ModelSource& source, const std::string& output_path, const CompileOptions& options) {
   const auto start = std::chrono::steady_clock::now();
   Cache cache = Cache::from_environment();
+  cache.make_private();
   const Settings settings = resolve(options, cache);
-  refuse_to_overwrite(output_path, source.path, "the model");
-  const auto guard_data = [&](const std::string& path) { refuse_to_overwrite(output_path, path, "the model's data"); };
-  AtomicFile output(output_path);  // now, so that a bad path costs no compile
-  Dump dump(options.dump_folder);
+  OutputGuard guard;
+  guard.reads(source.path, "the model");
+  guard.writes(output_path, FileKind::kArtifact);
+  const auto guard_data = [&](const std::string& path) { guard.reads(path, "the model's data"); };
+  AtomicFile output(output_path);
+  Dump dump(options.dump_folder, guard);
   auto [module, language_model] = import_model(source, options, settings, guard_data);
   const std::unique_ptr<Quantizer> quantizer = make_quantizer(settings, language_model.has_value(), options.reporter);
   const Graph graph = optimized(std::move(module.graph), options, settings, quantizer.get(), dump);
@@ -114,7 +118,7 @@ CompileReport compile(const ModelSource& source, const std::string& output_path,
 
   KernelBuilder builder(settings.target, {.jobs = settings.jobs}, cache, options.reporter);
   const Tuning tuning = tune(problems, settings.target, settings.tuning, builder, cache, options.reporter);
-  cache.trim();
+  cache.trim_if_grown();
   if (const std::optional<std::string> why = cache.write_failure()) {
     options.reporter.note(fmt::format("the cache can't keep this compile's work: {}. BRAZE_CACHE_DIR moves it.", *why));
   }

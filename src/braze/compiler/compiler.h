@@ -56,7 +56,7 @@ struct CompileReport {
   std::string to_json() const;
 };
 
-// If it fails, a file already at `output_path` stays as it was.
+// A file already at `output_path` must be an artifact. If the compile fails, it stays as it was.
 CompileReport compile(const ModelSource& source, const std::string& output_path, const CompileOptions& options = {});
 
 // One line for each thing in the model that is unsupported. Compiles nothing.

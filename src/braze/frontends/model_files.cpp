@@ -20,14 +20,14 @@ void refuse_lfs_pointer(std::string_view contents, std::string_view what) {
 Tensor view_or_copy(const StoredBytes& stored, DType dtype, const Extents& extents) {
   const std::span<const std::byte> bytes = bytes_of(stored.bytes);
   if (bytes.empty()) return {dtype, extents};
-  const std::shared_ptr<const void> lease(bytes.data(), [stored](const void*) {
-    if (stored.file) stored.file->release(bytes_of(stored.bytes));
-  });
-  if (reinterpret_cast<uintptr_t>(bytes.data()) % static_cast<uintptr_t>(size_of(dtype)) == 0) {
-    return {dtype, extents, bytes.data(), lease};
-  }
+  const bool is_aligned = reinterpret_cast<uintptr_t>(bytes.data()) % static_cast<uintptr_t>(size_of(dtype)) == 0;
+  if (is_aligned && !stored.file) return {dtype, extents, bytes.data(), stored.message};
   Tensor copy(dtype, extents);
-  std::memcpy(copy.mutable_data(), bytes.data(), bytes.size());
+  if (stored.file) {
+    stored.file->copy(bytes, copy.mutable_data());
+  } else {
+    std::memcpy(copy.mutable_data(), bytes.data(), bytes.size());
+  }
   return copy;
 }
 

@@ -24,7 +24,7 @@ struct StoredBytes {
   std::shared_ptr<const void> message;
 };
 
-// In place if it is aligned. A file's pages leave the resident set when the last copy of the tensor goes.
+// In place if it is in memory, and aligned. Fails if its file has changed since it was opened.
 Tensor view_or_copy(const StoredBytes& stored, DType dtype, const Extents& extents);
 
 }  // namespace braze

@@ -11,21 +11,23 @@
 #include "braze/support/arithmetic.h"
 #include "braze/support/checksum.h"
 #include "braze/support/limits.h"
+#include "braze/support/output_guard.h"
 #include "braze/support/parallel.h"
 #include "braze/support/text.h"
 
 namespace braze {
 namespace {
 
-constexpr std::array<char, 8> kMagic{'\x89', 'B', 'R', 'A', 'Z', 'E', '\r', '\n'};
 constexpr uint32_t kFormatVersion = 1;
 constexpr int64_t kPageBytes = 4096;
-// Long files are read in pieces, each released after use, so that they never count as resident all at once.
-constexpr int64_t kPieceBytes = int64_t{16} << 20;
+// Files are read in pieces that a processor's cache holds, so that none is ever in memory all at once.
+constexpr int64_t kPieceBytes = int64_t{2} << 20;
+constexpr int64_t kSmallFileBytes = int64_t{16} << 20;
+constexpr int kMostReaders = 16;
 
 // Every version keeps the first three fields and the size, so that a newer file can be told from a damaged one.
 struct Header {
-  std::array<char, 8> magic = kMagic;
+  std::array<char, 8> magic{};
   uint32_t version = kFormatVersion;
   uint32_t checksum = 0;  // of the header, with this field zero
   int64_t file_bytes = 0;
@@ -54,34 +56,26 @@ std::vector<int64_t> weight_offsets(const Plan& plan) {
   return offsets;
 }
 
-std::span<const std::byte> piece_of(std::span<const std::byte> bytes, int64_t piece) {
-  bytes = bytes.subspan(piece * kPieceBytes);
-  return bytes.first(std::min(std::ssize(bytes), kPieceBytes));
-}
-
-uint32_t checksum_of(const MappedFile& file, std::span<const std::byte> part) {
-  std::vector<uint32_t> pieces(ceil_divide(std::ssize(part), kPieceBytes));
-  parallel_for(std::ssize(pieces), core_count(), [&](int64_t i) {
-    pieces[i] = crc32c(piece_of(part, i));
-    file.release(piece_of(part, i));
+// Calls `task` for 0 to count - 1, with room for a piece. Each thread keeps its room: new pages cost more than reading.
+void for_each_piece(int64_t count, const std::function<void(int64_t, std::byte*)>& task) {
+  const int threads = static_cast<int>(std::min<int64_t>({core_count(), kMostReaders, count}));
+  parallel_for(threads, threads, [&](int64_t thread) {
+    Tensor room(DType::kU8, {kPieceBytes});
+    for (int64_t i = count * thread / threads; i < count * (thread + 1) / threads; ++i) task(i, room.mutable_data());
   });
-  uint32_t whole = 0;
-  for (int64_t i = 0; i < std::ssize(pieces); ++i) whole = crc32c_join(whole, pieces[i], std::ssize(piece_of(part, i)));
-  return whole;
 }
 
 [[noreturn]] void refuse(const std::string& path, std::string_view state, std::string_view cause) {
   fail("the artifact {} is {}: {}. Copy it again, or compile the model again.", in_quotes(path), state, cause);
 }
 
-Header read_header(const MappedFile& file, const std::string& path) {
-  const int64_t size = std::ssize(file.bytes());
-  if (!std::string_view(kMagic.data(), kMagic.size()).starts_with(file.text().substr(0, kMagic.size()))) {
+Header parse_header(std::string_view start, int64_t size, const std::string& path) {
+  if (!kArtifactMagic.starts_with(start.substr(0, kArtifactMagic.size()))) {
     fail("{} is not a Braze artifact. Make one with `braze compile MODEL -o OUT.braze`.", in_quotes(path));
   }
   if (size < kHeaderBytes) refuse(path, "truncated", fmt::format("it has only {} bytes", size));
   Header header;
-  std::memcpy(&header, file.bytes().data(), sizeof header);
+  std::memcpy(&header, start.data(), sizeof header);
   if (header.checksum != checksum_of(header)) refuse(path, "damaged", "its header fails its checksum");
   if (header.version != kFormatVersion) {
     fail("the artifact {} has format version {}, and Braze {} reads version {}. {}ompile the model again.",
@@ -109,6 +103,7 @@ int64_t write_artifact(AtomicFile& file, const Plan& plan, const std::function<T
   const std::vector<int64_t> offsets = weight_offsets(plan);
 
   Header header;
+  std::ranges::copy(kArtifactMagic, header.magic.begin());
   header.metadata_bytes = std::ssize(serialized.metadata);
   header.kernel_bytes = std::ssize(serialized.kernels);
   header.weights_offset = round_up(kHeaderBytes + header.metadata_bytes + header.kernel_bytes, kPageBytes);
@@ -153,37 +148,79 @@ int64_t write_artifact(AtomicFile& file, const Plan& plan, const std::function<T
 
 std::shared_ptr<const Artifact> Artifact::open(const std::string& path) {
   Artifact artifact;
-  artifact.file_ = MappedFile::open(path, "the artifact");
-  const MappedFile& file = *artifact.file_;
-  const Header header = read_header(file, path);
-
-  if (checksum_of(file, file.bytes().first(header.weights_offset).subspan(kHeaderBytes)) != header.plan_checksum) {
+  artifact.file_ = std::make_unique<ReadableFile>(path, "the artifact");
+  const ReadableFile& file = *artifact.file_;
+  const std::string start = file.text_at(0, std::min(file.size(), kHeaderBytes));
+  const Header header = parse_header(start, file.size(), path);
+  artifact.pieces_.push_back({0, kHeaderBytes, crc32c(bytes_of(start))});
+  if (artifact.add_pieces(header.weights_offset) != header.plan_checksum) {
     refuse(path, "damaged", "its plan and kernels fail their checksum");
   }
-  artifact.weights_ = file.bytes().subspan(header.weights_offset);
-  if (checksum_of(file, artifact.weights_) != header.weights_checksum) {
+  if (artifact.add_pieces(header.file_bytes) != header.weights_checksum) {
     refuse(path, "damaged", "its weights fail their checksum");
   }
 
+  const bool is_small = header.file_bytes <= kSmallFileBytes;
+  std::string contents(is_small ? header.file_bytes : header.weights_offset, '\0');
+  artifact.read(0, std::ssize(contents), [&](int64_t offset, std::span<const std::byte> piece) {
+    std::memcpy(&contents[offset], piece.data(), piece.size());
+  });
   try {
-    artifact.plan_ = deserialize(file.text().substr(kHeaderBytes, header.metadata_bytes),
-                                 file.text().substr(kHeaderBytes + header.metadata_bytes, header.kernel_bytes));
+    const std::string_view sections = std::string_view(contents).substr(kHeaderBytes);
+    artifact.plan_ = deserialize(sections.substr(0, header.metadata_bytes),
+                                 sections.substr(header.metadata_bytes, header.kernel_bytes));
     if (const auto flaw = find_flaw(artifact.plan_)) fail("{}", *flaw);
     artifact.weight_offsets_ = weight_offsets(artifact.plan_);
-    if (artifact.weight_offsets_.back() != std::ssize(artifact.weights_)) fail("its weights have the wrong size");
+    if (artifact.weight_block_bytes() != header.file_bytes - header.weights_offset)
+      fail("its weights have the wrong size");
   } catch (const Error& error) {
     fail("Braze {} can't read the artifact {}: {}. Compile the model again with this version.", BRAZE_VERSION,
          in_quotes(path), error.what());
   }
+  if (is_small) {
+    artifact.contents_ = std::move(contents);
+    artifact.file_.reset();
+  }
   return std::make_shared<const Artifact>(std::move(artifact));
 }
 
+uint32_t Artifact::add_pieces(int64_t end) {
+  const size_t known = pieces_.size();
+  while (file_bytes() < end) pieces_.push_back({file_bytes(), std::min(file_bytes() + kPieceBytes, end)});
+  const std::span added = std::span(pieces_).subspan(known);
+  for_each_piece(std::ssize(added), [&](int64_t i, std::byte* room) {
+    const std::span bytes(room, room + (added[i].end - added[i].start));
+    file_->read_at(added[i].start, bytes);
+    added[i].checksum = crc32c(bytes);
+  });
+  uint32_t whole = 0;
+  for (const Piece& piece : added) whole = crc32c_join(whole, piece.checksum, piece.end - piece.start);
+  return whole;
+}
+
+void Artifact::read(int64_t start, int64_t bytes, const Sink& sink) const {
+  if (bytes == 0) return;
+  if (!file_) return sink(0, bytes_of(contents_).subspan(start, bytes));
+  const std::span pieces(std::ranges::upper_bound(pieces_, start, {}, &Piece::end),
+                         std::ranges::lower_bound(pieces_, start + bytes, {}, &Piece::start));
+  for_each_piece(std::ssize(pieces), [&](int64_t i, std::byte* room) {
+    const Piece& piece = pieces[i];
+    const std::span whole(room, room + (piece.end - piece.start));
+    file_->read_at(piece.start, whole);
+    if (crc32c(whole) != piece.checksum) file_->fail_as_changed();
+    const int64_t from = std::max(piece.start, start);
+    sink(from - start, whole.subspan(from - piece.start, std::min(piece.end, start + bytes) - from));
+  });
+}
+
+void Artifact::read_weights(int64_t start, int64_t bytes, const Sink& sink) const {
+  read(file_bytes() - weight_block_bytes() + start, bytes, sink);
+}
+
 void Artifact::save(const std::string& path) const {
+  OutputGuard().writes(path, FileKind::kArtifact);
   AtomicFile copy(path);
-  for (int64_t i = 0; i * kPieceBytes < file_bytes(); ++i) {
-    copy.write_at(i * kPieceBytes, piece_of(file_->bytes(), i));
-    file_->release(piece_of(file_->bytes(), i));
-  }
+  read(0, file_bytes(), [&](int64_t offset, std::span<const std::byte> piece) { copy.write_at(offset, piece); });
   copy.commit();
 }
 

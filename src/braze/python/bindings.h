@@ -15,6 +15,7 @@ namespace braze::python {
 namespace nb = nanobind;
 
 void bind_compiler(nb::module_& module);
+void bind_files(nb::module_& module);
 void bind_runtime(nb::module_& module);
 void bind_generation(nb::module_& module);
 void bind_dlpack(nb::module_& module);

@@ -49,6 +49,7 @@ void bind_module(nb::module_& module) {
       bind_exception<Error>(module, "Error", PyExc_Exception, "The base of all of Braze's errors.");
   bind_exception<UnsupportedError>(module, "UnsupportedError", error, "A valid model that Braze can't compile.");
   bind_compiler(module);
+  bind_files(module);
   bind_runtime(module);
   bind_generation(module);
   bind_dlpack(module);

@@ -8,7 +8,7 @@
 #include <mutex>
 
 #include "braze/plan/inspect.h"
-#include "braze/profiler/report.h"
+#include "braze/profiler/report_files.h"
 #include "braze/python/bindings.h"
 #include "braze/runtime/gpu.h"
 #include "braze/runtime/model.h"
@@ -153,9 +153,9 @@ std::string profile(const Model& model, const nb::dict& tensors, std::optional<u
   if (model.is_language_model()) fail("this is a language model. Save it, and use `braze profile` on the file.");
   const auto inputs = in_port_order(model.inputs(), read_tensors(tensors), &NamedDescription::tensor, "input");
   return without_gil([&, chosen = from_python(method), trace = from_python(trace_path), html = from_python(html_path)] {
+    const ReportFiles files(trace, html);
     const Profile found = profile_model(model, on_host(model.device(), inputs, stream), ordinal, chosen);
-    if (!trace.empty()) write_file(trace, profile_as_trace(found));
-    if (!html.empty()) write_file(html, profile_as_html(found));
+    files.write(found);
     return profile_as_json(found);
   });
 }

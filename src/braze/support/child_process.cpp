@@ -15,6 +15,7 @@
 #include <utility>
 
 #include "braze/support/error.h"
+#include "braze/support/process.h"
 #include "braze/support/text.h"
 
 namespace braze {
@@ -61,7 +62,7 @@ bool Channel::read_exactly(char* bytes, size_t count, Deadline deadline) const {
   return true;
 }
 
-ChildProcess::ChildProcess(const std::string& program) {
+ChildProcess::ChildProcess(const std::vector<std::string>& command, Session session) {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
     fail("can't make a socket: {}", std::generic_category().message(errno));
@@ -70,14 +71,20 @@ ChildProcess::ChildProcess(const std::string& program) {
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO);
   posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
-  const std::array<char*, 2> arguments{const_cast<char*>(program.c_str()), nullptr};
-  const int error = posix_spawn(&id_, program.c_str(), &actions, nullptr, arguments.data(), environ);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  if (session == Session::kOwn) {
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
+    posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
+  }
+  const int error = posix_spawn(&id_, command[0].c_str(), &actions, &attributes, c_strings(command).data(), environ);
+  posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   close(ends[1]);
   socket_ = ends[0];
   if (error == 0) return;
   close(socket_);
-  fail("can't start {}: {}", in_quotes(program), std::generic_category().message(error));
+  fail("can't start {}: {}", in_quotes(command[0]), std::generic_category().message(error));
 }
 
 int ChildProcess::stop() {

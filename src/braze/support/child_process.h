@@ -4,9 +4,11 @@
 #include <sys/types.h>
 
 #include <chrono>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace braze {
 
@@ -33,7 +35,10 @@ class Channel {
 // It is started afresh and never forked, so it shares no CUDA state with this process.
 class ChildProcess {
  public:
-  explicit ChildProcess(const std::string& program);
+  // In a session of its own, it gets no signal from the terminal, and has no standard error to keep open.
+  enum class Session : uint8_t { kParents, kOwn };
+
+  explicit ChildProcess(const std::vector<std::string>& command, Session session = Session::kParents);
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;
   ~ChildProcess() { stop(); }

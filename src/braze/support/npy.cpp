@@ -8,12 +8,12 @@
 #include "braze/support/arithmetic.h"
 #include "braze/support/file.h"
 #include "braze/support/limits.h"
+#include "braze/support/output_guard.h"
 #include "braze/support/text.h"
 
 namespace braze {
 namespace {
 
-constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr size_t kVersionBytes = 2;
 
 // "f4" for f32
@@ -113,14 +113,15 @@ class HeaderParser {
 // Takes the header off the front of `file`.
 Header take_header(std::string_view& file) {
   if (file.starts_with("PK")) fail("it is an .npz archive. Save each array with numpy.save");
-  if (!kMagic.starts_with(file.substr(0, kMagic.size()))) fail("it is not an .npy file. Make one with numpy.save");
+  if (!kArrayMagic.starts_with(file.substr(0, kArrayMagic.size())))
+    fail("it is not an .npy file. Make one with numpy.save");
   const auto take = [&](size_t bytes) {
     if (file.size() < bytes) fail("it is truncated, in its header. Save it again");
     const std::string_view taken = file.substr(0, bytes);
     file.remove_prefix(bytes);
     return taken;
   };
-  const int version = static_cast<uint8_t>(take(kMagic.size() + kVersionBytes)[kMagic.size()]);
+  const int version = static_cast<uint8_t>(take(kArrayMagic.size() + kVersionBytes)[kArrayMagic.size()]);
   if (version < 1 || version > 3) fail("it has format version {}. Save it in version 1, 2 or 3", version);
   const std::string_view length_field = take(version == 1 ? 2 : 4);
   uint32_t length = 0;
@@ -142,7 +143,8 @@ void copy_from_fortran_order(std::string_view from, Tensor& tensor) {
   }
 }
 
-Tensor parse_npy(std::string_view file) {
+Tensor parse_npy(const MappedFile& mapped) {
+  std::string_view file = mapped.text();
   const Header header = take_header(file);
   limits::check_extents(header.extents);
   const int64_t width = size_of(header.dtype);
@@ -154,11 +156,8 @@ Tensor parse_npy(std::string_view file) {
   }
   Tensor tensor(header.dtype, header.extents);
   std::byte* const data = tensor.mutable_data();
-  if (header.fortran_order) {
-    copy_from_fortran_order(file, tensor);
-  } else {
-    std::memcpy(data, file.data(), file.size());
-  }
+  mapped.copy(bytes_of(file), data);
+  if (header.fortran_order) copy_from_fortran_order(std::string(tensor.data<char>(), file.size()), tensor);
   if (header.big_endian) {
     for (int64_t at = 0; at < bytes; at += width) std::reverse(data + at, data + at + width);
   }
@@ -175,7 +174,7 @@ Tensor parse_npy(std::string_view file) {
 Tensor read_npy(const std::string& path) {
   const auto file = MappedFile::open(path, "the array");
   try {
-    return parse_npy(file->text());
+    return parse_npy(*file);
   } catch (const Error& error) {
     fail("can't read the array {}: {}.", in_quotes(path), error.what());
   }
@@ -184,16 +183,17 @@ Tensor read_npy(const std::string& path) {
 void write_npy(const std::string& path, const Tensor& tensor) {
   if (tensor.dtype() == DType::kBF16) return write_npy(path, tensor.cast(DType::kF32));
   constexpr int64_t kAlignment = 64;
-  constexpr int64_t kPrefixBytes = kMagic.size() + kVersionBytes + 2;
+  constexpr int64_t kPrefixBytes = kArrayMagic.size() + kVersionBytes + 2;
   std::string dictionary = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
                                        size_of(tensor.dtype()) == 1 ? '|' : '<', type_code(tensor.dtype()),
                                        join(tensor.extents()), tensor.extents().size() == 1 ? "," : "");
   const int64_t length = round_up(kPrefixBytes + std::ssize(dictionary) + 1, kAlignment) - kPrefixBytes;
   BRAZE_ASSERT(length <= UINT16_MAX);
   dictionary.resize(length - 1, ' ');
-  const std::string header = std::string(kMagic) +
+  const std::string header = std::string(kArrayMagic) +
                              std::string{'\1', '\0', static_cast<char>(length & 0xFF), static_cast<char>(length >> 8)} +
                              dictionary + '\n';
+  OutputGuard().writes(path, FileKind::kArray);
   AtomicFile file(path);
   file.write_at(0, bytes_of(header));
   file.write_at(std::ssize(header), tensor.bytes());

@@ -32,7 +32,19 @@ std::string read_to_end(int descriptor) {
 
 }  // namespace
 
-ProcessResult run_process(const std::vector<std::string>& command) {
+std::vector<char*> c_strings(const std::vector<std::string>& words) {
+  std::vector<char*> pointers;
+  for (const std::string& word : words) pointers.push_back(const_cast<char*>(word.c_str()));
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+ProcessResult run_process(const std::vector<std::string>& command, const std::string& temporary_folder) {
+  std::vector<std::string> environment;
+  if (!temporary_folder.empty()) environment.push_back("TMPDIR=" + temporary_folder);
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    if (temporary_folder.empty() || !std::string_view(*entry).starts_with("TMPDIR=")) environment.emplace_back(*entry);
+  }
   std::array<int, 2> pipe_ends{};
   if (pipe2(pipe_ends.data(), O_CLOEXEC) != 0) fail("can't make a pipe: {}", std::generic_category().message(errno));
   posix_spawn_file_actions_t actions;
@@ -40,12 +52,9 @@ ProcessResult run_process(const std::vector<std::string>& command) {
   posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   posix_spawn_file_actions_adddup2(&actions, pipe_ends[1], STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, pipe_ends[1], STDERR_FILENO);
-  std::vector<char*> arguments;
-  arguments.reserve(command.size() + 1);
-  for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
-  arguments.push_back(nullptr);
   pid_t child = 0;
-  const int error = posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
+  const int error = posix_spawnp(&child, command[0].c_str(), &actions, nullptr, c_strings(command).data(),
+                                 c_strings(environment).data());
   posix_spawn_file_actions_destroy(&actions);
   close(pipe_ends[1]);
   ProcessResult result{.output = read_to_end(pipe_ends[0])};

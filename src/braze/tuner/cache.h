@@ -14,7 +14,7 @@ namespace braze {
 // Safe to use from many threads.
 class Cache {
  public:
-  enum class Shelf : uint8_t { kBinaries, kTimings };
+  enum class Shelf : uint8_t { kBinaries, kTimings, kChat };  // braze-chat writes its own, as *.braze
   struct Entry {
     std::string key;
     int64_t bytes = 0;
@@ -38,10 +38,18 @@ class Cache {
 
   // In the order of their keys.
   std::vector<Entry> entries(Shelf shelf) const;
-  // If anything was written, removes the entries used longest ago until the rest fit.
-  void trim();
+  // Removes any entry that is over the limit by itself, and then those used longest ago until the rest fit.
+  void trim() const;
+  // The same, if anything was written.
+  void trim_if_grown();
   // Leaves alone any file that isn't the cache's own.
   void clear();
+
+  // Makes the shelf's folder, and returns it.
+  std::string make_folder(Shelf shelf) const;
+  // Entries hold weights and code, so only their owner may reach them. A folder with anything else in it is the user's
+  // and keeps its mode.
+  void make_private() const;
 
  private:
   std::string folder_of(Shelf shelf) const;

@@ -7,6 +7,7 @@
 #include "braze/support/error.h"
 #include "braze/support/file.h"
 #include "braze/support/limits.h"
+#include "braze/support/output_guard.h"
 #include "braze/support/sha256.h"
 #include "braze/support/target.h"
 #include "braze/support/text.h"
@@ -138,6 +139,7 @@ std::map<Processor, int64_t> timed_processors(const Cache& cache) {
 }
 
 int64_t export_timings(const Cache& cache, const std::string& path) {
+  OutputGuard().writes(path, FileKind::kTimings);
   Json races = Json::array();
   for (const Cache::Entry& entry : cache.entries(Cache::Shelf::kTimings)) {
     if (const std::optional<Race> race = load(cache, entry.key)) races.push_back(json_of(*race));
@@ -158,7 +160,7 @@ int64_t import_timings(Cache& cache, const std::string& path) {
   if (const std::optional<std::string> why = cache.write_failure()) {
     fail("can't import into the cache: {}. Set BRAZE_CACHE_DIR to a writable folder.", *why);
   }
-  cache.trim();
+  cache.trim_if_grown();
   return std::ssize(races);
 }
 

@@ -47,7 +47,8 @@ std::string find_worker() {
 
 void Worker::start() {
   const std::string program = find_worker();
-  if (process_.emplace(program).channel().receive(Clock::now() + kLoadingTime) == worker_greeting()) return;
+  if (process_.emplace(std::vector{program}).channel().receive(Clock::now() + kLoadingTime) == worker_greeting())
+    return;
   process_.reset();
   fail("{} is not the worker of this version of Braze. Build or install it again, or set BRAZE_WORKER.",
        in_quotes(program));

@@ -168,12 +168,14 @@ class ArtifactFile : public testing::Test {
   std::string whole;
 };
 
-TEST_F(ArtifactFile, MapsAlignedWeights) {
+TEST_F(ArtifactFile, HasAlignedWeights) {
   const auto artifact = Artifact::open(path);
   EXPECT_EQ(artifact->file_bytes(), size);
-  EXPECT_EQ(reinterpret_cast<uintptr_t>(artifact->weights().data()) % 4096, 0);
+  EXPECT_EQ((size - artifact->weight_block_bytes()) % 4096, 0);
   EXPECT_EQ(artifact->weight_offset(1), kArenaAlignment);
-  EXPECT_TRUE(std::ranges::equal(artifact->weights().subspan(kArenaAlignment, 300), weight(1).bytes()));
+  std::vector<std::byte> read(300);
+  artifact->read_weights(kArenaAlignment, 300, [&](int64_t at, auto piece) { std::ranges::copy(piece, &read[at]); });
+  EXPECT_TRUE(std::ranges::equal(read, weight(1).bytes()));
   artifact->save(path);
   EXPECT_EQ(read_file(path, "the artifact"), whole);
 }

@@ -43,7 +43,7 @@ class HostCompiler final : public Toolchain {
     std::vector<std::string> command{path_, "-I", headers_.path(), folder / "kernel.cpp", "-o", folder / "kernel.so"};
     command.insert(command.end(), kFlags.begin(), kFlags.end());
     command.insert(command.end(), {"-lm", "-lc", "-lgcc"});
-    const ProcessResult result = run_process(command);
+    const ProcessResult result = run_process(command, folder.path());
     if (!result.succeeded) {
       fail("{} can't build a CPU kernel. Set BRAZE_CXX to a working C++20 compiler. It said:\n{}", in_quotes(path_),
            result.output);

@@ -176,7 +176,7 @@ class Nvcc final : public Toolchain {
     command.insert(command.begin(), {path_, "-ccbin", host_, "-I", folder.path(), "-I", cutlass_.folder, "-I",
                                      cutlass_.utilities(), "-Xlinker", "--version-script=" + folder / "exports",
                                      folder / "kernel.cu", "-o", folder / "kernel.so"});
-    const ProcessResult result = run_process(command);
+    const ProcessResult result = run_process(command, folder.path());
     if (!result.succeeded) fail("{} can't build a CUTLASS kernel. It said:\n{}", in_quotes(path_), result.output);
     return read_file(folder / "kernel.so", "the kernel");
   }

@@ -115,10 +115,12 @@ void require_same_weights(const Graph& graph, const Artifact& artifact, const Bu
     const auto has_name = [&](const ConstantPtr& weight) { return weight->name() == name; };
     if (name.empty() || std::ranges::count_if(weights, has_name) != 1) continue;
     const Constant& own = **std::ranges::find_if(weights, has_name);
-    const Tensor stored(type.dtype, evaluate(type.shape, {}), artifact.weights().data() + artifact.weight_offset(index),
-                        nullptr);
+    Tensor stored(type.dtype, evaluate(type.shape, {}));
     // A smaller one is a slice of it, or its scales.
     if (stored.size() < own.size()) continue;
+    artifact.read_weights(artifact.weight_offset(index), stored.byte_size(), [&](int64_t offset, auto piece) {
+      std::ranges::copy(piece, stored.mutable_data() + offset);
+    });
     // In any order, and maybe merged with others.
     if (!std::ranges::includes(sorted_elements(stored), sorted_elements(own.load().cast(type.dtype)))) {
       refuse(fmt::format("they have the same nodes, but the weight {} has other values", in_quotes(name)));
