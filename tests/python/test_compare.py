@@ -1,6 +1,7 @@
 """`braze compare`"""
 
 import json
+import re
 import shlex
 
 import numpy as np
@@ -75,7 +76,7 @@ class Case:
         result = self.compare("--json", *flags)
         assert result.stdout, result.stderr
         report = json.loads(result.stdout)
-        assert result.returncode == (1 if report["fault"] else 0)
+        assert (result.returncode, report["agrees"]) == ((1, False) if report["fault"] else (0, True))
         return report
 
     def run(self):
@@ -159,6 +160,39 @@ def test_the_cure_for_quantizing_names_the_nearest_weights_and_no_precision(case
     *earlier, last = (tensor["error"] for tensor in c.report()["tensors"])
     fault = c.report("--tolerance", str((max(earlier) + last) / 2))["fault"]
     assert (fault["node"], fault["flags"]) == ("sharpen", "--keep-f32 '^(near)$'")
+
+
+def test_what_int4_explains_is_still_not_agreement(case):
+    m = Sketch()
+    x = m.step("MatMul", m.input("x", [4, WIDTH]), weight(m, "w0"), name="first")
+    m.show("MatMul", x, weight(m, "w1"), name="second", results=["y"])
+    c = case(m, m.feed()).compile("cpu", "--quantize", "int4")
+    error = relative_error(c.run(), Oracle(m.model)(c.feed)["y"])
+    assert 0.1 < error < 0.4
+    report, result = c.report(), c.compare()
+    assert (report["fault"]["kind"], report["fault"]["node"], report["output"]) == ("drift", "first", "y")
+    assert report["error"] == pytest.approx(error, rel=1e-3)
+    sentence = f"The output 'y' is {100 * report['error']:.3g}% off"
+    assert sentence in result.stdout and sentence in result.stderr and "agrees" not in result.stdout
+    result = c.compare("--tolerance", "0.4")
+    assert result.returncode == 0 and sentence in result.stdout and "agrees" not in result.stdout
+    result = c.compile("cpu", "--quantize", "int8").compare()
+    assert re.search(r"agrees with the f32 model on these inputs. The output 'y' is [01]\.\d+% off", result.stdout)
+
+
+def test_good_rows_do_not_hide_a_bad_one(case):
+    m = Sketch()
+    x = m.step("MatMul", m.input("x", [4096, WIDTH]), np.eye(WIDTH, dtype="f"), name="copy")
+    x = m.step("LayerNormalization", x, np.ones(WIDTH, "f"), name="norm")
+    m.show("MatMul", x, weight(m, "w1"), name="last", results=["y"])
+    feed = m.feed()
+    feed["x"][7] += 3000  # where f16 has steps of 2
+    c = case(m, feed).compile("cpu", "--precision", "f16")
+    got, want = c.run(), Oracle(m.model)(feed)["y"]
+    assert relative_error(got, want) < 0.01 and relative_error(got[7], want[7]) > 0.2
+    report = c.report()
+    assert not report["agrees"] and report["row_error"] == pytest.approx(relative_error(got[7], want[7]), rel=0.2)
+    assert c.compile("cpu", "--precision", "f16", *shlex.split(report["fault"]["flags"])).report()["agrees"]
 
 
 def test_a_second_round_looks_behind_what_the_first_kept(case):

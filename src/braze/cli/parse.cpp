@@ -120,7 +120,8 @@ void describe(CLI::App& app, CompileCommand& command) {
   add_number<int64_t>(app, "--max-sequences", options.max_sequences,
                       "The sequences that may be decoded at once (default 1)")
       ->check(CLI::Range(int64_t{1}, kMaxExtent).description(""));
-  app.add_option("--keep-f32", options.keep_f32, "Nodes that --precision and --quantize leave alone")
+  app.add_option("--keep-f32", options.keep_f32,
+                 "Nodes that --precision and --quantize leave alone: a name from a report, or a pattern")
       ->type_name("REGEX");
   app.add_option("--fusion", options.fusion, "What may share a launch (default all)")->type_name("all|vertical|none");
   app.add_option("--tune", options.tune, "How hard to look for kernels (default fast)")->type_name("off|fast|full");
@@ -160,7 +161,7 @@ void describe(CLI::App& app, CompareCommand& command) {
   app.add_option("ARTIFACT", command.artifact, "A .braze file that was compiled from it")->required();
   add_inputs(app, command.inputs);
   add_number<double>(app, "--tolerance", command.tolerance,
-                     "The relative error that a tensor may have (default by the artifact's types)");
+                     "The relative error that an output may have (default by the artifact's types, at most 0.05)");
   add_device(app, command.device);
   app.add_flag("--json", command.json, "Print the fault and every tensor's error as JSON");
 }

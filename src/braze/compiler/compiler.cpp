@@ -10,6 +10,7 @@
 #include "braze/compiler/assembler.h"
 #include "braze/compiler/bucket_regions.h"
 #include "braze/compiler/buckets.h"
+#include "braze/compiler/keep_f32.h"
 #include "braze/compiler/model_import.h"
 #include "braze/compiler/sampler.h"
 #include "braze/compiler/settings.h"
@@ -27,9 +28,6 @@ namespace {
 
 Graph optimized(Graph graph, const CompileOptions& options, const Settings& settings, Quantizer* quantizer,
                 Dump& dump) {
-  if (settings.precision.stays_f32 && std::ranges::none_of(graph.sources, settings.precision.stays_f32)) {
-    fail("--keep-f32 {} matches no node. `braze inspect` lists the nodes' names.", in_quotes(options.keep_f32));
-  }
   const auto on_expanded = [&](std::string_view weight, std::string_view why) {
     options.reporter.note(fmt::format("the quantized weight {} is expanded to floats: {}.", in_quotes(weight), why));
   };
@@ -94,7 +92,7 @@ CompileReport compile(const ModelSource& source, const std::string& output_path,
   const auto start = std::chrono::steady_clock::now();
   Cache cache = Cache::from_environment();
   cache.make_private();
-  const Settings settings = resolve(options, cache);
+  Settings settings = resolve(options, cache);
   OutputGuard guard;
   guard.reads(source.path, "the model");
   guard.writes(output_path, FileKind::kArtifact);
@@ -102,6 +100,7 @@ CompileReport compile(const ModelSource& source, const std::string& output_path,
   AtomicFile output(output_path);
   Dump dump(options.dump_folder, guard);
   auto [module, language_model] = import_model(source, options, settings, guard_data);
+  if (!options.keep_f32.empty()) settings.precision.stays_f32 = nodes_to_keep(module.graph, options.keep_f32);
   const std::unique_ptr<Quantizer> quantizer = make_quantizer(settings, language_model.has_value(), options.reporter);
   const Graph graph = optimized(std::move(module.graph), options, settings, quantizer.get(), dump);
 

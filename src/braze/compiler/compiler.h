@@ -25,7 +25,7 @@ struct CompileOptions {
   std::string precision = "keep";
   std::map<std::string, Bounds> dims;
   std::vector<SymbolValues> opt_shapes;
-  std::string keep_f32;  // a regular expression, searched for in nodes' names and module paths
+  std::string keep_f32;  // a node's or a weight's name, or a regular expression for names and module paths
   std::string fusion = "all";
   std::string tune = "fast";
   std::string gpu;                    // whose cached timings to use: its name, or a part of it

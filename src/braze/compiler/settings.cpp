@@ -1,7 +1,6 @@
 #include "braze/compiler/settings.h"
 
 #include <algorithm>
-#include <regex>
 
 #include "braze/compiler/venue.h"
 #include "braze/runtime/gpu.h"
@@ -33,16 +32,8 @@ const Target& automatic_target(const Reporter& reporter) {
 PrecisionOptions resolve_precision(const CompileOptions& options) {
   expect_one_of("--precision", options.precision, {"keep", "f32", "f16", "bf16"});
   PrecisionOptions precision{.dtype = dtype_named(options.precision)};
-  if (options.keep_f32.empty()) return precision;
-  if (!precision.dtype && options.quantize.empty())
+  if (!options.keep_f32.empty() && !precision.dtype && options.quantize.empty())
     fail("--keep-f32 names nodes for --precision to leave alone. Give --precision f16 or bf16, or --quantize, too.");
-  try {
-    precision.stays_f32 = [pattern = std::regex(options.keep_f32)](const SourceNode& node) {
-      return std::regex_search(node.name, pattern) || (!node.scope.empty() && std::regex_search(node.scope, pattern));
-    };
-  } catch (const std::regex_error& error) {
-    fail("--keep-f32 {} is not a regular expression: {}", in_quotes(options.keep_f32), error.what());
-  }
   return precision;
 }
 

@@ -187,7 +187,8 @@ struct Node {
 struct SourceNode {
   std::string name;
   std::string op_type;
-  std::string scope;  // the module path that the exporter recorded, if any
+  std::string scope;          // the module path that the exporter recorded, if any
+  std::string exported_name;  // what the file calls it, if that isn't `name`
 
   // "node '/encoder/Add' (Add)"
   std::string describe() const;

@@ -42,7 +42,7 @@ std::optional<std::string> why_too_narrow(const Tensor& values, std::string_view
 Tensor narrow_groups(const Constant& values, DType dtype, double reach) {
   const Tensor wide = values.load();
   if (const std::optional<std::string> why = why_too_narrow(wide, values.name(), dtype, reach)) {
-    fail("{}. Use --precision bf16, or name its node with --keep-f32.", *why);
+    fail("{}. Use --precision bf16, or give that name to --keep-f32.", *why);
   }
   return wide.cast(DType::kF32).cast(dtype);
 }

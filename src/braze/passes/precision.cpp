@@ -46,7 +46,7 @@ Tensor narrow_weight(const Constant& weight, DType dtype) {
   constexpr uint16_t kF16Infinity = 0x7C00;
   for (int64_t i = 0; dtype == DType::kF16 && i < narrow.size(); ++i) {
     if ((narrow.data<uint16_t>()[i] & 0x7FFF) != kF16Infinity || std::isinf(wide.double_at(i))) continue;
-    fail("the weight {} holds {:g}, which overflows f16. Use --precision bf16, or name its node with --keep-f32.",
+    fail("the weight {} holds {:g}, which overflows f16. Use --precision bf16, or give that name to --keep-f32.",
          in_quotes(weight.name()), wide.double_at(i));
   }
   return narrow;

@@ -99,7 +99,7 @@ void check_range(const Range& range, const Constant& weight, DType activations) 
            in_quotes(weight.name()), std::isnan(end) ? "a NaN" : "an infinity");
     }
     if (std::abs(end) > highest_float(activations)) {
-      fail("the weight {} holds {:g}, which overflows {}. Use a wider --precision, or name its node with --keep-f32.",
+      fail("the weight {} holds {:g}, which overflows {}. Use a wider --precision, or give that name to --keep-f32.",
            in_quotes(weight.name()), end, name_of(activations));
     }
   }
@@ -141,7 +141,7 @@ void check_rounded_range(const Range& range, const Grid& grid, const Constant& w
   for (const float end : {range.lowest, range.highest}) {
     const double rounded = (grid.code(end / grid.scale) - grid.zero) * double{grid.scale};
     if (std::abs(rounded) > highest_float(activations)) {
-      fail("the weight {} holds {:g}, which overflows {} once it is quantized. Name its node with --keep-f32.",
+      fail("the weight {} holds {:g}, which overflows {} once it is quantized. Give that name to --keep-f32.",
            in_quotes(weight.name()), end, name_of(activations));
     }
   }

@@ -1,5 +1,6 @@
 #include "braze/compiler/compare/compare.h"
 
+#include <algorithm>
 #include <filesystem>
 
 #include "braze/compiler/compare/diagnosis.h"
@@ -8,6 +9,28 @@
 #include "braze/support/text.h"
 
 namespace braze {
+namespace {
+
+// Unless the user says so, no output that is further off is close, however well its types explain that.
+constexpr double kClose = 0.05;
+
+// The error, or the share of a row's that counts against the same tolerance: a row may err ten times as much, but by
+// no more than a further 10%.
+double weighed(const Difference& difference) {
+  return std::max({difference.error, difference.row_error / 10, difference.row_error - 0.1});
+}
+
+}  // namespace
+
+const TensorComparison* Comparison::worst_output() const {
+  const TensorComparison* worst = nullptr;
+  const auto badness = [](const Difference& of) { return std::pair(of.non_finite() > 0, weighed(of)); };
+  for (const TensorComparison& tensor : tensors) {
+    if (tensor.output.empty() || !tensor.difference) continue;
+    if (worst == nullptr || badness(*tensor.difference) > badness(*worst->difference)) worst = &tensor;
+  }
+  return worst;
+}
 
 void require_comparable(const ModelSource& source, const Model& artifact) {
   std::error_code ignored;
@@ -40,7 +63,8 @@ Comparison compare(const ModelSource& source, const Model& artifact, std::span<c
 
   Tolerance tolerance = tolerance_for(graph, run.bucket);
   tolerance.error = options.tolerance.value_or(tolerance.error);
-  Comparison result{tolerance.error, options.tolerance ? "" : tolerance.basis};
+  Comparison result{options.tolerance.value_or(std::min(tolerance.error, kClose)),
+                    options.tolerance ? "" : tolerance.basis};
   for (size_t i = 0; i < matches.size(); ++i) {
     const auto& [buffer, launch, region, values] = run.tensors[i];
     TensorComparison& tensor = result.tensors.emplace_back(
@@ -53,7 +77,14 @@ Comparison compare(const ModelSource& source, const Model& artifact, std::span<c
       tensor.difference = match->difference;
     }
   }
-  result.fault = first_fault({graph, artifact.artifact(), run, matches, reference.ranges(), tolerance});
+  const Evidence evidence{graph, artifact.artifact(), run, matches, reference.ranges(), tolerance};
+  result.fault = first_fault(evidence);
+  const TensorComparison* worst = result.worst_output();
+  if (result.fault || worst == nullptr || weighed(*worst->difference) <= result.tolerance) return result;
+  // Only now is the tolerance lowered, so that what quantizing usually costs can't hide a worse fault behind it.
+  tolerance.error = worst->difference->error > result.tolerance ? result.tolerance : worst->difference->error / 2;
+  result.fault = first_fault(evidence).value_or(NumericalFault{.node = worst->node});
+  result.fault->kind = NumericalFault::Kind::kDrift;
   return result;
 }
 

@@ -16,13 +16,16 @@ namespace braze {
 struct Difference {
   // Of floats: the norm of the difference over the model's norm, where both are finite. Else the share that differ.
   double error = 0;
+  // Of floats: the same for the worst row of the last axis, over the model's norm of that row or of a typical one,
+  // whichever is larger. Many good rows would hide a bad one in `error`.
+  double row_error = 0;
   // Elements that are not finite in the artifact, and are something else in the model.
   int64_t nans = 0;
   int64_t positive_infinities = 0;
   int64_t negative_infinities = 0;
 
   int64_t non_finite() const { return nans + positive_infinities + negative_infinities; }
-  bool exceeds(double tolerance) const { return error > tolerance || non_finite() > 0; }
+  bool exceeds(double tolerance) const { return !(error <= tolerance) || non_finite() > 0; }
 };
 
 // A tensor that the artifact stores.
@@ -38,6 +41,7 @@ struct TensorComparison {
 struct NumericalFault {
   enum class Kind : uint8_t {
     kDeparture,
+    kDrift,             // no node errs by more than its types explain, and yet an output is not close
     kOverflow,          // the model's value is too large for f16
     kNonFinite,         // a NaN or an Inf with no such cause
     kNonFiniteInModel,  // the model gives it too
@@ -53,12 +57,14 @@ struct NumericalFault {
 };
 
 struct Comparison {
-  double tolerance = 0;
+  double tolerance = 0;                   // the error of an output that is close
   std::string tolerance_basis;            // "f16", "int4 weights"; empty if it was given
   std::vector<TensorComparison> tensors;  // in the order that they are written
-  std::optional<NumericalFault> fault;    // the first NaN or Inf, or else the first departure
+  std::optional<NumericalFault> fault;    // the first NaN or Inf, or else the first departure. None if they agree
 
-  // One sentence on the fault, or on there being none.
+  // The one that is furthest from the tolerance. Null if there is no output.
+  const TensorComparison* worst_output() const;
+  // How far off that is, and then the fault or that there is none.
   std::string summary() const;
   std::string to_text() const;
   std::string to_json() const;

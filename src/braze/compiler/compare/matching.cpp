@@ -31,6 +31,10 @@ struct Fit {
   double distance = 0;
 };
 
+double relative_error(double squared_error, double squared_norm) {
+  return squared_norm > 0 ? std::sqrt(squared_error / squared_norm) : squared_error > 0 ? 1 : 0;
+}
+
 // Of `value` to as many columns as it can fill, from `first` on.
 Fit fit_columns(const Rows& rows, int64_t first, ValueId value, const Tensor& model) {
   const Tensor wanted = model.cast(DType::kF64);
@@ -40,7 +44,9 @@ Fit fit_columns(const Rows& rows, int64_t first, ValueId value, const Tensor& mo
   double squared_error = 0;
   double squared_norm = 0;
   int64_t unexplained = 0;
+  std::vector<std::pair<double, double>> row_sums;  // the same two
   for (int64_t row = 0, stride = rows.width(), height = rows.height(); row < height; ++row) {
+    auto& [row_error, row_norm] = row_sums.emplace_back();
     for (int64_t column = 0; column < width; ++column) {
       const double got = rows.values.data<double>()[row * stride + first + column];
       const double want = wanted.data<double>()[row * width + column];
@@ -49,12 +55,13 @@ Fit fit_columns(const Rows& rows, int64_t first, ValueId value, const Tensor& mo
       } else if (std::isfinite(got) && std::isfinite(want)) {
         // Scaled down to the size of an ordinary element, so that its relative error still counts.
         const double scale = want <= kMasked && got <= kMasked ? -1 / want : 1;
-        squared_error += (got - want) * scale * (got - want) * scale;
-        squared_norm += want * scale * want * scale;
+        row_error += (got - want) * scale * (got - want) * scale;
+        row_norm += want * scale * want * scale;
       } else if (got == want || (std::isnan(got) && std::isnan(want)) || (got <= kMinusHuge && want <= kMinusHuge)) {
         continue;
       } else if (std::isfinite(got)) {
         ++unexplained;
+        if (got > kMasked) difference.row_error = 1;
       } else {
         ++(std::isnan(got) ? difference.nans
            : got > 0       ? difference.positive_infinities
@@ -63,9 +70,15 @@ Fit fit_columns(const Rows& rows, int64_t first, ValueId value, const Tensor& mo
         unexplained += overflows ? 0 : 1;
       }
     }
+    squared_error += row_error;
+    squared_norm += row_norm;
+  }
+  for (const auto& [row_error, row_norm] : row_sums) {
+    const double norm = std::max(row_norm, squared_norm / static_cast<double>(rows.height()));
+    difference.row_error = std::max(difference.row_error, relative_error(row_error, norm));
   }
   const double share = static_cast<double>(unexplained) / static_cast<double>(model.size());
-  const double error = squared_norm > 0 ? std::sqrt(squared_error / squared_norm) : squared_error > 0 ? 1 : 0;
+  const double error = relative_error(squared_error, squared_norm);
   difference.error = difference.non_finite() > 0 ? error : std::max(error, share);
   return {value, difference, error + share};
 }

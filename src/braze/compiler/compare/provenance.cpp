@@ -43,7 +43,12 @@ void require_same_outline(const Graph& graph, const Plan& plan, const SymbolValu
   require_same_ports("output", graph, graph.outputs, plan.entry_points.front().outputs, symbols);
   std::vector<std::string> in_model;
   std::vector<std::string> in_artifact;
-  for (const SourceNode& node : graph.sources) in_model.push_back(in_quotes(node.name));
+  for (const SourceNode& node : graph.sources) {
+    // An older artifact has the exporter's names.
+    const bool is_as_exported = !node.exported_name.empty() && in_model.size() < plan.source_nodes.size() &&
+                                plan.source_nodes[in_model.size()] == node.exported_name;
+    in_model.push_back(in_quotes(is_as_exported ? node.exported_name : node.name));
+  }
   for (const std::string& name : plan.source_nodes) in_artifact.push_back(in_quotes(name));
   require_same("node", in_model, in_artifact);
 }

@@ -48,12 +48,13 @@ Json json_of(const TensorComparison& tensor) {
           {"dtype", name_of(tensor.dtype)},
           {"shape", tensor.extents},
           {"error", tensor.difference ? Json(difference.error) : Json()},
+          {"row_error", tensor.difference ? Json(difference.row_error) : Json()},
           {"nans", difference.nans},
           {"infinities", difference.non_finite() - difference.nans}};
 }
 
 Json json_of(const NumericalFault& fault) {
-  constexpr std::array kKinds{"departure", "overflow", "non_finite", "non_finite_in_model"};
+  constexpr std::array kKinds{"departure", "drift", "overflow", "non_finite", "non_finite_in_model"};
   return {{"kind", kKinds[static_cast<size_t>(fault.kind)]},
           {"node", fault.node},
           {"op_type", fault.op_type},
@@ -64,9 +65,22 @@ Json json_of(const NumericalFault& fault) {
           {"flags", fault.flags.empty() ? Json() : Json(fault.flags)}};
 }
 
-}  // namespace
+std::string percent(double share) { return fmt::format(fmt::runtime(share < 1 ? "{:.3g}%" : "{:.0f}%"), 100 * share); }
 
-std::string Comparison::summary() const {
+std::string describe_output(const TensorComparison& output) {
+  const Difference& difference = *output.difference;
+  if (difference.non_finite() > 0) {
+    return fmt::format("The output {} has {} NaN or Inf.", in_quotes(output.output), difference.non_finite());
+  }
+  const bool has_bad_row = difference.row_error > 2 * difference.error;
+  return fmt::format("The output {} is {} off{}.", in_quotes(output.output), percent(difference.error),
+                     has_bad_row ? fmt::format(", and {} in its worst row", percent(difference.row_error)) : "");
+}
+
+std::string verdict(const Comparison& comparison) {
+  const std::optional<NumericalFault>& fault = comparison.fault;
+  if (!fault && comparison.tolerance_basis.empty())
+    return "the artifact is within the given tolerance on these inputs.";
   if (!fault) return "the artifact agrees with the f32 model on these inputs.";
   const std::string node = fault->node.empty()
                                ? "an output that no node computes"
@@ -79,9 +93,21 @@ std::string Comparison::summary() const {
       return fmt::format("the first NaN or Inf is at {}, where the f32 model has none.", node);
     case Kind::kNonFiniteInModel:
       return fmt::format("the f32 model itself gives NaN or Inf, first at {}.", node);
+    case Kind::kDrift:
+      return fmt::format(
+          "the artifact is not close to the f32 model. No node errs by more than {}, but the error "
+          "builds up from {}.",
+          comparison.tolerance_basis.empty() ? "the tolerance" : "is usual for " + comparison.tolerance_basis, node);
     default:
       return fmt::format("the artifact first departs from the f32 model at {}.", node);
   }
+}
+
+}  // namespace
+
+std::string Comparison::summary() const {
+  const TensorComparison* worst = worst_output();
+  return verdict(*this) + (worst != nullptr ? " " + describe_output(*worst) : "");
 }
 
 std::string Comparison::to_text() const {
@@ -103,8 +129,15 @@ std::string Comparison::to_text() const {
 std::string Comparison::to_json() const {
   Json listed = Json::array();
   for (const TensorComparison& tensor : tensors) listed.push_back(json_of(tensor));
+  const TensorComparison* worst = worst_output();
+  const Difference difference = worst != nullptr ? *worst->difference : Difference();
+  const bool is_finite = difference.non_finite() == 0;
   // A model's names need not be UTF-8.
-  return Json{{"fault", fault ? json_of(*fault) : Json()},
+  return Json{{"agrees", !fault},
+              {"output", worst != nullptr ? Json(worst->output) : Json()},
+              {"error", is_finite ? Json(difference.error) : Json()},
+              {"row_error", is_finite ? Json(difference.row_error) : Json()},
+              {"fault", fault ? json_of(*fault) : Json()},
               {"tolerance", tolerance},
               {"tolerance_basis", tolerance_basis.empty() ? Json() : Json(tolerance_basis)},
               {"tensors", listed}}

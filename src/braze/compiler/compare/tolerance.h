@@ -1,4 +1,4 @@
-// How far a sound artifact may be from the f32 model.
+// How far from the f32 model an artifact's types explain its being.
 #pragma once
 
 #include <set>

@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "braze/frontends/onnx/model.h"
+#include "braze/frontends/onnx/names.h"
 #include "braze/frontends/onnx/operators.h"
 #include "braze/frontends/onnx/refusals.h"
 #include "braze/frontends/onnx/scope.h"
@@ -25,7 +26,7 @@ struct Frame {
   Scope scope;
   int opset = 0;          // of the standard domain; 0 if it isn't imported
   Attributes attributes;  // those given to the enclosing function
-  std::string prefix;     // for nodes' names: the calls that led here
+  SourceNode caller;      // whose function or branch it is
   int depth = 0;
 };
 
@@ -33,19 +34,6 @@ bool is_standard(std::string_view domain) { return domain.empty() || domain == "
 
 std::string qualified_type(const proto::NodeProto& node) {
   return printable(is_standard(node.domain()) ? node.op_type() : node.domain() + "." + node.op_type());
-}
-
-// PyTorch records a Python list: the enclosing modules' paths, outermost first, and then the operation's own name.
-std::string module_path(const proto::NodeProto& node) {
-  for (const auto& entry : node.metadata_props()) {
-    if (entry.key() != "pkg.torch.onnx.name_scopes") continue;
-    const std::string& list = entry.value();
-    const size_t end = list.rfind("', '");
-    if (end == std::string::npos || end == 0) break;
-    const size_t start = list.rfind('\'', end - 1) + 1;
-    return list.substr(start, end - start);
-  }
-  return {};
 }
 
 // Inside a function, an attribute may stand for one of the function's own.
@@ -172,13 +160,13 @@ class Importer {
     return builder_.input(input.name(), std::move(type), std::move(axis_names));
   }
 
-  // None if it is omitted.
-  std::optional<ValueId> read(const std::string& name, Scope& scope) {
+  // None if it is omitted. `label` is what reports call it, if it is an initializer that nothing has read yet.
+  std::optional<ValueId> read(const std::string& name, Scope& scope, const std::string& label) {
     if (name.empty()) return std::nullopt;
     Binding& binding = scope.find(name);
     if (const auto* const* tensor = std::get_if<const proto::TensorProto*>(&binding)) {
       binding =
-          make_leaf("initializer", name, [&] { return builder_.constant(import_tensor(model_, **tensor, name)); });
+          make_leaf("initializer", name, [&] { return builder_.constant(import_tensor(model_, **tensor, label)); });
     }
     const ValueId* value = std::get_if<ValueId>(&binding);
     return value == nullptr ? std::nullopt : std::optional(*value);
@@ -189,7 +177,7 @@ class Importer {
   }
 
   ValueId read_output(const std::string& name, Scope& scope) {
-    const std::optional<ValueId> value = read(name, scope);
+    const std::optional<ValueId> value = read(name, scope, name);
     if (!value) fail("the output {} has no value. Export the model again.", in_quotes(name));
     return *value;
   }
@@ -201,11 +189,10 @@ class Importer {
                       limits::kNesting));
     }
     check_node_count(node_count_ += frame.scope.nodes().size());
-    int position = 0;
-    for (const proto::NodeProto& node : frame.scope.nodes()) {
-      const std::string name = node.name().empty() ? fmt::format("{}_{}", node.op_type(), position) : node.name();
-      const SourceNode source{frame.prefix + name, qualified_type(node), module_path(node)};
-      ++position;
+    std::vector<SourceNode> sources = name_nodes(frame.scope.nodes(), frame.caller);
+    for (size_t position = 0; const proto::NodeProto& node : frame.scope.nodes()) {
+      SourceNode& source = sources[position++];
+      source.op_type = qualified_type(node);
 
       Values results(static_cast<size_t>(node.output_size()), kSkipped);
       const auto reason = attempt(source.describe(), [&] { import_node(node, source, frame, results); });
@@ -219,7 +206,9 @@ class Importer {
   // Leaves `results` as they are if an operand was skipped.
   void import_node(const proto::NodeProto& node, const SourceNode& source, Frame& frame, Values& results) {
     Call::Site site{frame.opset, {}, resolve_attributes(node, frame), node.output_size()};
-    for (const std::string& name : node.input()) site.operands.push_back({name, read(name, frame.scope)});
+    for (const std::string& name : node.input()) {
+      site.operands.push_back({name, read(name, frame.scope, name_weight(name, source, site.operands.size()))});
+    }
     if (node.output_size() > 0) site.result_name = node.output(0);
     site.inline_graph = [&](const proto::GraphProto& branch) { return inline_branch(branch, source, frame); };
 
@@ -276,8 +265,7 @@ class Importer {
   Values inline_function(const proto::FunctionProto& function, const Call::Site& site, const SourceNode& source,
                          const Frame& caller) {
     const int opset = standard_opset(function.opset_import());
-    Frame frame{Scope(function.node()), opset == 0 ? caller.opset : opset, site.attributes, source.name + "/",
-                caller.depth + 1};
+    Frame frame{Scope(function.node()), opset == 0 ? caller.opset : opset, site.attributes, source, caller.depth + 1};
     for (const proto::AttributeProto& fallback : function.attribute_proto()) {
       frame.attributes.emplace(fallback.name(), &fallback);
     }
@@ -296,8 +284,7 @@ class Importer {
   }
 
   Values inline_branch(const proto::GraphProto& branch, const SourceNode& source, Frame& parent) {
-    Frame frame{Scope(branch.node(), &parent.scope), parent.opset, parent.attributes, source.name + "/",
-                parent.depth + 1};
+    Frame frame{Scope(branch.node(), &parent.scope), parent.opset, parent.attributes, source, parent.depth + 1};
     define_initializers(branch, frame.scope);
     import_nodes(frame);
     Values results;
