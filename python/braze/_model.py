@@ -39,6 +39,7 @@ class Model:
         self.compile_report = compile_report  # what `braze compile --json` prints; None for a loaded model
         self._artifact = artifact
         self._device = device
+        self._input_types: dict[str, str] | None = None
         self._loaded: dict[int, _core.Model] = {}
         self._loading = threading.Lock()
         self._torch_runners: dict[int, _core.TorchRunner] = {}
@@ -179,7 +180,7 @@ class Model:
         keep: list[object] = []
         stream = None
         if gpu is None:
-            tensors = {name: _numpy.dense(name, value) for name, value in inputs.items()}
+            tensors = {name: _numpy.dense(name, value, self._type_of_input) for name, value in inputs.items()}
             described = {name: _numpy.describe(name, array) for name, array in tensors.items()}
         elif all(map(_torch.is_tensor, inputs.values())):
             stream = _torch.current_stream(gpu)
@@ -200,6 +201,11 @@ class Model:
     def __repr__(self) -> str:
         return f"<braze.Model for {self.target}>"
 
+    def _type_of_input(self, name: str) -> str | None:
+        if self._input_types is None:
+            self._input_types = {port["name"]: port["dtype"] for port in self.inspect()["inputs"]}
+        return self._input_types.get(name)
+
     def _on(self, device: int) -> _core.Model:
         if device not in self._loaded:
             with self._loading:
@@ -215,7 +221,7 @@ class Model:
         return gpu
 
     def _run_on_host(self, inputs: Tensors, entry: str | None = None) -> dict[str, Any]:
-        arrays = {name: _numpy.dense(name, value) for name, value in inputs.items()}
+        arrays = {name: _numpy.dense(name, value, self._type_of_input) for name, value in inputs.items()}
         described = {name: _numpy.describe(name, array) for name, array in arrays.items()}
         outputs = self._on(self._device).run(described, entry)
         return {name: _numpy.from_bytes(*output) for name, output in outputs.items()}

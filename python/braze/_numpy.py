@@ -1,7 +1,7 @@
 """Tensors in host memory, as NumPy arrays."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,7 +14,7 @@ from braze._tensors import LONG_NAMES, SHORT_NAMES, Description, refuse_layout, 
 Array: TypeAlias = npt.NDArray[Any]
 
 
-def dense(name: str, value: Any) -> Any:
+def dense(name: str, value: Any, type_of_input: Callable[[str], str | None]) -> Any:
     """`value` in a form that `describe` takes, copied only if it must be."""
     if _torch.is_tensor(value):
         return _torch.dense(value)
@@ -22,6 +22,8 @@ def dense(name: str, value: Any) -> Any:
         array = np.asarray(value)
     except (TypeError, ValueError) as error:
         raise Error(f"input {name!r} can't be made an array ({error}). Pass a NumPy array.") from error
+    if isinstance(value, list | tuple | float) and array.dtype == np.float64 and not isinstance(value, np.generic):
+        array = _rounded(name, array, type_of_input(name))
     if _is_dense(array):
         return array
     return np.array(array, array.dtype.newbyteorder("="), order="C")
@@ -43,6 +45,17 @@ def from_bytes(data: Any, dtype: str, shape: Sequence[int]) -> Array:
     return np.ndarray(shape, _numpy_type(dtype), data)
 
 
+def _rounded(name: str, floats: Array, dtype: str | None) -> Array:
+    """Python's floats have no type that their user chose, so they take that of a float input."""
+    if dtype not in ("f32", "f16", "bf16"):
+        return floats
+    with np.errstate(over="ignore"):
+        rounded = floats.astype(_numpy_type(dtype))
+    if (lost := floats[np.isfinite(floats) & ~np.isfinite(rounded)]).size:
+        raise Error(f"input {name!r} holds {lost[0]}, which is too large for the model's {dtype}. Scale it down.")
+    return rounded
+
+
 def _is_dense(array: Array) -> bool:
     flags = array.flags
     return flags.c_contiguous and flags.aligned and array.dtype.isnative
@@ -60,5 +73,5 @@ def _numpy_type(dtype: str) -> Any:
     try:
         import ml_dtypes
     except ImportError as error:
-        raise Error("an output is bf16, which NumPy gets from ml_dtypes. Run `pip install ml_dtypes`.") from error
+        raise Error("a tensor is bf16, which NumPy gets from ml_dtypes. Run `pip install ml_dtypes`.") from error
     return np.dtype(ml_dtypes.bfloat16)

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
+import onnxruntime
 import torch
 import transformers
-from onnxruntime.transformers import optimizer
+from onnxruntime.transformers import float16, optimizer
 
 from hub import MINILM, hub_file
 from oracle import relative_error
@@ -112,6 +113,22 @@ def optimize_for_onnxruntime(path):
     assert {"Attention", "EmbedLayerNormalization"} <= {node.op_type for node in model.nodes()}
     model.save_model_to_file(str(path))
     return path
+
+
+def saved_by_a_session(source, path):
+    """The extended level includes the basic one."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(path)
+    onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+
+
+def optimized(source, path):
+    optimizer.optimize_model(str(source), "bert", num_heads=2, hidden_size=128).save_model_to_file(str(path))
+
+
+def converted_to_f16(source, path):
+    onnx.save(float16.convert_float_to_float16(onnx.load(source), keep_io_types=True), path)
 
 
 def make_feed(batch, tokens, lengths=None, vocabulary=1000):

@@ -8,14 +8,18 @@ import pytest
 import braze
 from bert_exports import (
     EXPORTERS,
+    converted_to_f16,
     export,
     first_layers_of_minilm,
     make_feed,
     optimize_for_onnxruntime,
+    optimized,
+    saved_by_a_session,
     tiny_bert,
     worst_row_error,
 )
 from oracle import Oracle
+from plans import attention_count
 
 OPTIMUM, OPTIMIZED = "optimum", "optimized_by_onnxruntime"
 each_exporter = pytest.mark.parametrize("exporter", [*EXPORTERS, OPTIMUM, OPTIMIZED], ids=str)
@@ -76,6 +80,17 @@ def test_one_artifact_matches_onnxruntime_at_every_shape(source, expected, expor
     model = braze.compile(source(exporter, 2), target=target, precision=precision, tune="off")
     errors = {name: worst_row_error(model.run(FEEDS[name]), want) for name, want in expected(exporter).items()}
     assert all(error < TOLERANCES[precision] for error in errors.values()), errors
+
+
+@pytest.mark.parametrize(
+    ("rewrite", "precision"), [(saved_by_a_session, "f32"), (optimized, "f32"), (converted_to_f16, "f16")]
+)
+def test_what_onnxruntimes_tools_make_of_opset_14(source, rewrite, precision, target, tmp_path):
+    path = tmp_path / "rewritten.onnx"
+    rewrite(source(EXPORTERS[1], 1), path)
+    model, feed = braze.compile(path, target=target, tune="off"), FEEDS["one past a tile"]
+    assert attention_count(model) == 1
+    assert worst_row_error(model.run(feed), Oracle(path)(feed)) < TOLERANCES[precision]
 
 
 @each_exporter

@@ -43,6 +43,9 @@ def assert_fails(folder, cause, kind=braze.Error, **options):
         ({"rope_parameters": {"full_attention": {"rope_theta": 1e6}}}, "rope_parameters.full_attention"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ({"rope_parameters": {"partial_rotary_factor": 0.5}}, "partial_rotary_factor"),
+        ({"rope_parameters": {"llama_4_scaling_beta": 0.1}}, "rope_parameters.llama_4_scaling_beta"),
+        ({"num_kv_shared_layers": 1}, "num_kv_shared_layers"),
+        ({"configuration_files": ["config.4.0.0.json"]}, "configuration_files"),
         ({"rope_interleaved": True}, "rope_interleaved"),
         ({"layer_types": ["full_attention", "linear_attention"]}, r'layer_types\[1\] .* "linear_attention"'),
         ({"sliding_window": 8}, "sliding_window"),
@@ -167,3 +170,9 @@ def test_a_folder_without_a_sound_config(folder):
     assert_fails(folder, "has no config.json")
     (folder / "adapter_config.json").write_text("{}")
     assert_fails(folder, "an adapter.*merge_and_unload", braze.UnsupportedError)
+
+
+def test_an_adapter_beside_the_model_is_not_passed_over(folder):
+    (folder / "adapter_config.json").write_text("{}")
+    (folder / "adapter_model.safetensors").write_text("not read")
+    assert_fails(folder, "adapter_config.json.*merge_and_unload", braze.UnsupportedError)

@@ -127,6 +127,16 @@ def test_a_tied_matrix_under_either_name_or_both(tmp_path):
         assert assert_agrees(saved).inspect()["weight_bytes"] == once
 
 
+def test_a_body_saved_alone_with_rope_tables_in_a_file_that_the_config_names(tmp_path):
+    model = random_model(tie_word_embeddings=True)
+    tensors = {name.removeprefix("model."): tensor for name, tensor in stored_tensors(model, "f32").items()}
+    tensors |= {f"layers.0.self_attn.rotary_emb.{wave}_cached": torch.ones(256, 16) for wave in ("cos", "sin")}
+    saved = write_folder(tmp_path, model, tensors, transformers_weights="body.safetensors")
+    (tmp_path / "model.safetensors").rename(tmp_path / "body.safetensors")
+    (tmp_path / "model.safetensors").write_text("not read")
+    assert_agrees(saved)
+
+
 def test_a_head_of_its_own_overrules_tying(tmp_path):
     save_float(tmp_path)
     edit_config(tmp_path, tie_word_embeddings=True)
@@ -156,13 +166,14 @@ def test_unaligned_tensors_and_a_config_from_windows(tmp_path):
 
 
 @pytest.mark.parametrize("file", ["config.json", "generation_config.json"])
-def test_stops_on_any_eos_token(file, tmp_path):
+def test_stops_on_the_eos_tokens_of_generation_config_or_else_of_config(file, tmp_path):
     saved = save_float(tmp_path)
     prompt = saved.prompt(9)
     unstopped = saved.greedy(prompt, 12)
-    stop = unstopped[5]
+    stop = next(token for token in unstopped[3:] if token != unstopped[0])
     unused = min(set(range(13)) - set(unstopped))
-    for name in ("config.json", "generation_config.json"):
-        edit_config(tmp_path, file=name, eos_token_id=[unused, stop] if name == file else unused)
+    edit_config(tmp_path, eos_token_id=unstopped[0])
+    edit_config(tmp_path, file="generation_config.json")
+    edit_config(tmp_path, file=file, eos_token_id=[unused, stop])
     model = braze.compile(tmp_path, target="cpu", tune="off")
     assert model.generate(prompt, max_new_tokens=12) == unstopped[: unstopped.index(stop) + 1]

@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file
 
 import braze
-from checkpoints import edit_config, edit_tensors, save_awq, save_compressed_tensors, save_gptq
+from checkpoints import edit_config, edit_tensors, pack, save_awq, save_compressed_tensors, save_gptq
 
 # Logits have a deviation of about 1. In 16 bits, each of some 20 stored tensors adds a rounding to them.
 EXACT = 1e-4
@@ -87,6 +87,80 @@ def test_gptq_as_autogptq_wrote_it(tmp_path):
     assert_agrees(saved)
 
 
+@pytest.mark.parametrize(
+    ("bits", "writer", "file"),
+    [(4, "gptqmodel:2.2.0", "quantize_config.json"), (8, "gptqmodel:7.7.0", None), (4, "gptqmodel:7.10.0", None)],
+)
+def test_zero_points_of_0_as_gptqmodel_stores_them(bits, writer, file, tmp_path):
+    """Up to 7.7 it takes 1 from every field with one subtraction, so a 0 borrows from its neighbour."""
+    saved = save_gptq(tmp_path, bits, symmetric=True, num_hidden_layers=1)
+    zeros = np.random.default_rng(0).choice([0, 0, 1, 5, 2**bits - 1], (1, 128))
+    scales = load_file(tmp_path / "model.safetensors")[f"{QUERY}.scales"].float()
+    saved.reference.get_submodule(QUERY).weight.data += ((2 ** (bits - 1) - torch.tensor(zeros)) * scales).T
+    if writer == "gptqmodel:7.10.0":
+        words = pack((zeros - 1) % 2**bits, bits, 1)
+    else:
+        words = pack(zeros, bits, 1) - pack(np.ones_like(zeros), bits, 1)
+    edit_tensors(tmp_path, {f"{QUERY}.qzeros": words})
+    plain = quantization_of(tmp_path) | {"sym": False}
+    signed = plain | {"meta": {"quantizer": ["optimum:1.24.0", writer]}}
+    edit_config(tmp_path, quantization_config=plain if file else signed)
+    if file:
+        edit_config(tmp_path, file=file, **signed)
+    assert_agrees(saved)
+
+
+# What each program writes beside the keys that matter.
+WRITERS = {
+    "autogptq": (save_gptq, {"damp_percent": 0.01, "static_groups": False, "model_file_base_name": "model"}),
+    "optimum": (save_gptq, {"dataset": "c4", "use_cuda_fp16": False, "exllama_config": {"version": 1}, "batch_size": 1}),
+    "gptqmodel": (
+        save_gptq,
+        {"method": "gptq", "format": "gptq", "lm_head": False, "pack_dtype": "int32", "meta": {"hessian": {"a": 1}}}
+        | {"dynamic": {"-:.*lm_head": {}, "+:.*mlp.*": {"bits": 4, "mse": 2.0}}},
+    ),
+    "autoround": (
+        save_gptq,
+        {"act_bits": 16, "act_dynamic": True, "data_type": "int", "iters": 200, "super_bits": None, "lr": 0.005}
+        | {"autoround_version": "0.5.1", "extra_config": {"lm_head": {"bits": 16, "data_type": "float"}}},
+    ),
+    "autoawq": (save_awq, {"version": "GEMM", "format": "gemm", "zero_point": False, "do_fuse": False, "w_bit": 4}),
+    "llm-compressor": (
+        save_compressed_tensors,
+        {"version": "0.12.0", "global_compression_ratio": 1.9, "transform_config": {}}
+        | {"sparsity_config": {"format": "dense", "global_sparsity": 0.1, "registry_requires_subclass": False}}
+        | {"config_groups": {"g": {"weights": {"num_bits": 4, "group_size": 128, "observer": "mse", "actorder": "weight"}}}},
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+def test_keys_that_change_nothing_are_accepted(writer, tmp_path):
+    save, keys = WRITERS[writer]
+    save(tmp_path, num_hidden_layers=1)
+    edit_config(tmp_path, quantization_config=quantization_of(tmp_path) | keys)
+    assert braze.check(tmp_path) == []
+
+
+@pytest.mark.parametrize("file", ["quantize_config.json", "quantization_config.json"])
+def test_a_file_of_settings_counts_beside_config_json(file, tmp_path):
+    save_gptq(tmp_path, num_hidden_layers=1)
+    edit_config(tmp_path, file=file, **quantization_of(tmp_path), rotation="hadamard")
+    (line,) = braze.check(tmp_path)
+    assert f"rotation in {file}" in line
+    edit_config(tmp_path, file=file, rotation=None, checkpoint_format="gptq_v2")
+    with pytest.raises(braze.Error, match=f"{file} differ in .*checkpoint_format"):
+        braze.check(tmp_path)
+
+
+@pytest.mark.parametrize(("version", "named", "right"), [(1, "gptq_v2", "gptq"), (2, "gptq", "gptq_v2")])
+def test_symmetric_zero_points_under_the_wrong_format(version, named, right, tmp_path):
+    save_gptq(tmp_path, symmetric=True, version=version, num_hidden_layers=1)
+    edit_config(tmp_path, quantization_config=quantization_of(tmp_path) | {"checkpoint_format": named})
+    with pytest.raises(braze.Error, match=f'Set checkpoint_format to "{right}"'):
+        braze.check(tmp_path)
+
+
 def test_layers_with_different_schemes_and_unpacked_zero_points(tmp_path):
     saved = save_compressed_tensors(tmp_path / "model", symmetric=False)
     other = save_compressed_tensors(tmp_path / "other", bits=8, group=-1, symmetric=False)
@@ -116,7 +190,18 @@ def weights(**settings):
         (save_gptq, {"checkpoint_format": "marlin"}, 'checkpoint_format .* "marlin"'),
         (save_gptq, {"dynamic": {"+:.*mlp.*": {"bits": 2}}}, "bits .* 2"),
         (save_awq, {"version": "GEMV"}, 'version .* "GEMV"'),
-        (save_awq, {"zero_point": False}, "zero_point"),
+        (save_gptq, {"rotation": "hadamard"}, 'rotation .* "hadamard"'),
+        (save_gptq, {"act_bits": 8}, "act_bits .* 8"),
+        (save_gptq, {"data_type": "mx_fp"}, "data_type"),
+        (save_gptq, {"packing_format": "auto_round"}, "packing_format"),
+        (save_gptq, {"extra_config": {"lm_head": {"bits": 16, "act_bits": 8}}}, "lm_head.act_bits"),
+        (save_gptq, {"twist": False}, "twist .* doesn't know"),
+        (save_gptq, {"dynamic": {"mlp": {"twist": 1}}}, "dynamic.mlp.twist"),
+        (save_awq, {"twist": 1}, "twist"),
+        (save_compressed_tensors, {"twist": 1}, "twist"),
+        (save_compressed_tensors, {"config_groups": {"g": {"twist": 1}}}, "config_groups.g.twist"),
+        (save_compressed_tensors, weights(twist=1), "weights.twist"),
+        (save_compressed_tensors, weights(actorder="twisted"), "actorder"),
         (save_compressed_tensors, {"format": "float-quantized"}, "float-quantized"),
         (save_compressed_tensors, {"kv_cache_scheme": {"num_bits": 8}}, "kv_cache_scheme"),
         (save_compressed_tensors, {"transform_config": {"config_groups": {"u": {}}}}, "transform_config"),
@@ -141,7 +226,8 @@ def test_unsupported_settings_are_named(save, changes, cause, tmp_path):
     ("save", "changes", "tensors", "cause"),
     [
         (save_gptq, {"group_size": 64}, {}, r"q_proj.scales' has the shape \[1, 128\].* \[2, 128\]"),
-        (save_gptq, {"quant_method": "awq"}, {}, "q_proj.qweight' has the shape"),
+        (save_gptq, {"quant_method": "awq", "checkpoint_format": "gemm"}, {}, "q_proj.qweight' has the shape"),
+        (save_gptq, {"format": "gptq_v2"}, {}, 'checkpoint_format .* "gptq", but .*format .* "gptq_v2"'),
         (save_gptq, {"desc_act": True}, {"g_idx": None}, "no tensor .*q_proj.g_idx"),
         (save_gptq, {}, {"g_idx": torch.full([128], 9, dtype=torch.int32)}, "q_proj.g_idx' hold 9"),
         (save_awq, {}, {"qzeros": None}, "no tensor .*q_proj.qzeros"),

@@ -113,8 +113,7 @@ def test_a_weight_of_the_wrong_size(dims, message):
     [
         ([("ghost", "y")], "node 'Neg_0' .*'ghost' is undefined"),
         ([("x", "t")], "'y' is undefined"),
-        ([("t", "y"), ("x", "t")], "'t' is read before.*Sort the nodes"),
-        ([("y", "t"), ("t", "y")], "'y' depends on itself.*cycle"),
+        ([("y", "t"), ("t", "y")], "'t' depends on itself.*cycle"),
         ([("x", "y"), ("x", "y")], "'y' is defined twice"),
     ],
 )
@@ -224,3 +223,15 @@ def test_the_manual_lists_each_operator_with_its_first_opset():
     manual = MANUAL.read_text()
     assert manual == current_manual(), "run scripts/onnx_operators.py"
     assert dict(re.findall(r"`(\w+)` (\d+)\+", manual)) == first_opsets
+
+
+def test_axes_that_differ_are_called_what_the_model_calls_them():
+    m = Sketch()
+    m.show("Sum", m.input("x", ["batch", 4]), m.input("y", ["batch", 4]), m.input("p", ["rows", 4]))
+    model, feed = m.compile(), m.feed(batch=2, rows=1)
+    with pytest.raises(braze.Error, match="'rows' equal to 'batch'.*--dim rows=1"):
+        model.run(feed)
+    with pytest.raises(braze.Error, match="has 'batch' for both"):
+        model.run(feed | {"y": feed["p"]})
+    (total,) = m.compile(dims={"rows": 1}).run(feed).values()
+    np.testing.assert_allclose(total, sum(feed.values()), rtol=1e-6)

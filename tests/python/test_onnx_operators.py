@@ -8,7 +8,8 @@ from onnx import AttributeProto, TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import braze
-from onnx_sketch import INT64_MAX, INT64_MIN, Sketch
+from onnx_sketch import INT64_MAX, INT64_MIN, Sketch, assert_same
+from oracle import run_onnxruntime
 
 
 def reference(sketch):
@@ -120,6 +121,17 @@ def test_slices_clamp_to_a_symbolic_extent(target):
     m.show("Slice", x, m.step("Neg", k), [INT64_MAX])
     m.show("Slice", x, [0], m.step("Sub", k, [1]))
     m.assert_right(target, *(m.feed(n=n, k=k) for n in (0, 1, 3, 8) for k in (1, 4, 6)))
+
+
+def test_a_slice_near_the_end_takes_every_size_that_is_allowed():
+    m = Sketch()
+    x = m.input("x", ["n"])
+    n = m.step("Shape", x)
+    for start in m.step("Sub", n, [2]), m.step("Sub", [1], n), m.step("Sub", m.step("Div", n, [2]), [1]):
+        m.show("Slice", x, start, [INT64_MAX])
+    model = m.compile(dims={"n": (1, 64)})
+    for feed in (m.feed(n=n) for n in (1, 2, 5)):
+        assert_same(model.run(feed), run_onnxruntime(m.model, feed))
 
 
 def test_a_squeeze_of_every_axis_checks_that_the_rank_holds():
@@ -301,3 +313,31 @@ def test_functions_and_decided_branches(target):
         is_wide = m.step("Equal", m.step("Shape", x, start=1), [width])
         m.show("If", is_wide, then_branch=branch("Neg"), else_branch=branch("Abs"))
     m.assert_right(target, m.feed(n=3))
+
+
+def branch_of(op_type, *operands):
+    result = helper.make_tensor_value_info("chosen", TensorProto.FLOAT, None)
+    return helper.make_graph([helper.make_node(op_type, operands, ["chosen"])], op_type, [], [result])
+
+
+def test_a_branch_that_only_an_empty_tensor_takes_the_other_way():
+    """As TorchScript exports x[:, :1].squeeze(1)."""
+    m = Sketch()
+    first = m.step("Slice", m.input("x", ["b", "s", 4]), [0], [1], [1])
+    is_one = m.step("Equal", m.step("Shape", first, start=1, end=2), [1])
+    branches = {"then_branch": branch_of("Squeeze", first, m.constant([1])), "else_branch": branch_of("Neg", first)}
+    m.show("If", is_one, **branches)
+    m.assert_right("cpu", m.feed(b=3, s=5), m.feed(b=0, s=1))
+    with pytest.raises(braze.Error, match="'s' must be at least 1.*another branch"):
+        m.compile().run(m.feed(b=3, s=0))
+
+
+def test_nodes_in_any_order_and_axes_with_placeholder_names():
+    m = Sketch()
+    x = m.input("x", ["None", "None", "-1", "-1"])
+    only_in_branch = m.step("Exp", m.step("Abs", x))
+    m.show("Neg", m.step("If", True, then_branch=branch_of("Sqrt", only_in_branch), else_branch=branch_of("Neg", x)))
+    feed = {x: np.random.default_rng(0).standard_normal((2, 3, 4, 5), np.float32)}
+    want = run_onnxruntime(m.model, feed)
+    m.graph.node.reverse()
+    assert_same(m.compile().run(feed), want)

@@ -1,12 +1,14 @@
 """ONNX Runtime's fused operators against ONNX Runtime."""
 
+import itertools
+
 import ml_dtypes
 import numpy as np
 import pytest
 
 import braze
 from onnx_sketch import Sketch, assert_same
-from oracle import relative_error, run_onnxruntime
+from oracle import Oracle, relative_error, run_onnxruntime
 from plans import attention_count
 
 MS = {"domain": "com.microsoft"}
@@ -58,7 +60,20 @@ def test_rotary_embedding(target):
     m.show("RotaryEmbedding", x, first, *angles(2), rotary_embedding_dim=4, **HEADS)
     m.show("RotaryEmbedding", flat, first, *angles(4), interleaved=1, **MS)
     m.show("RotaryEmbedding", flat, ids, *angles(3), rotary_embedding_dim=6, interleaved=1, **HEADS)
+    m.show("RotaryEmbedding", x, ids, *angles(4), rotary_embedding_dim=4, **HEADS)  # caches wider than it needs
     m.assert_right(target, m.feed(s=5), m.feed(s=1))
+
+
+def test_fused_products(target):
+    m = Sketch(opset=21)
+    a, b, w = m.input("a", [3, 2, "s", 4]), m.input("b", [3, 2, "s", 4]), m.input("w", [4, 4])
+    m.show("FusedMatMul", a, b, transB=1, alpha=0.25, **MS)
+    m.show("FusedMatMul", a, b, transA=1, **MS)
+    m.show("FusedMatMul", a, b, transB=1, transBatchA=1, transBatchB=1, **MS)
+    m.show("FusedMatMul", a, w, transB=1, alpha=0.5, **MS)
+    m.show("FusedGemm", w, w, m.input("bias", [4]), transB=1, activation="Tanh", **MS)
+    m.show("FusedGemm", w, w, alpha=0.5, activation="LeakyRelu", activation_alpha=0.3, **MS)
+    m.assert_right(target, halved(m.feed(s=5)))
 
 
 def test_multi_head_attention(target):
@@ -79,6 +94,20 @@ def test_multi_head_attention(target):
         return feed | {lengths: np.int32([t, 2])} | {name: np.int32(feed[name] > 0) for name in (keys, pairs)}
 
     assert_fused_and_right(m, target, [feed(5, 7, 0), feed(1, 3, 6), feed(4, 4, 3)])
+
+
+def test_unidirectional_attention_needs_a_key_for_each_query_or_one_query():
+    def build(queries, keys):
+        m = Sketch(opset=21)
+        q, k = m.input("q", [1, queries, 32]), m.input("k", [1, keys, 32])
+        m.show("MultiHeadAttention", q, k, k, unidirectional=1, **HEADS)
+        return m
+
+    one, some = build(1, 5), build("s", "t")
+    one.assert_right("cpu", halved(one.feed()))
+    assert "unidirectional=1 with 5 new keys for 2 queries" in braze.check(build(2, 5).model)[0]
+    with pytest.raises(braze.Error, match="'t' equal to 's'"):
+        some.compile().run(some.feed(s=2, t=5))
 
 
 def test_multi_head_attention_unpacks_its_inputs(target):
@@ -207,6 +236,32 @@ def test_group_query_attention_in_f16(target):
     for name, want in run_onnxruntime(build(np.float32).model, wide).items():
         assert got[name].dtype == np.float16
         assert relative_error(got[name], want) < 2e-3, name
+
+
+def test_an_index_that_onnxruntime_refuses_is_an_error(target):
+    m = Sketch(opset=24)
+    x, flat, table, gain = m.input("x", [1, 2, 3, 16]), m.input("flat", [1, 3, 32]), angles(4)[0], np.ones(4, "f")
+    good = {name: np.int32([[0, 1, 1]]) for name in ("words", "segments", "places")}
+    good |= {name: np.int64([[0, 1, 2]]) for name in ("standard", "fused", "grouped")}
+    good |= {"first": np.int64([0]), "keys": np.int64([2]), "last": np.int32([2])}
+    for name, value in good.items():
+        m.input(name, value.shape, value.dtype)
+    m.show("EmbedLayerNormalization", "words", "segments", *[table] * 3, gain, gain, None, "places", results=2, **MS)
+    m.show("RotaryEmbedding", x, *angles(8), "standard")
+    m.show("RotaryEmbedding", x, "fused", *angles(8), **MS)
+    m.show("RotaryEmbedding", x, "first", *angles(8), **MS)
+    m.show("Attention", x, x, x, None, None, None, "keys")
+    operands = flat, flat, flat, None, None, "last", np.int32(3), *angles(8), "grouped"
+    m.show("GroupQueryAttention", *operands, do_rotary=1, num_heads=2, kv_num_heads=2, results=3, **MS)
+
+    model, oracle, feed = m.compile(target), Oracle(m.model), halved(m.feed()) | good
+    for name, wrong in itertools.product(good, (-1, 32)):
+        bad = feed | {name: np.full_like(good[name], wrong)}
+        with pytest.raises(Exception, match="range"):
+            oracle(bad)
+        with pytest.raises(braze.Error, match="range"):
+            model.run(bad)
+    assert_same(model.run(feed), oracle(feed))
 
 
 def test_gather_block_quantized(target):

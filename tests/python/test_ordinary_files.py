@@ -8,6 +8,7 @@ import pytest
 
 import braze
 from checkpoints import save_float
+from onnx_sketch import Sketch
 from small_models import assert_encodes, encoder, encoder_inputs
 
 
@@ -66,3 +67,14 @@ def test_a_checkpoint_whose_json_went_through_a_windows_editor(braze_cli, tmp_pa
     assert ".SAFETENSORS'" in braze_cli("check", saved.folder).stderr
     (saved.folder / "config.json").write_text("{}", encoding="utf-16")
     assert "UTF-16" in braze_cli("check", saved.folder).stderr
+
+
+def test_python_floats_take_the_type_of_the_input():
+    m = Sketch()
+    y = m.show("Neg", m.input("x", ["n"], np.float16))
+    model = m.compile()
+    assert model.run({"x": [0.1, 2, np.inf]})[y].tolist() == np.float16([-0.1, -2, -np.inf]).tolist()
+    with pytest.raises(braze.Error, match="100000.0, which is too large"):
+        model.run({"x": [1e5]})
+    with pytest.raises(braze.Error, match="doesn't convert exactly"):
+        model.run({"x": np.float64([0.1])})

@@ -38,8 +38,11 @@ void extract_field(const uint32_t* __restrict from, uint8_t* __restrict to, int6
                    const WordFields& fields) {
   const int shift = field * fields.bits;
   const auto addend = static_cast<uint32_t>(fields.addend);
+  const uint32_t word_addend = fields.word_addend;
   const uint32_t mask = (1U << fields.bits) - 1;
-  const auto extract = [&](int64_t i) { to[i] = static_cast<uint8_t>(((from[i] >> shift) + addend) & mask); };
+  const auto extract = [&](int64_t i) {
+    to[i] = static_cast<uint8_t>((((from[i] + word_addend) >> shift) + addend) & mask);
+  };
   int64_t i = 0;
   // Compilers vectorise a loop of a fixed length at any level of optimisation that vectorises at all.
   for (; i + 16 <= count; i += 16) {

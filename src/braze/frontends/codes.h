@@ -16,8 +16,9 @@ ConstantPtr unpacked_nibbles(const ConstantPtr& packed, int64_t rows, int64_t co
 // How codes lie in a 32-bit word, whose fields count from its low bits up.
 struct WordFields {
   int bits = 4;
-  std::vector<int> order;  // the field of each code. Empty: code i is in field i
-  int addend = 0;          // to each field, which wraps
+  std::vector<int> order;    // the field of each code. Empty: code i is in field i
+  int addend = 0;            // to each field, which wraps
+  uint32_t word_addend = 0;  // to the whole word, so that a field carries into the next
 };
 
 // u8[rows, C], from words [R, C] that each hold a run of rows.

@@ -98,11 +98,26 @@ class Binder {
     if (symbol == nullptr) return;
     if (const auto broken = broken_bound(*symbol, given(at))) fail("{}, but {}", describe(at), *broken);
     const Axis first = sources_.try_emplace(symbol, at).first->second;
-    if (given(first) != given(at)) {
-      fail("{}, but {}, and the model has {} for both. Make them equal.", describe(at), describe(first),
-           in_quotes(symbol->name));
-    }
+    if (given(first) != given(at)) fail_as_unequal(first, at);
     symbols_[symbol->name] = given(at);
+  }
+
+  // The model's own name for the axis, which stays when the compiler finds that two names are for one size.
+  std::string name_of_axis(Axis at) const {
+    const std::vector<std::string>& names = entry_.inputs[at.input].axis_names;
+    return at.axis < names.size() && !names[at.axis].empty() ? names[at.axis] : declared(at).str();
+  }
+
+  [[noreturn]] void fail_as_unequal(Axis first, Axis second) const {
+    const std::string sizes = fmt::format("{}, but {}", describe(second), describe(first));
+    if (name_of_axis(first) == name_of_axis(second)) {
+      fail("{}, and the model has {} for both. Make them equal.", sizes, in_quotes(name_of_axis(first)));
+    }
+    const Axis smaller = given(first) < given(second) ? first : second;
+    const std::string pin =
+        fmt::format(", or to have the 1 broadcast, compile with --dim {}=1", printable(name_of_axis(smaller)));
+    fail("{}, and the model was compiled for {} equal to {}, since a node combines them. Make them equal{}.", sizes,
+         in_quotes(name_of_axis(second)), in_quotes(name_of_axis(first)), given(smaller) == 1 ? pin : "");
   }
 
   void check_extent(Axis at) {

@@ -124,8 +124,8 @@ TEST_F(CheckpointTest, GathersStopIdsAndTheTokenizersFiles) {
   std::set<std::string> read;
   const Checkpoint checkpoint =
       import({.on_file = [&](const std::string& path) { read.insert(std::filesystem::path(path).filename()); }},
-             R"("model_type":"llama","eos_token_id":9)");
-  EXPECT_EQ(checkpoint.stop_ids, (std::vector<int64_t>{9, 7}));
+             R"("model_type":"llama","eos_token_id":5)");
+  EXPECT_EQ(checkpoint.stop_ids, (std::vector<int64_t>{7, 9}));
   EXPECT_EQ(checkpoint.files.size(), 2);
   EXPECT_EQ(checkpoint.files.at("tokenizer.json"), "{}");
   EXPECT_EQ(join(read), "config.json, generation_config.json, model.safetensors, tokenizer.json");

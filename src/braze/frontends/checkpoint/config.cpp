@@ -76,6 +76,8 @@ constexpr std::pair<std::string_view, std::string_view> kFixedSettings[] = {
     {"attention_chunk_size", "null"},
     {"dual_chunk_attention_config", "null"},
     {"per_layer_config", "{}"},
+    {"configuration_files", "[]"},
+    {"num_kv_shared_layers", "0"},
     {"pruned_heads", "{}"},
     {"rope_interleaved", "false"},
     {"alibi", "false"},

@@ -85,7 +85,7 @@ class DecoderBuilder {
     add_angles(step);
     enter(weights_.embedding.path, "Embedding");
     const ValueId table = constant(std::get<ConstantPtr>(weights_.embedding.weight));
-    ValueId x = builder_.take(table, ids, 0);
+    ValueId x = builder_.take(table, ids, 0, NegativeIndex::kError);
     for (size_t index = 0; index < weights_.layers.size(); ++index) {
       const LayerWeights& layer = weights_.layers[index];
       x = add_residual(layer, x, attention(index, normalize(layer.attention_norm, x), step));

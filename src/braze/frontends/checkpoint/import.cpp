@@ -35,8 +35,14 @@ struct Decoder {
 std::optional<Decoder> read_decoder(const Folder& folder, const Json& settings, Refusals& refusals) {
   std::optional<DecoderConfig> config = read_config(settings, refusals);
   const std::optional<Quantization> quantization = read_quantization(folder, settings, refusals);
+  if (folder.has("adapter_config.json") &&
+      (folder.has("adapter_model.safetensors") || folder.has("adapter_model.bin"))) {
+    refusals.lines.emplace_back(
+        "adapter_config.json describes an adapter beside the model, which is not supported. Merge it with PEFT's "
+        "merge_and_unload(), or if it is merged already, remove that file.");
+  }
   if (!config || !refusals.lines.empty()) return std::nullopt;
-  TensorStore store(folder);
+  TensorStore store(folder, settings["transformers_weights"]);
   DecoderWeights weights = read_weights(store, *config, quantization, refusals);
   if (!refusals.lines.empty()) return std::nullopt;
   return Decoder{std::move(*config), std::move(weights)};
@@ -58,10 +64,8 @@ DecoderLimits choose_limits(const CheckpointOptions& options, int64_t context_li
 }
 
 // An id outside the vocabulary, such as -1 for "none", can never be generated.
-void add_stop_ids(const Json& settings, Checkpoint& checkpoint) {
-  const Json given = settings["eos_token_id"];
-  if (!given) return;
-  for (const Json& item : given.is_list() ? given.items() : std::vector{given}) {
+void add_stop_ids(const Json& given, Checkpoint& checkpoint) {
+  for (const Json& item : given.items_or_itself()) {
     const int64_t id = item.integer(-kMaxExtent, kMaxExtent);
     if (id >= 0 && id < checkpoint.vocabulary && std::ranges::count(checkpoint.stop_ids, id) == 0) {
       checkpoint.stop_ids.push_back(id);
@@ -97,10 +101,11 @@ Checkpoint import_checkpoint(const std::string& folder, const CheckpointOptions&
   for (const char* name : kCarriedFiles) {
     if (files.has(name)) result.files[name] = files.text(name);
   }
-  add_stop_ids(settings, result);
+  Json stop_ids = settings["eos_token_id"];
   if (const auto found = result.files.find(kGenerationConfig); found != result.files.end()) {
-    add_stop_ids(Json::parse(found->second, kGenerationConfig), result);
+    stop_ids = Json::parse(found->second, kGenerationConfig)["eos_token_id"].otherwise(stop_ids);
   }
+  add_stop_ids(stop_ids, result);
   return result;
 }
 

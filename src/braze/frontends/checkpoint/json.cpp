@@ -1,5 +1,7 @@
 #include "braze/frontends/checkpoint/json.h"
 
+#include <algorithm>
+#include <cctype>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -96,6 +98,13 @@ bool Json::is_object() const { return value_ && value_->is_object(); }
 bool Json::is_blank() const { return !*this || value_->empty() || *value_ == false; }
 bool Json::equals(std::string_view literal) const { return value_ && *value_ == nlohmann::json::parse(literal); }
 
+bool Json::means_the_same_as(const Json& other) const {
+  if (!*this || !other) return !*this && !other;
+  if (!value_->is_string() || !other.value_->is_string()) return *value_ == *other.value_;
+  const auto lower = [](unsigned char c) { return std::tolower(c); };
+  return std::ranges::equal(text(), other.text(), {}, lower, lower);
+}
+
 Json Json::operator[](std::string_view key) const {
   std::string path = (path_.empty() ? "" : path_ + ".") + abridged(as_ascii(std::string(key)), 200);
   if (!*this) return child(nullptr, std::move(path));
@@ -120,6 +129,11 @@ std::vector<Json> Json::items() const {
   std::vector<Json> items;
   for (const auto& item : *value_) items.push_back(child(&item, fmt::format("{}[{}]", path_, items.size())));
   return items;
+}
+
+std::vector<Json> Json::items_or_itself() const {
+  if (!*this || is_list()) return items();
+  return {*this};
 }
 
 bool Json::boolean(std::optional<bool> fallback) const {

@@ -29,6 +29,8 @@ class Json {
   bool is_blank() const;
   // `literal` is JSON.
   bool equals(std::string_view literal) const;
+  // Equal, or strings that differ only in case.
+  bool means_the_same_as(const Json& other) const;
 
   // Absent if this is.
   Json operator[](std::string_view key) const;
@@ -36,6 +38,8 @@ class Json {
   Json otherwise(const Json& other) const { return *this || !other ? *this : other; }
   std::vector<std::string> keys() const;
   std::vector<Json> items() const;
+  // For a setting that is one value or a list of them.
+  std::vector<Json> items_or_itself() const;
 
   // Each fails if the value is absent and there is no fallback.
   bool boolean(std::optional<bool> fallback = {}) const;

@@ -2,14 +2,50 @@
 
 #include <algorithm>
 #include <cctype>
+#include <charconv>
 
+#include "braze/frontends/checkpoint/settings.h"
 #include "braze/shape/dim.h"
+#include "braze/support/error.h"
 #include "braze/support/text.h"
 
 namespace braze::checkpoint {
 namespace {
 
 using Layout = Quantization::Layout;
+
+// Keys of GPTQ and AWQ settings that say how the codes were found, which layers have them (as the tensors do too), or
+// which of another program's kernels to use.
+// clang-format off
+constexpr std::string_view kHarmlessKeys[] = {
+    // AutoGPTQ and GPTQModel
+    "act_group_aware", "damp_auto_increment", "damp_percent", "failsafe", "fallback", "foem", "gptaq", "hessian",
+    "hyb_act", "lm_head", "model_file_base_name", "model_name_or_path", "mse", "pack_impl", "smooth", "smoother",
+    "static_groups", "true_sequential", "v2", "v2_alpha",
+    // transformers, Optimum and AutoAWQ
+    "batch_size", "block_name_to_quantize", "cache_block_outputs", "dataset", "disable_exllama", "disable_exllamav2",
+    "do_fuse", "exllama_config", "fuse_max_seq_len", "max_input_length", "model_seqlen",
+    "module_name_preceding_first_block", "modules_in_block_to_quantize", "modules_to_fuse", "modules_to_not_convert",
+    "pad_token_id", "tokenizer", "use_cuda_fp16", "use_exllama", "use_exllama_v2",
+    // AutoRound. Its act_ keys count only if act_bits is below 16.
+    "act_data_type", "act_dynamic", "act_group_size", "act_sym", "amp", "autoround_version", "enable_full_range",
+    "enable_minmax_tuning", "enable_norm_bias_tuning", "enable_quanted_input", "gradient_accumulate_steps", "iters",
+    "low_gpu_mem_usage", "lr", "minmax_lr", "n_samples", "nsamples", "provider", "quant_block_list", "scale_dtype",
+    "seqlen", "static_attention_granularity", "static_kv_granularity", "supported_types", "to_quant_block_names",
+    "train_bs", "use_quant_input",
+};
+// clang-format on
+
+// The same for compressed-tensors: at the top, in sparsity_config, in a group, and in a group's weights.
+constexpr std::string_view kHarmlessAtTop[] = {"global_compression_ratio", "ignore", "provider", "quantization_status",
+                                               "version"};
+constexpr std::string_view kHarmlessInSparsity[] = {"global_sparsity", "ignore", "registry_requires_subclass",
+                                                    "sparsity_structure", "targets"};
+constexpr std::string_view kHarmlessInGroup[] = {"targets"};
+constexpr std::string_view kHarmlessInWeights[] = {"observer", "observer_kwargs", "scale_dtype", "zp_dtype"};
+
+constexpr std::string_view kOnlyWeights = "Only weights may be quantized, as in W4A16 and W8A16.";
+constexpr std::string_view kNoTransforms = "Weights must need no transform at run time.";
 
 // The setting in lower case, which is refused unless it is one of `allowed`. The first of those is the default.
 std::string one_of(const Json& setting, const std::vector<std::string_view>& allowed, Refusals& refusals) {
@@ -23,9 +59,22 @@ void refuse_if_set(const Json& setting, std::string_view instead, Refusals& refu
   if (!setting.is_blank()) refusals.add(setting, instead);
 }
 
-int read_bits(const Json& setting, Refusals& refusals) {
-  const auto bits = static_cast<int>(setting.integer(1, 64));
-  if (bits != 4 && bits != 8) refusals.add(setting, "Weights must have 4 or 8 bits.");
+// A setting that writers spell in several ways. Readers differ on which spelling counts.
+Json under_any_name(Settings& settings, std::initializer_list<std::string_view> names) {
+  Json chosen = settings[*names.begin()];
+  for (const std::string_view name : names) {
+    const Json other = settings[name];
+    if (chosen && other && !chosen.means_the_same_as(other)) {
+      fail("{}, but {}. Remove the one that is wrong.", chosen.describe(), other.describe());
+    }
+    chosen = chosen.otherwise(other);
+  }
+  return chosen;
+}
+
+int read_bits(const Json& setting, std::optional<int64_t> fallback, Refusals& refusals) {
+  const auto bits = static_cast<int>(setting.integer(1, 64, fallback));
+  if (setting && bits != 4 && bits != 8) refusals.add(setting, "Weights must have 4 or 8 bits.");
   return bits;
 }
 
@@ -34,93 +83,171 @@ int64_t read_group(const Json& setting, std::optional<int64_t> fallback) {
   return setting.integer(Scheme::kWholeChannel, kMaxExtent, fallback);
 }
 
-Quantization read_gptq(const Json& settings, Refusals& refusals) {
-  const std::string format =
-      one_of(settings["checkpoint_format"].otherwise(settings["format"]), {"gptq", "gptq_v2"}, refusals);
-  one_of(settings["pack_dtype"], {"int32"}, refusals);
-  refuse_if_set(settings["is_marlin_format"], "Use the checkpoint from before it was repacked for Marlin.", refusals);
-  refuse_if_set(settings["adapter"], "Use a checkpoint with no adapter.", refusals);
+// Whether `meta` names a release of GPTQModel that subtracts from whole words of zero points: any up to 7.7.
+bool writer_borrows(const Json& meta) {
+  constexpr std::string_view kName = "gptqmodel:";
+  return std::ranges::any_of(meta["quantizer"].items_or_itself(), [&](const Json& item) {
+    const std::string writer = item.text();
+    if (!writer.starts_with(kName)) return false;
+    std::pair release(0, 0);
+    const char* end = writer.data() + writer.size();
+    const char* dot = std::from_chars(writer.data() + kName.size(), end, release.first).ptr;
+    if (dot != end) std::from_chars(dot + 1, end, release.second);
+    return release <= std::pair(7, 7);
+  });
+}
 
-  const auto scheme_of = [&](const Json& own) {
-    const int64_t group = read_group(own["group_size"].otherwise(settings["group_size"]), 128);
-    const bool is_reordered = own["desc_act"].otherwise(settings["desc_act"]).boolean(false);
-    return Scheme{.bits = read_bits(own["bits"].otherwise(settings["bits"]), refusals),
-                  .group = group,
-                  .needs_group_indices = is_reordered && group != Scheme::kWholeChannel};
+// GPTQ's or AWQ's settings for the model, or with `usual` those for some of its layers.
+Scheme read_scheme(Settings& settings, Layout layout, const Scheme* usual, Refusals& refusals) {
+  settings.ignore(kHarmlessKeys);
+  one_of(settings["pack_dtype"], {"int32"}, refusals);
+  one_of(settings["data_type"], {"int", "int_sym", "int_asym"}, refusals);
+  refuse_if_set(settings["adapter"], "Use a checkpoint with no adapter.", refusals);
+  for (const char* key : {"rotation", "rotation_config", "rotation_configs"}) {
+    refuse_if_set(settings[key], kNoTransforms, refusals);
+  }
+  for (const char* key : {"activation", "static_attention_dtype", "static_kv_dtype"}) {
+    refuse_if_set(settings[key], kOnlyWeights, refusals);
+  }
+  if (settings["act_bits"].integer(1, 64, 16) < 16) refusals.add(settings["act_bits"], kOnlyWeights);
+
+  const bool is_awq = layout == Layout::kAwq;
+  const Scheme base = usual != nullptr ? *usual : Scheme{.group = 128};
+  const Json bits = under_any_name(settings, {"bits", "w_bit", "wbits"});
+  Scheme scheme{
+      .bits = read_bits(bits, usual != nullptr || is_awq ? std::optional(base.bits) : std::nullopt, refusals),
+      .group = read_group(under_any_name(settings, {"group_size", "q_group_size"}), base.group),
+      .is_symmetric = settings["sym"].boolean(base.is_symmetric),
+      .is_reordered = settings["desc_act"].boolean(base.is_reordered) && !is_awq,
   };
-  Quantization quantization{format == "gptq" ? Layout::kGptq : Layout::kGptqV2, {scheme_of(settings)}};
-  const Json overrides = settings["dynamic"];
-  for (const std::string& pattern : overrides.keys()) {
-    // A pattern with a minus leaves its layers as floats.
-    if (!pattern.starts_with("-:")) quantization.schemes.push_back(scheme_of(overrides[pattern]));
+  // AWQ stores its zero points even where they are all the same.
+  scheme.is_symmetric = !settings["zero_point"].boolean(!scheme.is_symmetric);
+  if (is_awq && bits && scheme.bits == 8) refusals.add(bits, "AWQ weights must have 4 bits.");
+  return scheme;
+}
+
+Quantization read_gptq_or_awq(Settings& settings, bool is_awq, Refusals& refusals) {
+  const Json format = under_any_name(settings, {"checkpoint_format", "format", "version"});
+  Quantization quantization{.layout = Layout::kAwq, .borrows = writer_borrows(settings["meta"])};
+  if (is_awq) {
+    one_of(format, {"gemm"}, refusals);
+    one_of(settings["packing_format"], {"auto_awq", "auto_round:auto_awq"}, refusals);
+  } else {
+    quantization.layout = one_of(format, {"gptq", "gptq_v2"}, refusals) == "gptq" ? Layout::kGptq : Layout::kGptqV2;
+    one_of(settings["packing_format"], {"auto_gptq", "auto_round:auto_gptq"}, refusals);
+  }
+  if (settings["backend"].text("") == "llm-awq") refusals.add(settings["backend"], "Use AutoAWQ's GEMM layout.");
+  refuse_if_set(settings["is_marlin_format"], "Use the checkpoint from before it was repacked for Marlin.", refusals);
+
+  const Scheme usual = read_scheme(settings, quantization.layout, nullptr, refusals);
+  quantization.schemes.push_back(usual);
+  for (const char* key : {"dynamic", "extra_config"}) {
+    const Json overrides = settings[key];
+    if (overrides.is_blank()) continue;
+    for (const std::string& pattern : overrides.keys()) {
+      // GPTQModel leaves layers as floats with a minus, and AutoRound with 16 bits.
+      if (pattern.starts_with("-:") || overrides[pattern].is_blank()) continue;
+      Settings own(overrides[pattern]);
+      if (own["bits"].integer(1, 64, usual.bits) >= 16 && own["act_bits"].integer(1, 64, 16) >= 16) continue;
+      quantization.schemes.push_back(read_scheme(own, quantization.layout, &usual, refusals));
+      own.refuse_unknown(refusals);
+    }
   }
   return quantization;
 }
 
-Quantization read_awq(const Json& settings, Refusals& refusals) {
-  one_of(settings["version"].otherwise(settings["format"]), {"gemm"}, refusals);
-  const Json bits = settings["bits"].otherwise(settings["w_bit"]);
-  if (bits.integer(1, 64, 4) != 4) refusals.add(bits, "AWQ weights must have 4 bits.");
-  const Json has_zeros = settings["zero_point"];
-  if (!has_zeros.boolean(true)) refusals.add(has_zeros, "AWQ weights must have zero points.");
-  if (settings["backend"].text("") == "llm-awq") refusals.add(settings["backend"], "Use AutoAWQ's GEMM layout.");
-  return {Layout::kAwq, {{.group = read_group(settings["group_size"].otherwise(settings["q_group_size"]), 128)}}};
-}
-
-Scheme read_config_group(const Json& group, Refusals& refusals) {
-  for (const char* key : {"input_activations", "output_activations"}) {
-    refuse_if_set(group[key], "Only weights may be quantized, as in W4A16 and W8A16.", refusals);
-  }
-  one_of(group["format"], {"pack-quantized"}, refusals);
-  const Json weights = group["weights"];
-  if (!weights) return {};
+Scheme read_group_weights(Settings weights, Refusals& refusals) {
+  weights.ignore(kHarmlessInWeights);
   one_of(weights["type"], {"int"}, refusals);
   refuse_if_set(weights["dynamic"], "Scales must be stored.", refusals);
   const bool is_grouped = one_of(weights["strategy"], {"group", "channel"}, refusals) == "group";
+  const int64_t group = read_group(weights["group_size"], Scheme::kWholeChannel);
   const Json order = weights["actorder"];
-  return {
-      .bits = read_bits(weights["num_bits"], refusals),
-      .group = is_grouped ? read_group(weights["group_size"], Scheme::kWholeChannel) : Scheme::kWholeChannel,
-      .needs_zeros = !weights["symmetric"].boolean(true),
-      .needs_group_indices = order.equals("true") || order.equals(R"("group")") || order.equals(R"("dynamic")"),
+  Scheme scheme{
+      .bits = read_bits(weights["num_bits"], std::nullopt, refusals),
+      .group = is_grouped ? group : Scheme::kWholeChannel,
+      .is_symmetric = weights["symmetric"].boolean(true),
+      .is_reordered = order.equals("true"),
   };
+  if (!order.is_blank() && !scheme.is_reordered) {
+    const std::string kind = one_of(order, {"weight", "static", "group", "dynamic"}, refusals);
+    scheme.is_reordered = kind == "group" || kind == "dynamic";
+  }
+  weights.refuse_unknown(refusals);
+  return scheme;
 }
 
-Quantization read_compressed_tensors(const Json& settings, Refusals& refusals) {
+Scheme read_config_group(Settings group, Refusals& refusals) {
+  group.ignore(kHarmlessInGroup);
+  for (const char* key : {"input_activations", "output_activations"}) refuse_if_set(group[key], kOnlyWeights, refusals);
+  one_of(group["format"], {"pack-quantized"}, refusals);
+  const Json weights = group["weights"];
+  group.refuse_unknown(refusals);
+  return weights ? read_group_weights(Settings(weights), refusals) : Scheme{};
+}
+
+Quantization read_compressed_tensors(Settings& settings, Refusals& refusals) {
+  settings.ignore(kHarmlessAtTop);
   one_of(settings["format"], {"pack-quantized", "mixed-precision"}, refusals);
-  refuse_if_set(settings["kv_cache_scheme"], "Only weights may be quantized.", refusals);
-  refuse_if_set(settings["transform_config"], "Weights must need no transform at run time.", refusals);
-  one_of(settings["sparsity_config"]["format"], {"dense"}, refusals);
+  refuse_if_set(settings["kv_cache_scheme"], kOnlyWeights, refusals);
+  refuse_if_set(settings["transform_config"], kNoTransforms, refusals);
+  Settings sparsity(settings["sparsity_config"]);
+  sparsity.ignore(kHarmlessInSparsity);
+  one_of(sparsity["format"], {"dense"}, refusals);
+  sparsity.refuse_unknown(refusals);
   const Json groups = settings["config_groups"];
-  Quantization quantization{Layout::kCompressedTensors};
-  for (const std::string& name : groups.keys())
-    quantization.schemes.push_back(read_config_group(groups[name], refusals));
+  Quantization quantization{.layout = Layout::kCompressedTensors};
+  for (const std::string& name : groups.keys()) {
+    quantization.schemes.push_back(read_config_group(Settings(groups[name]), refusals));
+  }
   if (groups.is_blank() && refusals.lines.empty()) groups.reject("at least one group of settings");
   return quantization;
 }
 
 // `usual_method` is for the files that older quantizers wrote, which don't name one.
-std::optional<Quantization> read_settings(const Json& settings, std::optional<std::string_view> usual_method,
+std::optional<Quantization> read_settings(Settings settings, std::optional<std::string_view> usual_method,
                                           Refusals& refusals) {
-  const Json setting = settings["quant_method"];
+  const Json setting = under_any_name(settings, {"quant_method", "method"});
   const std::string method = setting.text(usual_method);
-  if (method == "gptq") return read_gptq(settings, refusals);
-  if (method == "awq") return read_awq(settings, refusals);
-  if (method == "compressed-tensors") return read_compressed_tensors(settings, refusals);
-  refusals.add(setting, "The methods are gptq, awq and compressed-tensors. Or give the float model and --quantize.");
-  return std::nullopt;
+  if (method != "gptq" && method != "awq" && method != "compressed-tensors") {
+    refusals.add(setting, "The methods are gptq, awq and compressed-tensors. Or give the float model and --quantize.");
+    return std::nullopt;
+  }
+  Quantization quantization = method == "compressed-tensors" ? read_compressed_tensors(settings, refusals)
+                                                             : read_gptq_or_awq(settings, method == "awq", refusals);
+  settings.refuse_unknown(refusals);
+  return quantization;
 }
 
 }  // namespace
 
+// A writer may leave its settings in several places, and only in one the key that matters. So all are read.
 std::optional<Quantization> read_quantization(const Folder& folder, const Json& config, Refusals& refusals) {
-  for (const char* key : {"quantization_config", "compression_config"}) {
-    if (!config[key].is_blank()) return read_settings(config[key], std::nullopt, refusals);
+  std::optional<Quantization> first;
+  std::string_view first_place;
+  const auto read = [&](std::string_view place, const Json& settings, std::optional<std::string_view> usual_method) {
+    if (settings.is_blank()) return;
+    std::optional<Quantization> found = read_settings(Settings(settings), usual_method, refusals);
+    if (!first) {
+      first = std::move(found);
+      first_place = place;
+    } else if (found && refusals.lines.empty()) {
+      if (found->layout != first->layout) {
+        fail("{} and {} differ in quant_method or checkpoint_format. Correct the one that is wrong.", first_place,
+             place);
+      }
+      first->borrows |= found->borrows;
+    }
+  };
+  read("quantization_config in config.json", config["quantization_config"], std::nullopt);
+  read("compression_config in config.json", config["compression_config"], std::nullopt);
+  for (const auto& [file, method] : {std::pair("quantize_config.json", "gptq"),
+                                     {"quant_config.json", "awq"},
+                                     {"quantization_config.json", "gptq"}}) {
+    if (!folder.has(file)) continue;
+    read(file, folder.json(file), !first ? method : first->layout == Layout::kAwq ? "awq" : "gptq");
   }
-  for (const auto& [file, method] : {std::pair("quantize_config.json", "gptq"), {"quant_config.json", "awq"}}) {
-    if (folder.has(file)) return read_settings(folder.json(file), method, refusals);
-  }
-  return std::nullopt;
+  return first;
 }
 
 }  // namespace braze::checkpoint

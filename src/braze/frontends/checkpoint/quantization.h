@@ -14,13 +14,15 @@ struct Scheme {
   static constexpr int64_t kWholeChannel = -1;
   int bits = 4;
   int64_t group = kWholeChannel;
-  bool needs_zeros = true;
-  bool needs_group_indices = false;
+  bool is_symmetric = false;
+  bool is_reordered = false;  // act-order
 };
 
 struct Quantization {
   enum class Layout : uint8_t { kGptq, kGptqV2, kAwq, kCompressedTensors };
   Layout layout = Layout::kGptq;
+  // kGptq stores each zero point less 1. With this, a 0 has borrowed from the next field of its word.
+  bool borrows = false;
   // Files assign these to layers by Python's regular expressions. A layer's shapes tell as much, and run nothing.
   std::vector<Scheme> schemes;
 };

@@ -26,10 +26,11 @@ struct Expected {
 // One layer's tensors, read under one scheme.
 class LayerReader {
  public:
-  LayerReader(TensorStore& store, Layout layout, const Scheme& scheme, std::string path, int64_t channels,
-              int64_t depth)
+  LayerReader(TensorStore& store, const Quantization& quantization, const Scheme& scheme, std::string path,
+              int64_t channels, int64_t depth)
       : store_(store),
-        layout_(layout),
+        layout_(quantization.layout),
+        borrows_(quantization.borrows),
         scheme_(scheme),
         path_(std::move(path)),
         channels_(channels),
@@ -39,8 +40,8 @@ class LayerReader {
 
   bool fits() const {
     const auto is_there = [&](const Expected& tensor) { return store_.peek(tensor.name).extents == tensor.extents; };
-    return is_there(codes()) && is_there(scales()) && (!scheme_.needs_zeros || store_.has(zeros().name)) &&
-           (!scheme_.needs_group_indices || store_.has(group_indices().name));
+    return is_there(codes()) && is_there(scales()) && (!needs_zeros() || store_.has(zeros().name)) &&
+           (!needs_group_indices() || store_.has(group_indices().name));
   }
 
   bool reads_like(const LayerReader& other) const {
@@ -60,6 +61,8 @@ class LayerReader {
   }
 
  private:
+  bool needs_zeros() const { return layout_ != Layout::kCompressedTensors || !scheme_.is_symmetric; }
+  bool needs_group_indices() const { return scheme_.is_reordered && scheme_.group != Scheme::kWholeChannel; }
   int64_t words(int64_t count) const { return ceil_divide(count * scheme_.bits, 32); }
 
   Expected codes() const {
@@ -94,8 +97,26 @@ class LayerReader {
       weight.codes = unpacked_columns(packed, scheme_.bits, depth_);
     }
     weight.scales = transposed(take(scales(), kFloats));
-    if (layout_ == Layout::kGptq) fields.addend = 1;
-    weight.zeros = unpacked_rows(transposed(take(zeros(), kWords)), fields, channels_);
+    const ConstantPtr packed_zeros = take(zeros(), kWords);
+    if (layout_ != Layout::kAwq && scheme_.is_symmetric) check_version(packed_zeros->load());
+    if (layout_ == Layout::kGptq && borrows_) fields.word_addend = ones();
+    if (layout_ == Layout::kGptq && !borrows_) fields.addend = 1;
+    weight.zeros = unpacked_rows(transposed(packed_zeros), fields, channels_);
+  }
+
+  // A word with 1 in each field.
+  uint32_t ones() const { return UINT32_MAX / ((1U << scheme_.bits) - 1); }
+
+  // Symmetric zero points show which version of GPTQ's format they are in, and some files name the other.
+  void check_version(const Tensor& words) const {
+    const bool is_v1 = layout_ == Layout::kGptq;
+    const uint32_t in_other = ones() * ((1U << (scheme_.bits - 1)) - (is_v1 ? 0 : 1));
+    const std::span stored(words.data<uint32_t>(), words.size());
+    if (!std::ranges::all_of(stored, [&](uint32_t word) { return word == in_other; })) return;
+    fail(
+        "the settings say that weights are symmetric, but with their checkpoint_format every zero point in {} is off "
+        "by one. Set checkpoint_format to \"{}\".",
+        in_quotes(zeros().name), is_v1 ? "gptq_v2" : "gptq");
   }
 
   // Its values are signed and stored plus half their range, zero points too, so they differ as unsigned ones do.
@@ -104,7 +125,7 @@ class LayerReader {
     weight.codes = unpacked_columns(take(codes(), kWords), scheme_.bits, depth_);
     weight.scales = take(scales(), kFloats);
     const std::string name = zeros().name;
-    if (!scheme_.needs_zeros && !store_.has(name)) return;
+    if (!needs_zeros() && !store_.has(name)) return;
     // Early versions left the zero points unpacked.
     weight.zeros = store_.peek(name).dtype == DType::kI8
                        ? unsigned_codes(take({name, {channels_, groups_}}, kSignedBytes), scheme_.bits)
@@ -123,7 +144,7 @@ class LayerReader {
 
   // Null if the groups are runs in order.
   ConstantPtr read_group_indices() const {
-    if (!scheme_.needs_group_indices && !store_.has(group_indices().name)) return nullptr;
+    if (!needs_group_indices() && !store_.has(group_indices().name)) return nullptr;
     ConstantPtr indices = take(group_indices(), kIntegers);
     const Tensor given = indices->load();
     bool is_in_order = true;
@@ -137,6 +158,7 @@ class LayerReader {
 
   TensorStore& store_;
   Layout layout_;
+  bool borrows_;
   Scheme scheme_;
   std::string path_;
   int64_t channels_;
@@ -157,7 +179,7 @@ std::optional<std::string> find_codes(const TensorStore& store, const std::strin
 QuantizedWeight read_quantized_weight(TensorStore& store, const Quantization& quantization, const std::string& path,
                                       int64_t channels, int64_t depth) {
   const auto reader_for = [&](const Scheme& scheme) {
-    return LayerReader(store, quantization.layout, scheme, path, channels, depth);
+    return LayerReader(store, quantization, scheme, path, channels, depth);
   };
   std::optional<LayerReader> chosen;
   for (const Scheme& scheme : quantization.schemes) {

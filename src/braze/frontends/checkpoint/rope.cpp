@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "braze/frontends/checkpoint/settings.h"
 #include "braze/shape/dim.h"
 #include "braze/support/error.h"
 
@@ -106,6 +107,17 @@ struct Scaling {
 };
 constexpr Scaling kScalings[] = {{"default", plain}, {"linear", linear}, {"llama3", llama3}, {"yarn", yarn}};
 
+// clang-format off
+constexpr std::string_view kKnownKeys[] = {
+    // Each type reads its own of these, and passes over the rest, as in transformers.
+    "attention_factor", "beta_fast", "beta_slow", "factor", "high_freq_factor", "long_factor", "low_freq_factor",
+    "mscale", "mscale_all_dim", "original_max_position_embeddings", "partial_rotary_factor", "rope_theta", "rope_type",
+    "short_factor", "truncate", "type",
+    // Published models have these, and transformers reads none.
+    "attn_factor", "finetuned", "max_position_embeddings",
+};
+// clang-format on
+
 }  // namespace
 
 Rope read_rope(const Json& config, int64_t head_size, int64_t positions, Refusals& refusals) {
@@ -132,10 +144,13 @@ Rope read_rope(const Json& config, int64_t head_size, int64_t positions, Refusal
 
   const Json share = parameters["partial_rotary_factor"].otherwise(config["partial_rotary_factor"]);
   if (share.positive(1) != 1) refusals.add(share, "RoPE must turn the whole of each head.");
-  for (const std::string& key : parameters.keys()) {
-    if (parameters[key].is_object()) refusals.add(parameters[key], "All layers must have the same RoPE.");
-    if (key == "mrope_section") refusals.add(parameters[key], "Positions must have one axis.");
+  Settings keys(parameters);
+  keys.ignore(kKnownKeys);
+  for (const char* layer_type : {"full_attention", "sliding_attention"}) {
+    if (keys[layer_type]) refusals.add(keys[layer_type], "All layers must have the same RoPE.");
   }
+  if (keys["mrope_section"]) refusals.add(keys["mrope_section"], "Positions must have one axis.");
+  keys.refuse_unknown(refusals);
 
   const Json type = parameters["rope_type"].otherwise(parameters["type"]);
   const Scaling* scaling = std::ranges::find(kScalings, type.text("default"), &Scaling::type);

@@ -32,12 +32,18 @@ constexpr const char* kIndexFile = "model.safetensors.index.json";
 
 }  // namespace
 
-TensorStore::TensorStore(const Folder& folder) {
+TensorStore::TensorStore(const Folder& folder, const Json& chosen) {
   // In transformers' order.
-  if (folder.has(kSingleFile)) {
+  if (const std::string name = chosen.text(""); name.ends_with(".safetensors")) {
+    add_file(folder, name);
+  } else if (name.ends_with(".safetensors.index.json")) {
+    add_shards(folder, name);
+  } else if (chosen) {
+    chosen.reject("the name of a safetensors file or index");
+  } else if (folder.has(kSingleFile)) {
     add_file(folder, kSingleFile);
   } else if (folder.has(kIndexFile)) {
-    add_shards(folder);
+    add_shards(folder, kIndexFile);
   } else {
     explain_missing_weights(folder);
   }
@@ -53,8 +59,8 @@ void TensorStore::add_file(const Folder& folder, const std::string& name) {
   }
 }
 
-void TensorStore::add_shards(const Folder& folder) {
-  const Json weight_map = folder.json(kIndexFile)["weight_map"];
+void TensorStore::add_shards(const Folder& folder, const std::string& index) {
+  const Json weight_map = folder.json(index)["weight_map"];
   if (weight_map.is_blank()) weight_map.reject("the shard of each tensor");
   std::map<std::string, std::vector<std::string>> shards;
   for (const std::string& name : weight_map.keys()) shards[weight_map[name].text()].push_back(name);
@@ -63,7 +69,7 @@ void TensorStore::add_shards(const Folder& folder) {
     for (const std::string& name : names) {
       if (has(name)) continue;
       fail("{} puts the tensor {} in {}, which doesn't hold it. They are of different saves: download them again.",
-           kIndexFile, in_quotes(name), in_quotes(shard));
+           printable(index), in_quotes(name), in_quotes(shard));
     }
   }
 }

@@ -16,8 +16,8 @@ inline constexpr DType kFloats[] = {DType::kF32, DType::kF16, DType::kBF16};
 
 class TensorStore {
  public:
-  // Maps the files, and reads only their headers.
-  explicit TensorStore(const Folder& folder);
+  // Maps the files, and reads only their headers. `chosen` may name the file or the index to read.
+  TensorStore(const Folder& folder, const Json& chosen);
 
   bool has(const std::string& name) const { return entries_.contains(name); }
   // Fails if there is none.
@@ -35,7 +35,7 @@ class TensorStore {
   };
 
   void add_file(const Folder& folder, const std::string& name);
-  void add_shards(const Folder& folder);
+  void add_shards(const Folder& folder, const std::string& index);
 
   std::map<std::string, Entry> entries_;
 };

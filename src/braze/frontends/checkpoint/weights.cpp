@@ -10,7 +10,14 @@
 namespace braze::checkpoint {
 namespace {
 
+constexpr std::string_view kBody = "model.";
 const std::string kEmbedding = "model.embed_tokens";
+
+// Older checkpoints hold RoPE's frequencies and tables, which transformers computes again too.
+bool is_rope_buffer(std::string_view name) {
+  return name.ends_with("rotary_emb.inv_freq") || name.ends_with("rotary_emb.original_inv_freq") ||
+         name.ends_with("rotary_emb.cos_cached") || name.ends_with("rotary_emb.sin_cached");
+}
 
 bool is_all_zero(const Constant& constant) {
   const Tensor tensor = constant.load();
@@ -46,17 +53,24 @@ class WeightReader {
   std::vector<std::string> ignored() const {
     std::vector<std::string> names = unwanted_biases_;
     for (std::string& name : store_.left_over()) {
-      // Older checkpoints hold RoPE's frequencies, which transformers computes again too.
-      if (!name.ends_with(".rotary_emb.inv_freq")) names.push_back(std::move(name));
+      if (!is_rope_buffer(name)) names.push_back(std::move(name));
     }
     return names;
   }
 
  private:
-  Norm norm(const std::string& path, int64_t width) { return {path, store_.take(path + ".weight", kFloats, {width})}; }
+  // A module's name in the files. Those of a body that was saved without its head lack the body's own name.
+  std::string stored(const std::string& path) const {
+    const bool is_bare = path.starts_with(kBody) && store_.has("norm.weight") && !store_.has("model.norm.weight");
+    return is_bare ? path.substr(kBody.size()) : path;
+  }
+
+  Norm norm(const std::string& path, int64_t width) {
+    return {path, store_.take(stored(path) + ".weight", kFloats, {width})};
+  }
 
   bool is_quantized(const std::string& path) const {
-    const std::optional<std::string> codes = find_codes(store_, path);
+    const std::optional<std::string> codes = find_codes(store_, stored(path));
     if (codes && !quantization_) {
       fail("the tensor {} is quantized, but config.json has no quantization_config to say how. Download it again.",
            in_quotes(*codes));
@@ -67,11 +81,11 @@ class WeightReader {
   Linear linear(const std::string& path, int64_t channels, int64_t depth, bool has_bias) {
     Linear layer{.path = path};
     if (is_quantized(path) && quantization_) {
-      layer.weight = read_quantized_weight(store_, *quantization_, path, channels, depth);
+      layer.weight = read_quantized_weight(store_, *quantization_, stored(path), channels, depth);
     } else {
-      layer.weight = store_.take(path + ".weight", kFloats, {channels, depth});
+      layer.weight = store_.take(stored(path) + ".weight", kFloats, {channels, depth});
     }
-    const std::string bias = path + ".bias";
+    const std::string bias = stored(path) + ".bias";
     if (has_bias) {
       layer.bias = store_.take(bias, kFloats, {channels});
     } else if (store_.has(bias) && !is_all_zero(*store_.take(bias, kFloats, {channels}))) {
@@ -110,9 +124,10 @@ class WeightReader {
                   in_quotes(kEmbedding));
     }
     const std::string head = std::string(kHeadNode) + ".weight";
-    const bool is_under_head = config_.ties_embeddings && !store_.has(kEmbedding + ".weight") && store_.has(head);
+    const std::string embedding = stored(kEmbedding) + ".weight";
+    const bool is_under_head = config_.ties_embeddings && !store_.has(embedding) && store_.has(head);
     const ConstantPtr table =
-        store_.take(is_under_head ? head : kEmbedding + ".weight", kFloats, {config_.vocabulary, config_.width});
+        store_.take(is_under_head ? head : embedding, kFloats, {config_.vocabulary, config_.width});
     weights.embedding = {kEmbedding, table};
     if (store_.has(head) || is_quantized(kHeadNode)) {
       weights.head = linear(kHeadNode, config_.vocabulary, config_.width, false);

@@ -32,7 +32,7 @@ ValueId Call::operand(size_t position) {
 }
 
 std::optional<ValueId> Call::optional_operand(size_t position) {
-  operands_read_ = std::max(operands_read_, position + 1);
+  operands_read_.insert(position);
   return position < site_.operands.size() ? site_.operands[position].value : std::nullopt;
 }
 
@@ -128,10 +128,21 @@ std::optional<Integers> Call::moved_integers(std::string_view name, size_t posit
   return optional_operand(position) ? std::optional(known_integers(position, name)) : std::nullopt;
 }
 
+Call Call::nested(ValueId operand, std::string_view prefix) {
+  Site site{.opset = site_.opset, .operands = {{site_.result_name, operand}}, .result_count = 1};
+  for (const auto& [name, attribute] : site_.attributes) {
+    if (!name.starts_with(prefix)) continue;
+    site.attributes.emplace(name.substr(prefix.size()), attribute);
+    attributes_read_.emplace(name);
+  }
+  return {model_, builder_, layers_, std::move(site)};
+}
+
 void Call::refuse_unread() const {
   std::vector<std::string> unread;
-  for (size_t position = operands_read_; position < site_.operands.size(); ++position) {
-    if (site_.operands[position].value) unread.push_back(fmt::format("input {}", position));
+  for (size_t position = 0; position < site_.operands.size(); ++position) {
+    if (!site_.operands[position].value || operands_read_.contains(position)) continue;
+    unread.push_back(fmt::format("input {}", position));
   }
   for (const auto& [name, attribute] : site_.attributes) {
     if (!attributes_read_.contains(name)) unread.push_back("the attribute " + in_quotes(name));

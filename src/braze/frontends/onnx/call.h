@@ -87,6 +87,10 @@ class Call {
   Values inline_graph(std::string_view name);
   // For an attribute that can't change the result.
   void ignore(std::string_view name) { attributes_read_.emplace(name); }
+  void ignore_operand(size_t position) { operands_read_.insert(position); }
+
+  // A use of another operator on `operand`, whose attributes are those of this one that start with `prefix`.
+  Call nested(ValueId operand, std::string_view prefix);
 
   // A list that is the attribute `name` before the opset `moved_in`, and the operand at `position` from then on.
   std::optional<std::vector<Dim>> moved_dims(std::string_view name, size_t position, int moved_in);
@@ -102,7 +106,7 @@ class Call {
   const Builder& builder_;
   QuantizedLayers& layers_;
   Site site_;
-  size_t operands_read_ = 0;
+  std::set<size_t> operands_read_;
   std::set<std::string, std::less<>> attributes_read_;
 };
 

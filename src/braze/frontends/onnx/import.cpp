@@ -8,6 +8,7 @@
 #include "braze/frontends/onnx/model.h"
 #include "braze/frontends/onnx/names.h"
 #include "braze/frontends/onnx/operators.h"
+#include "braze/frontends/onnx/order.h"
 #include "braze/frontends/onnx/refusals.h"
 #include "braze/frontends/onnx/scope.h"
 #include "braze/frontends/onnx/tensors.h"
@@ -31,6 +32,11 @@ struct Frame {
 };
 
 bool is_standard(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
+
+// What exporters call an axis that has no name. Two such axes have nothing to do with each other.
+bool is_placeholder(std::string_view name) {
+  return name.empty() || name == "?" || name == "*" || name == "None" || name == "-1";
+}
 
 std::string qualified_type(const proto::NodeProto& node) {
   return printable(is_standard(node.domain()) ? node.op_type() : node.domain() + "." + node.op_type());
@@ -150,7 +156,7 @@ class Importer {
     for (const auto& dim : declared.shape().dim()) {
       std::string name = dim.dim_param();
       const bool is_fixed = dim.has_dim_value() && dim.dim_value() >= 0;  // some exporters write -1 for "any"
-      if (!is_fixed && (name.empty() || name == "?")) {
+      if (!is_fixed && is_placeholder(name)) {
         name = fmt::format("{}_dim{}", input.name(), type.rank());
         while (!dim_names.insert(name).second) name += '_';
       }
@@ -190,8 +196,11 @@ class Importer {
     }
     check_node_count(node_count_ += frame.scope.nodes().size());
     std::vector<SourceNode> sources = name_nodes(frame.scope.nodes(), frame.caller);
-    for (size_t position = 0; const proto::NodeProto& node : frame.scope.nodes()) {
-      SourceNode& source = sources[position++];
+    const auto [order, is_new] = orders_.try_emplace(&frame.scope.nodes());
+    if (is_new) order->second = topological_order(frame.scope.nodes());
+    for (const int position : order->second) {
+      const proto::NodeProto& node = frame.scope.nodes()[position];
+      SourceNode& source = sources[static_cast<size_t>(position)];
       source.op_type = qualified_type(node);
 
       Values results(static_cast<size_t>(node.output_size()), kSkipped);
@@ -296,6 +305,7 @@ class Importer {
   SymbolTable& symbols_;
   Refusals& refusals_;
   std::map<FunctionKey, const proto::FunctionProto*> functions_;
+  std::map<const Nodes*, std::vector<int>> orders_;  // a function may be called many times
   int64_t node_count_ = 0;
   Graph graph_;
   Builder builder_{graph_};

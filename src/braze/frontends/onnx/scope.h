@@ -30,7 +30,7 @@ class Scope {
 
   // `name` must outlive the scope. Fails if it is taken.
   void define(std::string_view name, Binding binding);
-  // Fails if there is none, telling an undefined value from unsorted nodes and from a cycle.
+  // Fails if there is none, telling an undefined value from a cycle. Nodes are imported in topological order.
   Binding& find(std::string_view name);
 
  private:

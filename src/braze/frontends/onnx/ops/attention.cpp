@@ -45,7 +45,7 @@ ValueId limit_reach(Builder& builder, Call& call, ValueId scores, Dim past, std:
   };
   const ValueId key = builder.iota(DType::kI64, shape, position.back());
   if (key_counts) {
-    key_counts = builder.reshape(*key_counts, {shape[kBatch], 1, 1, 1});
+    key_counts = builder.reshape(checked_counts(builder, *key_counts, shape.back()), {shape[kBatch], 1, 1, 1});
     keep_if(kLess, key, *key_counts);
   }
   // The key that lies `distance` after each query. The queries follow the past, or end at the count of keys.
@@ -115,7 +115,7 @@ Values rotary_embedding(Builder& builder, Call& call) {
   const int64_t given = call.integer("rotary_embedding_dim", 0);
   const auto table = [&](size_t position) {
     const std::optional<ValueId> ids = call.optional_operand(3);
-    return ids ? builder.take(call.operand(position), *ids, 0) : call.operand(position);
+    return ids ? look_up(builder, call.operand(position), *ids) : call.operand(position);
   };
   const Rotation rotation{table(1), table(2), given == 0 ? extent(builder, x, kFeature) : given,
                           call.flag("interleaved")};

@@ -33,6 +33,21 @@ void require_rank(const Builder& builder, ValueId x, int rank, std::string_view 
   if (builder.rank(x) != rank) fail("its {} must have rank {}, but is {}", role, rank, to_string(builder.type(x)));
 }
 
+Dim if_nothing_is_empty(Dim dim) {
+  return substitute(dim, [](const Atom& atom) -> std::optional<Dim> {
+    if (atom.kind != AtomKind::kSymbol || atom.bounds.min > 0) return std::nullopt;
+    return SymbolInfo{atom.name, {1, atom.bounds.max}}.dim();
+  });
+}
+
+ValueId look_up(Builder& builder, ValueId table, ValueId ids) {
+  return builder.take(table, ids, 0, NegativeIndex::kError);
+}
+
+ValueId checked_counts(Builder& builder, ValueId counts, Dim most) {
+  return look_up(builder, builder.iota(DType::kI64, {most + 1}, Dim::index(0, most + 1)), counts);
+}
+
 ValueId widened(Builder& builder, ValueId x) { return builder.cast(x, compute_type(builder.dtype(x))); }
 
 ValueId apply_scalar(Builder& builder, Function function, ValueId x, double number) {

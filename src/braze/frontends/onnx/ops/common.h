@@ -19,6 +19,14 @@ Shape with_extent(Shape shape, int axis, Dim extent);
 // Fails unless `x`, which the message calls `role`, has this rank.
 void require_rank(const Builder& builder, ValueId x, int rank, std::string_view role);
 
+// What `dim` comes to if no symbol is 0.
+Dim if_nothing_is_empty(Dim dim);
+
+// The rows of `table` at `ids`, for an operator in which a negative id is an error.
+ValueId look_up(Builder& builder, ValueId table, ValueId ids);
+// `counts` as i64, with a check that each is from 0 to `most`.
+ValueId checked_counts(Builder& builder, ValueId counts, Dim most);
+
 // A 16-bit float as an f32, for a computation whose intermediates may be stored. Anything else as it is.
 ValueId widened(Builder& builder, ValueId x);
 

@@ -150,11 +150,12 @@ Dim slice_position(Builder& builder, Dim bound, Dim length) {
   if (provably_lt(bound, 0)) return bound + length;
 
   // The sign of `-n` or `n - 1` is in doubt only when n is 0. Excluding that keeps the shapes simple.
-  if (highest == 0) {
+  const Dim usual = if_nothing_is_empty(bound);
+  if (highest == 0 && bound.offset() == 0 && provably_lt(usual, 0)) {
     builder.require_at_most(bound, -1, fmt::format("counts {} from the end of an axis", bound));
     return bound + length;
   }
-  if (lowest == -1) {
+  if (lowest == -1 && bound.offset() == -1 && provably_le(0, usual)) {
     builder.require_at_most(0, bound, fmt::format("counts {} from the start of an axis", bound));
     return bound;
   }

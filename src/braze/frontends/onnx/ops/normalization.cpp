@@ -104,10 +104,10 @@ Values embed_layer_normalization(Builder& builder, Call& call) {
     const Dim most = extent(builder, places, 0);
     builder.require_at_most(tokens[1], most, fmt::format("has embeddings for {} positions", most));
   }
-  ValueId sum = builder.take(table(2, "word_embedding"), call.operand(0), 0);
-  sum = apply_weight(builder, kAdd, sum, ids ? builder.take(places, *ids, 0) : builder.slice(places, 0, 0, tokens[1]));
+  ValueId sum = look_up(builder, table(2, "word_embedding"), call.operand(0));
+  sum = apply_weight(builder, kAdd, sum, ids ? look_up(builder, places, *ids) : builder.slice(places, 0, 0, tokens[1]));
   if (call.optional_operand(1) || call.optional_operand(4)) {
-    sum = apply_weight(builder, kAdd, sum, builder.take(table(4, "segment_embedding"), call.operand(1), 0));
+    sum = apply_weight(builder, kAdd, sum, look_up(builder, table(4, "segment_embedding"), call.operand(1)));
   }
   const ValueId normalized = layer_norm(builder, sum, 2, call.real("epsilon", 1e-12F)).value;
   const ValueId y =
@@ -135,7 +135,7 @@ Values batch_normalization(Builder& builder, Call& call) {
 
 constexpr Operator kOperators[] = {
     {"BatchNormalization", 9, batch_normalization},
-    {"LayerNormalization", 17, layer_normalization},
+    {"LayerNormalization", 1, layer_normalization},  // ONNX Runtime had it before opset 17 did
     {"LogSoftmax", 1, along_axis<log_softmax>},
     {"RMSNormalization", 23, rms_normalization},
     {"SimplifiedLayerNormalization", 1, simplified_layer_normalization},

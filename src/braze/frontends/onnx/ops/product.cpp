@@ -33,12 +33,43 @@ Values gemm(Builder& builder, Call& call) {
   return {is_float(dtype) ? stored_as(builder, y, dtype) : y};
 }
 
+// What ONNX Runtime's optimizer makes of a MatMul with the transposes and the scale around it.
+Values fused_matmul(Builder& builder, Call& call) {
+  const auto operand = [&](size_t position, std::string_view transposes, std::string_view moves_batch) {
+    ValueId x = call.operand(position);
+    const int rank = builder.rank(x);
+    if (call.flag(moves_batch)) {
+      if (rank < 3) fail("its {} needs a batch, but its input is {}", moves_batch, to_string(builder.type(x)));
+      x = builder.move_axis(x, 0, rank - 2);
+    }
+    return call.flag(transposes) && rank > 1 ? builder.move_axis(x, rank - 2, rank - 1) : x;
+  };
+  const ValueId left = operand(0, "transA", "transBatchA");
+  const ValueId y = multiply(builder, call, left, operand(1, "transB", "transBatchB"));
+  if (!is_float(builder.dtype(y))) fail("its inputs must be floats, not {}", name_of(builder.dtype(y)));
+  const double alpha = call.real("alpha", 1);
+  return {alpha == 1 ? y : stored_as(builder, apply_scalar(builder, Function::kMul, y, alpha), builder.dtype(y))};
+}
+
+// And of a Gemm with the activation after it.
+Values fused_gemm(Builder& builder, Call& call) {
+  if (!call.has("activation")) return gemm(builder, call);
+  const std::string_view name =
+      call.choice("activation", {"Elu", "HardSigmoid", "LeakyRelu", "Relu", "Sigmoid", "Softplus", "Tanh"});
+  Call activation = call.nested(gemm(builder, call).front(), "activation_");
+  Values results = find_operator(name)->decompose(builder, activation);
+  activation.refuse_unread();
+  return results;
+}
+
 Values einstein_sum(Builder& builder, Call& call) { return {einsum(builder, call.text("equation"), call.operands())}; }
 
 constexpr Operator kOperators[] = {
     {"Einsum", 12, einstein_sum},
     {"Gemm", 7, gemm},
     {"MatMul", 1, matmul},
+    {"com.microsoft.FusedGemm", 1, fused_gemm},
+    {"com.microsoft.FusedMatMul", 1, fused_matmul},
 };
 
 }  // namespace

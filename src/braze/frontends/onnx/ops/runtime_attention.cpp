@@ -63,12 +63,26 @@ ValueId positions(Builder& builder, const Shape& shape, int axis, Dim offset = 0
   return builder.iota(kPosition, shape, identity_index(shape)[axis] + offset);
 }
 
-// The rows at `ids` of the cosines at the input `first`, and of the sines after them.
-Rotation rotation_at(Builder& builder, Call& call, size_t first, ValueId ids, bool is_interleaved) {
+// The rows at `ids` of the cosines at the input `first`, and of the sines after them. ONNX Runtime takes the rows of a
+// cache to be `pairs` apart, even if it is wider.
+Rotation rotation_at(Builder& builder, Call& call, size_t first, ValueId ids, Dim pairs, bool is_interleaved) {
+  const auto rows_of = [&](ValueId cache) {
+    builder.require_equal(extent(builder, cache, 1), extent(builder, call.operand(first), 1),
+                          "has a sine for each cosine");
+    const Shape shape{extent(builder, cache, 0), pairs};
+    const ValueId flat = builder.reshape(cache, {product(builder.shape(cache))});
+    return look_up(builder, builder.reshape(builder.slice(flat, 0, 0, product(shape)), shape), ids);
+  };
+  return {rows_of(call.operand(first)), rows_of(call.operand(first + 1)), 2 * pairs, is_interleaved};
+}
+
+// Of the cosines at the input `first`.
+Dim cache_width(const Builder& builder, Call& call, size_t first) {
   require_rank(builder, call.operand(first), 2, "cos_cache");
   require_rank(builder, call.operand(first + 1), 2, "sin_cache");
-  return {builder.take(call.operand(first), ids, 0), builder.take(call.operand(first + 1), ids, 0),
-          2 * extent(builder, call.operand(first), 1), is_interleaved};
+  const Dim width = extent(builder, call.operand(first), 1);
+  if (provably_le(width, 0)) fail("its cos_cache is empty");
+  return width;
 }
 
 // MultiHeadAttention's first three inputs. Packed ones are [batch, tokens, heads, parts, features].
@@ -156,7 +170,13 @@ ValueId attend(Builder& builder, Call& call, const Projections& projections, Dim
     const ValueId zero = builder.scalar(DType::kF32, 0);
     scores = builder.apply(kAdd, {scores, builder.apply(kSelect, {unpadded(builder, *mask, shape), zero, penalty})});
   }
-  if (call.flag("unidirectional")) {
+  // A single query sees every key. For more, ONNX Runtime's mask is causal only if each query has a key of its own.
+  if (call.flag("unidirectional") && shape[kToken] != 1) {
+    const Dim fresh = shape.back() - past;
+    if (provably_lt(fresh, shape[kToken]) || provably_lt(shape[kToken], fresh)) {
+      refuse(fmt::format("unidirectional=1 with {} new keys for {} queries", fresh, shape[kToken]));
+    }
+    builder.require_equal(fresh, shape[kToken], "is unidirectional, with a new key for each query");
     const ValueId query = positions(builder, shape, kToken, past);
     scores = keep_scores(builder, scores, builder.apply(kLessEqual, {positions(builder, shape, kFeature), query}));
   }
@@ -181,11 +201,19 @@ Projections grouped_projections(Builder& builder, Call& call) {
           builder.slice(packed, kHead, heads + shared, shared)};
 }
 
-// How many tokens each sequence had before these `tokens`: none for a prompt, whose count leaves out its padding.
-ValueId past_counts(Builder& builder, ValueId counts, Dim tokens, Dim most) {
+// Whether the new tokens are all that there are.
+ValueId is_prompt(Builder& builder, Dim tokens, Dim total) {
+  return builder.apply(kEqual, {builder.iota(kPosition, {}, total), builder.iota(kPosition, {}, tokens)});
+}
+
+// How many tokens each sequence had before these `tokens`: none for a prompt, whose count leaves out its padding. A
+// count that is too low, or more than the past has `room` for, is an error.
+ValueId past_counts(Builder& builder, ValueId counts, Dim tokens, Dim total, Dim room) {
   const ValueId before = builder.apply(kSub, {counts, builder.iota(kPosition, {}, tokens)});
-  // Looking a count up in a table of the possible ones checks it.
-  return builder.take(positions(builder, {most + 1}, 0), apply_scalar(builder, kMax, before, 0), 0);
+  const ValueId may_be_padded = builder.apply(
+      kAnd, {is_prompt(builder, tokens, total), builder.apply(kLess, {builder.scalar(kPosition, 0), counts})});
+  const ValueId count = builder.apply(kSelect, {may_be_padded, apply_scalar(builder, kMax, before, 0), before});
+  return checked_counts(builder, count, min(room, total - tokens));
 }
 
 // For each sequence: its `past_count` tokens of `past`, then those of `x`, then zeros up to `length`.
@@ -208,9 +236,7 @@ ValueId rotary_positions(Builder& builder, Call& call, ValueId past_count, Dim t
   const auto from = [&](ValueId first) { return builder.apply(kAdd, {first, positions(builder, shape, 1)}); };
   if (!call.optional_operand(9)) return from(builder.reshape(past_count, {shape[0], 1}));
   const ValueId ids = builder.broadcast(integers(builder, call.operand(9), "position_ids"), shape);
-  const ValueId is_prompt =
-      builder.apply(kEqual, {builder.iota(kPosition, {}, total), builder.iota(kPosition, {}, shape[1])});
-  return builder.apply(kSelect, {is_prompt, from(builder.view(ids, shape, {0, 0})), ids});
+  return builder.apply(kSelect, {is_prompt(builder, shape[1], total), from(builder.view(ids, shape, {0, 0})), ids});
 }
 
 // Hides the keys that are padding, or that causality or the window puts out of reach.
@@ -288,13 +314,15 @@ Values group_query_attention(Builder& builder, Call& call) {
   const ValueId last = integers(builder, call.operand(5), "seqlens_k");
   const ValueId counts =
       apply_scalar(builder, kAdd, builder.reshape(last, {extent(builder, queries, kBatch), 1, 1, 1}), 1);
-  const ValueId past_count = past_counts(builder, counts, tokens, min(room, total - tokens));
+  const ValueId past_count = past_counts(builder, counts, tokens, total, room);
   const bool is_interleaved = call.flag("rotary_interleaved");
   if (call.flag("do_rotary")) {
-    const Rotation rotation =
-        rotation_at(builder, call, 7, rotary_positions(builder, call, past_count, total), is_interleaved);
+    const ValueId ids = rotary_positions(builder, call, past_count, total);
+    const Rotation rotation = rotation_at(builder, call, 7, ids, cache_width(builder, call, 7), is_interleaved);
     queries = rotate(builder, queries, rotation);
     keys = rotate(builder, keys, rotation);
+  } else {
+    for (const size_t position : {7, 8, 9}) call.ignore_operand(position);  // the caches and position_ids
   }
   // A past that is longer than the total is a buffer of a fixed size, which the present keeps.
   const auto present = [&](size_t position, ValueId x) {
@@ -317,21 +345,28 @@ Values rotary_embedding_by_position(Builder& builder, Call& call) {
   if (call.real("scale", 1) != 1) refuse(fmt::format("scale={}", call.real("scale")));
   const ValueId input = call.operand(0);
   ValueId ids = integers(builder, call.operand(1), "position_ids");
+  const Dim tokens = extent(builder, input, -2);
   if (builder.rank(ids) < 2) {  // the first token's
-    ids = builder.apply(kAdd, {builder.reshape(ids, {}), positions(builder, {extent(builder, input, -2)}, 0)});
+    ids = builder.apply(kAdd, {builder.reshape(ids, {}), positions(builder, {tokens}, 0)});
   }
-  const Rotation rotation = rotation_at(builder, call, 2, ids, call.flag("interleaved"));
-  if (provably_le(rotation.features, 0)) fail("its cos_cache is empty");
+  builder.require_equal(extent(builder, ids, -1), tokens, "has a position for each token");
 
+  const Dim width = cache_width(builder, call, 2);
   const int64_t given = call.integer("rotary_embedding_dim", 0);
+  const bool is_counted = call.integer("num_heads", 0) != 0 || given != 0;
   Dim heads = extent(builder, input, kHead);
   if (builder.rank(input) != 4) {
-    heads = given == 0 ? floor_div(extent(builder, input, -1), rotation.features) : head_count(call, "num_heads");
+    heads = is_counted ? head_count(call, "num_heads") : floor_div(extent(builder, input, -1), 2 * width);
   }
-  call.ignore("num_heads");  // otherwise the shapes give it
   const ValueId x = split_heads(builder, input, heads);
-  const Dim rotated = given == 0 ? extent(builder, x, kFeature) : given;
-  builder.require_equal(rotation.features, rotated, fmt::format("has an angle for each pair of {} features", rotated));
+  const Dim features = extent(builder, x, kFeature);
+  const Dim rotated = given == 0 ? features : given;
+  const std::string what = fmt::format("has an angle for each pair of {} features", rotated);
+  const Dim pairs = 2 * width == features ? floor_div(rotated, 2) : width;
+  builder.require_equal(2 * pairs, rotated, what);
+  builder.require_at_most(1, pairs, what);
+  builder.require_at_most(pairs, width, what);
+  const Rotation rotation = rotation_at(builder, call, 2, ids, pairs, call.flag("interleaved"));
   return {merge_heads_like(builder, rotate(builder, x, rotation), input)};
 }
 
