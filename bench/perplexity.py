@@ -10,7 +10,7 @@ import torch
 from tokenizers import Tokenizer
 
 import braze
-from braze._chat_hub import fetch
+from braze.hub import fetch
 from llama_reference import MODES, load_reference
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -3,7 +3,7 @@
 import numbers
 import operator
 from collections.abc import Iterable, Iterator
-from typing import Any, Literal, SupportsIndex, TypeAlias
+from typing import Any, Literal, SupportsIndex, TypeAlias, TypedDict, Unpack
 
 import numpy as np
 import numpy.typing as npt
@@ -14,6 +14,17 @@ from braze._core import Error
 # A list, or a NumPy or PyTorch array of integers.
 Ids: TypeAlias = Iterable[SupportsIndex]
 FinishReason: TypeAlias = Literal["stop_id", "max_new_tokens", "context_full", "cancelled"]
+
+
+class Sampling(TypedDict, total=False):
+    """How a token is chosen. None is as good as leaving one out."""
+
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    min_p: float | None
+    seed: int | None
+    repetition_penalty: float | None
 
 
 class Tokens(list[int]):
@@ -77,43 +88,20 @@ class Session:
         """For the token after the last: [vocabulary]."""
         return self._session.logits()
 
-    def step(
-        self,
-        *,
-        temperature: float | None = None,
-        top_k: int | None = None,
-        top_p: float | None = None,
-        seed: int | None = None,
-    ) -> int:
+    def step(self, **sampling: Unpack[Sampling]) -> int:
         """Chooses one token, appends it and returns it."""
-        return self._session.step(settings(1, temperature, top_k, top_p, seed, None))
+        return self._session.step(settings(1, None, **sampling))
 
     def generate(
-        self,
-        max_new_tokens: int = 32,
-        *,
-        temperature: float | None = None,
-        top_k: int | None = None,
-        top_p: float | None = None,
-        seed: int | None = None,
-        stop_ids: Ids | None = None,
+        self, max_new_tokens: int = 32, *, stop_ids: Ids | None = None, **sampling: Unpack[Sampling]
     ) -> Tokens:
         """As `Model.generate` on the session's ids, to which it appends the new ones."""
-        stream = Stream(self._session, settings(max_new_tokens, temperature, top_k, top_p, seed, stop_ids))
+        stream = Stream(self._session, settings(max_new_tokens, stop_ids, **sampling))
         return Tokens(list(stream), stream.finish_reason)
 
-    def stream(
-        self,
-        max_new_tokens: int = 32,
-        *,
-        temperature: float | None = None,
-        top_k: int | None = None,
-        top_p: float | None = None,
-        seed: int | None = None,
-        stop_ids: Ids | None = None,
-    ) -> Stream:
+    def stream(self, max_new_tokens: int = 32, *, stop_ids: Ids | None = None, **sampling: Unpack[Sampling]) -> Stream:
         """The same, one id at a time. The session holds just those that have been taken from the stream."""
-        return Stream(self._session, settings(max_new_tokens, temperature, top_k, top_p, seed, stop_ids))
+        return Stream(self._session, settings(max_new_tokens, stop_ids, **sampling))
 
     @property
     def counters(self) -> dict[str, int]:
@@ -126,11 +114,14 @@ class Session:
 
 def settings(
     max_new_tokens: int,
-    temperature: float | None,
-    top_k: int | None,
-    top_p: float | None,
-    seed: int | None,
     stop_ids: Ids | None,
+    *,
+    temperature: float | None = None,
+    top_k: int | None = None,
+    top_p: float | None = None,
+    min_p: float | None = None,
+    seed: int | None = None,
+    repetition_penalty: float | None = None,
 ) -> dict[str, Any]:
     """In the types that the runtime takes. It checks their values."""
     return {
@@ -138,6 +129,8 @@ def settings(
         "temperature": None if temperature is None else _real("temperature", temperature),
         "top_k": None if top_k is None else _integer("top_k", top_k),
         "top_p": None if top_p is None else _real("top_p", top_p),
+        "min_p": None if min_p is None else _real("min_p", min_p),
+        "repetition_penalty": None if repetition_penalty is None else _real("repetition_penalty", repetition_penalty),
         "seed": None if seed is None else _integer("seed", seed, 0, 2**64 - 1),
         "stop_ids": None if stop_ids is None else id_list(stop_ids, "stop_ids"),
     }

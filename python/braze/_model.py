@@ -5,14 +5,14 @@ import operator
 import os
 import threading
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, Unpack
 
 import numpy as np
 import numpy.typing as npt
 
 from braze import _core, _dlpack, _generation, _numpy, _torch
 from braze._core import Error
-from braze._generation import Ids, Session, Stream, Tokens
+from braze._generation import Ids, Sampling, Session, Stream, Tokens
 from braze._tensors import Description
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -41,7 +41,7 @@ class Model:
         self._device = device
         self._input_types: dict[str, str] | None = None
         self._loaded: dict[int, _core.Model] = {}
-        self._loading = threading.Lock()
+        self._loading: dict[int, threading.RLock] = {}
         self._torch_runners: dict[int, _core.TorchRunner] = {}
         self._latest_runner: _core.TorchRunner | None = None
 
@@ -76,37 +76,26 @@ class Model:
         ids: Ids | Iterable[Ids],
         max_new_tokens: int = 32,
         *,
-        temperature: float | None = None,
-        top_k: int | None = None,
-        top_p: float | None = None,
-        seed: int | None = None,
         stop_ids: Ids | None = None,
+        **sampling: Unpack[Sampling],
     ) -> Any:
         """The new ids as `Tokens`, with the stop id that ended them. A list of prompts gives a list of those.
 
-        It is greedy unless `temperature`, `top_k`, `top_p` or `seed` is given. `stop_ids` replaces the model's.
+        It is greedy unless `temperature`, `top_k`, `top_p`, `min_p` or `seed` is given. `stop_ids` replaces the model's.
         """
         prompts, is_batch = _generation.prompts_of(ids)
-        settings = _generation.settings(max_new_tokens, temperature, top_k, top_p, seed, stop_ids)
+        settings = _generation.settings(max_new_tokens, stop_ids, **sampling)
         results = [Tokens(*result) for result in _core.generate(self._on(self._device), prompts, settings)]
         return results if is_batch else results[0]
 
     def stream(
-        self,
-        ids: Ids,
-        max_new_tokens: int = 32,
-        *,
-        temperature: float | None = None,
-        top_k: int | None = None,
-        top_p: float | None = None,
-        seed: int | None = None,
-        stop_ids: Ids | None = None,
+        self, ids: Ids, max_new_tokens: int = 32, *, stop_ids: Ids | None = None, **sampling: Unpack[Sampling]
     ) -> Stream:
         """As `generate` for one prompt, but one id at a time."""
         prompt = _generation.id_list(ids)
         if not prompt:
             raise Error("the prompt is empty. Give at least one id, such as the tokenizer's start of text.")
-        settings = _generation.settings(max_new_tokens, temperature, top_k, top_p, seed, stop_ids)
+        settings = _generation.settings(max_new_tokens, stop_ids, **sampling)
         session = _core.Session.open(self._on(self._device))
         session.append(prompt)
         return Stream(session, settings)
@@ -208,9 +197,10 @@ class Model:
 
     def _on(self, device: int) -> _core.Model:
         if device not in self._loaded:
-            with self._loading:
+            # A forked child needs a lock of its own, and a signal handler may come here while its thread holds one.
+            with self._loading.setdefault(os.getpid(), threading.RLock()):
                 if device not in self._loaded:
-                    self._loaded[device] = self._artifact.load(device)
+                    self._loaded.setdefault(device, self._artifact.load(device))
         return self._loaded[device]
 
     def _gpu_holding(self, inputs: Tensors) -> int | None:

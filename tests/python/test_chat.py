@@ -1,7 +1,6 @@
-"""braze-chat, on tiny models and tokenizers that are made here. transformers is the oracle."""
+"""braze-chat, on a tiny model and tokenizer that are made here. transformers is the oracle."""
 
 import io
-import json
 import os
 import re
 import shutil
@@ -9,173 +8,19 @@ import subprocess
 import sys
 from pathlib import Path
 
-import httpx
-import huggingface_hub
 import pytest
-import tokenizers
+import torch
 import transformers
-from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
 import braze
-from braze import _chat_hub, _chat_template, chat
-from braze._chat_conversation import Conversation
-from braze._chat_text import TextStream, Tokenizer
+from braze import chat
+from braze.chat.conversation import Conversation
+from braze.chat.settings import Settings, choose
+from braze.text import Tokenizer
 from checkpoints import edit_config, save_float
+from small_tokenizers import TEMPLATE, byte_level, their_ids, tokenizer_files, user, write
 
-SPECIAL = ["<unk>", "<s>", "</s>"]
 CONTEXT = 96
-TEMPLATE = "{{ bos_token }}{% for m in messages %}{{ m.role[0] }}:{{ m.content }}{{ eos_token }}{% endfor %}a:"
-# Each thing that transformers sets up: whitespace control, loop controls, its tag, its filter and its functions.
-DEMANDING_TEMPLATE = """{{ bos_token }}
-{% set state = namespace(turns=0) %}
-{% for message in messages %}
-    {% if message.role == 'system' %}{{ {'says': message.content} | tojson }}{% continue %}{% endif %}
-    {% set state.turns = state.turns + 1 %}
-    {% generation %}{{ message['content'] | trim }}{% endgeneration %}{{ eos_token }}
-{% endfor %}
-{{ state.turns }} {{ strftime_now('%%') }} {{ tools is none }} {{ pad_token is defined }}
-{% if add_generation_prompt %}go{% endif %}
-"""
-MESSAGES = [
-    {"role": "system", "content": "<b>Sé breve</b> & 'kind'"},
-    {"role": "user", "content": " {{ 7 * 7 }} 世界\n"},
-    {"role": "assistant", "content": "the cat 🙂"},
-    {"role": "user", "content": "and then?"},
-]
-
-
-def byte_level():
-    """As GPT-2, Llama 3 and Qwen have."""
-    vocabulary = [*SPECIAL, *sorted(pre_tokenizers.ByteLevel.alphabet())]
-    tokenizer = tokenizers.Tokenizer(models.BPE({token: i for i, token in enumerate(vocabulary)}, []))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    return tokenizer
-
-
-def sentence_piece():
-    """As Llama 2 and Mistral have."""
-    vocabulary = [*SPECIAL, *(f"<0x{byte:02X}>" for byte in range(256)), *"▁thecand", "▁t", "▁c"]
-    ids = {token: i for i, token in enumerate(vocabulary)}
-    tokenizer = tokenizers.Tokenizer(models.BPE(ids, [("▁", "t"), ("▁", "c")], byte_fallback=True))
-    tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
-    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
-    tokenizer.decoder = decoders.Sequence(steps)
-    return tokenizer
-
-
-def tokenizer_files(make=byte_level, **config):
-    tokenizer = make()
-    tokenizer.add_special_tokens(SPECIAL)
-    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
-    bos = {"__type": "AddedToken", "content": "<s>", "special": True}
-    config = {"tokenizer_class": "PreTrainedTokenizerFast", "bos_token": bos, "eos_token": "</s>", **config}
-    return {"tokenizer.json": tokenizer.to_str().encode(), "tokenizer_config.json": json.dumps(config).encode()}
-
-
-def write(folder, files):
-    for name, contents in files.items():
-        (folder / name).write_bytes(contents)
-    return folder
-
-
-def their_ids(folder, messages):
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    return tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
-
-
-def user(text):
-    return {"role": "user", "content": text}
-
-
-# Templates and tokenizers
-
-
-@pytest.mark.parametrize(
-    "files",
-    [
-        tokenizer_files(chat_template=DEMANDING_TEMPLATE),
-        tokenizer_files(sentence_piece, chat_template=DEMANDING_TEMPLATE),
-        tokenizer_files(chat_template=[{"name": "rag", "template": "no"}, {"name": "default", "template": TEMPLATE}]),
-        tokenizer_files(chat_template="outdated") | {"chat_template.jinja": TEMPLATE.encode()},
-        tokenizer_files(chat_template=TEMPLATE) | {"special_tokens_map.json": b'{"eos_token": {"content": "<unk>"}}'},
-    ],
-    ids=["bytes", "sentencepiece", "list", "jinja-file", "special-tokens-map"],
-)
-def test_ids_are_those_of_apply_chat_template(files, tmp_path):
-    assert Tokenizer(files).encode_chat(MESSAGES) == their_ids(write(tmp_path, files), MESSAGES)
-
-
-def test_a_tokenizer_that_went_through_a_windows_editor():
-    clean = tokenizer_files() | {"chat_template.jinja": DEMANDING_TEMPLATE.encode()}
-    texts = {name: json.dumps(json.loads(text), indent=2) for name, text in tokenizer_files().items()}
-    texts["chat_template.jinja"] = DEMANDING_TEMPLATE
-    edited = {name: text.replace("\n", "\r\n").encode("utf-8-sig") for name, text in texts.items()}
-    assert Tokenizer(edited).encode_chat(MESSAGES) == Tokenizer(clean).encode_chat(MESSAGES)
-
-
-def test_a_template_may_be_in_a_json_file_of_its_own():
-    files = tokenizer_files() | {"chat_template.json": json.dumps({"chat_template": TEMPLATE}).encode()}
-    want = Tokenizer(tokenizer_files(chat_template=TEMPLATE)).encode_chat(MESSAGES)
-    assert Tokenizer(files).encode_chat(MESSAGES) == want
-
-
-@pytest.mark.parametrize(
-    ("template", "message"),
-    [
-        ("{{ cycler.__init__.__globals__.os.mkdir(messages[0].content) }}", "the sandbox forbids"),
-        ("{{ raise_exception.__globals__.subprocess.os.mkdir(messages[0].content) }}", "the sandbox forbids"),
-        ("{{ ('{0.__class__.__mro__}' | attr('format'))(messages) }}", "the sandbox forbids"),
-        ("{{ messages.append(1) }}", "the sandbox forbids"),
-        ("{% include messages[0].content %}", "no loader"),
-        ("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "taken over 1 s"),
-        ("{{ messages[0].content * 10**9 }}", "asked for over 1024 MiB"),
-        ("{{ 'x' * 10**7 }}", "10,000,000 characters"),
-        ("{{ raise_exception('roles must alternate') }}", "refuses this conversation: roles must alternate"),
-        ("\n{% if %}", "an error in line 2"),
-    ],
-)
-def test_a_hostile_or_broken_template_is_an_error(template, message, tmp_path, monkeypatch):
-    monkeypatch.setattr(_chat_template, "MOST_SECONDS", 1 if "taken" in message else 5)
-    with pytest.raises(braze.Error, match=f"chat template .*{message}"):
-        Tokenizer(tokenizer_files(chat_template=template)).encode_chat([user(str(tmp_path / "escaped"))])
-    assert not (tmp_path / "escaped").exists()
-
-
-@pytest.mark.parametrize(
-    ("files", "message"),
-    [
-        ({"tokenizer.model": b""}, "no tokenizer.json.*save_pretrained"),
-        ({"tokenizer.json": b"{"}, "tokenizer.json can't be read"),
-        (tokenizer_files() | {"tokenizer_config.json": b"{"}, "tokenizer_config.json isn't valid JSON"),
-        (tokenizer_files(chat_template=[{"name": "rag", "template": ""}]), "'rag'.*none is named 'default'"),
-        (tokenizer_files(chat_template=7), "isn't text"),
-    ],
-)
-def test_a_bad_tokenizer_file_is_named(files, message):
-    with pytest.raises(braze.Error, match=message):
-        Tokenizer(files)
-
-
-@pytest.mark.parametrize("make", [byte_level, sentence_piece])
-def test_streamed_text_keeps_characters_whole_and_spaces_in_place(make):
-    tokenizer = Tokenizer(tokenizer_files(make))
-    text = "the cat  and 世界🙂 then é\n the end"
-    ids = tokenizer.encode_chat([user(text)])
-    for split in (0, 4):
-        before = tokenizer.decode(ids[:split])
-        stream = TextStream(tokenizer, after=ids[:split])
-        pieces = [stream.add(token) for each in ids[split:] for token in (each, 0)]  # 0 is special, and has no text
-        assert before + "".join(pieces) == text
-        assert stream.rest() == ""
-        assert {"世", "界", "🙂"} <= set(pieces)
-
-    stream = TextStream(tokenizer)
-    assert "".join(map(stream.add, tokenizer.encode_chat([user("a世")])[:-1])) == "a"
-    assert set(stream.rest()) == {"\N{REPLACEMENT CHARACTER}"}
-
-
-# The program
 
 
 @pytest.fixture(scope="module")
@@ -197,7 +42,7 @@ def run(capsys, monkeypatch):
     """The status, the output and the notes."""
 
     def run(*arguments, stdin=""):
-        monkeypatch.setattr(sys, "stdin", io.StringIO(stdin))
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode()), encoding="utf-8", newline="\n"))
         try:
             status = chat.main([*map(str, arguments)])
         except SystemExit as exit:
@@ -250,12 +95,12 @@ def test_an_interrupt_ends_the_answer_and_the_conversation_goes_on(saved, artifa
             raise KeyboardInterrupt
 
     model = braze.load(artifact)
-    conversation = Conversation(model, Tokenizer(model.files))
-    cut = conversation.ask("one", interrupt, 30, {})
+    conversation = Conversation(model, Tokenizer(model.files, model.architecture), Settings(max_new_tokens=12))
+    cut = conversation.ask("one", interrupt)
     assert cut.ending == "cancelled"
-    assert 0 < cut.new_tokens < 30
+    assert 0 < cut.new_tokens < 12
     ids = their_ids(saved.folder, [user("one"), {"role": "assistant", "content": cut.text}, user("two")])
-    assert conversation.ask("two", lambda _: None, 6, {}).text == their_answer(saved, ids, 6)
+    assert conversation.ask("two", lambda _: None).text == their_answer(saved, ids, 12)
 
 
 def test_a_full_context_cuts_the_answer_forgets_old_turns_or_is_an_error(saved, artifact, run):
@@ -335,66 +180,110 @@ def test_errors_are_one_line_and_wrong_usage_is_status_2(saved, artifact, run, t
         assert (status, flags[0] in notes.splitlines()[-1]) == (2, True)
 
 
-# The hub, as a folder
+def test_turns_from_a_windows_editor_are_the_same_turns(artifact, run):
+    flags = [artifact, "--max-new-tokens", 6]
+    assert run(*flags, stdin="\ufeffone\r\n\r\n/clear\r\ntwo\r\n")[:2] == run(*flags, stdin="one\n/clear\ntwo")[:2]
+    assert run(*flags, "--prompt", "\ufeffone")[:2] == run(*flags, "--prompt", "one")[:2]
 
 
-@pytest.fixture
-def hub(tmp_path, monkeypatch):
-    """The files that the repository has, and a list of those that were downloaded."""
-    files, downloads, snapshot = {}, [], tmp_path / "c0ffee"
-    snapshot.mkdir()
-
-    def download(repository, name, revision):
-        assert (repository, revision) == ("owner/model", None if name == "config.json" else "c0ffee")
-        if name not in files and "quant" in name:  # as a mirror says it
-            response = httpx.Response(404, request=httpx.Request("HEAD", name))
-            cause = huggingface_hub.errors.HfHubHTTPError(name, response=response)
-            raise huggingface_hub.errors.LocalEntryNotFoundError(name) from cause
-        if isinstance(files.get(name), Exception):
-            raise huggingface_hub.errors.LocalEntryNotFoundError(name) from files[name]
-        if name not in files:
-            raise huggingface_hub.errors.EntryNotFoundError(name)
-        downloads.append(name)
-        return str(write(snapshot, {name: files[name]}) / name)
-
-    def cached(_, name):
-        return str(snapshot / name) if (snapshot / name).exists() else None
-
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", cached)
-    return files, downloads
+# Files
 
 
-def index_of(*shards):
-    return {_chat_hub.INDEX: json.dumps({"weight_map": dict(enumerate(shards))}).encode()}
+def test_a_bad_output_is_refused_before_any_compile(saved, artifact, run, tmp_path):
+    folder = shutil.copytree(saved.folder, tmp_path / "model")
+    (tmp_path / "notes.txt").write_text("mine")
+    (tmp_path / "link.braze").symlink_to(folder / "model.safetensors")
+    contents = lambda: {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}  # noqa: E731
+    before = contents()
+    names = [
+        "model/model.safetensors",
+        "model/generation_config.json",
+        "link.braze",
+        "notes.txt",
+        "model",
+        "no/a.braze",
+    ]
+    for arguments in [*([*compiling(folder), "-o", tmp_path / name] for name in names), [artifact, "-o", artifact]]:
+        status, out, notes = run(*arguments)
+        assert (status, out, notes.count("\n")) == (1, "", 1)
+        assert Path(arguments[-1]).name in notes
+    assert contents() == before
 
 
-def test_only_the_needed_files_are_downloaded_and_only_once(hub):
-    files, downloads = hub
-    needed = dict.fromkeys(["config.json", "tokenizer.json", "chat_template.jinja", "a.safetensors"], b"")
-    needed |= index_of("a.safetensors", "a.safetensors")
-    files |= needed | dict.fromkeys(["pytorch_model.bin", "modeling.py", "consolidated.safetensors"], b"")
-    folder = _chat_hub.fetch("owner/model")
-    assert _chat_hub.fetch("owner/model") == folder
-    assert sorted(downloads) == sorted(needed)
-    (folder / "a.safetensors").unlink()
-    assert (_chat_hub.fetch("owner/model") / "a.safetensors").exists()
+def test_the_cached_copy_is_private_and_outlasts_other_files_in_the_folder(saved, run, tmp_path):
+    folder = shutil.copytree(saved.folder, tmp_path / "model")
+    cache = Path(os.environ["BRAZE_CACHE_DIR"], "chat")
+    others = set(cache.glob("*"))
+    assert "compiling" in run(*compiling(folder), "-o", folder / "model.braze")[2]
+    assert cache.stat().st_mode & 0o77 == 0
+
+    (cached,) = set(cache.glob("*")) - others
+    os.utime(cached, (0, 0))
+    cache.chmod(0o755)
+    (folder / "chat.log").write_text("hi")
+    status, _, notes = run(*compiling(folder), "-o", folder / "model.braze")
+    assert (status, "compiling" in notes) == (0, False)
+    assert (cache.stat().st_mode & 0o77, cached.stat().st_mtime > 0) == (0, True)
+
+
+# generation_config.json
+
+
+def test_the_generation_config_gives_the_defaults(saved, run, tmp_path):
+    folder = shutil.copytree(saved.folder, tmp_path / "model")
+    ids = their_ids(folder, [user("hi")])
+    flags = [folder, "--target", "cpu", "--max-context", CONTEXT, "--prompt", "hi"]
+
+    def theirs():
+        model = transformers.AutoModelForCausalLM.from_pretrained(folder)
+        new = model.generate(torch.tensor([ids]), pad_token_id=0)[0, len(ids) :]
+        return shown(transformers.AutoTokenizer.from_pretrained(folder).decode(new, skip_special_tokens=True))
+
+    edit_config(folder, file="generation_config.json", repetition_penalty=0.5, max_length=len(ids) + 15)
+    greedy = shown(their_answer(saved, ids, 15))
+    assert run(*flags)[1] == theirs() != greedy
+    assert run(*flags, "--repetition-penalty", 1)[1] == greedy
+    assert run(*flags, "--no-generation-config", "--max-new-tokens", 15)[1] == greedy
+    assert "max_length" in run(*flags, "--system", "x" * 20)[2]
+
+
+SAMPLED = {"temperature": 1.0, "top_k": 50}
 
 
 @pytest.mark.parametrize(
-    ("weights", "message"),
+    ("flags", "config", "sampling"),
     [
-        ({"pytorch_model.bin": b""}, "Pickles can run code.*save_pretrained"),
-        (index_of("pytorch_model.bin") | {"pytorch_model.bin": b""}, "isn't a .safetensors file"),
-        (index_of("../a.safetensors"), "isn't a .safetensors file beside it"),
-        (index_of("a.safetensors"), "lacks 'a.safetensors'"),
-        ({"model.safetensors": b"", "chat_template.jinja": TimeoutError()}, "Check the name and the network"),
+        ({}, {"temperature": 0.6, "top_p": 0.9, "typical_p": 0.5, "num_beams": 1, "chat_format": "chatml"}, {}),
+        ({}, {"do_sample": True, "top_k": None}, SAMPLED),
+        ({}, {"do_sample": True, "temperature": 0, "repetition_penalty": 1.1}, {"repetition_penalty": 1.1}),
+        ({"top_k": 0}, {"do_sample": True, "top_k": 20, "min_p": 0.1}, SAMPLED | {"top_k": 0, "min_p": 0.1}),
+        ({"seed": 3}, {"temperature": 0.6}, {"temperature": 0.6, "top_k": 0, "seed": 3}),
+        ({"temperature": 0}, {"do_sample": True, "top_p": 0, "eta_cutoff": 0.1}, {}),
     ],
 )
-def test_a_repository_that_is_unsafe_or_not_whole_is_refused(hub, run, weights, message):
-    files, downloads = hub
-    files |= {"config.json": b"", "tokenizer.json": b"", **weights}
-    status, _, notes = run("owner/model")
-    assert status == 1
-    assert re.search(message, notes)
-    assert "pytorch_model.bin" not in downloads
+def test_flags_come_before_the_file_and_the_file_before_transformers_defaults(flags, config, sampling):
+    assert {key: value for key, value in choose(flags, config).sampling.items() if value is not None} == sampling
+
+
+def test_the_length_of_an_answer():
+    config = {"max_new_tokens": 2048, "max_length": 4096}
+    cases = [({}, config), ({"max_new_tokens": 5}, config), ({}, {"max_length": 4096}), ({}, {"max_length": 20})]
+    limits = [(settings.max_new_tokens, settings.max_length) for settings in (choose(*case) for case in cases)]
+    assert limits == [(2048, None), (5, None), (4096, 4096), (1024, None)]
+
+
+def test_every_key_that_transformers_knows_is_honoured_harmless_or_refused():
+    honoured = "do_sample temperature top_k top_p min_p repetition_penalty max_length max_new_tokens eos_token_id"
+    of_beams = "early_stopping length_penalty diversity_penalty num_beam_groups low_memory"
+    of_speed = r"\w*(cache|compile|assistant|lookbehind|batching)\w* use_mtp speculation_type prefill_chunk_size"
+    of_speed += " prompt_lookup_num_tokens max_matching_ngram_size"
+    others = r"_\w+ output_\w+ return_dict_in_generate transformers_version (pad|bos|decoder_start)_token_id"
+    others += " renormalize_logits remove_invalid_values"
+    passed = "|".join(f"{honoured} {of_beams} {of_speed} {others}".split())
+    refused = [key for key in vars(transformers.GenerationConfig()) if not re.fullmatch(passed, key)]
+    assert len(refused) > 20
+    for key in [*refused, "top_p", "do_sample"]:
+        with pytest.raises(braze.Error, match=f"generation_config.json sets {key} to 3.*--no-generation-config"):
+            choose({}, {"do_sample": key != "penalty_alpha", key: 3})
+    # Older versions saved every default.
+    assert choose({}, transformers.GenerationConfig._get_default_generation_params()).max_new_tokens == 1024

@@ -85,6 +85,16 @@ def test_a_language_model_gives_what_transformers_gave(place, unpack):
     assert answer == f"{expected['answer']}\n"
 
 
+def test_a_language_model_says_which_options_its_sampler_lacks(place, unpack, braze_cli):
+    path = unpack(f"llama.{place}")
+    model = braze.load(path)
+    assert model.generate([1], 4, temperature=0, min_p=0, repetition_penalty=1) == model.generate([1], 4)
+    for name in ("repetition_penalty", "min_p"):
+        with pytest.raises(braze.Error, match=f"{name}. Compile the model again"):
+            model.generate([1], **{name: 0.5})
+    braze_cli("bench", path, "--entry=sample", check=True)
+
+
 @pytest.mark.usefixtures("empty_cache")
 @pytest.mark.parametrize("path", sorted(FIXTURES.glob("timings.*.json")), ids=lambda path: path.stem)
 def test_timings_are_imported_whole(path, braze_cli, tmp_path):

@@ -1,7 +1,11 @@
 """Generating with a small random checkpoint: against transformers, and each way of running it against the others."""
 
+import ctypes
+import functools
 import itertools
 import json
+import operator
+import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +23,7 @@ SEQUENCES = 3
 STOP = 7
 CLOSE = {"rtol": 0, "atol": 1e-4}  # in f32, for logits of order 1
 SAMPLED = {"temperature": 1.5, "top_k": 50, "top_p": 0.95, "seed": 11}
+PENALIZED = {**SAMPLED, "min_p": 0.05, "repetition_penalty": 1.8}
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +90,7 @@ def test_a_prompt_longer_than_a_chunk(saved, target):
         np.testing.assert_allclose(session_of(model, prompt[:length]).logits(), wanted[length - 1], rtol=0, atol=1e-3)
 
 
-@pytest.mark.parametrize("sampling", [{}, SAMPLED], ids=["greedy", "sampled"])
+@pytest.mark.parametrize("sampling", [{}, SAMPLED, PENALIZED], ids=["greedy", "sampled", "penalized"])
 @pytest.mark.parametrize("steps_ahead", [0, 2, 3])
 def test_a_batch_gives_what_its_prompts_give_alone(model, saved, sampling, steps_ahead):
     """More prompts than sequences, which end at different times and for each of the reasons."""
@@ -126,7 +131,7 @@ def test_truncating_and_appending_equals_starting_afresh(model, saved):
     assert session.generate(6, stop_ids=[]) == saved.greedy(second, 6)
 
 
-@pytest.mark.parametrize("sampling", [{}, SAMPLED], ids=["greedy", "sampled"])
+@pytest.mark.parametrize("sampling", [{}, SAMPLED, PENALIZED], ids=["greedy", "sampled", "penalized"])
 def test_steps_streams_and_sessions_give_the_same_tokens(model, saved, sampling):
     prompt = saved.prompt(6)
     wanted = model.generate(prompt, 15, stop_ids=[], **sampling)
@@ -148,6 +153,15 @@ def test_steps_past_an_abandoned_stream_leave_no_trace(model, saved):
     session.append(reply)
     assert (list(stream), stream.finish_reason) == ([], "cancelled")
     np.testing.assert_allclose(session.logits(), saved.logits(prompt + taken + reply)[-1], **CLOSE)
+
+
+def test_the_repetition_penalty_is_transformers(model, saved):
+    prompt = saved.prompt(40)
+    options = {"max_new_tokens": 40, "repetition_penalty": 1.5}
+    wanted = saved.reference.generate(torch.tensor([prompt]), do_sample=False, eos_token_id=None, **options)
+    plain = model.generate(prompt, 40, stop_ids=[])
+    assert model.generate(prompt, stop_ids=[], **options) == wanted[0, 40:].tolist() != plain
+    assert model.generate(prompt, 40, stop_ids=[], repetition_penalty=1) == plain
 
 
 def test_seeds(model):
@@ -189,7 +203,7 @@ def test_one_graph_and_one_cache_serve_every_step(artifact, target):
     model = braze.load(artifact)
     model.generate([1, 2, 3], 10, stop_ids=[])
     first = model.generation_counters
-    model.generate([4, 5, 6], 20, stop_ids=[], **SAMPLED)
+    model.generate([4, 5, 6], 20, stop_ids=[], **PENALIZED)
     counters = model.generation_counters
     assert (counters["caches_allocated"], counters["shapes_prepared"]) == (1, first["shapes_prepared"])
     assert (counters["graphs_recorded"], counters["graph_replays"]) == ((0, 0) if target == "cpu" else (1, 9 + 19))
@@ -228,6 +242,37 @@ def test_ctrl_c_interrupts(artifact, press_ctrl_c):
     assert until_interrupted < (launches() - until_interrupted) * rounds / 2
 
 
+def test_a_signal_handler_reads_the_session_that_it_interrupts_and_cannot_change_it(model):
+    session = session_of(model, [1, 2, 3])
+    seen = []
+
+    class Handled(Exception):
+        pass
+
+    def handler(*_):
+        try:
+            session.append([])
+        except braze.Error as error:
+            seen.append((str(error), session.ids, len(session), set(session.counters)))
+            raise Handled from None
+
+    # The runtime looks for signals every 100 ms, so a stream that has waited that long looks in its next call.
+    stream = session.stream(CONTEXT, stop_ids=[])
+    time.sleep(0.11)
+    send = functools.partial(getattr(ctypes.CDLL(None), "raise"), int(signal.SIGALRM))
+    take = functools.partial(session._session.next, stream._number)
+    previous = signal.signal(signal.SIGALRM, handler)
+    try:
+        with pytest.raises(Handled):
+            list(map(operator.call, [send, take]))  # from C to C, so that Python can't run the handler between
+    finally:
+        signal.signal(signal.SIGALRM, previous)
+    ((message, ids, length, counters),) = seen
+    assert "signal handler" in message
+    assert (ids, length, counters) == ([1, 2, 3], 3, set(session.counters))
+    assert session.generate(4, stop_ids=[]) == model.generate([1, 2, 3], 4, stop_ids=[])
+
+
 def test_arrays_are_prompts_too(model):
     wanted = model.generate([[1, 2, 3], [4, 5, 6]], 4)
     for array in (np.array([[1, 2, 3], [4, 5, 6]], np.uint8), torch.tensor([[1, 2, 3], [4, 5, 6]])):
@@ -254,6 +299,8 @@ def test_arrays_are_prompts_too(model):
         ([1], {"top_k": -2}, "top_k is -2"),
         ([1], {"top_p": 0}, "top_p is 0"),
         ([1], {"top_p": 1.5}, "top_p is 1.5"),
+        ([1], {"min_p": 1.5}, "min_p is 1.5"),
+        ([1], {"repetition_penalty": 0}, "repetition_penalty is 0"),
         ([1], {"seed": -1}, "seed is -1"),
         ([1], {"stop_ids": [500]}, "stop_ids has the id 500"),
     ],
@@ -332,9 +379,9 @@ def test_the_generate_command(model, artifact, braze_cli, saved):
         return braze_cli("generate", artifact, *flags, **options)
 
     assert generate("--ids", "1,2,3", "--max-new-tokens", 5).stdout == commas(model.generate([1, 2, 3], 5)) + "\n"
-    flags = [f"--{name.replace('_', '-')}={value}" for name, value in SAMPLED.items()]
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in PENALIZED.items()]
     report = json.loads(generate("--ids=1,2", "--ids=9", "--stop-ids=none", *flags, "--json", check=True).stdout)
-    assert report["ids"] == model.generate([[1, 2], [9]], stop_ids=[], **SAMPLED)
+    assert report["ids"] == model.generate([[1, 2], [9]], stop_ids=[], **PENALIZED)
     assert (report["finish_reason"], report["new_tokens"]) == (["max_new_tokens"] * 2, 64)
     assert 0 < report["first_token_seconds"] < report["seconds"]
     assert "--max-context" in generate("--ids", commas(saved.prompt(CONTEXT - 1)), "--stop-ids=none", check=True).stderr

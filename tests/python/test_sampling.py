@@ -3,7 +3,13 @@
 import numpy as np
 import pytest
 import torch
-from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
+from transformers import (
+    MinPLogitsWarper,
+    RepetitionPenaltyLogitsProcessor,
+    TemperatureLogitsWarper,
+    TopKLogitsWarper,
+    TopPLogitsWarper,
+)
 
 import braze
 import checkpoints
@@ -17,21 +23,33 @@ class Sampler:
         self.model = braze.compile(folder, target, tune="off", max_context=8, max_sequences=rows)
         self.vocabulary, self.rows = vocabulary, rows
 
-    def __call__(self, logits, temperature=0.0, top_k=0, top_p=1.0, seeds=None, positions=None):
+    def __call__(
+        self, logits, temperature=0.0, top_k=0, top_p=1.0, min_p=0.0, penalty=1.0, seen=(), seeds=None, positions=None
+    ):
         """The id for each row, or -1."""
         rows = np.arange(len(logits))
         places = np.int32([rows, rows * 0 if positions is None else positions]).T
+        bits = np.zeros((len(rows), -(-self.vocabulary // 32) * 32), bool)
+        bits[:, list(seen)] = True
         inputs = {
             "logits": np.float32(logits),
             "places": places,
             "seeds": np.uint64(rows if seeds is None else seeds),
-            "settings": np.float64([temperature, top_k, top_p]),
+            "settings": np.float64([temperature, top_k, top_p, min_p, penalty]),
+            "seen": words_of(bits),
         }
         outputs = self.model._run_on_host(inputs, "sample")
         np.testing.assert_array_equal(outputs["next_places"], places + np.int32([0, 1]))
         ids = outputs["recent"][rows, (places[:, 1] + 1) % outputs["recent"].shape[1]]
         np.testing.assert_array_equal(outputs["ids"], np.maximum(ids, 0))
+        if penalty != 1:
+            bits[rows, ids] = True
+            np.testing.assert_array_equal(outputs["next_seen"], words_of(bits))
         return ids
+
+
+def words_of(bits):
+    return np.packbits(bits, axis=1, bitorder="little").view(np.uint32)
 
 
 @pytest.fixture(scope="module")
@@ -45,13 +63,15 @@ def large(target, tmp_path_factory):
     return Sampler(tmp_path_factory.mktemp("large"), target, vocabulary=2**18 + 3, rows=16)
 
 
-def probabilities(logits, temperature, top_k=0, top_p=1.0):
-    scores = TemperatureLogitsWarper(temperature)(None, torch.tensor(np.float32(logits)).double()[None])
+def probabilities(logits, temperature, top_k=0, top_p=1.0, min_p=0.0, penalty=1.0, seen=()):
+    scores = torch.tensor(np.float32(logits)).double()[None]
+    scores = RepetitionPenaltyLogitsProcessor(penalty)(torch.tensor([list(seen)], dtype=torch.int64), scores)
+    scores = TemperatureLogitsWarper(temperature)(None, scores)
     if top_k:
         scores = TopKLogitsWarper(top_k)(None, scores)
     if top_p < 1:
         scores = TopPLogitsWarper(top_p)(None, scores)
-    return scores.softmax(-1)[0].numpy()
+    return MinPLogitsWarper(min_p)(None, scores).softmax(-1)[0].numpy()
 
 
 def draw(sampler, logits, count, by="seeds", **settings):
@@ -83,6 +103,17 @@ def test_greedy_finds_the_highest_anywhere_and_the_lowest_id_of_a_tie(large):
         assert set(large(tied)) == {place}
 
 
+@pytest.mark.parametrize(("centre", "penalty"), [(0, 1.5), (-20, 1.5), (0, 0.5), (-20, 0.9)])
+def test_the_penalty_is_transformers_on_logits_of_either_sign(large, centre, penalty):
+    logits = np.random.default_rng(5).normal(centre, 1, (large.rows, large.vocabulary)).astype(np.float32)
+    seen = [*logits[::2].argmax(1), *range(0, large.vocabulary, 7), large.vocabulary - 1]
+    wanted = RepetitionPenaltyLogitsProcessor(penalty)(torch.tensor([seen] * large.rows), torch.tensor(logits)).argmax(
+        1
+    )
+    assert wanted.tolist() != logits.argmax(1).tolist()
+    assert large(logits, penalty=penalty, seen=seen).tolist() == wanted.tolist()
+
+
 @pytest.mark.parametrize("settings", [{}, {"temperature": 1.0, "top_k": 5, "top_p": 0.5}])
 def test_logits_with_no_softmax_give_no_token(small, settings):
     logits = np.zeros((6, small.vocabulary), np.float32)
@@ -100,6 +131,8 @@ def test_logits_with_no_softmax_give_no_token(small, settings):
         ("positions", {"temperature": 1.3, "top_p": 0.6}),
         ("seeds", {"temperature": 3.0, "top_k": 30, "top_p": 0.5}),
         ("seeds", {"temperature": 1.0, "top_k": 5000, "top_p": 0.99}),
+        ("seeds", {"temperature": 2.0, "top_p": 0.8, "min_p": 0.2}),
+        ("seeds", {"temperature": 1.5, "top_k": 40, "top_p": 0.9, "penalty": 1.7, "seen": range(0, 211, 3)}),
     ],
 )
 def test_the_distribution_is_transformers(small, by, settings):

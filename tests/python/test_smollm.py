@@ -7,7 +7,7 @@ import transformers
 
 import braze
 from braze import chat
-from braze._chat_text import Tokenizer
+from braze.text import Tokenizer
 from hub import hub_file
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -62,7 +62,7 @@ def test_the_artifact_alone_gives_the_ids_of_a_conversation(model, tokenizer):
     turns = ["Grüße, 世界 🙂", " Hello!\n\n", "What is 12345 + 1?"]
     messages = [{"role": ("user", "assistant")[i % 2], "content": text} for i, text in enumerate(turns)]
     want = tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
-    assert Tokenizer(model.files).encode_chat(messages) == want
+    assert Tokenizer(model.files, model.architecture).encode_chat(messages) == want
 
 
 def test_braze_chat_answers_from_the_artifact(model, tokenizer, answer, tmp_path, capsys):

@@ -188,11 +188,15 @@ void describe(CLI::App& app, GenerateCommand& command) {
       ->required();
   add_number<int64_t>(app, "--max-new-tokens", options.max_new_tokens, "The most tokens to add (default 32)");
   add_number<double>(app, "--temperature", options.sampling.temperature,
-                     "Divides the logits. It is greedy if this is 0, or with none of this and the next three");
+                     "Divides the logits. It is greedy if this is 0, or with none of this and the next four");
   add_number<int64_t>(app, "--top-k", options.sampling.top_k, "Sample among the N likeliest tokens");
   add_number<double>(app, "--top-p", options.sampling.top_p,
                      "Sample among the likeliest tokens that make up this much");
+  add_number<double>(app, "--min-p", options.sampling.min_p,
+                     "Sample among the tokens at least this likely, relative to the likeliest");
   add_number<uint64_t>(app, "--seed", options.sampling.seed, "Makes sampling repeatable");
+  add_number<double>(app, "--repetition-penalty", options.sampling.repetition_penalty,
+                     "Above 1, makes the ids so far less likely");
   app.add_option_function<std::string>(
          "--stop-ids",
          [&](const std::string& text) {

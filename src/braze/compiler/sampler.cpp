@@ -17,9 +17,11 @@ constexpr const char* kRegion = R"(struct Region {
   const i32* places;
   const u64* seeds;
   const f64* settings;
+  const u32* seen;
   i32* ids;
   i32* next_places;
   i32* recent;
+  u32* next_seen;
   i64 vocabulary;
 };
 )";
@@ -51,14 +53,17 @@ void add_sampler(Plan& plan, const Target& target, KernelBuilder& builder) {
   const LanguageModel& model = language_model_of(plan);
   const SymbolInfo symbol{.name = "batch", .bounds = {1, model.max_sequences}, .max_reason = "--max-sequences"};
   const Dim batch = symbol.dim();
+  const TensorType seen{DType::kU32, {batch, seen_words(model.vocabulary)}};
   EntryPoint entry{.name = std::string(kSampleEntry),
                    .inputs = {{"logits", {DType::kF32, {batch, model.vocabulary}}, {symbol.name, ""}},
                               {"places", {DType::kI32, {batch, 2}}, {symbol.name, ""}},
                               {"seeds", {DType::kU64, {batch}}, {symbol.name}},
-                              {"settings", {DType::kF64, {3}}, {""}}},
+                              {"settings", {DType::kF64, {std::ssize(kGreedySettings)}}, {""}},
+                              {"seen", seen, {symbol.name, ""}}},
                    .outputs = {{"ids", {DType::kI32, {batch}}},
                                {"next_places", {DType::kI32, {batch, 2}}},
-                               {"recent", {DType::kI32, {batch, kRecentTokens}}}},
+                               {"recent", {DType::kI32, {batch, kRecentTokens}}},
+                               {"next_seen", seen}},
                    .symbols = {symbol},
                    .rows = batch};
 

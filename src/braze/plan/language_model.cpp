@@ -39,6 +39,8 @@ const LanguageModel& language_model_of(const Plan& plan) {
   return *plan.language_model;
 }
 
+bool has_full_sampler(const Plan& plan) { return entry_named(plan, kSampleEntry).inputs.size() > kSettingsInput + 1; }
+
 void refuse_language_model(const Plan& plan) {
   if (plan.language_model) {
     fail("this is a language model, which takes token ids rather than tensors. Use `generate`, `logits` or `session`.");

@@ -1,6 +1,7 @@
 // A language model's entry points, and the memory that generating with them takes. docs/generation.md has their ports.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string_view>
 
@@ -15,6 +16,17 @@ constexpr std::string_view kSampleEntry = "sample";
 
 // The sampler keeps this many of each row's latest tokens for the host, each at its position modulo this.
 constexpr int64_t kRecentTokens = 4;
+
+// The sampler's settings: the temperature, top-k, top-p, min-p and the repetition penalty.
+using SamplerSettings = std::array<double, 5>;
+constexpr SamplerSettings kGreedySettings{0, 0, 1, 0, 1};
+constexpr size_t kSettingsInput = 3;
+
+// The ids that a sequence has so far are a bit each, in this many 32-bit words.
+constexpr int64_t seen_words(int64_t vocabulary) { return (vocabulary + 31) / 32; }
+
+// The samplers of some artifacts take only the first three settings, and no `seen`.
+bool has_full_sampler(const Plan& plan);
 
 // These two fail, saying what the plan has instead.
 const EntryPoint& entry_named(const Plan& plan, std::string_view name);

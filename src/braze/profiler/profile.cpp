@@ -7,6 +7,7 @@
 #include "braze/profiler/report.h"
 #include "braze/profiler/tracers.h"
 #include "braze/support/error.h"
+#include "braze/support/locks.h"
 #include "braze/support/text.h"
 
 namespace braze {
@@ -108,7 +109,7 @@ Profile profile_model(const Model& model, const std::vector<Tensor>& inputs, int
 Profile profile_model(const Model& model, const TimedInputs& timed, int ordinal, std::string_view method) {
   check_method(method, model.device());
   // Two at once would each time the other.
-  static std::mutex mutex;
+  static constinit CallMutex mutex("the profiler");
   const std::lock_guard lock(mutex);
 
   const Plan& plan = model.artifact().plan();

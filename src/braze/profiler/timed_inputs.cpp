@@ -11,7 +11,10 @@ namespace braze {
 TimedInputs language_inputs(const Plan& plan, const EntryPoint& entry, const SymbolValues& symbols, int64_t cached) {
   TimedInputs timed{&entry, sample_inputs(entry, symbols)};
   if (entry.name == kSampleEntry) {
-    timed.inputs.back() = Tensor::from_doubles(DType::kF64, {3}, std::array{0.0, 0.0, 1.0});  // greedy
+    Tensor& settings = timed.inputs.at(kSettingsInput);
+    const std::span greedy =
+        std::span(kGreedySettings).first(std::min<size_t>(settings.size(), kGreedySettings.size()));
+    settings = Tensor::from_doubles(DType::kF64, {std::ssize(greedy)}, greedy);
   }
   if (entry.name != kPrefillEntry && entry.name != kDecodeEntry) {
     if (cached != 0) fail("the entry point {} reads no KV cache. Leave --cached out.", in_quotes(entry.name));

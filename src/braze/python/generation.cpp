@@ -10,6 +10,7 @@
 
 #include "braze/python/bindings.h"
 #include "braze/runtime/model.h"
+#include "braze/support/locks.h"
 
 namespace braze::python {
 namespace {
@@ -38,6 +39,8 @@ GenerateOptions options_from(const nb::dict& settings) {
   read("top_k", options.sampling.top_k);
   read("top_p", options.sampling.top_p);
   read("seed", options.sampling.seed);
+  read("min_p", options.sampling.min_p);
+  read("repetition_penalty", options.sampling.repetition_penalty);
   read("stop_ids", options.stop_ids);
   read("steps_ahead", options.steps_ahead);
   return options;
@@ -70,7 +73,28 @@ class PythonSession {
   auto with(const Function& function) {
     const nb::gil_scoped_release released;
     const std::lock_guard lock(mutex_);
+    length_before_call_ = session_.length();
     return function(session_);
+  }
+
+  // A signal handler may read the session whose call it interrupts. It sees the ids from before that call, to which an
+  // interrupted call goes back.
+  template <class Function>
+  auto read(const Function& function) {
+    if (mutex_.is_held_by_this_thread()) return function(session_, length_before_call_);
+    return with([&](const Session& session) { return function(session, session.length()); });
+  }
+
+  TokenIds ids() {
+    return read([](const Session& session, int64_t length) {
+      return TokenIds(session.ids().begin(), session.ids().begin() + length);
+    });
+  }
+  int64_t length() {
+    return read([](const Session&, int64_t length) { return length; });
+  }
+  nb::dict counters() {
+    return to_python(read([](const Session& session, int64_t) { return session.counters(); }));
   }
 
   int64_t start(const nb::dict& settings) {
@@ -101,7 +125,8 @@ class PythonSession {
 
  private:
   Session session_;
-  std::mutex mutex_;
+  CallMutex mutex_{"the session"};
+  int64_t length_before_call_ = 0;
   int64_t stream_ = 0;
 };
 
@@ -134,9 +159,9 @@ void bind_generation(nb::module_& module) {
       .def("truncate",
            [](PythonSession& self, int64_t length) { self.with([&](Session& session) { session.truncate(length); }); })
       .def("logits", [](PythonSession& self) { return to_numpy(self.with(std::mem_fn(&Session::logits))); })
-      .def("ids", [](PythonSession& self) { return self.with(std::mem_fn(&Session::ids)); })
-      .def("length", [](PythonSession& self) { return self.with(std::mem_fn(&Session::length)); })
-      .def("counters", [](PythonSession& self) { return to_python(self.with(std::mem_fn(&Session::counters))); });
+      .def("ids", &PythonSession::ids)
+      .def("length", &PythonSession::length)
+      .def("counters", &PythonSession::counters);
 }
 
 }  // namespace braze::python

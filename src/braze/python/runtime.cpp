@@ -14,6 +14,7 @@
 #include "braze/runtime/model.h"
 #include "braze/runtime/signature.h"
 #include "braze/support/file.h"
+#include "braze/support/locks.h"
 #include "braze/support/target.h"
 
 namespace braze::python {
@@ -89,7 +90,7 @@ class PythonContext {
  private:
   const EntryPoint& entry_;
   std::unique_ptr<Context> context_;
-  std::mutex mutex_;
+  CallMutex mutex_{"the context"};
 };
 
 nb::dict counters_of(PythonContext& context) {

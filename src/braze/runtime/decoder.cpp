@@ -14,11 +14,12 @@ namespace {
 constexpr size_t kMaxSchedules = 32;
 constexpr int64_t kIdBytes = sizeof(int32_t);
 
-// As the sampler takes them.
-std::array<double, 3> settings_of(const Sampling& sampling) {
-  const bool is_random = sampling.top_k || sampling.top_p || sampling.seed;
+SamplerSettings settings_of(const Sampling& sampling) {
+  const bool is_random = sampling.top_k || sampling.top_p || sampling.min_p || sampling.seed;
+  // So that it makes neither infinities nor NaNs in f32.
+  const double penalty = std::clamp(sampling.repetition_penalty.value_or(1), 1e-20, 1e20);
   return {sampling.temperature.value_or(is_random ? 1 : 0), static_cast<double>(sampling.top_k.value_or(0)),
-          sampling.top_p.value_or(1)};
+          sampling.top_p.value_or(1), sampling.min_p.value_or(0), penalty};
 }
 
 }  // namespace
@@ -42,7 +43,8 @@ Decoder::Decoder(std::shared_ptr<const Executable> executable, int64_t sequences
       ids_(allocate(std::max(most_rows(prefill_), sequences) * kIdBytes)),
       places_(allocate(sequences * 2 * kIdBytes)),
       seeds_(allocate(sequences * int64_t{sizeof(uint64_t)})),
-      settings_(allocate(sizeof settings_of({}))),
+      settings_(allocate(sizeof(SamplerSettings))),
+      seen_(allocate(sequences * seen_words(model_.vocabulary) * int64_t{sizeof(uint32_t)})),
       recent_(executable_->device.allocate_shared(sequences * kRecentTokens * kIdBytes)),
       queue_(executable_->device.make_queue()) {
   for (const EntryPoint& entry : plan_.entry_points) fault_count_ = std::max(fault_count_, entry.fault_sites.size());
@@ -77,12 +79,17 @@ void Decoder::set_batch(std::span<const Row> rows, const Sampling& sampling) {
   staged_ids_.clear();
   staged_places_.clear();
   staged_seeds_.clear();
+  staged_seen_.clear();
   for (const Row& row : rows) {
     BRAZE_ASSERT(row.sequence < sequences_ && row.position < model_.max_context);
     staged_ids_.push_back(static_cast<int32_t>(row.id));
     staged_places_.push_back(static_cast<int32_t>(row.sequence));
     staged_places_.push_back(static_cast<int32_t>(row.position));
     staged_seeds_.push_back(row.seed);
+    if (!sampling.has_penalty()) continue;
+    const size_t first = staged_seen_.size();
+    staged_seen_.resize(first + seen_words(model_.vocabulary));
+    for (const int64_t id : row.ids) staged_seen_[first + id / 32] |= 1U << id % 32;
   }
   batch_ = std::ssize(rows);
   // The host's memory isn't pinned, so each copy has read it by the time that it returns.
@@ -91,6 +98,7 @@ void Decoder::set_batch(std::span<const Row> rows, const Sampling& sampling) {
     upload<int32_t>(places_, staged_places_, stream);
     upload<uint64_t>(seeds_, staged_seeds_, stream);
     upload<double>(settings_, settings_of(sampling), stream);
+    if (sampling.has_penalty()) upload<uint32_t>(seen_, staged_seen_, stream);
   });
 }
 
@@ -263,8 +271,8 @@ void Decoder::launch(Schedule& schedule, std::initializer_list<std::byte*> input
 }
 
 void Decoder::launch_sample(Schedule& schedule, const Memory& next_places, Stream stream) {
-  launch(schedule, {logits_.get(), places_.get(), seeds_.get(), settings_.get()},
-         {ids_.get(), next_places.get(), recent_.get()}, stream);
+  launch(schedule, {logits_.get(), places_.get(), seeds_.get(), settings_.get(), seen_.get()},
+         {ids_.get(), next_places.get(), recent_.get(), seen_.get()}, stream);
 }
 
 void Decoder::launch_step(StepGraph& graph, const Memory& next_places, Stream stream) {

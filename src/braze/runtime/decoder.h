@@ -35,10 +35,12 @@ class Decoder {
     int64_t position = 0;
     int64_t id = 0;
     uint64_t seed = 0;
+    std::span<const int64_t> ids;  // all so far, for the repetition penalty
   };
 
   Decoder(std::shared_ptr<const Executable> executable, int64_t sequences);
 
+  const Plan& plan() const { return plan_; }
   const LanguageModel& model() const { return model_; }
   bool is_gpu() const { return executable_->device.is_gpu(); }
   int64_t sequences() const { return sequences_; }
@@ -104,7 +106,7 @@ class Decoder {
   GenerationMemory sizes_;
 
   KvCache cache_;
-  Memory arena_, hidden_, head_input_, logits_, ids_, places_, seeds_, settings_;
+  Memory arena_, hidden_, head_input_, logits_, ids_, places_, seeds_, settings_, seen_;
   Memory recent_, faults_;  // shared with the host
   size_t fault_count_ = 0;
 
@@ -113,6 +115,7 @@ class Decoder {
   int64_t batch_ = 0;
   std::vector<int32_t> staged_ids_, staged_places_;
   std::vector<uint64_t> staged_seeds_;
+  std::vector<uint32_t> staged_seen_;
   LaunchCounters counters_;
 
   std::array<std::unique_ptr<Fence>, kRecentTokens> fences_;  // by the work's number

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "braze/runtime/decoder.h"
+#include "braze/support/locks.h"
 
 namespace braze {
 
@@ -36,7 +37,7 @@ class DecoderPool : public std::enable_shared_from_this<DecoderPool> {
   void put(std::unique_ptr<Decoder> decoder);
 
   std::shared_ptr<const Executable> executable_;
-  mutable std::mutex mutex_;
+  mutable ForkSafeMutex mutex_;
   std::vector<std::unique_ptr<Decoder>> idle_;  // the latest used last
   GenerationCounters counters_;
 };

@@ -6,6 +6,7 @@
 #include "braze/runtime/cpu/cpu_device.h"
 #include "braze/runtime/gpu.h"
 #include "braze/support/error.h"
+#include "braze/support/locks.h"
 #include "braze/support/target.h"
 #include "braze/support/text.h"
 
@@ -53,6 +54,7 @@ std::optional<GpuInfo> find_gpu(int /*ordinal*/, std::string& why_not) {
 #endif
 
 Device& Device::for_plan(const Plan& plan, int ordinal) {
+  const ForkDelay delay;  // the first call for a device makes it
   check_machine(plan.requirements.machine);
   if (target_named(plan.target).is_gpu()) {
     check_gpu(plan, ordinal);

@@ -24,8 +24,8 @@ std::string_view name_of(FinishReason reason) {
   return kNames.at(static_cast<size_t>(reason));
 }
 
-void check_options(const GenerateOptions& options, const LanguageModel& model) {
-  const auto& [temperature, top_k, top_p, seed] = options.sampling;
+void check_options(const GenerateOptions& options, const Plan& plan) {
+  const auto& [temperature, top_k, top_p, seed, min_p, penalty] = options.sampling;
   if (options.max_new_tokens < 0) fail("max_new_tokens is {}. Give 0 or more.", options.max_new_tokens);
   if (temperature && (!std::isfinite(*temperature) || *temperature < 0)) {
     fail("temperature is {}. Give a finite number above 0, or 0 for greedy decoding.", *temperature);
@@ -34,7 +34,16 @@ void check_options(const GenerateOptions& options, const LanguageModel& model) {
   if (top_p && (std::isnan(*top_p) || *top_p <= 0 || *top_p > 1)) {
     fail("top_p is {}. Give a number above 0 and at most 1.", *top_p);
   }
-  if (options.stop_ids) check_ids(*options.stop_ids, model, "stop_ids");
+  if (min_p && (std::isnan(*min_p) || *min_p < 0 || *min_p > 1))
+    fail("min_p is {}. Give a number from 0 to 1.", *min_p);
+  if (penalty && (!std::isfinite(*penalty) || *penalty <= 0)) {
+    fail("repetition_penalty is {}. Give a finite number above 0, or 1 for no penalty.", *penalty);
+  }
+  if (const bool has_penalty = options.sampling.has_penalty(); (has_penalty || min_p > 0) && !has_full_sampler(plan)) {
+    fail("this artifact was compiled before Braze had {0}. Compile the model again, or set {0} to {1}.",
+         has_penalty ? "repetition_penalty" : "min_p", has_penalty ? 1 : 0);
+  }
+  if (options.stop_ids) check_ids(*options.stop_ids, language_model_of(plan), "stop_ids");
   if (options.steps_ahead && (*options.steps_ahead < 0 || *options.steps_ahead >= kRecentTokens)) {
     fail("steps_ahead is {}. Give 0 to {}.", *options.steps_ahead, kRecentTokens - 1);
   }

@@ -14,12 +14,17 @@ namespace braze {
 
 using TokenIds = std::vector<int64_t>;
 
-// Greedy if none is set, or if the temperature is 0. They apply in this order, and mean what they do in transformers.
+// They mean what they do in transformers, and apply in its order: repetition_penalty, temperature, top_k, top_p, min_p.
+// Greedy if none is set but the penalty, or if the temperature is 0.
 struct Sampling {
   std::optional<double> temperature;  // 1, if another is set
   std::optional<int64_t> top_k;       // 0 keeps all
   std::optional<double> top_p;
   std::optional<uint64_t> seed;  // without it, each prompt gets a random one
+  std::optional<double> min_p;
+  std::optional<double> repetition_penalty;  // on the ids of the prompt too
+
+  bool has_penalty() const { return repetition_penalty.value_or(1) != 1; }
 };
 
 // Is called between chunks of a prompt and between steps. What it throws ends the work, and reaches the caller.
@@ -52,7 +57,7 @@ struct Token {
 using TokenCallback = std::function<bool(Token)>;
 
 // These fail, naming the cause. `what` is "the prompt", and `held` the tokens that come before it.
-void check_options(const GenerateOptions& options, const LanguageModel& model);
+void check_options(const GenerateOptions& options, const Plan& plan);
 void check_prompt(std::span<const int64_t> ids, const LanguageModel& model, std::string_view what, int64_t held = 0);
 
 }  // namespace braze

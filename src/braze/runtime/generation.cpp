@@ -151,7 +151,7 @@ int64_t Generation::tokens_left(size_t prompt) const {
 
 Decoder::Row Generation::row_of(size_t prompt) const {
   const TokenIds& ids = transcripts_[prompt].ids;
-  return {progress_[prompt].sequence, std::ssize(ids) - 1, ids.back(), progress_[prompt].seed};
+  return {progress_[prompt].sequence, std::ssize(ids) - 1, ids.back(), progress_[prompt].seed, ids};
 }
 
 }  // namespace braze

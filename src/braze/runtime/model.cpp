@@ -3,15 +3,17 @@
 #include <algorithm>
 #include <array>
 #include <mutex>
+#include <tuple>
 
 #include "braze/runtime/generation.h"
 #include "braze/runtime/signature.h"
+#include "braze/support/locks.h"
 
 namespace braze {
 
 struct Model::Contexts {
   struct Lane {
-    std::mutex mutex;
+    CallMutex mutex{"the model"};
     std::unique_ptr<Context> context;
   };
   // Streams past this many share lanes, and so wait for each other.
@@ -20,11 +22,23 @@ struct Model::Contexts {
   Lane& lane_for(Stream stream) {
     const std::lock_guard lock(mutex);
     const auto known = static_cast<size_t>(std::ranges::find(streams, stream) - streams.begin());
-    if (known < streams.size()) return lanes[known];
+    if (known < streams.size()) return usable(lanes[known]);
     const size_t oldest = streams_seen++ % kLanes;
     streams.resize(std::min(streams_seen, kLanes));
     streams[oldest] = stream;
-    return lanes[oldest];
+    return usable(lanes[oldest]);
+  }
+
+  Lane& lane_at(size_t index) {
+    const std::lock_guard lock(mutex);
+    return usable(lanes[index]);
+  }
+
+  static Lane& usable(std::unique_ptr<Lane>& lane) {
+    // A lane that a fork caught in use may be half changed, so it isn't even destroyed.
+    if (lane && lane->mutex.is_abandoned()) std::ignore = lane.release();
+    if (!lane) lane = std::make_unique<Lane>();
+    return *lane;
   }
 
   std::unique_ptr<Context> take_idle() {
@@ -40,10 +54,10 @@ struct Model::Contexts {
     idle.push_back(std::move(context));
   }
 
-  std::mutex mutex;
-  std::vector<std::unique_ptr<Context>> idle;  // for run
-  std::array<Lane, kLanes> lanes;              // for enqueue
-  std::vector<Stream> streams;                 // of each lane
+  ForkSafeMutex mutex;
+  std::vector<std::unique_ptr<Context>> idle;       // for run
+  std::array<std::unique_ptr<Lane>, kLanes> lanes;  // for enqueue
+  std::vector<Stream> streams;                      // of each lane
   size_t streams_seen = 0;
 };
 
@@ -97,7 +111,8 @@ void Model::enqueue(std::span<const TensorView> inputs, std::span<const TensorVi
 }
 
 void Model::synchronize() const {
-  for (Contexts::Lane& lane : contexts_->lanes) {
+  for (size_t index = 0; index < Contexts::kLanes; ++index) {
+    Contexts::Lane& lane = contexts_->lane_at(index);
     const std::lock_guard lock(lane.mutex);
     if (lane.context) lane.context->synchronize();
   }
@@ -116,7 +131,7 @@ Completion Model::generate(const TokenIds& prompt, const GenerateOptions& option
 std::vector<Completion> Model::generate_batch(std::span<const TokenIds> prompts, const GenerateOptions& options,
                                               const TokenCallback& on_token) const {
   const LanguageModel& model = language_model();
-  check_options(options, model);
+  check_options(options, artifact().plan());
   std::vector<Transcript> transcripts;
   for (const TokenIds& prompt : prompts) {
     check_prompt(prompt, model, prompts.size() == 1 ? "the prompt" : fmt::format("prompt {}", transcripts.size()));

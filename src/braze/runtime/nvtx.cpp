@@ -1,5 +1,7 @@
 #include "braze/runtime/nvtx.h"
 
+#include "braze/support/locks.h"
+
 #if defined(BRAZE_HAS_CUDA) && __has_include(<nvtx3/nvToolsExt.h>)
 #include <nvtx3/nvToolsExt.h>
 
@@ -7,6 +9,7 @@ namespace braze {
 namespace {
 
 nvtxDomainHandle_t domain() {
+  const ForkDelay delay;
   static auto* const handle = nvtxDomainCreateA("braze");
   return handle;
 }

@@ -17,7 +17,7 @@ struct Session::Parts {
   }
 
   Generation& start(const GenerateOptions& options) {
-    check_options(options, decoder->model());
+    check_options(options, decoder->plan());
     refuse_if_empty();
     return generation.emplace(*decoder, std::span(&transcript, 1), options);
   }

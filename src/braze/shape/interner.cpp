@@ -9,6 +9,7 @@
 
 #include "braze/support/arithmetic.h"
 #include "braze/support/hash.h"
+#include "braze/support/locks.h"
 
 namespace braze {
 namespace {
@@ -54,9 +55,9 @@ const Value* unique_copy_of(Value value) {
   struct Equal {
     bool operator()(const Value& a, const Value& b) const { return same(a, b); }
   };
-  static std::mutex mutex;
-  static auto& table = *new std::unordered_set<Value, Hash, Equal>;  // outlives every static Dim
+  static constinit ForkSafeMutex mutex;
   const std::lock_guard lock(mutex);
+  static auto& table = *new std::unordered_set<Value, Hash, Equal>;  // outlives every static Dim
   return &*table.insert(std::move(value)).first;
 }
 

@@ -1,6 +1,8 @@
 // Many threads on one model. `make test-threads` runs this under ThreadSanitizer.
 #include <gtest/gtest.h>
 #include <malloc.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <barrier>
@@ -79,6 +81,29 @@ TEST(Threads, ShareAModelAtChangingShapesInFlatMemory) {
   // The smallest block that malloc gives, lost once a call, would be twice this.
   EXPECT_LT(*std::min_element(heap.begin() + 1, heap.end()), 16 * kCalls / kRounds);
 }
+
+#ifndef __SANITIZE_THREAD__  // which lets the child of many threads start none
+TEST(Threads, AChildForkedAmidCallsCanCallToo) {
+  const Model model = load_model();
+  std::vector<std::jthread> threads;
+  threads.reserve(2);
+  for (int thread = 0; thread < 2; ++thread) {
+    threads.emplace_back([&, thread](const std::stop_token& stop) {
+      for (int call = 0; !stop.stop_requested(); ++call) EXPECT_TRUE(call_is_right(model, thread, call));
+    });
+  }
+  for (int round = 0; round < 200; ++round) {
+    const pid_t child = fork();
+    if (child == 0) {
+      alarm(60);
+      _exit(call_is_right(model, 0, 64 * round) && call_is_right(model, 1, 2 * round + 1) ? 0 : 1);
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    ASSERT_EQ(status, 0) << "child " << round;
+  }
+}
+#endif
 
 }  // namespace
 }  // namespace braze

@@ -12,7 +12,8 @@ namespace {
 constexpr int64_t kDefaultContext = 4096;
 constexpr const char* kGenerationConfig = "generation_config.json";
 constexpr const char* kCarriedFiles[] = {"tokenizer.json",      "tokenizer_config.json", "special_tokens_map.json",
-                                         "chat_template.jinja", "chat_template.json",    kGenerationConfig};
+                                         "chat_template.jinja", "chat_template.json",    "added_tokens.json",
+                                         kGenerationConfig};
 
 Json read_config_file(const Folder& folder) {
   if (folder.has("config.json")) return folder.json("config.json");

@@ -10,6 +10,7 @@
 #include "braze/runtime/cpu/thread_pool.h"
 #include "braze/support/arithmetic.h"
 #include "braze/support/file.h"
+#include "braze/support/locks.h"
 #include "braze/support/shared_library.h"
 #include "braze/support/text.h"
 
@@ -60,12 +61,18 @@ class KernelStep final : public Step {
 
 class CpuProgram final : public Program {
  public:
+  // A child that was forked in the middle of dlopen or dlclose could load nothing more.
   explicit CpuProgram(const Plan& plan) {
+    const ForkDelay delay;
     if (std::ranges::count(plan.requirements.libraries, kOpenBlasLibrary) != 0) services_ = openblas_services();
     for (const Kernel& kernel : plan.kernels) {
       libraries_.push_back(SharedLibrary::from_bytes(bytes_of(kernel.image)));
       kernels_.push_back(libraries_.back().function<HostKernel>(kKernelEntry));
     }
+  }
+  ~CpuProgram() override {
+    const ForkDelay delay;
+    libraries_.clear();
   }
 
   std::vector<std::unique_ptr<Step>> prepare(std::span<const Launch> launches, std::span<const Buffer> /*buffers*/,

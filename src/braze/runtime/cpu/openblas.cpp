@@ -6,6 +6,7 @@
 
 #include "braze/plan/plan.h"
 #include "braze/support/error.h"
+#include "braze/support/locks.h"
 #include "braze/support/shared_library.h"
 
 namespace braze {
@@ -54,6 +55,7 @@ int stride_of(long long stride, long long rows, long long columns) {
 template <class T>
 void gemm(bool a_transposed, bool b_transposed, long long m, long long n, long long k, const T* a, long long a_stride,
           const T* b, long long b_stride, T* c, long long c_stride) {
+  const ForkDelay delay;  // OpenBLAS takes its buffers under a lock
   std::get<CblasGemm<T>*>(openblas().gemms)(
       kRowMajor, a_transposed ? kTransposed : kPlain, b_transposed ? kTransposed : kPlain, narrow(m), narrow(n),
       narrow(k), 1, a, a_transposed ? stride_of(a_stride, k, m) : stride_of(a_stride, m, k), b,

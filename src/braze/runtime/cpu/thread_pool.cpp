@@ -14,6 +14,7 @@
 
 #include "braze/support/environment.h"
 #include "braze/support/error.h"
+#include "braze/support/locks.h"
 #include "braze/support/parallel.h"
 #include "braze/support/text.h"
 
@@ -99,6 +100,7 @@ class ThreadPool {
 };
 
 ThreadPool& shared_pool() {
+  const ForkDelay delay;
   // A forked child has none of the threads, and maybe a lock that one of them held, so it starts afresh.
   static ThreadPool* pool = [] {
     pthread_atfork(nullptr, nullptr, [] { pool = new ThreadPool; });
@@ -110,6 +112,7 @@ ThreadPool& shared_pool() {
 }  // namespace
 
 int cpu_thread_count() {
+  const ForkDelay delay;
   static const int count = [] {
     const std::string setting = environment_variable("BRAZE_NUM_THREADS");
     const std::string_view text = setting;

@@ -5,6 +5,7 @@
 #include "braze/plan/inspect.h"
 #include "braze/runtime/gpu.h"
 #include "braze/support/error.h"
+#include "braze/support/locks.h"
 
 namespace braze {
 namespace cuda {
@@ -93,6 +94,7 @@ ContextScope::~ContextScope() {
 }  // namespace cuda
 
 std::optional<GpuInfo> find_gpu(int ordinal, std::string& why_not) {
+  const ForkDelay delay;  // the first call loads the driver
   try {
     return cuda::query_gpu(ordinal);
   } catch (const Error& error) {

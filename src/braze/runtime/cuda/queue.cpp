@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "braze/runtime/cuda/graph.h"
+#include "braze/support/locks.h"
 
 namespace braze::cuda {
 namespace {
@@ -13,7 +14,7 @@ namespace {
 using Resource = std::shared_ptr<const void>;
 
 struct Released {
-  std::mutex mutex;
+  ForkSafeMutex mutex;
   std::vector<Resource> resources;
 };
 

@@ -27,6 +27,28 @@ BRAZE_FN u32 key_of(f32 x) {
 
 BRAZE_FN f32 float_of_key(u32 key) { return float_of_bits((key & kSignBit) != 0 ? key ^ kSignBit : ~key); }
 
+// A row's logits, after the repetition penalty.
+struct Logits {
+  const f32* raw;
+  int count;
+  const u32* seen;  // a bit for each id; null if there is no penalty
+  f32 penalty;
+
+  BRAZE_FN f32 operator[](int id) const { return seen == nullptr ? raw[id] : penalized(id, raw[id]); }
+
+  template <class Team, class Visit>
+  BRAZE_FN void for_each(Team& team, Visit visit) const {
+    if (seen == nullptr) return team.for_each(raw, count, visit);
+    team.for_each(raw, count, [&](int id, f32 logit) BRAZE_INLINE { visit(id, penalized(id, logit)); });
+  }
+
+  BRAZE_FN f32 penalized(int id, f32 logit) const {
+    if ((seen[u32(id) / 32] >> u32(id) % 32 & 1) == 0) return logit;
+    // Rounded, so that every pass sees the same value.
+    return logit < 0 ? rounded_product(logit, penalty) : logit / penalty;
+  }
+};
+
 struct Scored {
   f32 score;
   i32 id;
@@ -41,11 +63,11 @@ BRAZE_FN Scored best_of(Team& team, Scored own) {
 
 // A NaN counts as infinity.
 template <class Team>
-BRAZE_FN Scored highest(Team& team, const f32* logits, int count) {
+BRAZE_FN Scored highest(Team& team, const Logits& logits) {
   const f32 infinity = float_of_bits(kInfinityBits);
   Scored best{-infinity, 0};
   bool has_nan = false;
-  team.for_each(logits, count, [&](int id, f32 logit) BRAZE_INLINE {
+  logits.for_each(team, [&](int id, f32 logit) BRAZE_INLINE {
     has_nan |= logit != logit;
     if (logit > best.score) best = {logit, id};
   });
@@ -54,7 +76,7 @@ BRAZE_FN Scored highest(Team& team, const f32* logits, int count) {
 
 // By radix select: each pass counts the keys that match the digits found so far, by their next digit.
 template <class Team>
-BRAZE_FN f32 kth_highest(Team& team, const f32* logits, int count, u32 k) {
+BRAZE_FN f32 kth_highest(Team& team, const Logits& logits, u32 k) {
   constexpr int kOwnBins = kBins / Team::kSize;
   const int own_top = kBins - 1 - team.rank() * kOwnBins;
   u32 found = 0;
@@ -63,7 +85,7 @@ BRAZE_FN f32 kth_highest(Team& team, const f32* logits, int count, u32 k) {
     const int shift = left > kDigitBits ? left - kDigitBits : 0;  // the last digit overlaps the one before, harmlessly
     for (int i = 0; i < kOwnBins; ++i) team.bins[own_top - i] = 0;
     team.sync();
-    team.for_each(logits, count, [&](int, f32 logit) BRAZE_INLINE {
+    logits.for_each(team, [&](int, f32 logit) BRAZE_INLINE {
       const u32 key = key_of<Team>(logit);
       if ((key & known) == found) team.tally(key >> shift & (kBins - 1));
     });
@@ -115,8 +137,7 @@ class Variates {
 
 // The softmax of a row, before it is divided by its sum.
 struct Weights {
-  const f32* logits;
-  int count;
+  Logits logits;
   Scored top;
   f32 scale;
 
@@ -128,7 +149,7 @@ template <class Team>
 BRAZE_FN i32 race(Team& team, const Weights& weights, f32 floor, Variates variates) {
   const auto exponential = [](f32 uniform) BRAZE_INLINE { return -BRAZE_MATH(log1pf)(-uniform); };
   Scored best{1 / exponential(variates(weights.top.id)), weights.top.id};
-  team.for_each(weights.logits, weights.count, [&](int id, f32 logit) BRAZE_INLINE {
+  weights.logits.for_each(team, [&](int id, f32 logit) BRAZE_INLINE {
     if (logit < floor) return;
     const f32 weight = weights.of(logit);
     const f32 uniform = variates(id);
@@ -144,29 +165,34 @@ BRAZE_FN i32 race(Team& team, const Weights& weights, f32 floor, Variates variat
 template <class Team>
 BRAZE_FN u64 weight_from(Team& team, const Weights& weights, f32 floor) {
   u64 own = 0;
-  team.for_each(weights.logits, weights.count, [&](int, f32 logit) BRAZE_INLINE {
+  weights.logits.for_each(team, [&](int, f32 logit) BRAZE_INLINE {
     if (logit >= floor) own += u64(i64(weights.of(logit) * 0x1p38F));
   });
   return team.sum(own);
 }
 
-// `settings` is the temperature, 0 for greedy; top-k, 0 for all; and top-p. Gives -1 if the logits have no softmax.
+// `settings` has the temperature, 0 for greedy; top-k, 0 for all; top-p; and min-p. Gives -1 if there is no softmax.
 template <class Team>
-BRAZE_FN i32 choose_token(Team& team, const f32* logits, int count, const f64* settings, u64 seed, i32 position) {
+BRAZE_FN i32 choose_token(Team& team, const Logits& logits, const f64* settings, u64 seed, i32 position) {
   const f64 temperature = settings[0];
-  const Scored top = highest(team, logits, count);
+  const Scored top = highest(team, logits);
   const f32 infinity = float_of_bits(kInfinityBits);
   if (top.score == infinity || top.score == -infinity) return -1;
   if (!(temperature > 0)) return top.id;
 
   const f64 top_k = settings[1];
   const f64 top_p = settings[2];
+  const f64 min_p = settings[3];
   // Neither 0 nor infinity, either of which would make NaNs.
   const f64 scale = 1.4426950408889634 / temperature;
-  const Weights weights{logits, count, top, f32(scale < 1e-30 ? 1e-30 : scale > 1e30 ? 1e30 : scale)};
+  const Weights weights{logits, top, f32(scale < 1e-30 ? 1e-30 : scale > 1e30 ? 1e30 : scale)};
   const Variates variates(seed, position);
-  f32 floor = top_k >= 1 && top_k < count ? kth_highest(team, logits, count, u32(top_k)) : -infinity;
+  f32 floor = top_k >= 1 && top_k < logits.count ? kth_highest(team, logits, u32(top_k)) : -infinity;
   const f64 nucleus = top_p < 1 ? top_p * f64(weight_from(team, weights, floor)) : 0;
+  if (min_p > 0) {  // after the nucleus is sized, since that counts the tokens that this drops
+    const f32 least = top.score + f32(temperature * BRAZE_MATH(logf)(f32(min_p)));
+    if (least > floor) floor = least;
+  }
   // A winner that is in the nucleus has won among the nucleus too. One that isn't rules out all up to its own logit.
   // So the first race ends it with a chance of top_p or more, and each other one drops half the weight on average.
   while (true) {
@@ -177,13 +203,23 @@ BRAZE_FN i32 choose_token(Team& team, const f32* logits, int count, const f64* s
   }
 }
 
-// `next_places` may be the same memory as `places`: every thread has read its row before the team's first sync.
+// `next_places` may be the same memory as `places`: every thread has read its row before the team's first sync. So may
+// `next_seen` as `seen`. With no penalty, those two aren't touched.
 template <class Schedule, class Team, class Region>
 BRAZE_FN void sample_row(Team& team, const Region& region, i64 row) {
   const i32 sequence = region.places[2 * row];
   const i32 position = region.places[2 * row + 1] + 1;
-  const i32 id = choose_token(team, region.logits + row * region.vocabulary, int(region.vocabulary), region.settings,
-                              region.seeds[row], position);
+  const int count = int(region.vocabulary);
+  const int words = (count + 31) / 32;
+  const f32 penalty = f32(region.settings[4]);
+  const Logits logits{region.logits + row * count, count, penalty == 1 ? nullptr : region.seen + row * words, penalty};
+  const i32 id = choose_token(team, logits, region.settings, region.seeds[row], position);
+  if (logits.seen != nullptr) {
+    team.sync();  // a slower thread may still be looking up the winner
+    for (int word = team.rank(); word < words; word += Team::kSize) {
+      region.next_seen[row * words + word] = logits.seen[word] | (id >= 0 && id / 32 == word ? 1U << id % 32 : 0);
+    }
+  }
   if (team.rank() != 0) return;
   region.recent[row * Schedule::kRecent + u32(position) % Schedule::kRecent] = id;
   region.ids[row] = id < 0 ? 0 : id;  // steps that are already enqueued will read it

@@ -1,5 +1,6 @@
 """Keeps the artifacts that braze-chat compiles, so that a model is compiled once."""
 
+import contextlib
 import hashlib
 import json
 import logging
@@ -12,6 +13,9 @@ from typing import Any
 import braze
 from braze import _core
 
+# Of the files that a compile may read. Whatever else is in the folder, such as an artifact or a log, may change freely.
+CHECKPOINT_SUFFIXES = (".json", ".jinja", ".safetensors")
+
 _log = logging.getLogger("braze")
 
 
@@ -20,9 +24,13 @@ def compile_cached(checkpoint: Path, options: Mapping[str, Any]) -> braze.Model:
     target = options.get("target", "auto")
     options = {**options, "target": (braze.gpu_target() or "cpu") if target == "auto" else target}
     slot = _digest(str(checkpoint.resolve()), options)
-    files = [Path(_core.__file__), *sorted(each for each in checkpoint.iterdir() if each.is_file())]
+    sources = sorted(each for each in checkpoint.iterdir() if each.suffix in CHECKPOINT_SUFFIXES and each.is_file())
+    files = [Path(_core.__file__), *sources]
     path = _folder() / f"{slot}-{_digest(braze.__version__, *map(_identity, files))}.braze"
     if os.path.exists(path):
+        with contextlib.suppress(OSError):  # a cache that can only be read still serves
+            _make_private(path.parent)
+            os.utime(path)  # the cache drops the oldest first
         try:
             return braze.load(path)
         except braze.Error as error:
@@ -32,7 +40,7 @@ def compile_cached(checkpoint: Path, options: Mapping[str, Any]) -> braze.Model:
     _log.warning("compiling for %s; this is needed only once", options["target"])
     model = braze.compile(checkpoint, **options)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        _make_private(path.parent)
         for outdated in path.parent.glob(f"{slot}-*.braze"):
             outdated.unlink(missing_ok=True)
         model.save(path)
@@ -49,6 +57,13 @@ def _folder() -> Path:
         return Path(named, "chat")
     base = os.environ.get("XDG_CACHE_HOME", "")
     return Path(base if base.startswith("/") else os.path.expanduser("~/.cache"), "braze", "chat")
+
+
+def _make_private(folder: Path) -> None:
+    """The artifacts hold weights, and their owner never asked for the copies."""
+    folder.parent.mkdir(0o700, parents=True, exist_ok=True)
+    folder.mkdir(0o700, exist_ok=True)
+    folder.chmod(0o700)
 
 
 def _identity(file: Path) -> tuple[str, str, int, int]:

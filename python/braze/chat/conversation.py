@@ -2,14 +2,15 @@
 
 import contextlib
 import itertools
+import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import braze
-from braze._chat_text import Message, TextStream, Tokenizer
 from braze._generation import FinishReason
+from braze.chat.settings import Settings
+from braze.text import Message, Tokenizer
 
 
 @dataclass
@@ -25,12 +26,18 @@ class Answer:
 
 
 class Conversation:
-    def __init__(self, model: braze.Model, tokenizer: Tokenizer, system: str | None = None) -> None:
+    def __init__(self, model: braze.Model, tokenizer: Tokenizer, settings: Settings, system: str | None = None) -> None:
         if system is not None and not tokenizer.has_template:
             raise braze.Error("the model has no chat template, so it has no place for --system. Leave that out.")
         self._tokenizer = tokenizer
         self._session = model.session()
-        self._capacity = model.max_context
+        self._settings = settings
+        self._capacity = min(model.max_context, settings.max_length or model.max_context)
+        self._remedy = (
+            "compile with a larger --max-context"
+            if self._capacity == model.max_context
+            else "give --max-new-tokens, which replaces the max_length of generation_config.json"
+        )
         self._stop_ids = set(model.stop_ids)
         if tokenizer.end_id is not None and tokenizer.end_id < model.vocabulary:
             self._stop_ids.add(tokenizer.end_id)
@@ -40,13 +47,14 @@ class Conversation:
     def clear(self) -> None:
         self._history = []
 
-    def ask(self, text: str, show: Callable[[str], None], max_new_tokens: int, sampling: Mapping[str, Any]) -> Answer:
+    def ask(self, text: str, show: Callable[[str], None]) -> Answer:
         """Gives `show` the answer piece by piece. A KeyboardInterrupt ends it, and what there is of it stays."""
         question = {"role": "user", "content": text}
-        prompt, history = self._fit(question, max_new_tokens)
+        prompt, history = self._fit(question)
         answer = Answer(prompt_tokens=len(prompt), forgotten_turns=(len(self._history) - len(history)) // 2)
         # A completion goes on from its prompt, maybe with a space. An answer starts afresh.
-        stream = TextStream(self._tokenizer, after=[] if self._tokenizer.has_template else prompt)
+        stream = self._tokenizer.stream(after=[] if self._tokenizer.has_template else prompt)
+        most = min(self._settings.max_new_tokens, (self._settings.max_length or sys.maxsize) - len(prompt))
 
         def emit(piece: str) -> None:
             answer.text += piece
@@ -56,7 +64,7 @@ class Conversation:
         try:
             answer.reused_tokens = self._rewind_to(prompt)
             with contextlib.closing(
-                self._session.stream(max_new_tokens, stop_ids=self._stop_ids, **sampling)
+                self._session.stream(most, stop_ids=self._stop_ids, **self._settings.sampling)
             ) as tokens:
                 for token in tokens:
                     elapsed = time.perf_counter() - start
@@ -73,9 +81,9 @@ class Conversation:
             self._history = [*history, question, {"role": "assistant", "content": answer.text}]
         return answer
 
-    def _fit(self, question: Message, max_new_tokens: int) -> tuple[list[int], list[Message]]:
+    def _fit(self, question: Message) -> tuple[list[int], list[Message]]:
         """The prompt, and the latest turns, which are in it: as many as leave fair room for an answer."""
-        wanted = min(max_new_tokens, self._capacity // 4)
+        wanted = min(self._settings.max_new_tokens, self._capacity // 4)
         for first in range(0, len(self._history) + 1, 2):
             history = self._history[first:]
             prompt = self._tokenizer.encode_chat([*self._system, *history, question])
@@ -84,7 +92,7 @@ class Conversation:
         if len(prompt) >= self._capacity:
             raise braze.Error(
                 f"the prompt has {len(prompt)} tokens, which leaves no room for an answer in a context of "
-                f"{self._capacity}. Shorten it, or compile with a larger --max-context."
+                f"{self._capacity}. Shorten it, or {self._remedy}."
             )
         if not prompt:
             raise braze.Error("the prompt has no tokens. Give some text.")

@@ -1,37 +1,31 @@
-"""braze-chat: talks with a language model, given its hub id, its checkpoint folder or an artifact."""
+"""braze-chat's flags, and its reading and printing."""
 
 import argparse
 import contextlib
 import io
 import logging
-import math
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import braze
-
-try:
-    from braze._chat_cache import compile_cached
-    from braze._chat_conversation import Answer, Conversation
-    from braze._chat_text import NO_TOKENIZER, Tokenizer
-except ModuleNotFoundError as missing:
-    if __name__ != "__main__":
-        raise
-    sys.exit(f"braze-chat: the Python package '{missing.name}' is missing. Install it with pip, or run `make build`.")
+from braze.chat import settings
+from braze.chat.cache import CHECKPOINT_SUFFIXES, compile_cached
+from braze.chat.conversation import Answer, Conversation
+from braze.text import NO_TOKENIZER, Tokenizer, json_object
 
 COMPILE_OPTIONS = ("target", "precision", "quantize", "max_context", "tune", "backends")
-SAMPLING_OPTIONS = ("temperature", "top_k", "top_p", "seed")
 INTERRUPTED, PIPE_CLOSED = 130, 141  # as a shell reports those signals
 
+_MAGIC = b"\x89BRAZE\r\n"
 _HUB_ID = re.compile(r"\w([\w.-]*\w)?/\w([\w.-]*\w)?", re.ASCII)
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # all but tabs and newlines
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def run(argv: Sequence[str] | None) -> int:
     arguments = _parse(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -53,27 +47,50 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _chat(arguments: argparse.Namespace) -> int:
+    if arguments.output is not None:
+        _check_output(Path(arguments.output), Path(arguments.model))
     model = _open(arguments.model, _given(arguments, COMPILE_OPTIONS))
     if arguments.output:
         model.save(arguments.output)
-    tokenizer = Tokenizer(model.files)
-    conversation = Conversation(model, tokenizer, arguments.system)
+    files = model.files
+    tokenizer = Tokenizer(files, model.architecture)
+    config = {} if arguments.no_generation_config else json_object(files, "generation_config.json")
+    chosen = settings.choose(_given(arguments, settings.RANGES), config)
+    conversation = Conversation(model, tokenizer, chosen, arguments.system)
     if not tokenizer.has_template:
         _note("the model has no chat template, so it will continue each text that it is given")
     if arguments.prompt is not None:
-        return INTERRUPTED if _answer(conversation, arguments.prompt, arguments).ending == "cancelled" else 0
+        return INTERRUPTED if _answer(conversation, arguments.prompt).ending == "cancelled" else 0
     for line in _lines():
         if line.strip() == "/clear":
             conversation.clear()
         elif line.strip():
             try:
-                if _answer(conversation, line, arguments).ending == "cancelled" and not sys.stdin.isatty():
+                if _answer(conversation, line).ending == "cancelled" and not sys.stdin.isatty():
                     return INTERRUPTED
             except braze.Error as error:
                 if not sys.stdin.isatty():
                     raise
                 _note(str(error))  # someone is there to try again
     return 0
+
+
+def _check_output(output: Path, model: Path) -> None:
+    """Before a download or a compile, so that a slip costs neither."""
+    refusal = f"can't write '{output}':"
+    if output.suffix in CHECKPOINT_SUFFIXES:
+        raise braze.Error(f"{refusal} it would pass for a file of a checkpoint. Give a name that ends in .braze.")
+    if not os.access(output.parent, os.W_OK | os.X_OK) or not output.parent.is_dir():
+        raise braze.Error(f"{refusal} '{output.parent}' is no folder that you can write in.")
+    if not output.exists():
+        return
+    if model.exists() and output.samefile(model):
+        raise braze.Error(f"{refusal} it is the model. Give another path.")
+    if output.is_file():
+        with output.open("rb") as file:
+            if file.read(len(_MAGIC)) in (_MAGIC, b""):
+                return
+    raise braze.Error(f"{refusal} it exists, and isn't an artifact. Give another path.")
 
 
 def _open(name: str, options: dict[str, Any]) -> braze.Model:
@@ -84,19 +101,26 @@ def _open(name: str, options: dict[str, Any]) -> braze.Model:
     if os.path.isdir(name):
         folder = Path(name)
     elif _HUB_ID.fullmatch(name) and "--" not in name and ".." not in name and not name.lower().endswith(".braze"):
-        from braze._chat_hub import fetch  # slow to import
+        from braze.hub import fetch  # slow to import
 
-        folder = fetch(name)
+        folder = fetch(name, before_weights=_require_tokenizer)
     else:
         raise braze.Error(f"{name!r} doesn't exist. Give a checkpoint folder, an artifact or a hub id: OWNER/NAME.")
-    if (folder / "config.json").exists() and not (folder / "tokenizer.json").exists():  # sooner than after a compile
-        raise braze.Error(NO_TOKENIZER)
+    _require_tokenizer(folder)
     return compile_cached(folder, options)
+
+
+def _require_tokenizer(folder: Path) -> None:
+    """Sooner than after a download or a compile."""
+    if (folder / "config.json").exists() and not (folder / "tokenizer.json").exists():
+        raise braze.Error(NO_TOKENIZER)
 
 
 def _lines() -> Iterator[str]:
     if not sys.stdin.isatty():
-        yield from (line.rstrip("\r\n") for line in sys.stdin)
+        if isinstance(sys.stdin, io.TextIOWrapper):
+            sys.stdin.reconfigure(encoding="utf-8-sig", errors="surrogateescape", newline=None)
+        yield from (line.rstrip("\n") for line in sys.stdin)
         return
     with contextlib.suppress(ImportError):
         import readline  # noqa: F401 (gives input() editing and history)
@@ -109,11 +133,11 @@ def _lines() -> Iterator[str]:
             return
 
 
-def _answer(conversation: Conversation, text: str, arguments: argparse.Namespace) -> Answer:
+def _answer(conversation: Conversation, text: str) -> Answer:
     def show(piece: str) -> None:
         print(_printable(piece), end="", flush=True)
 
-    answer = conversation.ask(text, show, arguments.max_new_tokens, _given(arguments, SAMPLING_OPTIONS))
+    answer = conversation.ask(text, show)
     print(flush=True)
     if answer.forgotten_turns:
         _note(f"the context was full, so the model no longer sees the oldest {_count(answer.forgotten_turns, 'turn')}")
@@ -151,51 +175,58 @@ class _Notes(logging.Handler):
         _note(record.getMessage())
 
 
-def _given(arguments: argparse.Namespace, names: Sequence[str]) -> dict[str, Any]:
+def _given(arguments: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(arguments, name)) is not None}
 
 
-def _number(kind: Callable[[str], float], what: str, is_valid: Callable[[float], bool]) -> Callable[[str], float]:
+def _number(valid: settings.Range) -> Callable[[str], float]:
     def parse(text: str) -> float:
         with contextlib.suppress(ValueError):
-            if is_valid(value := kind(text)):
+            if valid.holds(value := valid.kind(text)):
                 return value
-        raise argparse.ArgumentTypeError(f"{text!r} isn't {what}")
+        raise argparse.ArgumentTypeError(f"{text!r} isn't {valid.text}")
 
     return parse
 
 
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _text(text: str) -> str:
+    return text.removeprefix("\N{BYTE ORDER MARK}")  # as in --prompt "$(cat FILE)"
+
+
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    count = _number(int, "a whole number from 1 to 2**31 - 1", lambda n: 0 < n < 2**31)
     parser = argparse.ArgumentParser(prog="braze-chat", description="Talks with a language model.")
     parser.add_argument(
         "model", metavar="MODEL", help="a hub id such as OWNER/NAME, a checkpoint folder or an artifact"
     )
-    parser.add_argument("--prompt", metavar="TEXT", help="answer this and end; otherwise each line of input is a turn")
-    parser.add_argument("--system", metavar="TEXT", help="the system message")
-    parser.add_argument("--max-new-tokens", type=count, default=1024, metavar="N", help="in an answer; default 1024")
+    parser.add_argument(
+        "--prompt", type=_text, metavar="TEXT", help="answer this and end; otherwise each line of input is a turn"
+    )
+    parser.add_argument("--system", type=_text, metavar="TEXT", help="the system message")
     parser.add_argument("-o", "--output", metavar="OUT.braze", help="save the artifact there too")
 
-    add = parser.add_argument_group("sampling", "Greedy, unless one of these is given.").add_argument
-    add("--temperature", type=_number(float, "a number from 0 up", lambda t: 0 <= t < math.inf), metavar="T")
-    add("--top-k", type=count, metavar="K")
-    add("--top-p", type=_number(float, "above 0 and at most 1", lambda p: 0 < p <= 1), metavar="P")
-    add("--seed", type=_number(int, "a whole number from 0 to 2**63 - 1", lambda n: 0 <= n < 2**63), metavar="N")
+    add = parser.add_argument_group(
+        "generating",
+        "As for `braze generate`. The defaults are those of the model's generation_config.json. Without it, an answer "
+        f"is greedy, and has at most {settings.MAX_NEW_TOKENS} tokens.",
+    ).add_argument
+    for name, valid in settings.RANGES.items():
+        add(_flag(name), type=_number(valid), metavar="N" if valid.kind is int else "X", help=valid.text)
+    add("--no-generation-config", action="store_true", help="take only the stop ids from that file")
 
     add = parser.add_argument_group("compiling", "As for `braze compile`. The artifact is cached.").add_argument
     add("--target", choices=["auto", "cpu", "sm_80", "sm_86", "sm_89", "sm_90"])
     add("--precision", choices=["keep", "f32", "f16", "bf16"])
     add("--quantize", choices=["int4", "int4-g32", "int4-g64", "int4-channel", "int8"])
-    add("--max-context", type=count, metavar="N")
+    add("--max-context", type=_number(settings.COUNT), metavar="N")
     add("--tune", choices=["off", "fast", "full"])
     add("--backends", metavar="NAME,...")
 
     arguments = parser.parse_args(argv)
     if os.path.isfile(arguments.model) and (options := _given(arguments, COMPILE_OPTIONS)):
-        flag = "--" + next(iter(options)).replace("_", "-")
+        flag = _flag(next(iter(options)))
         parser.error(f"{flag} is for compiling, and an artifact is compiled already. Give its checkpoint instead.")
     return arguments
-
-
-if __name__ == "__main__":
-    sys.exit(main())

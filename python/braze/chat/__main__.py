@@ -1,0 +1,5 @@
+import sys
+
+from braze.chat import main
+
+sys.exit(main())

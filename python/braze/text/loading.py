@@ -1,0 +1,93 @@
+"""Builds the tokenizer that transformers' AutoTokenizer builds from a model's files, without transformers."""
+
+import json
+from typing import Any
+
+import tokenizers
+from tokenizers import AddedToken
+
+from braze._core import Error
+from braze.text.classes import Json, class_for, rebuild
+from braze.text.files import NO_TOKENIZER, Files, json_object
+
+# In the order in which those that the vocabulary lacks get their ids.
+_ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
+_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+
+
+def load(files: Files, architecture: str) -> tuple[tokenizers.Tokenizer, dict[str, str]]:
+    """The tokenizer, and its special tokens by their roles, such as "eos_token"."""
+    if "tokenizer.json" not in files:
+        raise Error(NO_TOKENIZER)
+    try:
+        return _load(files, architecture)
+    except Error:
+        raise
+    except Exception as error:  # the library has no class of its own
+        raise Error(
+            f"tokenizer.json can't be read with the settings beside it ({type(error).__name__}: {error}). "
+            "Download the tokenizer's files again."
+        ) from None
+
+
+def _load(files: Files, architecture: str) -> tuple[tokenizers.Tokenizer, dict[str, str]]:
+    file, config = json_object(files, "tokenizer.json"), json_object(files, "tokenizer_config.json")
+    kind = class_for(architecture, config, file)
+    tokenizer = tokenizers.Tokenizer.from_str(json.dumps(rebuild(kind, architecture, config, file)))
+
+    named, extra = _special_tokens(files, dict(kind.tokens) | config)
+    special = [*named.values(), *extra]
+    added = _added_tokens(files, config, file, {token.content for token in special})
+    known = {token.content for token in [*added, *tokenizer.get_added_tokens_decoder().values()]}
+    added += [token for token in special if token.content not in known]
+    roles = {role: token.content for role, token in named.items()}
+    for token in added:
+        if token.content in roles.values():
+            token.special = True
+    tokenizer.add_tokens(added)
+    if kind.resets_special_tokens:
+        tokenizer.add_tokens([AddedToken(token.content, special=True) for token in special])
+
+    if kind.adds_bos is not None:
+        first = [roles["bos_token"]] if kind.adds_bos and "bos_token" in roles else []
+        ids = [(name, tokenizer.token_to_id(name)) for name in first]
+        tokenizer.post_processor = tokenizers.processors.TemplateProcessing([*first, "$A"], special_tokens=ids)
+    tokenizer.encode_special_tokens = bool(config.get("split_special_tokens"))
+    return tokenizer, roles
+
+
+def _special_tokens(files: Files, config: Json) -> tuple[dict[str, AddedToken], list[AddedToken]]:
+    """Those that have a role, and the rest."""
+    extra = config.get("extra_special_tokens", config.get("additional_special_tokens")) or []
+    # The older files count only where the config is old too.
+    older = {} if "added_tokens_decoder" in config else json_object(files, "special_tokens_map.json")
+    named = dict.fromkeys(_ROLES) | {key: value for key, value in (config | older).items() if key.endswith("_token")}
+    listed = []
+    for group in (
+        extra,
+        older.get("extra_special_tokens") or [],
+        extra or older.get("additional_special_tokens") or [],
+    ):
+        if isinstance(group, dict):
+            named |= group
+        else:
+            listed += group
+    tokens = {role: _token(value, special=True) for role, value in named.items() if isinstance(value, str | dict)}
+    return tokens, [_token(value, special=True) for value in listed]
+
+
+def _added_tokens(files: Files, config: Json, file: Json, special: set[str]) -> list[AddedToken]:
+    """In the order of their ids."""
+    if "added_tokens_decoder" in config:
+        by_id = {int(key): _token(entry) for key, entry in config["added_tokens_decoder"].items()}
+    else:
+        names = json_object(files, "added_tokens.json")
+        by_id = {key: _token(name, special=name in special) for name, key in names.items()}
+        by_id |= {entry["id"]: _token(entry) for entry in file.get("added_tokens", [])}
+    return [by_id[key] for key in sorted(by_id)]
+
+
+def _token(entry: str | Json, **flags: Any) -> AddedToken:
+    if isinstance(entry, str):
+        return AddedToken(entry, **flags)
+    return AddedToken(entry["content"], **{flag: entry[flag] for flag in _FLAGS if flag in entry} | flags)

@@ -1,0 +1,108 @@
+"""Turns a conversation into the ids that transformers gives it, but that only the template can write a special token.
+
+To tell the template's special tokens from their names in a message, the names are hidden while the template runs. Each
+special token that is then found gets a suffix, and the names are put back. A second tokenizer knows the suffixed tokens,
+and takes bare names as text. So it still sees the whole text, and spaces and merges come out as they should.
+"""
+
+import copy
+import functools
+import re
+import secrets
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import tokenizers
+
+from braze._core import Error
+from braze.text import loading
+from braze.text.files import Files, chat_template
+from braze.text.stream import TextStream
+from braze.text.template import TemplateFailure, render
+
+Message: TypeAlias = dict[str, str]  # "role" and "content"
+
+
+class Tokenizer:
+    def __init__(self, files: Files, architecture: str) -> None:
+        """From a model's `files` and `architecture`."""
+        self._tokenizer, self._roles = loading.load(files, architecture)
+        self._template = chat_template(files)
+        added = self._tokenizer.get_added_tokens_decoder()
+        self._special = {id_: token for id_, token in added.items() if token.special}
+        self._ids = {token.content: id_ for id_, token in self._special.items()}
+        self._names = re.compile("|".join(map(re.escape, self._ids)) or "(?!)")
+        # No text has it, and no filter of a template's or normalizer changes digits.
+        self._mark = str(10**24 + secrets.randbelow(10**24))
+
+    @property
+    def has_template(self) -> bool:
+        return self._template is not None
+
+    @property
+    def end_id(self) -> int | None:
+        """Of the token that ends a turn. Some models' configs list only the one that ends a document."""
+        token = self._roles.get("eos_token")
+        return None if token is None else self._tokenizer.token_to_id(token)
+
+    def encode_chat(self, messages: Sequence[Message]) -> list[int]:
+        """Up to where the assistant's next answer starts. With no template, the last message as plain text."""
+        hidden = [message | {"content": self._hide(message["content"])} for message in messages]
+        if self._template is None:
+            return self._encode(hidden[-1]["content"], add_special_tokens=True)
+        variables = {"messages": hidden, "tools": None, "documents": None, "add_generation_prompt": True}
+        try:
+            text = render(self._template, self._roles | variables)
+        except TemplateFailure as failure:
+            raise Error(f"the model's chat template {failure}") from None
+        return self._encode(text, add_special_tokens=False)  # the template has put in those that it wants
+
+    def stream(self, after: Sequence[int] = ()) -> TextStream:
+        """For the ids that follow those of `after`."""
+        return TextStream(self._tokenizer, after)
+
+    def _hide(self, text: str) -> str:
+        return self._names.sub(lambda name: f"{self._mark}{self._ids[name[0]]:010}", text)
+
+    def _reveal(self, text: str) -> str:
+        return re.sub(self._mark + "([0-9]{10})", lambda found: self._special[int(found[1])].content, text)
+
+    def _encode(self, text: str, add_special_tokens: bool) -> list[int]:
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            raise Error("the message has bytes that aren't UTF-8. Convert it, with iconv for instance.") from None
+        encoding = self._tokenizer.encode(text, add_special_tokens=add_special_tokens)
+        spans = zip(encoding.ids, encoding.offsets, encoding.special_tokens_mask, strict=True)
+        found = [(self._special[id_].content, span) for id_, span, added in spans if id_ in self._special and not added]
+        # A normalizer may have made a name of something else, which is text as well.
+        ends = [start + len(name) for name, span in found if (start := text.find(name, *span)) >= 0]
+        if self._mark not in text and len(ends) == len(found):
+            return list(encoding.ids)
+
+        pieces = (text[start:end] for start, end in zip([0, *ends], [*ends, None], strict=True))
+        text = self._mark.join(map(self._reveal, pieces))
+        tokenizer, originals = self._suffixed
+        encoding = tokenizer.encode(text, add_special_tokens=add_special_tokens)
+        ids = []
+        for id_, added in zip(encoding.ids, encoding.special_tokens_mask, strict=True):
+            # A name may be a piece of the vocabulary too. But the unknown token also stands for what has no piece.
+            if id_ in self._special and not added and self._special[id_].content != self._roles.get("unk_token"):
+                ids += [token.id for letter in self._special[id_].content for token in tokenizer.model.tokenize(letter)]
+            else:
+                ids.append(originals.get(id_, id_))
+        return ids
+
+    @functools.cached_property
+    def _suffixed(self) -> tuple[tokenizers.Tokenizer, dict[int, int]]:
+        """The second tokenizer, and the id that each of its new tokens stands for."""
+        tokenizer = copy.deepcopy(self._tokenizer)
+        tokenizer.encode_special_tokens = True  # as text
+        flags = ("single_word", "lstrip", "rstrip", "normalized")
+        tokenizer.add_tokens(
+            [
+                tokenizers.AddedToken(token.content + self._mark, **{flag: getattr(token, flag) for flag in flags})
+                for token in self._special.values()
+            ]
+        )
+        return tokenizer, {tokenizer.token_to_id(name + self._mark): id_ for name, id_ in self._ids.items()}
