@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
 
 #include "braze/fusion/grouping.h"
 #include "braze/support/text.h"
@@ -56,10 +57,11 @@ class RegionBuilder {
     if (root.matrix_operands() > 0) add_matrices(root);
     if (const auto* attention = root.as<AttentionOp>()) add_score(root, *attention);
     if (const auto* attention = root.as<CachedAttentionOp>()) add_cache(root, attention->cache);
-    // Stores come last, so that no load has to wait for one that might alias it.
-    std::vector<int> values;
-    for (const ValueId value : group_.stored) values.push_back(member(value));
-    for (size_t i = 0; i < values.size(); ++i) add_store(group_.stored[i], values[i]);
+    if (const auto* scatter = root.as<ScatterOp>()) {
+      add_scatter(root, scatter->negative);
+    } else {
+      add_stores();
+    }
     region_.body = std::move(program_);
     region_.name = name();
     return {std::move(region_), std::move(bound_)};
@@ -142,6 +144,24 @@ class RegionBuilder {
       region_.new_tokens.push_back(std::exchange(program_, {}));
       computed_.clear();
     }
+  }
+
+  // As lower_scatters leaves it.
+  void add_scatter(const Node& root, NegativeIndex negative) {
+    BRAZE_ASSERT(graph_[root.operands[0]].is<IotaOp>() && graph_[root.operands[2]].is<IotaOp>());
+    region_.anchor_origins = root.origins;
+    const Dim rows = root.type.shape[0];
+    const auto [row, is_valid] = checked(root, {root.operands[1], {group_.offset}}, rows, negative, kNoGuard);
+    const int source = read({root.operands[2], {group_.offset}}, kNoGuard);
+    const Store store{.buffer = buffer_of(group_.root), .offset = row, .keeps_greatest = true};
+    charge(emit(store, DType::kI64, {source}, is_valid), group_.root);
+  }
+
+  // They come last, so that no load has to wait for one that might alias it.
+  void add_stores() {
+    std::vector<int> values;
+    for (const ValueId value : group_.stored) values.push_back(member(value));
+    for (size_t i = 0; i < values.size(); ++i) add_store(group_.stored[i], values[i]);
   }
 
   void add_store(ValueId value, int result) {
@@ -250,17 +270,21 @@ class RegionBuilder {
     return apply(Function::kSelect, node.type.dtype, {in_front, front_value, back_value});
   }
 
+  // The position that `index` gives on an axis of `extent`, and the guard of all that uses it.
+  std::pair<Dim, int> checked(const Node& user, const Element& index, Dim extent, NegativeIndex negative, int guard) {
+    const auto site = static_cast<int>(region_.fault_sites.size());
+    region_.fault_sites.push_back({graph_.describe(user.origins), extent, input_behind(index.value)});
+    const CheckIndex check{kFirstCheckedVariable + site, extent, site, negative};
+    return {Dim::index(check.variable, extent), emit(check, DType::kBool, {read(index, guard)}, guard)};
+  }
+
   int gather(const Node& node, const Index& index, int guard) {
     const GatherOp& op = *node.as<GatherOp>();
     Element data{node.operands[0], compose(op.map, index)};
     for (size_t i = 0; i < op.axes.size(); ++i) {
       const Dim extent = graph_[data.value].type.shape[op.axes[i]];
-      const auto site = static_cast<int>(region_.fault_sites.size());
-      region_.fault_sites.push_back({graph_.describe(node.origins), extent, input_behind(node.operands[i + 1])});
-      const int position = read({node.operands[i + 1], index}, guard);
-      guard =
-          emit(CheckIndex{kFirstCheckedVariable + site, extent, site, op.negative}, DType::kBool, {position}, guard);
-      data.index[op.axes[i]] = Dim::index(kFirstCheckedVariable + site, extent);
+      std::tie(data.index[op.axes[i]], guard) =
+          checked(node, {node.operands[i + 1], index}, extent, op.negative, guard);
     }
     const int value = read(data, guard);
     // The check has to run even if the data turned out not to depend on it.
@@ -281,6 +305,7 @@ class RegionBuilder {
     };
     const bool has_idiom = idiom_ != Idiom::kNone && group_.anchor == Anchor::kReduce;
     if (group_.anchor != Anchor::kPointwise && !has_idiom) add(op_name(graph_[group_.root].op));
+    if (group_.anchor == Anchor::kScatter) return parts.front();
     for (const Instruction& instruction : region_.body) {
       if (instruction.is<Fold>() && has_idiom) break;
       if (instruction.is<CheckIndex>()) add("gather");

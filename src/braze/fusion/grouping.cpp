@@ -98,7 +98,7 @@ class Grouper {
 
   bool join_as_epilogue(ValueId value) {
     const int id = latest_[value];
-    if (id < 0 || is_off_) return false;
+    if (id < 0 || is_off_ || groups_[id].group.anchor == Anchor::kScatter) return false;
     const Node& node = graph_[value];
     const Group& group = groups_[id].group;
     const bool is_reduce = node.is<ReduceOp>();
@@ -137,6 +137,9 @@ class Grouper {
       const Shape domain{product(std::span(shape).first(shape.size() - 1)), shape.back()};
       start_group(value, node.is<ReduceOp>() ? Anchor::kReduce : Anchor::kScan, domain,
                   linearize(identity_index(domain), domain));
+    } else if (node.is<ScatterOp>()) {
+      const Shape& updates = graph_[node.operands[1]].type.shape;
+      start_group(value, Anchor::kScatter, updates, Dim::index(0, updates[0]));
     } else {
       return;
     }
@@ -174,6 +177,8 @@ class Grouper {
         (i < node.matrix_operands() ? inner.needs_memory : inner.in_score) = true;
       } else if (node.is<CachedAttentionOp>()) {
         inner = {.group = use.group, .index = batched_index(shape), .is_partial = true, .program = i + 1};
+      } else if (node.is<ScatterOp>()) {
+        inner = {.group = use.group, .index = identity_index(shape), .is_partial = true};
       } else if (node.is<ReduceOp>()) {
         inner.index = delinearize(groups_[use.group].group.offset, shape);
       } else if (const auto* concat = node.as<ConcatOp>()) {

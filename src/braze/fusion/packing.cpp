@@ -37,6 +37,7 @@ struct Bundle {
 
 std::optional<std::string> why_not_small(const Region& region, const SymbolValues& typical) {
   if (!region.matrices.empty()) return "matmuls and attention have their own launches";
+  if (region.anchor == Anchor::kScatter) return "a scatter has its own launches";
   if (const int64_t bytes = region.bytes().evaluate(typical); bytes > kMaxBytes) {
     return fmt::format("it moves {}, which is worth a launch", format_bytes(bytes));
   }

@@ -22,7 +22,10 @@ std::string operation_text(const Instruction& instruction) {
   if (const auto* fold = instruction.as<Fold>())
     return fmt::format("fold {}", info_of(combiner_of(fold->reduction)).name);
   if (const auto* store = instruction.as<Store>()) {
-    return fmt::format("store b{}[{}]{}", store->buffer, store->offset, store->once_per_row ? " once per row" : "");
+    return fmt::format("store b{}[{}]{}", store->buffer, store->offset,
+                       store->once_per_row     ? " once per row"
+                       : store->keeps_greatest ? " if greater"
+                                               : "");
   }
   const int part = instruction.as<Accumulated>()->part;
   return part == 0 ? "accumulated" : fmt::format("accumulated {}", part);
@@ -126,7 +129,8 @@ std::vector<int> stores_of(const ScalarProgram& program) {
 }
 
 std::string to_text(const Region& region) {
-  constexpr std::array kAnchors{"pointwise", "reduce", "scan", "matmul", "attention", "pack", "cached attention"};
+  constexpr std::array kAnchors{"pointwise", "reduce",           "scan",   "matmul", "attention",
+                                "pack",      "cached attention", "scatter"};
   std::string text =
       region.anchor == Anchor::kPack
           ? fmt::format("pack of {}", region.members.size())

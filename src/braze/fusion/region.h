@@ -57,10 +57,11 @@ struct Accumulated {
   int part = 0;  // which of the point's products: see Region::products_per_point
 };
 
-struct Store {  // operands: value
+struct Store {  // operands: value, [guard]
   int buffer = 0;
   Dim offset;
   bool once_per_row = false;
+  bool keeps_greatest = false;  // of all that points store there, and what was there before. Only this has a guard
 };
 
 struct Instruction {
@@ -97,7 +98,8 @@ constexpr int kFirstCheckedVariable = 4;
 // kAttention  [batch, queries, E]     matrices: q [queries, depth], k [keys, depth], v [keys, E]; score
 // kPack       none                    members, of the first three kinds
 // kCachedAttention [B * H, T, D]      matrices: the cache; cache; new_tokens
-enum class Anchor : uint8_t { kPointwise, kReduce, kScan, kMatMul, kAttention, kPack, kCachedAttention };
+// kScatter    [updates]               its one store keeps the greatest, in a vector that starts as 0, 1, 2, ...
+enum class Anchor : uint8_t { kPointwise, kReduce, kScan, kMatMul, kAttention, kPack, kCachedAttention, kScatter };
 
 // An operand of a matmul or of attention. In a matmul, `base` is affine in the batch index too.
 struct Matrix {

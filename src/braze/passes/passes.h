@@ -30,8 +30,8 @@ Graph remove_dead_nodes(Graph graph);
 // Nodes that compute the same thing from the same operands become one.
 Graph merge_common_nodes(Graph graph);
 
-// A scatter becomes a gather: each row looks for the last update aimed at it. That needs no atomics and no order
-// between threads.
+// A scatter becomes a gather: its sources are a scatter of numbers, first the data's rows and then the updates'.
+// Fusion takes no other. The later of two updates is there the greater, so an atomic maximum needs no order of threads.
 Graph lower_scatters(Graph graph);
 
 // Integer arithmetic on ranges and extents becomes iotas.

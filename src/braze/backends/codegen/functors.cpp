@@ -130,12 +130,18 @@ class RowPrinter {
     constexpr std::array<std::string_view, 4> kFolds{"Sum", "Product", "Least", "Greatest"};
     std::string before;
     std::string loop;
+    std::vector<int> unprinted;
     for (const int id : swept_in(pass, done_)) {
       done_[id] = slots_ > 0;
-      loop += body_[id].is<Fold>() ? fmt::format("      const {0} v{1} = running{1}.add(0, {2});\n",
-                                                 name_of(body_[id].dtype), id, printer_.value(body_[id].operands[0]))
-                                   : printer_.statements({id}, "      ");
+      if (!body_[id].is<Fold>()) {
+        unprinted.push_back(id);
+        continue;
+      }
+      loop += printer_.statements(std::exchange(unprinted, {}), "      ");
+      loop += fmt::format("      const {0} v{1} = running{1}.add(0, {2});\n", name_of(body_[id].dtype), id,
+                          printer_.value(body_[id].operands[0]));
     }
+    loop += printer_.statements(unprinted, "      ");
     for (const int id : folds_in(pass)) {
       before += fmt::format("    auto total{} = row.template total<op::{}, {}>();\n", id,
                             kFolds[static_cast<size_t>(body_[id].as<Fold>()->reduction)], name_of(body_[id].dtype));

@@ -16,17 +16,34 @@ std::string literal_text(const Literal& literal, DType dtype) {
                               : fmt::format("{:#}f", static_cast<float>(literal.real));
 }
 
+// `dim`, with the indices that `is_axis` picks counting vectors.
+Dim in_vectors(Dim dim, const auto& is_axis, Dim extent, int lanes) {
+  return substitute(dim, [&](const Atom& atom) -> std::optional<Dim> {
+    if (atom.kind != AtomKind::kIndex || !is_axis(atom)) return std::nullopt;
+    return Dim::index(atom.id, floor_div(extent, lanes)) * lanes + Dim::index(kLaneVariable, lanes);
+  });
+}
+
+// Whether no vector along an axis of `extent` lies across two parts of a concat.
+bool parts_are_whole_vectors(const ScalarProgram& program, Dim extent, int lanes) {
+  const auto is_axis = [&](const Atom& atom) { return atom.id < kLaneVariable && atom.left == extent; };
+  return std::ranges::none_of(program, [&](const Instruction& instruction) {
+    const auto* test = instruction.as<IsNegative>();
+    return test != nullptr &&
+           floor_div(in_vectors(test->value, is_axis, extent, lanes), lanes).uses_index(kLaneVariable);
+  });
+}
+
 }  // namespace
 
 ProgramPrinter::ProgramPrinter(KernelWriter& writer, ScalarProgram program, int axis, Dim extent, int lanes)
     : writer_(writer), program_(std::move(program)), lanes_(lanes), kept_(program_.size()) {
-  const Dim element = Dim::index(axis, floor_div(extent, lanes)) * lanes + Dim::index(kLaneVariable, lanes);
+  const auto is_axis = [&](const Atom& atom) { return atom.id == axis; };
+  const bool branches = has_many_parts(program_);
   for (Instruction& instruction : program_) {
     bool varying = std::ranges::any_of(instruction.operands, [&](int operand) { return varies_[operand]; });
     if (Dim* dim = instruction.expression()) {
-      *dim = substitute(*dim, [&](const Atom& atom) {
-        return atom.kind == AtomKind::kIndex && atom.id == axis ? std::optional(element) : std::nullopt;
-      });
+      *dim = in_vectors(*dim, is_axis, extent, lanes);
       // x < 0 just when x // lanes < 0, which is the same for all lanes if a concat's parts are whole vectors.
       if (instruction.is<IsNegative>() && !varies(floor_div(*dim, lanes))) *dim = floor_div(*dim, lanes);
       varying |= varies(*dim);
@@ -36,6 +53,8 @@ ProgramPrinter::ProgramPrinter(KernelWriter& writer, ScalarProgram program, int 
       per_lane_variables_.push_back(check->variable);
     }
     varies_.push_back(varying);
+    const int condition = instruction.applies(Function::kSelect) ? instruction.operands[0] : -1;
+    is_branch_.push_back(branches && condition >= 0 && program_[condition].is<IsNegative>() && !varies_[condition]);
   }
 }
 
@@ -125,20 +144,27 @@ std::string ProgramPrinter::expression(int id) {
 }
 
 std::string ProgramPrinter::declaration(int id) const {
-  return kept_[id] ? "" : fmt::format("{} v{}[{}]; ", type(id), id, lanes_);
+  return kept_[id] ? "" : fmt::format("{} v{}{}; ", type(id), id, varies_[id] ? fmt::format("[{}]", lanes_) : "");
+}
+
+std::string ProgramPrinter::for_lanes(int id) const {
+  return varies_[id] ? fmt::format("BRAZE_LANES({}) ", lanes_) : "";
 }
 
 std::string ProgramPrinter::statement(int id) {
   const Instruction& instruction = program_[id];
-  const std::string for_lanes = fmt::format("BRAZE_LANES({}) ", lanes_);
   if (const auto* store = instruction.as<Store>()) {
     const int stored = instruction.operands[0];
     const std::string buffer = writer_.written_buffer(store->buffer);
+    if (store->keeps_greatest) {
+      return fmt::format("{}if ({}) keep_greatest({} + ({}), {});", for_lanes(id), guard(instruction, 1), buffer,
+                         writer_.integer(store->offset, per_lane_variables_), value(stored));
+    }
     if (const auto vector = as_vector(store->offset); vector && varies_[stored]) {
       return fmt::format("store{}({} + ({}), {});", vector->first, buffer, vector->second, name(stored));
     }
-    return fmt::format("{}{}[{}] = narrow<{}>({});", varies_[id] ? for_lanes : "", buffer,
-                       writer_.integer(store->offset), name_of(instruction.dtype), value(stored));
+    return fmt::format("{}{}[{}] = narrow<{}>({});", for_lanes(id), buffer, writer_.integer(store->offset),
+                       name_of(instruction.dtype), value(stored));
   }
   if (holders_.contains(id)) return fmt::format("{}{}.unpack({});", declaration(id), holders_.at(id), name(id));
   std::string text;
@@ -156,15 +182,33 @@ std::string ProgramPrinter::statement(int id) {
                                          writer_.read_buffer(load->buffer), vector->second);
     return declaration(id) + (condition.empty() ? wide
                                                 : fmt::format("if ({}) {{ {} }} else {{ {}{} = 0; }}", condition, wide,
-                                                              for_lanes, value(id)));
+                                                              for_lanes(id), value(id)));
   }
-  return text + fmt::format("{}{}{} = {};", declaration(id), for_lanes, value(id), expression(id));
+  return text + fmt::format("{}{}{} = {};", declaration(id), for_lanes(id), value(id), expression(id));
+}
+
+std::string ProgramPrinter::block(Scopes& scopes, int scope, const std::string& indent) {
+  std::string text;
+  for (const int id : scopes[scope]) {
+    if (!is_branch_[id]) {
+      text += fmt::format("{}{}\n", indent, statement(id));
+      continue;
+    }
+    const std::vector<int>& operands = program_[id].operands;
+    const auto side = [&](int operand) {
+      const std::string inner = block(scopes, scope_of_side(id, operand), indent + "  ");
+      return fmt::format("{{\n{0}{1}  {2}{3} = {4};\n{1}}}", inner, indent, for_lanes(id), value(id),
+                         value(operands[operand]));
+    };
+    const std::string front = side(1);
+    text += fmt::format("{}{}if ({}) {} else {}\n", indent, declaration(id), value(operands[0]), front, side(2));
+  }
+  return text;
 }
 
 std::string ProgramPrinter::statements(const std::vector<int>& instructions, std::string_view indent) {
-  std::string text;
-  for (const int id : instructions) text += fmt::format("{}{}\n", indent, statement(id));
-  return text;
+  Scopes scopes = into_scopes(program_, instructions, is_branch_);
+  return block(scopes, kOutermostScope, std::string(indent));
 }
 
 int widest_vector(const ScalarProgram& program, Dim extent, int most) {
@@ -175,6 +219,10 @@ int widest_vector(const ScalarProgram& program, Dim extent, int most) {
   }
   auto lanes = static_cast<int>(std::min<int64_t>(kVectorBytes / narrowest, most));
   while (!exact_div(extent, lanes)) lanes /= 2;
+  // A compiler's time grows with the square of the loops over lanes that follow one another.
+  constexpr size_t kMostVectorInstructions = 192;
+  if (!has_many_parts(program)) return program.size() > kMostVectorInstructions ? 1 : lanes;
+  while (lanes > 1 && !parts_are_whole_vectors(program, extent, lanes)) lanes /= 2;
   return lanes;
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "braze/backends/codegen/branches.h"
 #include "braze/backends/codegen/kernel_writer.h"
 
 namespace braze {
@@ -17,7 +18,7 @@ class ProgramPrinter {
   // `lanes` must divide `extent`.
   ProgramPrinter(KernelWriter& writer, ScalarProgram program, int axis, Dim extent, int lanes);
 
-  // The statements for these instructions, each on a line that starts with `indent`. Folds are the caller's.
+  // The statements for these instructions, on lines that start with `indent`. Folds are the caller's.
   std::string statements(const std::vector<int>& instructions, std::string_view indent);
   // Its value, within BRAZE_LANES.
   std::string value(int instruction) const;
@@ -40,19 +41,22 @@ class ProgramPrinter {
   std::optional<std::pair<std::string, std::string>> as_vector(Dim offset);
   std::string expression(int id);
   std::string declaration(int id) const;
+  std::string for_lanes(int id) const;
   std::string statement(int id);
+  std::string block(Scopes& scopes, int scope, const std::string& indent);
 
   KernelWriter& writer_;
   ScalarProgram program_;
   int lanes_;
   std::vector<bool> varies_;  // from lane to lane
   std::vector<bool> kept_;
+  std::vector<bool> is_branch_;  // see branches.h
   std::map<int, std::string> holders_;
   std::vector<int> per_lane_variables_;
 };
 
 // The widest vector, of up to `most` elements, that divides `extent` and that the program's narrowest access fills 16
-// bytes with.
+// bytes with. It is narrower where vectors would only multiply the length of a long program's code.
 int widest_vector(const ScalarProgram& program, Dim extent, int most = 8);
 
 }  // namespace braze

@@ -5,6 +5,7 @@
 #include "braze/backends/codegen/functors.h"
 #include "braze/backends/codegen/pack_writer.h"
 #include "braze/backends/codegen/program_printer.h"
+#include "braze/backends/scatter.h"
 
 namespace braze {
 namespace {
@@ -88,6 +89,7 @@ PlannedLaunch launch_for(KernelWriter& writer) {
 }  // namespace
 
 std::vector<Candidate> propose_cpu(const Region& region, const Workload& workload) {
+  if (region.anchor == Anchor::kScatter) return {scatter_candidate(region, workload, propose_cpu)};
   const Region attended = region.cache ? with_stored_queries(region) : Region();
   KernelWriter writer(region.cache ? attended : region);
   Candidate candidate{.launches = region.anchor == Anchor::kPack ? write_pack(region, launch_for)

@@ -4,6 +4,7 @@
 
 #include "braze/backends/codegen/functors.h"
 #include "braze/backends/codegen/program_printer.h"
+#include "braze/backends/scatter.h"
 
 namespace braze {
 
@@ -40,6 +41,8 @@ std::vector<Candidate> propose_native(const Region& region, const Workload& work
       return {native_scan(region, workload)};
     case Anchor::kPack:
       return {native_pack(region, workload)};
+    case Anchor::kScatter:
+      return {scatter_candidate(region, workload, propose_native)};
     case Anchor::kMatMul:
       return native_matmuls(region, workload);
     case Anchor::kCachedAttention:

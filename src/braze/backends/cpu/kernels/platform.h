@@ -51,6 +51,12 @@ BRAZE_FN void store(T* to, const Wide* values) {
   BRAZE_LANES(kLanes) to[lane] = narrow<T>(values[lane]);
 }
 
+BRAZE_FN void keep_greatest(i64* to, i64 value) {
+  i64 seen = __atomic_load_n(to, __ATOMIC_RELAXED);
+  while (seen < value && !__atomic_compare_exchange_n(to, &seen, value, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+  }
+}
+
 struct Task {
   i64 index;
   void* scratch;

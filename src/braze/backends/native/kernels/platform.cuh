@@ -149,6 +149,8 @@ BRAZE_FN void store(T* to, const Wide* values) {
   }
 }
 
+BRAZE_FN void keep_greatest(i64* to, i64 value) { atomicMax(to, value); }
+
 // The value that lane `source` holds. The whole warp must call it.
 template <class T>
 BRAZE_FN T shuffle(T value, int source) {
