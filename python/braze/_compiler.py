@@ -17,7 +17,7 @@ class ModelProto(Protocol):
     def SerializeToString(self) -> bytes: ...
 
 
-Source: TypeAlias = PathLike | ModelProto
+Source: TypeAlias = PathLike | ModelProto | _core.AtenProgram
 Dims: TypeAlias = Mapping[str, int | tuple[int, int]]
 
 
@@ -72,16 +72,18 @@ def compile(
     # The artifact outlives the file's name, so nothing is left to clean up.
     with _core.TemporaryFolder() as folder:
         path = os.path.join(folder, "model.braze")
-        report = _core.compile(_path_or_bytes(source), path, settings, _log.warning)
+        report = _core.compile(_for_core(source), path, settings, _log.warning)
         return Model(_core.Artifact.open(path), compile_report=json.loads(report))
 
 
 def check(source: Source, *, dims: Dims | None = None) -> list[str]:
     """One line for each thing in the model that Braze doesn't support. Compiles nothing."""
-    return _core.check(_path_or_bytes(source), _bounds(dims))
+    return _core.check(_for_core(source), _bounds(dims))
 
 
-def _path_or_bytes(source: Source) -> str | bytes:
+def _for_core(source: Source) -> Any:
+    if isinstance(source, _core.AtenProgram):
+        return source
     if isinstance(source, str | os.PathLike):
         return os.fsdecode(source)
     if not hasattr(source, "SerializeToString"):

@@ -13,10 +13,15 @@
 
 namespace braze {
 
-// An ONNX file or a checkpoint folder, or else a serialised ONNX ModelProto.
+namespace aten {
+struct Program;
+}  // namespace aten
+
+// An ONNX file or a checkpoint folder, a serialised ONNX ModelProto, or what the torch.compile backend has traced.
 struct ModelSource {
   std::string path;
   std::string_view onnx_bytes;
+  const aten::Program* program = nullptr;
 };
 
 // Values are spelled as on the command line. A wrong one is an Error that lists the right ones.

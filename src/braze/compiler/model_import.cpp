@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "braze/frontends/aten/import.h"
 #include "braze/frontends/checkpoint/import.h"
 #include "braze/frontends/onnx/import.h"
 #include "braze/support/text.h"
@@ -53,7 +54,9 @@ ImportedModel import_model(const ModelSource& source, const CompileOptions& opti
                            const std::function<void(const std::string&)>& on_file) {
   options.reporter.progress("reading the model", 0, 1);
   ImportedModel model;
-  if (is_checkpoint(source)) {
+  if (source.program != nullptr) {
+    model.module.graph = aten::import_program(*source.program);
+  } else if (is_checkpoint(source)) {
     model = import_language_model(source.path, options, settings, on_file);
   } else if (options.max_context != 0 || options.max_sequences != 0) {
     fail("--max-context and --max-sequences are for checkpoints. Bound an ONNX model's dimensions with --dim.");

@@ -8,18 +8,25 @@
 
 namespace braze {
 struct LaunchCounters;
+namespace aten {
+struct Program;
+}  // namespace aten
 }  // namespace braze
 
 namespace braze::python {
 
 namespace nb = nanobind;
 
+void bind_aten(nb::module_& module);
 void bind_compiler(nb::module_& module);
 void bind_files(nb::module_& module);
 void bind_runtime(nb::module_& module);
 void bind_generation(nb::module_& module);
 void bind_dlpack(nb::module_& module);
 void bind_torch(nb::module_& module);
+
+// Null unless it is a _core.AtenProgram.
+const aten::Program* as_aten_program(nb::handle object);
 
 // Takes over what a function of Python's C API returned, or throws its error.
 nb::object checked(PyObject* result);

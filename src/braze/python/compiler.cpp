@@ -14,8 +14,9 @@
 namespace braze::python {
 namespace {
 
-// A path, or a serialised ModelProto, which must outlive the result.
+// A path, a serialised ModelProto or an AtenProgram, which must outlive the result.
 ModelSource source_from(nb::handle source) {
+  if (const aten::Program* program = as_aten_program(source)) return {.program = program};
   if (!nb::isinstance<nb::bytes>(source)) return {.path = from_python(source)};
   const auto bytes = nb::borrow<nb::bytes>(source);
   return {.onnx_bytes = {bytes.c_str(), bytes.size()}};

@@ -48,6 +48,7 @@ void bind_module(nb::module_& module) {
   const nb::handle error =
       bind_exception<Error>(module, "Error", PyExc_Exception, "The base of all of Braze's errors.");
   bind_exception<UnsupportedError>(module, "UnsupportedError", error, "A valid model that Braze can't compile.");
+  bind_aten(module);
   bind_compiler(module);
   bind_files(module);
   bind_runtime(module);
