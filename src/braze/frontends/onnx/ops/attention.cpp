@@ -70,8 +70,7 @@ ValueId attention_weights(Builder& builder, Call& call, ValueId scores, bool row
   if (call.has("softmax_precision") && call.dtype("softmax_precision") == DType::kF64) {
     scores = builder.cast(scores, DType::kF64);
   }
-  const ValueId weights = softmax(builder, scores, kFeature);
-  return rows_may_be_hidden ? zero_hidden_rows(builder, weights) : weights;
+  return rows_may_be_hidden ? masked_softmax(builder, scores, kFeature) : softmax(builder, scores, kFeature);
 }
 
 Values attention(Builder& builder, Call& call) {

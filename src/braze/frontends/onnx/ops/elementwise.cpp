@@ -8,9 +8,6 @@ namespace {
 
 using enum Function;
 
-ValueId zero_like(Builder& builder, ValueId x) { return builder.scalar(builder.dtype(x), 0); }
-ValueId is_negative(Builder& builder, ValueId x) { return builder.apply(kLess, {x, zero_like(builder, x)}); }
-
 template <Function function>
 Values direct(Builder& builder, Call& call) {
   Values operands;
@@ -42,13 +39,7 @@ Values reciprocal(Builder& builder, Call& call) {
   return {builder.apply(kDiv, {builder.scalar(builder.dtype(x), 1), x})};
 }
 
-Values sign(Builder& builder, Call& call) {
-  const ValueId x = call.operand(0);
-  const DType dtype = builder.dtype(x);
-  const ValueId is_positive = builder.apply(kLess, {zero_like(builder, x), x});
-  const ValueId otherwise = builder.apply(kSelect, {is_negative(builder, x), builder.scalar(dtype, -1), x});
-  return {builder.apply(kSelect, {is_positive, builder.scalar(dtype, 1), otherwise})};
-}
+Values sign(Builder& builder, Call& call) { return {sign_of(builder, call.operand(0))}; }
 
 // The exponent may have any type, and the result has the base's.
 Values power(Builder& builder, Call& call) {
@@ -64,19 +55,8 @@ Values power(Builder& builder, Call& call) {
 }
 
 Values modulo(Builder& builder, Call& call) {
-  const ValueId divisor = call.operand(1);
-  const DType dtype = builder.dtype(divisor);
-  const ValueId remainder = builder.apply(kRem, {call.operand(0), divisor});
-  if (call.flag("fmod") || is_unsigned(dtype)) return {remainder};
-
-  // The result takes the divisor's sign, even if it is a zero.
-  const ValueId zero = zero_like(builder, divisor);
-  const ValueId is_downward = is_negative(builder, divisor);
-  const ValueId signs_differ = builder.apply(kXor, {is_negative(builder, remainder), is_downward});
-  const ValueId wrapped = builder.apply(kSelect, {signs_differ, builder.apply(kAdd, {remainder, divisor}), remainder});
-  const ValueId signed_zero =
-      is_float(dtype) ? builder.apply(kSelect, {is_downward, builder.scalar(dtype, -0.0), zero}) : zero;
-  return {builder.apply(kSelect, {builder.apply(kEqual, {remainder, zero}), signed_zero, wrapped})};
+  if (call.flag("fmod")) return direct<kRem>(builder, call);
+  return {floor_remainder(builder, call.operand(0), call.operand(1))};
 }
 
 Values clip(Builder& builder, Call& call) {
@@ -102,7 +82,7 @@ Values is_infinite(Builder& builder, Call& call) {
 
 Values relu(Builder& builder, Call& call) {
   const ValueId x = call.operand(0);
-  return {builder.apply(kMax, {x, zero_like(builder, x)})};
+  return {apply_scalar(builder, kMax, x, 0)};
 }
 
 // `x` where it isn't negative, and alpha * `below` where it is.

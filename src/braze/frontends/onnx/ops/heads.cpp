@@ -3,18 +3,8 @@
 #include <cmath>
 
 namespace braze::onnx {
-namespace {
 
 using enum Function;
-
-ValueId repeat_heads(Builder& builder, ValueId x, Dim heads) {
-  const Dim own = extent(builder, x, kHead);
-  const Dim run = floor_div(heads, own);
-  builder.require_equal(run * own, heads, fmt::format("shares {} heads among {} query heads", own, heads));
-  return remap_axis(builder, x, kHead, heads, [&](Dim head) { return floor_div(head, run); });
-}
-
-}  // namespace
 
 ValueId split_heads(Builder& builder, ValueId x, Dim heads) {
   const Shape& shape = builder.shape(x);
@@ -37,7 +27,7 @@ ValueId merge_heads_like(Builder& builder, ValueId x, ValueId original) {
 }
 
 ValueId scaled_scores(Builder& builder, ValueId queries, ValueId keys, std::optional<double> scale) {
-  keys = repeat_heads(builder, keys, extent(builder, queries, kHead));
+  keys = repeat_heads(builder, keys, kHead, extent(builder, queries, kHead));
   const ValueId scores = builder.matmul(queries, builder.move_axis(keys, kToken, kFeature));
   if (scale) return apply_scalar(builder, kMul, scores, *scale);
   const ValueId features = builder.iota(DType::kI64, {}, extent(builder, queries, kFeature));
@@ -47,7 +37,7 @@ ValueId scaled_scores(Builder& builder, ValueId queries, ValueId keys, std::opti
 
 ValueId mix_values(Builder& builder, ValueId weights, ValueId values) {
   return builder.matmul(stored_as(builder, weights, builder.dtype(values)),
-                        repeat_heads(builder, values, extent(builder, weights, kHead)));
+                        repeat_heads(builder, values, kHead, extent(builder, weights, kHead)));
 }
 
 ValueId cap_scores(Builder& builder, ValueId scores, double cap) {
@@ -57,10 +47,6 @@ ValueId cap_scores(Builder& builder, ValueId scores, double cap) {
 
 ValueId keep_scores(Builder& builder, ValueId scores, ValueId allowed) {
   return builder.apply(kSelect, {allowed, scores, builder.scalar(builder.dtype(scores), -HUGE_VAL)});
-}
-
-ValueId zero_hidden_rows(Builder& builder, ValueId weights) {
-  return builder.apply(kSelect, {builder.apply(kIsNan, {weights}), builder.scalar(builder.dtype(weights), 0), weights});
 }
 
 ValueId rotate(Builder& builder, ValueId x, const Rotation& rotation) {

@@ -21,8 +21,6 @@ ValueId mix_values(Builder& builder, ValueId weights, ValueId values);
 // A cap of 0 is none.
 ValueId cap_scores(Builder& builder, ValueId scores, double cap);
 ValueId keep_scores(Builder& builder, ValueId scores, ValueId allowed);
-// Softmax gives NaN for a row with no score kept.
-ValueId zero_hidden_rows(Builder& builder, ValueId weights);
 
 struct Rotation {
   ValueId cosine = 0;  // [batch, tokens, features / 2], or what broadcasts to it

@@ -6,14 +6,6 @@ namespace {
 
 using enum Function;
 
-ValueId log_softmax(Builder& builder, ValueId x, int axis) {
-  const std::vector<int> axes{axis};
-  const ValueId wide = widened(builder, x);
-  const ValueId shifted = builder.apply(kSub, {wide, builder.reduce(Reduction::kMax, wide, axes, true)});
-  const ValueId total = builder.reduce(Reduction::kSum, builder.apply(kExp, {shifted}), axes, true);
-  return stored_as(builder, builder.apply(kSub, {shifted, builder.apply(kLog, {total})}), builder.dtype(x));
-}
-
 template <ValueId (*normalize)(Builder&, ValueId, int)>
 Values along_axis(Builder& builder, Call& call) {
   const ValueId x = call.operand(0);

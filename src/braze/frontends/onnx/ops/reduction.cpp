@@ -31,8 +31,7 @@ template <Reduction reduction>
 Values reduce(Builder& builder, Call& call) {
   const ValueId x = call.operand(0);
   const Folding folding = read_folding(builder, call, reduction == Reduction::kSum ? 13 : 18);
-  if (builder.dtype(x) != DType::kBool) return {fold(builder, reduction, x, folding)};
-  return {builder.cast(fold(builder, reduction, builder.cast(x, DType::kU8), folding), DType::kBool)};
+  return {reduce_any_type(builder, reduction, x, folding.axes, folding.keep_axes)};
 }
 
 Values reduce_mean(Builder& builder, Call& call) {
@@ -62,23 +61,12 @@ Values reduce_l2(Builder& builder, Call& call) {
   return {is_float(dtype) ? stored_as(builder, norm, dtype) : builder.cast(norm, dtype)};
 }
 
-// Finds the extreme, and then the first or last position that holds it. A NaN wins, as in NumPy.
 template <Reduction reduction>
-Values position_of_extreme(Builder& builder, Call& call) {
-  const ValueId x = widened(builder, call.operand(0));
+Values position(Builder& builder, Call& call) {
+  const ValueId x = call.operand(0);
   const int axis = resolve_axis(call.integer("axis", 0), builder.rank(x));
-  const std::vector<int> axes{axis};
-  const Shape& shape = builder.shape(x);
-  builder.require_at_most(1, shape[axis], fmt::format("searches axis {} of {}", axis, to_string(shape)));
-  ValueId is_extreme = builder.apply(kEqual, {x, builder.reduce(reduction, x, axes, true)});
-  if (is_float(builder.dtype(x))) is_extreme = builder.apply(kOr, {is_extreme, builder.apply(kIsNan, {x})});
-
-  const bool wants_last = call.flag("select_last_index");
-  const ValueId positions = builder.iota(DType::kI64, shape, Dim::index(axis, shape[axis]));
-  const ValueId loser = builder.iota(DType::kI64, {}, wants_last ? 0 : shape[axis] - 1);
-  const ValueId candidates = builder.apply(kSelect, {is_extreme, positions, loser});
-  return {
-      builder.reduce(wants_last ? Reduction::kMax : Reduction::kMin, candidates, axes, call.flag("keepdims", true))};
+  const Tie tie = call.flag("select_last_index") ? Tie::kLast : Tie::kFirst;
+  return {position_of_extreme(builder, reduction, x, axis, tie, call.flag("keepdims", true))};
 }
 
 Values cumulative_sum(Builder& builder, Call& call) {
@@ -95,8 +83,8 @@ Values cumulative_sum(Builder& builder, Call& call) {
 }
 
 constexpr Operator kOperators[] = {
-    {"ArgMax", 1, position_of_extreme<Reduction::kMax>},
-    {"ArgMin", 1, position_of_extreme<Reduction::kMin>},
+    {"ArgMax", 1, position<Reduction::kMax>},
+    {"ArgMin", 1, position<Reduction::kMin>},
     {"CumSum", 11, cumulative_sum},
     {"ReduceL1", 1, reduce_l1},
     {"ReduceL2", 1, reduce_l2},

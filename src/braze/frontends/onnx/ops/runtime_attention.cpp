@@ -336,7 +336,7 @@ Values group_query_attention(Builder& builder, Call& call) {
   ValueId scores = scaled_scores(builder, queries, builder.slice(keys, kToken, 0, total), given_scale(call));
   scores = add_bias(builder, cap_scores(builder, scores, call.real("softcap", 0)), call.optional_operand(10));
   scores = limit_reach(builder, call, scores, counts, past_count);
-  const ValueId weights = zero_hidden_rows(builder, softmax(builder, scores, kFeature));
+  const ValueId weights = masked_softmax(builder, scores, kFeature);
   return {merge_heads(builder, mix_values(builder, weights, builder.slice(values, kToken, 0, total))), keys, values};
 }
 
