@@ -7,9 +7,11 @@ export PYTHON OFFLINE
 BIN := .venv/bin
 TOOLS := PATH="$(CURDIR)/$(BIN):$$PATH"
 NINJA := cmake --build build --parallel $(JOBS)
+PYTEST := $(BIN)/python -m pytest --numprocesses $(JOBS) --dist worksteal
+CTEST := ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error
 CXX_FILES = $(shell find src tests examples bench fuzz -regex '.*\.\(cpp\|h\|cu\|cuh\)')
 
-.PHONY: build test test-onnx test-package test-threads test-serve fuzz demo bench lint format pins clean setup-system FORCE
+.PHONY: build test test-gpu test-onnx test-package test-threads test-serve fuzz demo bench lint format pins clean setup-system FORCE
 .NOTPARALLEL:
 
 build: build/build.ninja setup-cutlass
@@ -18,8 +20,14 @@ build: build/build.ninja setup-cutlass
 test: setup-test build/build.ninja setup-cutlass
 	@$(NINJA)
 	@scripts/setup_system.sh test
-	ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error
-	$(BIN)/python -m pytest $(ARGS)
+	$(CTEST)
+	$(PYTEST) $(ARGS)
+
+# Every kernel, on this machine's GPU. Nothing is skipped, and no model is downloaded.
+test-gpu: setup-test build
+	@$(NINJA) --target tuner_tests
+	BRAZE_REQUIRE_GPU=1 $(CTEST) --tests-regex '/[Gg]pu'
+	BRAZE_REQUIRE_GPU=1 $(PYTEST) -m 'gpu and kernels' $(ARGS)
 
 # The runtime's C++ tests under ThreadSanitizer, which may not start unless setarch turns address randomization off.
 test-threads: setup-build
@@ -30,7 +38,7 @@ test-threads: setup-build
 	  $$(setarch -R true 2>/dev/null && echo setarch -R) build-threads/tests/cpp/runtime_tests
 
 test-onnx: setup-test build
-	$(BIN)/python -m pytest -m slow tests/python/test_onnx_*.py $(ARGS)
+	$(PYTEST) -m slow tests/python/test_onnx_*.py $(ARGS)
 
 test-serve: setup-serve build
 	$(BIN)/python -m pytest -m slow tests/python/test_serve.py $(ARGS)

@@ -16,3 +16,9 @@ foreach(layer IN LISTS folders)
   gtest_discover_tests(${layer}_tests DISCOVERY_MODE PRE_TEST
                        PROPERTIES ENVIRONMENT GLIBC_TUNABLES=glibc.malloc.tcache_count=0)
 endforeach()
+
+# With the GPU hidden and required, each of its tests must fail, and say why.
+add_test(NAME RequireGpu.TurnsEachSkipIntoAFailure COMMAND tuner_tests --gtest_filter=*/gpu:*/Gpu*)
+set_tests_properties(RequireGpu.TurnsEachSkipIntoAFailure PROPERTIES
+  ENVIRONMENT "BRAZE_REQUIRE_GPU=1;CUDA_VISIBLE_DEVICES="
+  PASS_REGULAR_EXPRESSION "BRAZE_REQUIRE_GPU is set" FAIL_REGULAR_EXPRESSION "SKIPPED")

@@ -31,18 +31,11 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.skip(reason=NO_GPU))
 
 
-def pytest_configure():
+def pytest_configure(config):
+    for name in ("require_gpu", "scheduling"):
+        config.pluginmanager.import_plugin(name)
     # A shell's background job starts with SIGINT ignored, which the tests of Ctrl-C and their children would inherit.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-
-
-@pytest.fixture(scope="session", autouse=True)
-def _private_cache(tmp_path_factory):
-    """Keeps the tests out of the user's kernel cache, unless BRAZE_CACHE_DIR asks for one."""
-    with pytest.MonkeyPatch.context() as patch:
-        if not os.environ.get("BRAZE_CACHE_DIR"):
-            patch.setenv("BRAZE_CACHE_DIR", str(tmp_path_factory.mktemp("braze-cache")))
-        yield
 
 
 @pytest.fixture

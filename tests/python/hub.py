@@ -5,9 +5,10 @@ from functools import cache
 from pathlib import Path
 
 import httpx
-import pytest
 from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.errors import OfflineModeIsEnabled
+
+from require_gpu import skip_on_any_machine
 
 MINILM = ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
 
@@ -32,5 +33,5 @@ def hub_file(repository, name):
     if isinstance(cached := try_to_load_from_cache(repository, name), str):
         return Path(cached)
     if not _hub_is_reachable():
-        pytest.skip(f"huggingface.co can't be reached, and $BRAZE_TEST_MODELS has no {repository}/{name}")
+        skip_on_any_machine(f"huggingface.co can't be reached, and $BRAZE_TEST_MODELS has no {repository}/{name}")
     return Path(hf_hub_download(repository, name))

@@ -80,6 +80,7 @@ def reference(inputs, heads=3, change=lambda scores: scores):
         (np.float64, 16, None),
     ],
 )
+@pytest.mark.kernels
 def test_every_head_size_is_one_launch_and_right(target, dtype, depth, columns):
     sketch = attention(dtype, depth, columns)
     model = sketch.compile(target)
@@ -206,6 +207,7 @@ def window_and_padding(sketch, scores):
     return sketch.step("Add", scores, sketch.step("Where", keep, np.float32(0), np.float32(LOWEST)))
 
 
+@pytest.mark.kernels
 def test_skipping_masked_tiles_changes_nothing(target):
     sketch = attention(np.float32, 64, masking=window_and_padding)
     inputs = feed(sketch, 3, 700, 700)
@@ -221,6 +223,7 @@ def test_skipping_masked_tiles_changes_nothing(target):
             assert relative_error(got[sequence, rows], want[sequence, rows]) < 2e-3
 
 
+@pytest.mark.kernels
 def test_masked_tiles_are_not_read(gpu):
     sketch = attention(np.float32, 64, masking=padding(-np.inf))
     inputs = feed(sketch, 1, 40, 512)

@@ -1,9 +1,7 @@
 """The cutlass backend: what it builds, what it needs, and each of its kernels against float64."""
 
-import os
 import re
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
 import numpy as np
@@ -14,6 +12,7 @@ import braze
 from activations import gelu, silu
 from bounded import Bounded
 from onnx_sketch import Sketch
+from oracle import relative_error
 from plans import launches
 from quantized import Format, QuantizedWeight
 
@@ -26,6 +25,8 @@ HOPPER_KERNELS = [
     "ping-pong 64x128x64",
 ]
 AMPERE_KERNELS = ["multistage 128x256x32", "multistage 128x128x32", "multistage 64x128x32", "multistage 64x64x64"]
+# A skeleton's other tiles are the same source with other constants, and cost several builds each.
+ONE_OF_EACH = ["cooperative 128x256x64", "ping-pong 64x128x64", "multistage 128x128x32"]
 
 # Stands for nvcc where only the choice of kernels is tested. It keeps each source that it is given.
 MOCK_NVCC = """#!{python}
@@ -274,25 +275,6 @@ def problems():
 
 
 @pytest.fixture(scope="module")
-def artifacts(gpu, cutlass_tools, problems, braze_cli, tmp_path_factory):
-    """For each kernel, the model with that one alone. They are compiled side by side, since builds are slow."""
-    folder = tmp_path_factory.mktemp("cutlass")
-    onnx.save(problems[0].model, folder / "model.onnx")
-
-    def compile_with(kernel):
-        options = ["--target", gpu, "--tune", "off", "--backends", "cutlass"]
-        environment = os.environ | {"BRAZE_CUTLASS_KERNELS": kernel}
-        done = braze_cli("compile", folder / "model.onnx", "-o", folder / kernel, *options, env=environment)
-        assert done.returncode == 0, done.stderr
-        return folder / kernel
-
-    kernels = (HOPPER_KERNELS if gpu == "sm_90" else []) + AMPERE_KERNELS
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    with ThreadPoolExecutor(max(1, min(len(os.sched_getaffinity(0)) // 2, memory >> 34))) as pool:
-        return {kernel: pool.submit(compile_with, kernel) for kernel in kernels}
-
-
-@pytest.fixture(scope="module")
 def cases(problems):
     """Feeds and their outputs. The last has several tiles for each multiprocessor."""
     sketch, wanted = problems
@@ -305,11 +287,15 @@ def cases(problems):
     return found
 
 
-@pytest.mark.parametrize("kernel", HOPPER_KERNELS + AMPERE_KERNELS)
-def test_kernels_match_float64(artifacts, cases, kernel):
-    if kernel not in artifacts:
+@pytest.mark.parametrize(
+    "kernel",
+    [pytest.param(k, marks=[pytest.mark.kernels] * (k in ONE_OF_EACH)) for k in HOPPER_KERNELS + AMPERE_KERNELS],
+)
+def test_kernels_match_float64(gpu, cutlass_tools, monkeypatch, problems, cases, kernel):
+    if kernel in HOPPER_KERNELS and gpu != "sm_90":
         pytest.skip("needs a Hopper GPU")
-    model = braze.load(artifacts[kernel].result())
+    monkeypatch.setenv("BRAZE_CUTLASS_KERNELS", kernel)
+    model = problems[0].compile(gpu, backends=["cutlass"])
     assert [launch["backend"] for launch in launches(model)].count("cutlass") == 4
     for feed, wanted in cases:
         # A shape that comes again is captured in a CUDA graph, and then replayed.
@@ -321,7 +307,9 @@ def test_kernels_match_float64(artifacts, cases, kernel):
             assert all(again[name].tobytes() == first[name].tobytes() for again in later), name
 
 
-@pytest.mark.parametrize(("tile", "dtype"), [("128x256", np.float16), ("128x128", BF16)])
+@pytest.mark.parametrize(
+    ("tile", "dtype"), [pytest.param("128x256", np.float16, marks=pytest.mark.kernels), ("128x128", BF16)]
+)
 def test_mixed_input_matches_float64(gpu, cutlass_tools, monkeypatch, tile, dtype):
     if gpu != "sm_90":
         pytest.skip("needs a Hopper GPU")
@@ -339,3 +327,21 @@ def test_mixed_input_matches_float64(gpu, cutlass_tools, monkeypatch, tile, dtyp
             bounded = want({key: x.astype(np.float64) for key, x in feed.items()})
             assert bounded.flaw_in(first[name].astype(np.float64)) is None, f"{name} at {rows} rows"
             assert all(again[name].tobytes() == first[name].tobytes() for again in later), name
+
+
+@pytest.mark.kernels
+def test_rms_norm_matches_float64(gpu, cutlass_tools):
+    """CUTLASS has one kernel for f16 rows that are a multiple of 8 wide, and one for the rest."""
+    sketch, widths = Sketch(), (1024, 1001)
+    for width in widths:
+        x, gain = sketch.input(f"x{width}", ["rows", width], np.float16), sketch.input(f"g{width}", [width], np.float16)
+        sketch.show("RMSNormalization", x, gain, epsilon=1e-5, results=[f"y{width}"])
+    model = sketch.compile(gpu, backends=["cutlass"], fusion="vertical")
+    assert [launch["backend"] for launch in launches(model)] == ["cutlass"] * 2
+    for rows in (1, 67):
+        feed = sketch.feed(rows=rows)
+        got = model.run(feed)
+        for width in widths:
+            x, gain = (feed[f"{name}{width}"].astype(np.float64) for name in "xg")
+            want = x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5) * gain
+            assert relative_error(got[f"y{width}"], want) < 5e-4  # the result's rounding

@@ -57,6 +57,7 @@ def commas(ids):
     return ",".join(map(str, ids))
 
 
+@pytest.mark.kernels
 def test_logits_and_greedy_tokens_are_transformers(model, saved):
     prompt = saved.prompt(CONTEXT)
     logits = model.logits(prompt)
@@ -67,6 +68,7 @@ def test_logits_and_greedy_tokens_are_transformers(model, saved):
         assert (new, new.finish_reason) == (saved.greedy(prompt[:length], 12), "max_new_tokens")
 
 
+@pytest.mark.kernels
 def test_steps_and_chunks_equal_one_prefill(model, saved):
     prompt = saved.prompt(70)
     whole = model.logits(prompt)
@@ -340,6 +342,7 @@ def test_nan_logits_are_an_error(target, tmp_path):
     assert model.generate(prompt, 1) == new[:1]  # on the cache that the NaNs were left in
 
 
+@pytest.mark.alone
 def test_a_cache_that_does_not_fit_is_explained(gpu, tmp_path):
     saved = checkpoints.save_float(tmp_path, num_hidden_layers=4, max_position_embeddings=2**22)
     model = braze.compile(tmp_path, gpu, tune="off", max_context=2**21, max_sequences=256)  # 2 GB each

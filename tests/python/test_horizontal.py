@@ -63,6 +63,7 @@ def test_a_reduction_a_gather_and_a_pointwise_op_share_a_launch(target):
     sketch.assert_right(target)
 
 
+@pytest.mark.kernels
 def test_members_of_every_kind_take_any_shape(target):
     sketch = every_kind()
     assert len(sketch.compile(target).inspect()["buckets"][0]["launches"]) == 1

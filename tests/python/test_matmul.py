@@ -56,6 +56,7 @@ def test_epilogues(target, epilogue):
 
 @pytest.mark.parametrize("dtype", TOLERANCE)
 @pytest.mark.parametrize(("depth", "columns"), [(1, 1), (37, 5), (768, 512)])
+@pytest.mark.kernels
 def test_types_and_ragged_sizes(target, dtype, depth, columns):
     sketch, check = linear(dtype, depth, columns, "residual")
     for backends in each_backend(target):
@@ -84,6 +85,7 @@ def test_no_epilogue_loses_a_nan(target, epilogue):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int32, np.int64])
+@pytest.mark.kernels
 def test_batched_transposed_and_broadcast_operands(target, dtype):
     sketch = Sketch()
     a, b = sketch.input("a", [2, 3, "k", "m"], dtype), sketch.input("b", [3, "n", "k"], dtype)

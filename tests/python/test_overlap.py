@@ -65,6 +65,7 @@ def test_only_hopper_overlaps_launches(cuda_build):
     ("dtype", "width", "batch", "tokens"),
     [(np.float16, 192, 1, 37), (ml_dtypes.bfloat16, 320, 1, 131), (np.float16, 320, 9, 333)],
 )
+@pytest.mark.kernels
 def test_every_native_candidate_agrees_with_the_plain_kernels(gpu, dtype, width, batch, tokens):
     model = braze.compile(
         transformer(dtype, width, layers=1).model,

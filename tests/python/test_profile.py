@@ -15,6 +15,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import braze
+from require_gpu import skip_on_any_machine
 from small_models import LAYERS, VOCABULARY, WIDTH, encoder, encoder_inputs, make_model, pointwise
 
 BATCH, SEQ = 4, 256
@@ -46,7 +47,7 @@ def reports(braze_cli, artifact):
 @pytest.fixture
 def browse(tmp_path):
     """Opens a page, runs `script` in it as a user's hands would act, and returns what that returns."""
-    chromium = shutil.which("chromium") or pytest.skip("needs Chromium: apt install chromium")
+    chromium = shutil.which("chromium") or skip_on_any_machine("needs Chromium: apt install chromium")
 
     def browse(page, script):
         probe = f"""<script>
@@ -272,6 +273,7 @@ def stack_inputs():
     return {"x0": np.random.default_rng(0).uniform(-1, 1, (3072, 1024)).astype(np.float16)}
 
 
+@pytest.mark.alone
 def test_cupti_comes_within_5_percent_of_bench(braze_cli, stack):
     report = json.loads(braze_cli("profile", stack, "--json", check=True).stdout)
     refusals = ("can't be loaded", "lacks its headers", "holds it", "it answered")
@@ -287,6 +289,7 @@ def test_cupti_comes_within_5_percent_of_bench(braze_cli, stack):
     assert 0.05 < product["of_flops_limit"] < 1
 
 
+@pytest.mark.alone
 def test_events_say_what_they_add(braze_cli, stack):
     report = json.loads(braze_cli("profile", stack, "--method", "events", "--json", check=True).stdout)
     assert_adds_up(report)
@@ -296,6 +299,7 @@ def test_events_say_what_they_add(braze_cli, stack):
 
 
 @pytest.mark.parametrize("method", ["auto", "events"])
+@pytest.mark.alone
 def test_no_launch_is_charged_for_work_queued_before(torch, stack, method):
     model, inputs = braze.load(stack), stack_inputs()
     quiet = model.profile(inputs, method=method)
@@ -324,6 +328,7 @@ def test_inputs_may_be_on_the_gpu_and_not_yet_written(torch, gpu):
 
 
 # Last, since PyTorch's profiler may hold CUPTI for the rest of the process.
+@pytest.mark.alone
 def test_pytorchs_profiler_keeps_its_records(torch, stack):
     model = braze.load(stack)
     model.profile(stack_inputs())

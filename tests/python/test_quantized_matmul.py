@@ -177,6 +177,7 @@ def as_tensor(array):
     [*LARGE, *BETWEEN_TILES, *(pytest.param(case, marks=pytest.mark.sanitize) for case in SANITIZED), *SMALL],
     ids=str,
 )
+@pytest.mark.kernels
 def test_every_candidate_matches_float64(gpu, braze_cli, tmp_path, case):
     layer, (fewest, most) = Layer(case), (case.rows[0], case.rows[-1])
     options = ["--target", gpu, "--backends", "native,cublaslt", "--dim", f"rows={fewest}:{most}"]

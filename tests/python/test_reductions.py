@@ -29,6 +29,7 @@ def softmax(x):
         (ml_dtypes.bfloat16, 1024),
     ],
 )
+@pytest.mark.kernels
 def test_norms_and_softmax_are_a_launch_each_at_any_width(target, dtype, width):
     sketch = Sketch()
     x, y, z = (sketch.input(name, ["rows", width], dtype) for name in "xyz")
@@ -81,6 +82,7 @@ def test_a_spelled_out_norm_takes_its_residual_in_and_writes_it_out(target):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int32])
 @pytest.mark.parametrize("fusion", ["vertical", "all"])
+@pytest.mark.kernels
 def test_reductions_and_scans_over_each_axis(target, dtype, fusion):
     sketch = Sketch()
     x = sketch.input("x", ["a", "b", "c"], dtype)

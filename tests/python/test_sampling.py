@@ -92,6 +92,7 @@ def assert_follows(ids, wanted, cells):
     assert statistic < used.sum() + 5 * np.sqrt(2 * used.sum())
 
 
+@pytest.mark.kernels
 def test_greedy_finds_the_highest_anywhere_and_the_lowest_id_of_a_tie(large):
     last = large.vocabulary - 1
     logits = np.random.default_rng(0).normal(-20, 1, (large.rows, large.vocabulary)).astype(np.float32)
@@ -151,6 +152,7 @@ def test_the_distribution_over_a_large_vocabulary(large, settings):
 
 
 @pytest.mark.parametrize("centre", [-3.0, 0.0, 1000.0])
+@pytest.mark.kernels
 def test_top_k_cuts_between_neighbouring_floats_and_keeps_ties(large, centre):
     rng = np.random.default_rng(3)
     ids = rng.permutation(large.vocabulary)[:8]

@@ -28,6 +28,7 @@ def scattered(x, at, new):
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.int64])
+@pytest.mark.kernels
 def test_the_later_of_equal_indices_wins(target, dtype):
     sketch = scattering(dtype)
     model = sketch.compile(target)

@@ -12,6 +12,7 @@ from quantized import Format, QuantizedWeight
 @pytest.mark.parametrize(
     ("backend", "form", "channels"), [("cublaslt", Format(4, 64, "whole"), 8392), ("cutlass", Format(4, 128), 32840)]
 )
+@pytest.mark.kernels
 def test_each_slice_reaches_its_own_columns(gpu, request, backend, form, channels):
     if backend == "cutlass":
         request.getfixturevalue("cutlass_tools")

@@ -73,6 +73,7 @@ def test_arrays_give_right_results_in_flat_memory(model):
     assert objects < OBJECT_LIMIT
 
 
+@pytest.mark.alone
 def test_cuda_tensors_give_right_results_in_flat_memory(torch, gpu):
     model = braze.compile(encoder(), target=gpu, tune="off")
     streams = [torch.cuda.Stream() for _ in range(THREADS)]

@@ -10,6 +10,7 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
 
 import braze
+from require_gpu import skip_on_any_machine
 
 # Relative and absolute. The samples' values are within about 9, and some operators add up dozens of their products.
 TOLERANCES = {
@@ -110,7 +111,7 @@ def check(op, form, device, most_samples, record_property):
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
         torch.manual_seed(0)
         if not op.supports_dtype(FORMS[form], device):
-            pytest.skip("PyTorch lacks it on this device")
+            skip_on_any_machine("PyTorch lacks it on this device")
         samples = [Sample(op, form, sample) for sample in op.sample_inputs(device, FORMS[form])]
         samples = [each for each in samples if all(x.layout == torch.strided for x in each.tensors)]
         samples = random.Random(0).sample(samples, min(most_samples, len(samples)))

@@ -12,6 +12,7 @@
 #include "braze/support/file.h"
 #include "braze/support/parallel.h"
 #include "braze/tuner/lone_plan.h"
+#include "support/skip_gpu_test.h"
 
 namespace braze {
 namespace {
@@ -168,7 +169,7 @@ TEST_P(CachedAttention, EveryCandidateMatchesFloat64AndAppendsOnlyItsTokens) {
   std::string why_not;
   const std::optional<GpuInfo> gpu = on_gpu ? find_gpu(0, why_not) : std::nullopt;
   const Target* target = gpu ? best_target_for(gpu->compute_capability) : on_gpu ? nullptr : &target_named("cpu");
-  if (target == nullptr) GTEST_SKIP() << "needs an NVIDIA GPU: " << why_not;
+  if (target == nullptr) SKIP_GPU_TEST("needs an NVIDIA GPU: " + why_not);
 
   const Example example(of);
   const FusedGraph fused = fuse(example.graph());

@@ -4,6 +4,7 @@
 #include "braze/tuner/contest.h"
 #include "braze/tuner/shortlist.h"
 #include "support/fails_with.h"
+#include "support/skip_gpu_test.h"
 #include "tuner/planted.h"
 
 namespace braze {
@@ -18,7 +19,7 @@ class Racing : public testing::TestWithParam<bool> {
     if (!GetParam()) return;
     std::string why_not;
     const std::optional<GpuInfo> gpu = find_gpu(0, why_not);
-    if (!gpu || best_target_for(gpu->compute_capability) == nullptr) GTEST_SKIP() << "needs an NVIDIA GPU: " << why_not;
+    if (!gpu || best_target_for(gpu->compute_capability) == nullptr) SKIP_GPU_TEST("needs an NVIDIA GPU: " + why_not);
     machine.target = best_target_for(gpu->compute_capability);
     machine.options.venue.processor = {gpu->name, std::string(machine.target->name)};
   }
