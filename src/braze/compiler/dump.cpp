@@ -14,7 +14,8 @@ Dump::Dump(std::string folder, OutputGuard& guard) : folder_(std::move(folder)),
   if (folder_.empty()) return;
   // The kernels' names are known only after tuning, so any source that is named as they are is looked at now.
   std::error_code absent;
-  for (const fs::path path : fs::directory_iterator(folder_ + "/kernels", absent)) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder_ + "/kernels", absent)) {
+    const fs::path& path = entry.path();
     const std::string stem = path.stem();
     const size_t last = stem.find_last_not_of("0123456789");
     const bool is_numbered = last != std::string::npos && last + 1 < stem.size() && stem[last] == '_';
