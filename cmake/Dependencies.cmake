@@ -2,6 +2,12 @@
 find_package(Threads REQUIRED)
 find_package(fmt 9 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
+find_package(Boost 1.74 CONFIG REQUIRED)
+include(Libraries)
+find_path(BRAZE_isal_INCLUDE_DIR isa-l/crc.h REQUIRED)
+find_path(BRAZE_md_INCLUDE_DIR sha2.h REQUIRED)
+target_include_directories(braze::isal INTERFACE ${BRAZE_isal_INCLUDE_DIR})
+target_include_directories(braze::md INTERFACE ${BRAZE_md_INCLUDE_DIR})
 
 # Only CUDA's headers are needed here. Its libraries are loaded at run time.
 set(BRAZE_HAS_CUDA OFF)

@@ -27,4 +27,5 @@ endif()
 configure_file(${CMAKE_CURRENT_LIST_DIR}/braze-config.cmake.in generated/braze-config.cmake @ONLY)
 write_basic_package_version_file(generated/braze-config-version.cmake COMPATIBILITY SameMinorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/generated/braze-config.cmake ${PROJECT_BINARY_DIR}/generated/braze-config-version.cmake
+              ${CMAKE_CURRENT_LIST_DIR}/Libraries.cmake
         DESTINATION ${package_folder})

@@ -42,6 +42,9 @@ else
   need protobuf-compiler has_command protoc
   need libprotobuf-dev has_header google/protobuf/message_lite.h
   need libfmt-dev has_header fmt/core.h
+  need libboost-dev has_header boost/process/child.hpp
+  need libisal-dev has_header isa-l/crc.h
+  need libmd-dev has_header sha2.h
   need libcli11-dev has_header CLI/CLI.hpp
   need nlohmann-json3-dev has_header nlohmann/json.hpp
   need libgtest-dev has_header gtest/gtest.h

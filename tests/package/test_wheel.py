@@ -81,6 +81,16 @@ def test_the_wheel_has_the_programs_and_stubs_and_no_cpp_package(wheel):
     assert not [name for name in names if name.endswith((".a", ".cmake", ".pyc"))]
 
 
+def test_nothing_but_the_c_and_cpp_runtimes_comes_from_the_machine(programs):
+    prefix = programs.parent
+    (package,) = prefix.glob("lib/*/site-packages/braze")
+    for binary in [programs / "braze", programs / "braze-worker", package / "braze-worker", *package.glob("_core.*so")]:
+        found = dict(re.findall(r"(\S+) => (.*?)(?: \(0x\w+\))?$", run("ldd", binary), re.MULTILINE))
+        outside = {name.split(".")[0] for name, path in found.items() if not Path(path).is_relative_to(prefix)}
+        assert "libc" in outside
+        assert outside <= {"libc", "libm", "libgcc_s", "libstdc++"}, binary
+
+
 def test_the_demo_model_compiles_and_runs(programs, similarities, tmp_path):
     said = run(programs / "python", shutil.copy(ROOT / "examples/embed.py", tmp_path), *SENTENCES)
     assert "braze-worker" not in said

@@ -5,8 +5,6 @@ set_target_properties(braze PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY
 # Neither does anything that takes time, and optimising their libraries' templates would triple their build time.
 set_source_files_properties(parse.cpp bench.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
-if(SKBUILD)
-  install(TARGETS braze RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
-else()
+if(NOT SKBUILD)
   install(TARGETS braze)
 endif()

@@ -23,7 +23,3 @@ foreach(script IN LISTS scripts)
   cmake_path(GET script FILENAME name)
   file(CREATE_LINK ${script} ${package}/${name} SYMBOLIC)
 endforeach()
-
-if(SKBUILD)
-  install(TARGETS _core LIBRARY DESTINATION braze)
-endif()

@@ -13,10 +13,10 @@
 #include <random>
 #include <system_error>
 
-#include "braze/support/child_process.h"
 #include "braze/support/environment.h"
 #include "braze/support/error.h"
 #include "braze/support/limits.h"
+#include "braze/support/process.h"
 #include "braze/support/text.h"
 
 namespace braze {

@@ -1,41 +1,132 @@
+// No library's pool passes the runtime's tests. A forked child has none of oneTBB's workers, and may hang on their
+// locks. pthreadpool serves one caller at a time. Eigen's can't take back a queued task, so each loop would allocate.
 #include "braze/support/parallel.h"
 
 #include <sched.h>
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
+#include <condition_variable>
 #include <exception>
 #include <mutex>
+#include <system_error>
 #include <thread>
 #include <vector>
 
+#include "braze/support/error.h"
+
 namespace braze {
+namespace {
+
+// Waking a thread costs more than most gaps between launches, so a thread looks for a while before it sleeps.
+template <class Condition>
+void spin_until(const Condition& condition) {
+  constexpr std::chrono::microseconds kPatience{100};
+  const auto deadline = std::chrono::steady_clock::now() + kPatience;
+  while (!condition() && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
+}
+
+struct Job {
+  int64_t count;
+  const std::function<void(int64_t)>& task;
+  std::atomic<int64_t> next = 0;
+  std::atomic<int> helpers = 0;  // changed only under the pool's lock
+  std::atomic_flag failed;
+  std::exception_ptr failure;
+
+  void work() {
+    try {
+      for (int64_t index = next++; index < count; index = next++) task(index);
+    } catch (...) {
+      next = count;
+      if (!failed.test_and_set()) failure = std::current_exception();
+    }
+  }
+};
+
+}  // namespace
+
+struct ThreadPool::Helpers {
+  std::mutex mutex;
+  std::condition_variable posted;
+  std::condition_variable finished;
+  std::vector<Job*> jobs;  // those that may have tasks left, oldest first
+  std::atomic<bool> has_jobs = false;
+  bool is_closing = false;
+  std::vector<std::jthread> threads;
+
+  ~Helpers() {
+    const std::lock_guard lock(mutex);
+    is_closing = true;
+    posted.notify_all();
+  }
+
+  void serve() {
+    while (true) {
+      spin_until([&] { return has_jobs.load(); });
+      std::unique_lock lock(mutex);
+      posted.wait(lock, [&] { return has_jobs || is_closing; });
+      if (is_closing) return;
+      Job& job = *jobs.front();
+      ++job.helpers;
+      lock.unlock();
+
+      job.work();
+      lock.lock();
+      withdraw(job);
+      if (--job.helpers == 0) finished.notify_all();
+    }
+  }
+
+  void share(Job& job) {
+    std::unique_lock lock(mutex);
+    jobs.push_back(&job);
+    has_jobs = true;
+    lock.unlock();
+    posted.notify_all();
+
+    job.work();
+    spin_until([&] { return job.helpers == 0; });
+    lock.lock();
+    withdraw(job);
+    finished.wait(lock, [&] { return job.helpers == 0; });
+  }
+
+  void withdraw(Job& job) {
+    std::erase(jobs, &job);
+    has_jobs = !jobs.empty();
+  }
+};
+
+ThreadPool::ThreadPool(int threads) : helpers_(threads > 1 ? std::make_unique<Helpers>() : nullptr) {
+  try {
+    for (int i = 1; i < threads; ++i) helpers_->threads.emplace_back(&Helpers::serve, helpers_.get());
+  } catch (const std::system_error& error) {
+    fail("can't start {} threads: {}. Raise `ulimit -u` or `ulimit -v`, or use fewer.", threads, error.what());
+  }
+}
+
+ThreadPool::~ThreadPool() = default;
+
+void ThreadPool::run(int64_t count, const std::function<void(int64_t)>& task) {
+  Job job{count, task};
+  if (helpers_ && count > 1) {
+    helpers_->share(job);
+  } else {
+    job.work();
+  }
+  if (job.failure) std::rethrow_exception(job.failure);
+}
+
+void parallel_for(int64_t count, int threads, const std::function<void(int64_t)>& task) {
+  ThreadPool(static_cast<int>(std::min<int64_t>(threads, count))).run(count, task);
+}
 
 int core_count() {
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
   return static_cast<int>(std::max(1U, std::thread::hardware_concurrency()));
-}
-
-void parallel_for(int64_t count, int threads, const std::function<void(int64_t)>& task) {
-  std::atomic<int64_t> next = 0;
-  std::mutex mutex;
-  std::exception_ptr failure;
-  const auto work = [&] {
-    try {
-      for (int64_t index = next++; index < count; index = next++) task(index);
-    } catch (...) {
-      next = count;
-      const std::lock_guard lock(mutex);
-      if (!failure) failure = std::current_exception();
-    }
-  };
-  {
-    std::vector<std::jthread> helpers;
-    for (int64_t i = 1; i < std::min<int64_t>(threads, count); ++i) helpers.emplace_back(work);
-    work();
-  }
-  if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace braze

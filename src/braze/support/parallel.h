@@ -1,16 +1,31 @@
-// Coarse parallelism for compile-time work: building kernels, converting weights.
+// Loops whose iterations are dealt to threads.
 #pragma once
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 
 namespace braze {
 
 // The cores that this process may run on.
 int core_count();
 
-// Calls `task` for 0 to count - 1 on up to `threads` threads, the caller's included. After a task throws, no more
-// start, and the exception is rethrown once the running ones end.
+class ThreadPool {
+ public:
+  // The thread that calls `run` counts as one.
+  explicit ThreadPool(int threads);
+  ~ThreadPool();
+
+  // Calls `task` for 0 to count - 1. Any number of threads may call at once, and none waits for another's tasks. After
+  // a task throws, no more start, and the exception is rethrown once the running ones end.
+  void run(int64_t count, const std::function<void(int64_t)>& task);
+
+ private:
+  struct Helpers;
+  std::unique_ptr<Helpers> helpers_;
+};
+
+// The same on a pool of its own, for coarse work: building kernels, converting weights.
 void parallel_for(int64_t count, int threads, const std::function<void(int64_t)>& task);
 
 }  // namespace braze

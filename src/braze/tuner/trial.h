@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "braze/support/child_process.h"
+#include "braze/support/channel.h"
 #include "braze/tuner/verdict.h"
 
 namespace braze {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "braze/support/child_process.h"
+#include "braze/support/process.h"
 #include "braze/tuner/trial.h"
 
 namespace braze {

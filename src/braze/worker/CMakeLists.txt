@@ -5,11 +5,7 @@ set_target_properties(braze-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT
 # Its loops over whole tensors need vectorising.
 set_source_files_properties(comparison.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 
-# Beside each thing that starts it.
-if(SKBUILD)
-  install(TARGETS braze-worker RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
-  install(TARGETS braze-worker RUNTIME DESTINATION braze)
-else()
+if(NOT SKBUILD)
   set_target_properties(braze-worker PROPERTIES EXPORT_NAME worker)
   install(TARGETS braze-worker EXPORT compiler)
 endif()

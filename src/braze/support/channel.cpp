@@ -1,22 +1,12 @@
-#include "braze/support/child_process.h"
+#include "braze/support/channel.h"
 
-#include <fcntl.h>
 #include <poll.h>
-#include <spawn.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
 #include <bit>
 #include <cerrno>
-#include <csignal>
-#include <system_error>
-#include <utility>
-
-#include "braze/support/error.h"
-#include "braze/support/process.h"
-#include "braze/support/text.h"
 
 namespace braze {
 namespace {
@@ -60,41 +50,6 @@ bool Channel::read_exactly(char* bytes, size_t count, Deadline deadline) const {
     if (got > 0) done += static_cast<size_t>(got);
   }
   return true;
-}
-
-ChildProcess::ChildProcess(const std::vector<std::string>& command, Session session) {
-  std::array<int, 2> ends{};
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    fail("can't make a socket: {}", std::generic_category().message(errno));
-  }
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO);
-  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  if (session == Session::kOwn) {
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
-    posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
-  }
-  const int error = posix_spawn(&id_, command[0].c_str(), &actions, &attributes, c_strings(command).data(), environ);
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&actions);
-  close(ends[1]);
-  socket_ = ends[0];
-  if (error == 0) return;
-  close(socket_);
-  fail("can't start {}: {}", in_quotes(command[0]), std::generic_category().message(error));
-}
-
-int ChildProcess::stop() {
-  if (socket_ < 0) return 0;
-  kill(id_, SIGKILL);
-  close(std::exchange(socket_, -1));
-  int status = 0;
-  while (waitpid(id_, &status, 0) < 0 && errno == EINTR) {
-  }
-  return WIFSIGNALED(status) ? WTERMSIG(status) : 0;
 }
 
 }  // namespace braze

@@ -1,0 +1,15 @@
+# Imports a C library that has no CMake package as braze::<name>. It is installed too, for braze-config.cmake.
+function(braze_import_library name debian_package)
+  if(TARGET braze::${name})
+    return()
+  endif()
+  find_library(BRAZE_${name}_LIBRARY ${name})
+  if(NOT BRAZE_${name}_LIBRARY)
+    message(FATAL_ERROR "Braze needs lib${name}. Install ${debian_package}, or add it to CMAKE_PREFIX_PATH.")
+  endif()
+  add_library(braze::${name} SHARED IMPORTED)
+  set_target_properties(braze::${name} PROPERTIES IMPORTED_LOCATION ${BRAZE_${name}_LIBRARY})
+endfunction()
+
+braze_import_library(isal libisal-dev)
+braze_import_library(md libmd-dev)
