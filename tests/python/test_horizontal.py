@@ -73,7 +73,7 @@ def test_members_of_every_kind_take_any_shape(target):
 
 @pytest.mark.parametrize("gpu_target", ["sm_80", "sm_90"])
 @pytest.mark.usefixtures("cuda_build")
-def test_packs_build_for_gpus(gpu_target):
+def test_horizontal_fusions_build_for_gpus(gpu_target):
     assert len(every_kind().compile(gpu_target).inspect()["buckets"][0]["launches"]) == 1
     assert launch_names(split([2, 4000], [1] * 4000).compile(gpu_target)) == ["4000 x copy"]
 
@@ -194,7 +194,7 @@ def test_large_work_keeps_its_own_launch(target, tmp_path):
 
 
 @pytest.mark.usefixtures("cuda_build")
-def test_each_bucket_packs_what_is_small_at_its_shape():
+def test_each_bucket_fuses_what_is_small_at_its_shape():
     sketch = Sketch()
     x = sketch.input("x", ["n", 256])
     sketch.show("ReduceMax", x, [1])

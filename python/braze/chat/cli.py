@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import braze
+from braze import _core
 from braze.chat import settings
 from braze.chat.cache import CHECKPOINT_SUFFIXES, compile_cached
 from braze.chat.conversation import Answer, Conversation
@@ -218,7 +219,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--no-generation-config", action="store_true", help="take only the stop ids from that file")
 
     add = parser.add_argument_group("compiling", "As for `braze compile`. The artifact is cached.").add_argument
-    add("--target", choices=["auto", "cpu", "sm_80", "sm_86", "sm_89", "sm_90"])
+    add("--target", choices=["auto", *_core.TARGETS])
     add("--precision", choices=["keep", "f32", "f16", "bf16"])
     add("--quantize", choices=["int4", "int4-g32", "int4-g64", "int4-channel", "int8"])
     add("--max-context", type=_number(settings.COUNT), metavar="N")

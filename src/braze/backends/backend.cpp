@@ -9,8 +9,8 @@ namespace braze {
 namespace {
 
 Region without_prologue(Region region) {
-  region.prologue.clear();
-  RegionBuffer& left = region.buffers[region.matrices[0].buffer];
+  region.matmul().prologue.clear();
+  RegionBuffer& left = region.buffers[region.matmul().left.buffer];
   left = {left.type};
   return region;
 }
@@ -31,9 +31,9 @@ void prepend_prologue(std::span<Candidate> matmuls, const Region& prologue, cons
 }
 
 std::vector<Candidate> proposals(const Backend& backend, const Region& region, const Workload& workload) {
-  if (region.prologue.empty()) return backend.propose(region, workload);
+  if (region.prologue() == nullptr) return backend.propose(region, workload);
   std::vector<Candidate> found = backend.propose(without_prologue(region), workload);
-  prepend_prologue(found, region.prologue.front(), workload);
+  prepend_prologue(found, *region.prologue(), workload);
   if (backend.takes_prologues) std::ranges::move(backend.propose(region, workload), std::back_inserter(found));
   return found;
 }
@@ -52,7 +52,7 @@ std::vector<Candidate> Backend::candidates(const Region& region, const Workload&
     candidate.backend = name;
     for (PlannedLaunch& launch : candidate.launches) {
       bool* overlaps = overlap_of(launch.call);
-      if (overlaps != nullptr && workload.target.compute_capability < 90) *overlaps = false;
+      if (overlaps != nullptr && !workload.target.has_pdl) *overlaps = false;
     }
   }
   return found;

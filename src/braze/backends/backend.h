@@ -26,7 +26,7 @@ struct PlannedLaunch {
   bool runs_anchor = true;
   Dim flops;
   Dim bytes;
-  std::vector<int> members;   // those of a pack that it runs
+  std::vector<int> members;   // those of a horizontal fusion that it runs
   bool runs_prologue = true;  // if the region has one, or the programs of its new tokens
 };
 

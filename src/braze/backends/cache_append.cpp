@@ -12,7 +12,7 @@ Region with_stored_queries(Region region) {
 void prepend_append(Candidate& attention, const Region& attended, const Workload& workload) {
   const bool is_gpu = workload.target.is_gpu();
   const int each = is_gpu ? 256 : 2048;  // vectors, for a block or a task
-  const RegionCache cache = attended.cache.value_or(RegionCache{});
+  const CachedAttention& cache = attended.cached_attention();
   const Dim elements = floor_div(product(attended.domain), cache.heads) * (cache.heads + 2 * cache.key_heads);
 
   KernelWriter writer(attended);

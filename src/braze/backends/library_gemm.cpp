@@ -19,8 +19,8 @@ Candidate tail_of(const Region& region, const Workload& workload, const std::vec
   for (const TensorType& workspace : workspaces) tail.buffers.push_back({workspace});
   const Dim element = Dim::index(0, tail.domain[0]);
   const Index position = delinearize(element, region.domain);
-  for (int part = 0; part < region.products_per_point; ++part) {
-    tail.body.push_back({Load{source, element * region.products_per_point + part}, tail.buffers[source].type.dtype});
+  for (int part = 0; part < region.products_per_point(); ++part) {
+    tail.body.push_back({Load{source, element * region.products_per_point() + part}, tail.buffers[source].type.dtype});
   }
   std::vector<int> new_ids;
   for (const Instruction& instruction : region.body) {
@@ -43,10 +43,10 @@ Candidate tail_of(const Region& region, const Workload& workload, const std::vec
 }  // namespace
 
 MatrixRef matrix_ref(const Region& region, size_t operand) {
-  const Matrix& matrix = region.matrices[operand];
+  const Matrix& matrix = operand == 0 ? region.matmul().left : region.matmul().right;
   const std::optional<Affine> batches = as_affine(matrix.base, 1);
   BRAZE_ASSERT(batches.has_value());
-  const Dim columns = operand == 0 ? region.depth : region.columns();
+  const Dim columns = operand == 0 ? region.depth() : region.columns();
   const bool row_major = matrix.column_stride == 1 && provably_le(columns, matrix.row_stride);
   return {at_element(region, matrix.buffer, batches->base), !row_major,
           row_major ? matrix.row_stride : matrix.column_stride, batches->strides[0]};
@@ -68,7 +68,7 @@ std::optional<BufferRef> row_ref(const Region& region, const Load& load) {
 }
 
 bool has_depth(const Region& region) {
-  return provably_le(1, region.depth) || exact_div(product(region.domain), region.depth).has_value();
+  return provably_le(1, region.depth()) || exact_div(product(region.domain), region.depth()).has_value();
 }
 
 int accumulator_of(const ScalarProgram& body) {
@@ -108,8 +108,8 @@ std::vector<Candidate> products_and_tail(const Region& region, const Workload& w
                                          decltype(Backend::propose) propose) {
   Region bare = region;
   bare.domain[2] = region.columns();
-  bare.products_per_point = 1;
-  const TensorType products{region.product_type, bare.domain};
+  bare.matmul().products_per_point = 1;
+  const TensorType products{region.matmul().product_type, bare.domain};
   const auto buffer = static_cast<int>(region.buffers.size());
   bare.buffers.push_back({products, true});
   const Dim offset = linearize(identity_index(bare.domain), bare.domain);

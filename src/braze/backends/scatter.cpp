@@ -10,7 +10,7 @@ Candidate scatter_candidate(const Region& region, const Workload& workload, decl
                          .buffers = region.buffers,
                          .body = {{Position{row}, DType::kI64}, {Store{buffer, row}, DType::kI64, {0}}}};
   Region raising = region;
-  raising.anchor = Anchor::kPointwise;
+  raising.kind = Pointwise{};
 
   Candidate candidate = propose(numbering, workload).front();
   candidate.name = "scatter";

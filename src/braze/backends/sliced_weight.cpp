@@ -26,7 +26,7 @@ int64_t slice_width(const Region& region, const Workload& workload, int64_t chan
     for (int64_t left = columns; left > 0; left -= width) {
       const Dim across = ceil_div(Dim(std::min(left, width)), kTileChannels);
       const double tiles = workload(region.domain[0] * ceil_div(region.domain[1], kTileRows) * across);
-      total += std::ceil(tiles / workload.target.multiprocessors) + kWavesBetweenSlices;
+      total += std::ceil(tiles / workload.target.sm_count) + kWavesBetweenSlices;
     }
     return total;
   };
@@ -44,11 +44,11 @@ SlicedWeight::SlicedWeight(const Region& region, const Workload& workload, std::
       workload_(workload),
       skeleton_(skeleton),
       bits_(bits),
-      padded_depth_(round_up(region.depth.value(), kSlabDepth)),
+      padded_depth_(round_up(region.depth().value(), kSlabDepth)),
       width_(slice_width(region, workload, padded_depth_ * bits / 8)),
       unsliced_(region) {
-  unsliced_.packed.reset();
-  unsliced_.matrices[1] = {static_cast<int>(region.buffers.size()), 0, 1, padded_depth_};
+  unsliced_.matmul().packed.reset();
+  unsliced_.matmul().right = {static_cast<int>(region.buffers.size()), 0, 1, padded_depth_};
   const int64_t elements = width_ * padded_depth_ * bits / 8 / size_of(region.matrix_type());
   unsliced_.buffers.push_back({{region.matrix_type(), {elements}}});
 }
@@ -87,7 +87,7 @@ PlannedLaunch SlicedWeight::rewriting(Slice slice) const {
   KernelWriter writer(operands);
   write_matmul(writer, 1);
   writer.add_member(fmt::format("  BRAZE_FN Operand* workspace() const {{ return {}; }}\n",
-                                writer.written_buffer(unsliced_.matrices[1].buffer)));
+                                writer.written_buffer(unsliced_.matmul().right.buffer)));
   writer.add_size("workspace_channels", width_);
   writer.add_schedule("kWarpChunks", kWarpChunks);
   const Dim strips = ceil_div(Dim(slice.channels), kStripChannels);
@@ -95,11 +95,11 @@ PlannedLaunch SlicedWeight::rewriting(Slice slice) const {
   PlannedLaunch launch =
       native_candidate(writer, skeleton_, "", {.blocks = blocks, .threads = kWarps * kWarp}, 0).launches.front();
 
-  const PackedWeight packed = region_.packed.value_or(PackedWeight{});
+  const PackedWeight& packed = *region_.packed();
   for (Argument& argument : std::get<KernelCall>(launch.call).arguments) {
     auto* reference = std::get_if<BufferRef>(&argument);
     if (reference == nullptr) continue;
-    if (reference->buffer == region_.matrices[1].buffer) {
+    if (reference->buffer == region_.matmul().right.buffer) {
       reference->offset = slice.first * kChunkDepth * packed.format.bits / 8;
     } else if (reference->buffer == packed.scales || reference->buffer == packed.zeros) {
       *reference = slice.in(*reference, region_.buffers[reference->buffer].type.dtype);

@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "braze/cli/commands.h"
+#include "braze/support/target.h"
 #include "braze/support/text.h"
 
 namespace braze::cli {
@@ -104,7 +105,7 @@ void describe(CLI::App& app, CompileCommand& command) {
   app.add_option("MODEL", command.model, "An .onnx file or a checkpoint folder")->required();
   app.add_option("-o,--output", command.output, "The artifact to write")->type_name("OUT.braze")->required();
   app.add_option("--target", options.target, "auto (default): this machine's GPU, else the CPU")
-      ->type_name("auto|cpu|sm_80|sm_86|sm_89|sm_90");
+      ->type_name("auto|" + join(all_targets(), "|", [](const Target& target) { return target.name; }));
   app.add_option("--precision", options.precision, "The type to compute in (default keep)")
       ->type_name("keep|f32|f16|bf16");
   app.add_option("--quantize", options.quantize, "Quantize matmuls' float weights; int4 has groups of 128")

@@ -41,12 +41,14 @@ std::vector<int> source_nodes(const Region& region, const PlannedLaunch& launch)
     for (const Instruction& step : program) nodes.insert(step.origins.begin(), step.origins.end());
   };
   for (const int id : launch.instructions) nodes.insert(region.body[id].origins.begin(), region.body[id].origins.end());
-  for (const int member : launch.members) add_all(region.members[member].region.body);
-  if (launch.runs_prologue && !region.prologue.empty()) add_all(region.prologue.front().body);
-  for (size_t i = 0; launch.runs_prologue && i < region.new_tokens.size(); ++i) add_all(region.new_tokens[i]);
+  for (const int member : launch.members) add_all(region.as<HorizontalFusion>()->members[member].region.body);
+  if (launch.runs_prologue && region.prologue() != nullptr) add_all(region.prologue()->body);
+  if (launch.runs_prologue && region.is<CachedAttention>()) {
+    std::ranges::for_each(region.cached_attention().new_tokens, add_all);
+  }
   if (launch.runs_anchor) {
     nodes.insert(region.anchor_origins.begin(), region.anchor_origins.end());
-    add_all(region.score);
+    if (region.is<Attention>()) add_all(region.attention().score);
   }
   return {nodes.begin(), nodes.end()};
 }

@@ -17,7 +17,7 @@ class Assembler {
   // It has no buckets yet. Entry points have the same sources, and share weights, caches and kernels.
   EntryPoint& add_entry_point(std::string name, const Graph& graph, const FusedGraph& fused);
 
-  // `regions` are the fused graph's, or packs of them. `choices` has one for each, and must outlive this.
+  // `regions` are the fused graph's, or horizontal fusions of them. `choices` has one for each, and must outlive this.
   void fill(Bucket& bucket, std::span<const BoundRegion> regions, std::span<const Choice* const> choices,
             size_t entry_point);
 

@@ -21,7 +21,7 @@ std::vector<BucketRegions> regions_by_bucket(const Graph& graph, const FusedGrap
       dump.stage(fmt::format("prologues_of_bucket_{}", buckets.size()), regions);
     }
     if (fusion == Fusion::kAll) {
-      regions = pack_regions(graph, regions, bucket.typical);
+      regions = fuse_horizontally(graph, regions, bucket.typical);
       dump.stage(fmt::format("packs_of_bucket_{}", buckets.size()), regions);
     }
     buckets.push_back({std::move(regions)});

@@ -54,11 +54,14 @@ Dim bucket_key(const FusedGraph& fused) {
   std::pair<int, double> heaviest{-1, 0};
   Dim key = 1;
   for (const auto& [region, storages] : fused.regions) {
-    const bool has_weight = region.anchor == Anchor::kMatMul && region.buffers[region.matrices[1].buffer].is_weight;
-    const Dim rows = region.matrices.empty() ? region.domain[0] : region.domain[0] * region.domain[1];
+    const bool has_weight = region.is<MatMul>() && region.buffers[region.matmul().right.buffer].is_weight;
+    const Dim rows = region.multiplies_matrices() ? region.domain[0] * region.domain[1] : region.domain[0];
     if (rows.is_constant()) continue;
-    const Dim row_work = has_weight ? region.depth * region.columns() : region.anchor == Anchor::kPointwise ? 0 : 1;
-    const std::pair rank(has_weight ? 2 : region.matrices.empty() ? 0 : 1, static_cast<double>(row_work.bounds().min));
+    const Dim row_work = has_weight ? region.depth() * region.columns() : region.is<Pointwise>() ? 0 : 1;
+    const std::pair rank(has_weight                     ? 2
+                         : region.multiplies_matrices() ? 1
+                                                        : 0,
+                         static_cast<double>(row_work.bounds().min));
     if (rank <= heaviest) continue;
     heaviest = rank;
     key = rows;
@@ -69,7 +72,7 @@ Dim bucket_key(const FusedGraph& fused) {
 std::span<const int64_t> row_limits(std::string_view entry_point, const FusedGraph& fused) {
   if (entry_point == "prefill") return kPrefillRowLimits;
   if (entry_point == "head") return kHeadRowLimits;
-  const auto is_packed = [](const BoundRegion& bound) { return bound.region.packed.has_value(); };
+  const auto is_packed = [](const BoundRegion& bound) { return bound.region.packed() != nullptr; };
   if (entry_point == "decode" || std::ranges::any_of(fused.regions, is_packed)) return kFineRowLimits;
   return kRowLimits;
 }

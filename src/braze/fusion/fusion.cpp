@@ -51,12 +51,13 @@ class RegionBuilder {
         storages_(storages) {}
 
   BoundRegion build() {
-    region_.anchor = group_.anchor;
     region_.domain = group_.domain;
     const Node& root = graph_[group_.root];
-    if (root.matrix_operands() > 0) add_matrices(root);
-    if (const auto* attention = root.as<AttentionOp>()) add_score(root, *attention);
-    if (const auto* attention = root.as<CachedAttentionOp>()) add_cache(root, attention->cache);
+    if (root.is<ReduceOp>()) region_.kind = Reduce{};
+    if (root.is<ScanOp>()) region_.kind = Scan{};
+    if (root.is<MatMulOp>()) add_matmul(root);
+    if (const auto* attention = root.as<AttentionOp>()) add_attention(root, *attention);
+    if (const auto* attention = root.as<CachedAttentionOp>()) add_cached_attention(root, attention->cache);
     if (const auto* scatter = root.as<ScatterOp>()) {
       add_scatter(root, scatter->negative);
     } else {
@@ -77,37 +78,41 @@ class RegionBuilder {
     return static_cast<int>(bound_.size()) - 1;
   }
 
-  void add_matrices(const Node& root) {
-    region_.anchor_origins = root.origins;
-    region_.product_type = root.type.dtype;
-    region_.depth = graph_[root.operands[0]].type.shape.back();
-    for (size_t i = 0; i < root.matrix_operands(); ++i) {
-      const std::optional<Matrix> matrix = laid_out_.as_matrix(root.operands[i]);
-      BRAZE_ASSERT(matrix.has_value());
-      region_.matrices.push_back(*matrix);
-      const ValueId base = base_of(graph_, root.operands[i]);
-      region_.matrices.back().buffer = graph_[base].is<DequantizeOp>() ? add_packed(graph_[base]) : buffer_of(base);
-      if (graph_[root.operands[i]].is<ViewOp>()) {
-        region_.anchor_origins = merge_origins(region_.anchor_origins, graph_[root.operands[i]].origins);
-      }
+  // Of a quantized weight, the buffer is that of its codes.
+  Matrix matrix_of(ValueId operand) {
+    std::optional<Matrix> matrix = laid_out_.as_matrix(operand);
+    BRAZE_ASSERT(matrix.has_value());
+    const ValueId base = base_of(graph_, operand);
+    matrix->buffer = buffer_of(graph_[base].is<DequantizeOp>() ? graph_[base].operands[0] : base);
+    if (graph_[operand].is<ViewOp>()) charge_anchor(graph_[operand]);
+    return *matrix;
+  }
+
+  void charge_anchor(const Node& node) { region_.anchor_origins = merge_origins(region_.anchor_origins, node.origins); }
+
+  void add_matmul(const Node& root) {
+    charge_anchor(root);
+    MatMul matmul{matrix_of(root.operands[0]), matrix_of(root.operands[1]), graph_[root.operands[0]].type.shape.back(),
+                  root.type.dtype};
+    const Node& weight = graph_[base_of(graph_, root.operands[1])];
+    if (const auto* op = weight.as<DequantizeOp>()) {
+      BRAZE_ASSERT(op->is_packed);
+      matmul.packed = {op->format, buffer_of(weight.operands[1]),
+                       op->format.zeros == Zeros::kMiddle ? -1 : buffer_of(weight.operands[2])};
+      charge_anchor(weight);
     }
+    region_.kind = std::move(matmul);
   }
 
-  // Returns the buffer of its codes.
-  int add_packed(const Node& weight) {
-    const DequantizeOp& op = *weight.as<DequantizeOp>();
-    BRAZE_ASSERT(op.is_packed);
-    const int codes = buffer_of(weight.operands[0]);
-    region_.packed = {op.format, buffer_of(weight.operands[1]),
-                      op.format.zeros == Zeros::kMiddle ? -1 : buffer_of(weight.operands[2])};
-    region_.anchor_origins = merge_origins(region_.anchor_origins, weight.origins);
-    return codes;
-  }
-
-  void add_score(const Node& root, const AttentionOp& attention) {
-    region_.keys = batched_shape(graph_[root.operands[1]].type.shape)[1];
-    region_.zeroed_rows = attention.zeroed_rows;
-    region_.is_narrowed = attention.is_narrowed;
+  void add_attention(const Node& root, const AttentionOp& attention) {
+    charge_anchor(root);
+    region_.kind = Attention{.q = matrix_of(root.operands[0]),
+                             .k = matrix_of(root.operands[1]),
+                             .v = matrix_of(root.operands[2]),
+                             .depth = graph_[root.operands[0]].type.shape.back(),
+                             .keys = batched_shape(graph_[root.operands[1]].type.shape)[1],
+                             .zeroed_rows = attention.zeroed_rows,
+                             .is_narrowed = attention.is_narrowed};
     std::vector<int> values{emit(Accumulated{}, compute_type(region_.matrix_type()))};
     for (size_t i = 3; i < root.operands.size(); ++i) {
       values.push_back(read({root.operands[i], batched_index(graph_[root.operands[i]].type.shape)}, kNoGuard));
@@ -121,35 +126,42 @@ class RegionBuilder {
     if (score + 1 != std::ssize(program_) || type_of(score) != type_of(values[0])) {
       emit(Apply{Function::kCast}, type_of(values[0]), {score});
     }
-    region_.score = std::exchange(program_, {});
-    computed_.clear();
+    std::get<Attention>(region_.kind).score = take_program();
   }
 
-  void add_cache(const Node& root, CacheSpec spec) {
+  ScalarProgram take_program() {
+    computed_.clear();
+    return std::exchange(program_, {});
+  }
+
+  void add_cached_attention(const Node& root, CacheSpec spec) {
     const Shape& keys = graph_[root.operands[1]].type.shape;
     const TensorType type{root.type.dtype, {spec.sequences, 2, keys[1], spec.capacity, keys[3]}};
     bound_.push_back(storages_.of_cache(std::exchange(spec.index, 0), type));
     region_.buffers.push_back({.type = type, .is_written = true, .is_state = true});
-    region_.matrices.push_back({.buffer = 0, .row_stride = keys[3], .column_stride = 1});
-    region_.anchor_origins = root.origins;
-    region_.product_type = root.type.dtype;
-    region_.depth = keys[3];
+    charge_anchor(root);
     // One kernel serves a decoding step at every length, so it is chosen at one that is neither short nor long.
     const int64_t reach = spec.window > 0 ? std::min(spec.window, spec.capacity / 4) : spec.capacity / 4;
-    region_.keys = keys[2] == 1 ? Dim(std::max<int64_t>(reach, 1)) : keys[2];
-    region_.cache = {spec, buffer_of(root.operands[3]), root.type.shape[1].value(), keys[1].value()};
-    for (const ValueId operand : std::span(root.operands).first(3)) {
+    CachedAttention cached{.spec = spec,
+                           .cache = 0,
+                           .places = buffer_of(root.operands[3]),
+                           .heads = root.type.shape[1].value(),
+                           .key_heads = keys[1].value(),
+                           .typical_keys = keys[2] == 1 ? Dim(std::max<int64_t>(reach, 1)) : keys[2]};
+    for (size_t i = 0; i < cached.new_tokens.size(); ++i) {
+      const ValueId operand = root.operands[i];
       const int value = read({operand, batched_index(graph_[operand].type.shape)}, kNoGuard);
       if (value + 1 != std::ssize(program_)) emit(Apply{Function::kCast}, type_of(value), {value});
-      region_.new_tokens.push_back(std::exchange(program_, {}));
-      computed_.clear();
+      cached.new_tokens[i] = take_program();
     }
+    region_.kind = std::move(cached);
   }
 
   // As lower_scatters leaves it.
   void add_scatter(const Node& root, NegativeIndex negative) {
     BRAZE_ASSERT(graph_[root.operands[0]].is<IotaOp>() && graph_[root.operands[2]].is<IotaOp>());
-    region_.anchor_origins = root.origins;
+    region_.kind = Scatter{};
+    charge_anchor(root);
     const Dim rows = root.type.shape[0];
     const auto [row, is_valid] = checked(root, {root.operands[1], {group_.offset}}, rows, negative, kNoGuard);
     const int source = read({root.operands[2], {group_.offset}}, kNoGuard);
@@ -303,9 +315,9 @@ class RegionBuilder {
     const auto add = [&](std::string_view part) {
       if (std::ranges::count(parts, part) == 0 && parts.size() < kMaxParts) parts.emplace_back(part);
     };
-    const bool has_idiom = idiom_ != Idiom::kNone && group_.anchor == Anchor::kReduce;
-    if (group_.anchor != Anchor::kPointwise && !has_idiom) add(op_name(graph_[group_.root].op));
-    if (group_.anchor == Anchor::kScatter) return parts.front();
+    const bool has_idiom = idiom_ != Idiom::kNone && region_.is<Reduce>();
+    if (!region_.is<Pointwise>() && !has_idiom) add(op_name(graph_[group_.root].op));
+    if (region_.is<Scatter>()) return parts.front();
     for (const Instruction& instruction : region_.body) {
       if (instruction.is<Fold>() && has_idiom) break;
       if (instruction.is<CheckIndex>()) add("gather");

@@ -39,9 +39,9 @@ constexpr int64_t kMostPrologueRows = 8;
 // most kMostPrologueRows rows. `few_rows` is a size that the caller knows to be no more than that.
 FusedGraph add_prologues(const Graph& graph, FusedGraph fused, Dim few_rows);
 
-// Horizontal fusion: regions that are small at this shape, and independent, become the members of packs. The result is
+// Horizontal fusion: regions that are small at this shape, and independent, share launches. The result is
 // right for every shape.
-FusedGraph pack_regions(const Graph& graph, const FusedGraph& fused, const SymbolValues& typical);
+FusedGraph fuse_horizontally(const Graph& graph, const FusedGraph& fused, const SymbolValues& typical);
 
 std::string to_text(const FusedGraph& fused);
 

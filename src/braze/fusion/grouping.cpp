@@ -29,6 +29,10 @@ struct Use {
   size_t program = 0;         // from 1, which of a cached attention's operands it is read for
 };
 
+bool is_anchor(const Node& node) {
+  return node.multiplies_matrices() || node.is<ReduceOp>() || node.is<ScanOp>() || node.is<ScatterOp>();
+}
+
 class Grouper {
  public:
   Grouper(const LaidOutGraph& laid_out, Fusion fusion)
@@ -75,11 +79,11 @@ class Grouper {
     groups_[group].size += bulk_of(value);
   }
 
-  void start_group(ValueId value, Anchor anchor, Shape domain, Dim offset) {
+  void start_group(ValueId value, Shape domain, Dim offset) {
     const auto id = static_cast<int>(groups_.size());
-    const auto order = anchor == Anchor::kPointwise ? std::pair(latest_[value], value) : std::pair(id, -1);
-    groups_.push_back({{anchor, std::move(domain), offset, value}, order});
-    place(value, id, anchor == Anchor::kReduce);
+    const auto order = is_anchor(graph_[value]) ? std::pair(id, -1) : std::pair(latest_[value], value);
+    groups_.push_back({{std::move(domain), offset, value}, order});
+    place(value, id, graph_[value].is<ReduceOp>());
   }
 
   // Whether a value of `shape` that reads `operands` reads `group` only where the group's current point has it.
@@ -98,13 +102,13 @@ class Grouper {
 
   bool join_as_epilogue(ValueId value) {
     const int id = latest_[value];
-    if (id < 0 || is_off_ || groups_[id].group.anchor == Anchor::kScatter) return false;
+    if (id < 0 || is_off_ || graph_[groups_[id].group.root].is<ScatterOp>()) return false;
     const Node& node = graph_[value];
     const Group& group = groups_[id].group;
     const bool is_reduce = node.is<ReduceOp>();
     const Shape& shape = graph_[node.operands[0]].type.shape;
     const bool per_row = product(shape) != product(group.domain);
-    const bool in_reduction = group.anchor == Anchor::kReduce;
+    const bool in_reduction = graph_[group.root].is<ReduceOp>();
     const bool fits = is_reduce ? in_reduction && !per_row && shape.back() == group.domain[1]
                                 : !per_row || (in_reduction && product(shape) == group.domain[0]);
     if (fits && groups_[id].size < kMaxGroupValues && reads_in_place(id, shape, per_row, node.operands)) {
@@ -127,19 +131,14 @@ class Grouper {
     }
     if ((node.is<ElementwiseOp>() || node.is<ReduceOp>()) && join_as_epilogue(value)) return;
     if (node.multiplies_matrices()) {
-      const Anchor anchor = node.is<MatMulOp>()      ? Anchor::kMatMul
-                            : node.is<AttentionOp>() ? Anchor::kAttention
-                                                     : Anchor::kCachedAttention;
-      start_group(value, anchor, batched_shape(node.type.shape),
-                  laid_out_.offset_of({value, batched_index(node.type.shape)}));
+      start_group(value, batched_shape(node.type.shape), laid_out_.offset_of({value, batched_index(node.type.shape)}));
     } else if (node.is<ReduceOp>() || node.is<ScanOp>()) {
       const Shape& shape = graph_[node.operands[0]].type.shape;
       const Shape domain{product(std::span(shape).first(shape.size() - 1)), shape.back()};
-      start_group(value, node.is<ReduceOp>() ? Anchor::kReduce : Anchor::kScan, domain,
-                  linearize(identity_index(domain), domain));
+      start_group(value, domain, linearize(identity_index(domain), domain));
     } else if (node.is<ScatterOp>()) {
       const Shape& updates = graph_[node.operands[1]].type.shape;
-      start_group(value, Anchor::kScatter, updates, Dim::index(0, updates[0]));
+      start_group(value, updates, Dim::index(0, updates[0]));
     } else {
       return;
     }
@@ -264,8 +263,7 @@ class Grouper {
         return;
       }
       if (!uses_[value].empty()) refuse(value, fmt::format("stored, since {}", *why));
-      if (is_off_ || !join_first_reader(value))
-        start_group(value, Anchor::kPointwise, {count_of(value)}, Dim::index(0, count_of(value)));
+      if (is_off_ || !join_first_reader(value)) start_group(value, {count_of(value)}, Dim::index(0, count_of(value)));
     }
     Group& group = groups_[placement.group].group;
     const auto is_elsewhere = [&](const Use& use) { return use.group != placement.group; };

@@ -13,7 +13,6 @@ namespace braze {
 // `offset` in memory order, or in a reduction maybe one for each row. All else that they need is computed where it is
 // read, back to what is stored.
 struct Group {
-  Anchor anchor = Anchor::kPointwise;
   Shape domain;
   Dim offset;
   ValueId root = 0;             // the anchor, or the value that a pointwise group was made for

@@ -31,9 +31,12 @@ Region rebound(const BoundRegion& bound, const std::vector<int>& storages, const
   };
   Region region = bound.region;
   region.buffers = buffers;
-  for (Matrix& matrix : region.matrices) renumber(matrix.buffer);
-  if (region.packed) renumber(region.packed->scales);
-  if (region.packed && region.packed->zeros >= 0) renumber(region.packed->zeros);
+  if (auto* matmul = std::get_if<MatMul>(&region.kind)) {
+    renumber(matmul->left.buffer);
+    renumber(matmul->right.buffer);
+    if (matmul->packed) renumber(matmul->packed->scales);
+    if (matmul->packed && matmul->packed->zeros >= 0) renumber(matmul->packed->zeros);
+  }
   for (Instruction& instruction : region.body) {
     if (auto* load = std::get_if<Load>(&instruction.op)) renumber(load->buffer);
     if (auto* store = std::get_if<Store>(&instruction.op)) renumber(store->buffer);
@@ -62,12 +65,12 @@ JoinedRegions::JoinedRegions(const Link& link) {
 // A writer's own operands come from regions before it, which have had their turn, so `readers` needs no updating.
 FusedGraph merge_links(const Graph& graph, FusedGraph fused, const MergeRule& rule) {
   const std::vector<std::vector<size_t>> readers = readers_of(fused);
-  const auto is_wanted_reader = [&](size_t id) { return fused.regions[id].region.anchor == rule.reader; };
+  const auto is_wanted_reader = [&](size_t id) { return (fused.regions[id].region.*rule.is_reader)(); };
   const auto has_wanted_reader = [&](int tensor) { return std::ranges::any_of(readers[tensor], is_wanted_reader); };
   FusedGraph merged;
   for (BoundRegion& writer : fused.regions) {
     const std::vector<int> tensors = written_by(writer);
-    if (writer.region.anchor == rule.writer && std::ranges::any_of(tensors, has_wanted_reader)) {
+    if ((writer.region.*rule.is_writer)() && std::ranges::any_of(tensors, has_wanted_reader)) {
       const int tensor = tensors.front();
       std::optional<std::string> why;
       if (tensors.size() > 1) {

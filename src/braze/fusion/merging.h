@@ -31,13 +31,13 @@ struct JoinedRegions {
 };
 
 struct MergeRule {
-  Anchor writer;
-  Anchor reader;
+  bool (Region::*is_writer)() const;
+  bool (Region::*is_reader)() const;
   std::function<std::optional<std::string>(const Link&)> why_not;
   std::function<BoundRegion(const Link&)> merge;
 };
 
-// Each merged region runs where its reader did. The refusals are those of regions that a reader of the rule's anchor
+// Each merged region runs where its reader did. The refusals are those of regions that a reader of the rule's kind
 // reads.
 FusedGraph merge_links(const Graph& graph, FusedGraph fused, const MergeRule& rule);
 

@@ -44,9 +44,9 @@ class PairedDomain {
 };
 
 std::optional<std::string> why_not_paired(const Link& link) {
-  const Region& matmul = link.writer.region;
-  if (matmul.products_per_point > 1) return "its columns are paired already";
-  if (!exact_div(matmul.domain[2], kParts) || product(matmul.domain) != link.reader.region.domain[0] * kParts) {
+  const Region& region = link.writer.region;
+  if (region.products_per_point() > 1) return "its columns are paired already";
+  if (!exact_div(region.domain[2], kParts) || product(region.domain) != link.reader.region.domain[0] * kParts) {
     return "its reader doesn't have one element for each two of its columns";
   }
   const PairedDomain domain(link);
@@ -66,21 +66,21 @@ int append(ScalarProgram& body, Instruction instruction, const std::vector<int>&
 }
 
 // Appends the matmul's own epilogue for one of the products, and returns what it would have stored.
-int append_part(ScalarProgram& body, const Region& matmul, const PairedDomain& domain, int part) {
-  const Instruction& store = matmul.body[stores_of(matmul.body).front()];
-  std::vector<int> new_ids(matmul.body.size());
-  for (const int id : needed_by(matmul.body, store.operands)) {
-    new_ids[id] = append(body, matmul.body[id], new_ids, domain.in_matmul(part));
+int append_part(ScalarProgram& body, const Region& region, const PairedDomain& domain, int part) {
+  const Instruction& store = region.body[stores_of(region.body).front()];
+  std::vector<int> new_ids(region.body.size());
+  for (const int id : needed_by(region.body, store.operands)) {
+    new_ids[id] = append(body, region.body[id], new_ids, domain.in_matmul(part));
     if (auto* product = std::get_if<Accumulated>(&body.back().op)) product->part = part;
   }
   // A store to another type than the product's stands for a cast that the model asked for.
-  if (!is_half(store.dtype) || store.dtype == matmul.product_type) return new_ids[store.operands[0]];
+  if (!is_half(store.dtype) || store.dtype == region.matmul().product_type) return new_ids[store.operands[0]];
   return append(body, {Apply{Function::kCast}, store.dtype, store.operands, store.origins}, new_ids, {});
 }
 
 BoundRegion paired(const Link& link) {
   const PairedDomain domain(link);
-  auto [matmul, pointwise, storages] = JoinedRegions(link);
+  auto [region, pointwise, storages] = JoinedRegions(link);
   ScalarProgram body;
   std::array<std::optional<int>, kParts> parts;
   std::vector<int> new_ids;
@@ -91,24 +91,24 @@ BoundRegion paired(const Link& link) {
       continue;
     }
     const int part = domain.part_read_by(instruction).value();
-    if (!parts[part]) parts[part] = append_part(body, matmul, domain, part);
+    if (!parts[part]) parts[part] = append_part(body, region, domain, part);
     new_ids.push_back(*parts[part]);
     body[new_ids.back()].origins = merge_origins(body[new_ids.back()].origins, instruction.origins);
   }
-  matmul.domain = domain.shape();
-  matmul.products_per_point = kParts;
-  matmul.body = std::move(body);
-  matmul.fault_sites = std::move(pointwise.fault_sites);
-  matmul.name += "+" + pointwise.name;
-  matmul.buffers.pop_back();
+  region.domain = domain.shape();
+  region.matmul().products_per_point = kParts;
+  region.body = std::move(body);
+  region.fault_sites = std::move(pointwise.fault_sites);
+  region.name += "+" + pointwise.name;
+  region.buffers.pop_back();
   storages.pop_back();
-  return {std::move(matmul), std::move(storages)};
+  return {std::move(region), std::move(storages)};
 }
 
 }  // namespace
 
 FusedGraph pair_columns(const Graph& graph, FusedGraph fused) {
-  return merge_links(graph, std::move(fused), {Anchor::kMatMul, Anchor::kPointwise, why_not_paired, paired});
+  return merge_links(graph, std::move(fused), {&Region::is<MatMul>, &Region::is<Pointwise>, why_not_paired, paired});
 }
 
 }  // namespace braze

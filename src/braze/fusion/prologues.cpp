@@ -7,41 +7,41 @@ namespace braze {
 namespace {
 
 bool stores_left_operand(const Link& link) {
-  const Region& matmul = link.reader.region;
-  const Matrix& left = matmul.matrices[0];
+  const Region& region = link.reader.region;
+  const Matrix& left = region.matmul().left;
   const Shape& rows = link.writer.region.domain;
-  if (link.reader.storages[left.buffer] != link.tensor || matmul.domain[0] != 1) return false;
-  if (rows != Shape{matmul.domain[1], matmul.depth}) return false;
+  if (link.reader.storages[left.buffer] != link.tensor || region.domain[0] != 1) return false;
+  if (rows != Shape{region.domain[1], region.depth()}) return false;
   const Store& store = *link.store().as<Store>();
   const Index at = identity_index(rows);
   return !store.once_per_row && store.offset == left.base + at[0] * left.row_stride + at[1] * left.column_stride;
 }
 
 std::optional<std::string> why_no_prologue(const Link& link, Dim few_rows) {
-  const Region& matmul = link.reader.region;
-  if (!matmul.buffers[matmul.matrices[1].buffer].is_weight) return "the matmul after it isn't on a weight";
+  const Region& region = link.reader.region;
+  if (!region.buffers[region.matmul().right.buffer].is_weight) return "the matmul after it isn't on a weight";
   if (!stores_left_operand(link)) return "its rows aren't those of the matmul after it";
-  if (std::ranges::any_of(matmul.body, [&](const Instruction& step) { return link.is_loaded_by(step); })) {
+  if (std::ranges::any_of(region.body, [&](const Instruction& step) { return link.is_loaded_by(step); })) {
     return "the epilogue of the matmul after it reads its result too";
   }
-  if (!provably_le(matmul.domain[1], kMostPrologueRows) && !provably_le(matmul.domain[1], few_rows)) {
+  if (!provably_le(region.domain[1], kMostPrologueRows) && !provably_le(region.domain[1], few_rows)) {
     return fmt::format("it may have more than {} rows", kMostPrologueRows);
   }
   return std::nullopt;
 }
 
 BoundRegion with_prologue(const Link& link) {
-  auto [rows, matmul, storages] = JoinedRegions(link);
-  matmul.name = rows.name + "+" + matmul.name;
-  matmul.prologue.push_back(std::move(rows));
-  return {std::move(matmul), std::move(storages)};
+  auto [rows, region, storages] = JoinedRegions(link);
+  region.name = rows.name + "+" + region.name;
+  region.matmul().prologue.push_back(std::move(rows));
+  return {std::move(region), std::move(storages)};
 }
 
 }  // namespace
 
 FusedGraph add_prologues(const Graph& graph, FusedGraph fused, Dim few_rows) {
   const auto why_not = [&](const Link& link) { return why_no_prologue(link, few_rows); };
-  return merge_links(graph, std::move(fused), {Anchor::kReduce, Anchor::kMatMul, why_not, with_prologue});
+  return merge_links(graph, std::move(fused), {&Region::is<Reduce>, &Region::is<MatMul>, why_not, with_prologue});
 }
 
 }  // namespace braze

@@ -2,6 +2,7 @@
 // regions that do the same work are equal, whichever layer they come from.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 #include <utility>
@@ -54,7 +55,7 @@ struct Fold {
 
 // What the anchor has accumulated: an element of a matmul or of attention, or in a score program q.k.
 struct Accumulated {
-  int part = 0;  // which of the point's products: see Region::products_per_point
+  int part = 0;  // which of the point's products: see MatMul::products_per_point
 };
 
 struct Store {  // operands: value, [guard]
@@ -90,17 +91,6 @@ using ScalarProgram = std::vector<Instruction>;
 // CheckIndex variables are numbered from here, clear of every domain.
 constexpr int kFirstCheckedVariable = 4;
 
-// Anchor      domain                  the rest
-// kPointwise  [elements]
-// kReduce     [rows, columns]
-// kScan       [rows, columns]
-// kMatMul     [batch, M, N]           matrices: left [M, depth], right [depth, N]
-// kAttention  [batch, queries, E]     matrices: q [queries, depth], k [keys, depth], v [keys, E]; score
-// kPack       none                    members, of the first three kinds
-// kCachedAttention [B * H, T, D]      matrices: the cache; cache; new_tokens
-// kScatter    [updates]               its one store keeps the greatest, in a vector that starts as 0, 1, 2, ...
-enum class Anchor : uint8_t { kPointwise, kReduce, kScan, kMatMul, kAttention, kPack, kCachedAttention, kScatter };
-
 // An operand of a matmul or of attention. In a matmul, `base` is affine in the batch index too.
 struct Matrix {
   int buffer = 0;
@@ -124,14 +114,6 @@ struct PackedWeight {
   int zeros = -1;  // if the format has any
 };
 
-// As CachedAttentionOp describes it. The buffer is [sequences, 2, key_heads, capacity, D].
-struct RegionCache {
-  CacheSpec spec;  // its index is 0
-  int places = 0;  // a buffer
-  int64_t heads = 0;
-  int64_t key_heads = 0;
-};
-
 struct IndexSite {
   std::string what;
   Dim extent;
@@ -139,44 +121,103 @@ struct IndexSite {
   int id = 0;      // among all the graph's sites
 };
 
+struct Region;
 struct BoundRegion;
 
-struct Region {
-  Anchor anchor = Anchor::kPointwise;
-  Shape domain;
-  std::vector<RegionBuffer> buffers;
-  ScalarProgram body;
+// The kinds of region. Each comment starts with the kind's domain.
 
-  std::vector<Matrix> matrices;
+struct Pointwise {};  // [elements]
+struct Reduce {};     // [rows, columns]
+struct Scan {};       // [rows, columns]
+struct Scatter {};    // [updates]. Its one store keeps the greatest, in a vector that starts as 0, 1, 2, ...
+
+// [batch, M, N]
+struct MatMul {
+  Matrix left;   // [M, depth]
+  Matrix right;  // [depth, N]
   Dim depth;
   DType product_type = DType::kF32;  // what a backend may store the product in, if it can't finish the body too
   std::optional<PackedWeight> packed;
-  // With 2, point n of a matmul's domain has the products of columns 2n and 2n + 1, as a gated activation needs.
+  // With 2, point n of the domain has the products of columns 2n and 2n + 1, as a gated activation needs.
   int products_per_point = 1;
-  // None, or a row reduction with no fault sites whose one store is a matmul's left operand, an internal buffer. It has
-  // this region's buffers.
+  // None, or a row reduction with no fault sites whose one store is the left operand, an internal buffer. It has this
+  // region's buffers.
   std::vector<Region> prologue;
+};
+
+// [batch, queries, E]
+struct Attention {
+  Matrix q;  // [queries, depth]
+  Matrix k;  // [keys, depth]
+  Matrix v;  // [keys, E]
+  Dim depth;
   Dim keys;
   ScalarProgram score;  // over [batch, queries, keys]; its last instruction is the score
   ZeroedRows zeroed_rows = ZeroedRows::kNone;
   bool is_narrowed = false;  // as in AttentionOp
+};
 
-  // None depends on another. A pack's fault sites are theirs, one member after another.
-  std::vector<BoundRegion> members;
+// [B * heads, T, D], as CachedAttentionOp describes it.
+struct CachedAttention {
+  CacheSpec spec;  // its index is 0
+  int cache = 0;   // a buffer of [sequences, 2, key_heads, capacity, D]
+  int places = 0;  // a buffer
+  int64_t heads = 0;
+  int64_t key_heads = 0;
+  Dim typical_keys;  // only to choose kernels by: the true number is in `places`
+  // The step's q, k and v, each over [B * its heads, T, D]. A program's last instruction is its value.
+  std::array<ScalarProgram, 3> new_tokens;
+};
+
+// No domain and no body: small regions that share a launch. Its fault sites are theirs, one member after another.
+struct HorizontalFusion {
+  std::vector<BoundRegion> members;  // each Pointwise, Reduce or Scan. None depends on another
+};
+
+struct Region {
+  std::variant<Pointwise, Reduce, Scan, Scatter, MatMul, Attention, CachedAttention, HorizontalFusion> kind;
+  Shape domain;
+  std::vector<RegionBuffer> buffers;
+  ScalarProgram body;
 
   // These differ between regions that do the same work.
   std::string name;
   Origins anchor_origins;
   std::vector<IndexSite> fault_sites;
 
-  // With a cache, `keys` is only the number to choose kernels for.
-  std::optional<RegionCache> cache;
-  // The step's q, k and v, each over [B * its heads, T, D]. A program's last instruction is its value.
-  std::vector<ScalarProgram> new_tokens;
+  template <class Kind>
+  bool is() const {
+    return std::holds_alternative<Kind>(kind);
+  }
+  // Null for another kind.
+  template <class Kind>
+  const Kind* as() const {
+    return std::get_if<Kind>(&kind);
+  }
+  // For code that is given only that kind. They throw for another.
+  const MatMul& matmul() const { return std::get<MatMul>(kind); }
+  MatMul& matmul() { return std::get<MatMul>(kind); }
+  const Attention& attention() const { return std::get<Attention>(kind); }
+  const CachedAttention& cached_attention() const { return std::get<CachedAttention>(kind); }
 
-  DType matrix_type() const { return buffers[matrices.front().buffer].type.dtype; }
-  // Of a matmul's right operand.
-  Dim columns() const { return domain[2] * products_per_point; }
+  // Null unless it is a matmul that has one.
+  const PackedWeight* packed() const;
+  const Region* prologue() const;
+  // How many accumulators a point of the body reads.
+  int products_per_point() const { return is<MatMul>() ? matmul().products_per_point : 1; }
+
+  bool multiplies_matrices() const { return is<MatMul>() || is<Attention>() || is<CachedAttention>(); }
+  // Left and right; q, k and v; or the cache, as rows of one head. None for another kind.
+  std::vector<Matrix> matrices() const;
+  // Of a region that multiplies matrices.
+  DType matrix_type() const { return buffers[matrices().at(0).buffer].type.dtype; }
+  Dim depth() const { return is<MatMul>() ? matmul().depth : is<Attention>() ? attention().depth : domain.at(2); }
+  Dim columns() const { return domain[2] * products_per_point(); }
+  // Of either kind of attention.
+  Dim keys() const { return is<Attention>() ? attention().keys : cached_attention().typical_keys; }
+
+  // Every program that it runs: its body, its kind's own, and those of a prologue or of members.
+  std::vector<const ScalarProgram*> programs() const;
   // The least work that it takes.
   Dim flops() const;
   Dim bytes() const;
@@ -184,7 +225,7 @@ struct Region {
 
 struct BoundRegion {
   Region region;
-  std::vector<int> storages;  // for each of the region's buffers: a tensor of the graph, or a buffer of the pack
+  std::vector<int> storages;  // for each of the region's buffers: a tensor of the graph, or a buffer of its parent
 };
 
 // The instructions that `roots` need, themselves included, in order. It doesn't look behind those marked in `given`,

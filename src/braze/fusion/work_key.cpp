@@ -10,14 +10,14 @@ class SymbolList {
 
   void add_region(const Region& region) {
     add(region.domain);
-    add({region.depth, region.keys});
+    if (region.multiplies_matrices()) add({region.depth()});
+    if (region.is<Attention>()) add({region.keys()});
     for (const RegionBuffer& buffer : region.buffers) add(buffer.type.shape);
-    for (const Matrix& matrix : region.matrices) add({matrix.base, matrix.row_stride, matrix.column_stride});
-    add_program(region.body);
-    add_program(region.score);
-    for (const ScalarProgram& program : region.new_tokens) add_program(program);
-    for (const Region& prologue : region.prologue) add_region(prologue);
-    for (const BoundRegion& member : region.members) add_region(member.region);
+    for (const Matrix& matrix : region.matrices()) add({matrix.base, matrix.row_stride, matrix.column_stride});
+    for (const ScalarProgram* program : region.programs()) add_program(*program);
+    if (const auto* fusion = region.as<HorizontalFusion>()) {
+      for (const BoundRegion& member : fusion->members) add(member.region.domain);
+    }
   }
 
  private:

@@ -80,8 +80,7 @@ class LaunchVerifier {
   }
 
   void check_overlap(const KernelCall& call) const {
-    if (target_.compute_capability < 90)
-      refuse("overlaps the one before it, but can't wait for it on {}", target_.name);
+    if (!target_.has_pdl) refuse("overlaps the one before it, but can't wait for it on {}", target_.name);
     for (const int buffer : call.early_reads) {
       if (!is_weight(buffer) && !is_settled(buffer))
         refuse("reads buffer {}, which is no weight, before it waits", buffer);

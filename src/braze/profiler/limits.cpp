@@ -8,22 +8,11 @@
 
 #include "braze/runtime/cpu/openblas.h"
 #include "braze/runtime/cpu/thread_pool.h"
+#include "braze/support/target.h"
 #include "braze/support/text.h"
 
 namespace braze {
 namespace {
-
-// FLOPs that one multiprocessor does in a clock, by Unit: dense, counting a multiply-add as two, accumulating in f32.
-struct Architecture {
-  int compute_capability;
-  std::array<double, kUnitNames.size()> flops_per_clock;
-};
-constexpr std::array<Architecture, 4> kArchitectures{{
-    {80, {128, 64, 2048, 128}},
-    {86, {256, 4, 1024, 4}},
-    {89, {256, 4, 1024, 4}},
-    {90, {256, 128, 4096, 256}},
-}};
 
 // The best of a few rounds in which every thread does `work` units.
 double best_rate(double work, const std::function<void(int64_t)>& task) {
@@ -62,12 +51,13 @@ Limits gpu_limits(const GpuInfo& gpu) {
   Limits limits{.bytes_per_second = 2 * 1e3 * gpu.memory_clock_khz * gpu.memory_bus_bits / 8,
                 .source = fmt::format("From the device's attributes: a {}-bit bus at {} MHz, two transfers a clock",
                                       gpu.memory_bus_bits, gpu.memory_clock_khz / 1000)};
-  const auto* found = std::ranges::find(kArchitectures, gpu.compute_capability, &Architecture::compute_capability);
-  if (found == kArchitectures.end()) {
+  const auto found = std::ranges::find(all_targets(), gpu.compute_capability, &Target::compute_capability);
+  if (found == all_targets().end()) {
     limits.source += fmt::format(". The FLOPs a clock of sm_{} are not known.", gpu.compute_capability);
     return limits;
   }
-  limits.flops_per_second = found->flops_per_clock;
+  const auto& [f32, f64, tensor, tensor_f64] = found->flops_per_clock;
+  limits.flops_per_second = {f32, f64, tensor, tensor_f64};
   // These cards accumulate in f32 at half the rate of others with the same chip.
   if (gpu.name.find("GeForce") != std::string::npos) limits.flops_per_second[static_cast<size_t>(Unit::kTensor)] /= 2;
   for (double& rate : limits.flops_per_second) rate *= 1e3 * gpu.clock_khz * gpu.multiprocessors;

@@ -227,6 +227,9 @@ nb::dict to_python(const LaunchCounters& counters) {
 void bind_runtime(nb::module_& module) {
   using ReleasesGil = nb::call_guard<nb::gil_scoped_release>;
   module.def("gpu_target", gpu_target, ReleasesGil());
+  nb::list targets;
+  for (const Target& target : all_targets()) targets.append(target.name);
+  module.attr("TARGETS") = targets;
 
   const std::array<PyType_Slot, 2> buffer_slots{{{Py_bf_getbuffer, reinterpret_cast<void*>(lend_bytes)}, {}}};
   const nb::class_<HostBytes> host_bytes(module, "HostBytes", nb::type_slots(buffer_slots.data()));

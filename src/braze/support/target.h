@@ -8,12 +8,29 @@
 
 namespace braze {
 
+// What one SM does in a clock: dense, counting a multiply-add as two. The tensor cores' 16-bit products sum in f32.
+struct FlopsPerClock {
+  double f32 = 0;
+  double f64 = 0;
+  double tensor = 0;
+  double tensor_f64 = 0;
+};
+
+// One row of the table in target.cpp. Other code asks for a feature, and never compares compute capabilities.
 struct Target {
   std::string_view name;
   int compute_capability = 0;       // 90 for sm_90; 0 for the CPU
+  std::string_view arch_suffix;     // the "a" of sm_90a, which unlocks instructions that later GPUs lack
   int64_t shared_memory_bytes = 0;  // the most that one block may have
+  bool has_tma = false;             // bulk asynchronous copies, and tensor maps
+  bool has_wgmma = false;
+  bool has_pdl = false;                  // programmatic dependent launch. Kernels see it as BRAZE_HAS_PDL
+  bool has_clusters = false;             // thread block clusters, and distributed shared memory
+  int64_t cublaslt_workspace_bytes = 0;  // as NVIDIA recommends
+  FlopsPerClock flops_per_clock;         // for the profiler's roofline
+
   // A typical card of the kind, for estimates alone.
-  int multiprocessors = 0;
+  int sm_count = 0;
   double bytes_per_second = 0;
   double f32_flops = 0;
   double tensor_flops = 0;  // dense, 16-bit operands, f32 accumulation

@@ -60,7 +60,7 @@ void shortlist(std::span<Contest* const> contests, const Effort& effort) {
   for (Contest* contest : contests) {
     const double hopeless = effort.hopeless_ratio * contest->entrants.front().candidate.estimate_us;
     for (Entrant& entrant : contest->entrants) entrant.is_shortlisted = entrant.candidate.estimate_us <= hopeless;
-    if (contest->problem.region->packed) add_best_of_each_family(*contest);
+    if (contest->problem.region->packed() != nullptr) add_best_of_each_family(*contest);
   }
   const std::set<std::string_view> builds = most_promising_builds(contests, effort.slow_builds);
   for (Contest* contest : contests) {

@@ -21,25 +21,30 @@ bool needs_trial(const Contest* contest) {
   return contest->why_unmeasurable.empty() && std::ranges::any_of(contest->entrants, awaits_trial);
 }
 
-// The text names the type of every buffer and every value.
+// Of all that the region stores or computes.
 DType coarsest_float(const Region& region) {
-  const std::string text = to_text(region);
+  std::set<DType> types;
+  for (const RegionBuffer& buffer : region.buffers) types.insert(buffer.type.dtype);
+  for (const ScalarProgram* program : region.programs()) {
+    for (const Instruction& instruction : *program) types.insert(instruction.dtype);
+  }
+  if (region.is<MatMul>()) types.insert(region.matmul().product_type);
   for (const DType dtype : {DType::kBF16, DType::kF16, DType::kF32}) {
-    if (text.find(fmt::format(" {}", name_of(dtype))) != std::string::npos) return dtype;
+    if (types.contains(dtype)) return dtype;
   }
   return DType::kF64;
 }
 
 std::optional<QuantizedBuffers> quantized_buffers(const Region& region) {
-  if (!region.packed) return std::nullopt;
-  const auto& [format, scales, zeros] = *region.packed;
-  return QuantizedBuffers{format.bits, region.matrices[1].buffer, scales, zeros};
+  const PackedWeight* packed = region.packed();
+  if (packed == nullptr) return std::nullopt;
+  return QuantizedBuffers{packed->format.bits, region.matmul().right.buffer, packed->scales, packed->zeros};
 }
 
 std::optional<CachePlaces> cache_places(const Problem& problem) {
-  const Region& region = *problem.region;
-  if (!region.cache) return std::nullopt;
-  return CachePlaces{region.cache->places, (region.keys - region.domain[1]).evaluate(problem.symbols)};
+  const auto* cached = problem.region->as<CachedAttention>();
+  if (cached == nullptr) return std::nullopt;
+  return CachePlaces{cached->places, (cached->typical_keys - problem.region->domain[1]).evaluate(problem.symbols)};
 }
 
 std::string describe(const Problem& problem) {

@@ -81,7 +81,7 @@ TEST_F(Merging, APairRunsAfterAllThatItsGateReads) {
   const ValueId gated = gate(project(x));
   const ValueId sum = build.reduce(Reduction::kSum, x, std::array{2}, true);
   ASSERT_EQ(merge({multiply(gated, sum)}), 2);
-  EXPECT_EQ(last().products_per_point, 2);
+  EXPECT_EQ(last().products_per_point(), 2);
 }
 
 TEST_F(Merging, HalvesAreNoPairs) {
@@ -102,13 +102,13 @@ TEST_F(Merging, AProductThatOthersNeedIsNotPaired) {
 TEST_F(Merging, ANormAndAGateShareTheMatmulsLaunch) {
   ASSERT_EQ(merge({gate(project(normalize(x)))}, rows), 1);
   const Region& region = last();
-  ASSERT_EQ(region.prologue.size(), 1);
-  const Region& norm = region.prologue.front();
+  ASSERT_NE(region.prologue(), nullptr);
+  const Region& norm = *region.prologue();
   const auto left = static_cast<int>(region.buffers.size()) - 1;
   EXPECT_EQ(region.name, paired.regions[0].region.name + "+matmul+tanh+mul");
   EXPECT_EQ(std::ranges::count_if(region.buffers, &RegionBuffer::is_internal), 1);
   EXPECT_TRUE(region.buffers[left].is_internal);
-  EXPECT_EQ(region.matrices[0].buffer, left);
+  EXPECT_EQ(region.matmul().left.buffer, left);
   EXPECT_EQ(norm.body.back().as<Store>()->buffer, left);
   EXPECT_EQ(norm.buffers.size(), region.buffers.size());
 

@@ -32,9 +32,9 @@ TEST(PackedMatMul, IsOneRegionWithItsEpilogue) {
   const Region& region = fused.regions[0].region;
   EXPECT_EQ(region.name, "matmul+tanh");
   EXPECT_EQ(region.domain, (Shape{1, Dim::symbol("rows"), 32}));
-  const PackedWeight packed = region.packed.value_or(PackedWeight{});
+  const PackedWeight packed = region.matmul().packed.value_or(PackedWeight{});
   ASSERT_EQ(packed.format, kFormat);
-  EXPECT_EQ(region.buffers[region.matrices[1].buffer].type.dtype, DType::kU32);
+  EXPECT_EQ(region.buffers[region.matmul().right.buffer].type.dtype, DType::kU32);
   EXPECT_EQ(region.buffers[packed.scales].type.dtype, DType::kF16);
   EXPECT_EQ(region.buffers[packed.zeros].type.dtype, DType::kU8);
 }
@@ -42,7 +42,7 @@ TEST(PackedMatMul, IsOneRegionWithItsEpilogue) {
 TEST(PackedMatMul, GetsItsLeftOperandByRows) {
   const FusedGraph fused = fused_product(true);
   ASSERT_EQ(fused.regions.size(), 2);
-  EXPECT_EQ(fused.regions[1].region.matrices[0].column_stride, 1);
+  EXPECT_EQ(fused.regions[1].region.matmul().left.column_stride, 1);
 }
 
 }  // namespace

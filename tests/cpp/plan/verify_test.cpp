@@ -12,14 +12,14 @@ testing::AssertionResult says(const std::optional<std::string>& hazard, std::str
   return testing::AssertionFailure() << hazard.value_or("no hazard was found");
 }
 
-// A pack of two members, a GEMM of their results, and an overlapping kernel that loads a weight early.
+// A horizontal fusion of two members, a GEMM of their results, and an overlapping kernel that loads a weight early.
 class Verify : public testing::Test {
  protected:
   Verify() {
     const SymbolInfo n{"n", {1, 1000}};
     const TensorType type{DType::kF32, {n.dim(), 64}};
     const Buffer arena{.type = type};
-    const KernelCall pack{.blocks = n.dim() + 1, .members = {{n.dim(), {kX}, {kLeft}}, {1, {kX, kWeight}, {kRight}}}};
+    const KernelCall fused{.blocks = n.dim() + 1, .members = {{n.dim(), {kX}, {kLeft}}, {1, {kX, kWeight}, {kRight}}}};
     const GemmCall gemm{.left = {{kLeft}}, .right = {{kRight}}, .result = {{kProduct}}, .workspace = kWorkspace};
     const KernelCall norm{.blocks = 1, .overlaps = true, .early_reads = {kWeight}};
     const Bucket bucket{
@@ -31,7 +31,7 @@ class Verify : public testing::Test {
                     arena,
                     arena,
                     {Buffer::Space::kOutput, 0, type}},
-        .launches = {{.name = "pack", .call = pack, .reads = {kX, kWeight}, .writes = {kLeft, kRight}},
+        .launches = {{.name = "fused", .call = fused, .reads = {kX, kWeight}, .writes = {kLeft, kRight}},
                      {.name = "gemm", .call = gemm, .reads = {kLeft, kRight}, .writes = {kProduct, kWorkspace}},
                      {.name = "norm", .call = norm, .reads = {kProduct, kWeight}, .writes = {kY}}}};
     plan_.entry_points = {
@@ -63,7 +63,7 @@ TEST_F(Verify, PassesASoundPlan) { EXPECT_EQ(find_hazard(plan()), std::nullopt);
 
 TEST_F(Verify, AMemberReadsWhatAnotherWrites) {
   kernel(0).members[1].reads.push_back(kLeft);
-  EXPECT_TRUE(is_refused("'pack' has a member 1 that reads buffer 2 while member 0 writes it"));
+  EXPECT_TRUE(is_refused("'fused' has a member 1 that reads buffer 2 while member 0 writes it"));
 }
 
 TEST_F(Verify, TwoMembersWriteOneBuffer) {
@@ -155,7 +155,7 @@ TEST_F(Verify, BuffersMayTouchInTheArena) { EXPECT_EQ(with_offset(kRight, kBytes
 
 TEST_F(Verify, TwoResultsShareArenaBytes) {
   EXPECT_TRUE(
-      says(with_offset(kRight, kBytes - kArenaAlignment), "'pack' needs buffer 2, whose bytes in the arena buffer 3"));
+      says(with_offset(kRight, kBytes - kArenaAlignment), "'fused' needs buffer 2, whose bytes in the arena buffer 3"));
 }
 
 TEST_F(Verify, AResultSharesArenaBytesWithAnOperand) {

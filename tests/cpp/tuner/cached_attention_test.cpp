@@ -162,9 +162,9 @@ std::vector<Tensor> run(const Plan& plan, const FusedGraph& fused, const Example
   return tensors;
 }
 
-class CachedAttention : public testing::TestWithParam<std::tuple<bool, Case>> {};
+class CachedAttentionKernels : public testing::TestWithParam<std::tuple<bool, Case>> {};
 
-TEST_P(CachedAttention, EveryCandidateMatchesFloat64AndAppendsOnlyItsTokens) {
+TEST_P(CachedAttentionKernels, EveryCandidateMatchesFloat64AndAppendsOnlyItsTokens) {
   const auto& [on_gpu, of] = GetParam();
   std::string why_not;
   const std::optional<GpuInfo> gpu = on_gpu ? find_gpu(0, why_not) : std::nullopt;
@@ -204,7 +204,7 @@ TEST_P(CachedAttention, EveryCandidateMatchesFloat64AndAppendsOnlyItsTokens) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, CachedAttention, testing::Combine(testing::Bool(), testing::ValuesIn(cases())),
+INSTANTIATE_TEST_SUITE_P(, CachedAttentionKernels, testing::Combine(testing::Bool(), testing::ValuesIn(cases())),
                          [](const auto& each) {
                            return std::string(std::get<0>(each.param) ? "Gpu" : "Cpu") + std::get<1>(each.param).name;
                          });

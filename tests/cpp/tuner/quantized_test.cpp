@@ -19,7 +19,12 @@ Region gated_region(int64_t rows, const WeightFormat& format = {4, 128, Zeros::k
   const Shape domain{1, rows, kColumns / 2};
   const Shape groups{kDepth / format.group, kColumns};
   const Shape codes{kDepth / kChunkDepth, kColumns / kStripChannels, chunk_words(format.bits)};
-  return {.anchor = Anchor::kMatMul,
+  return {.kind = MatMul{.left = {0, 0, kDepth, 1},
+                         .right = {1, 0, 1, kDepth},
+                         .depth = kDepth,
+                         .product_type = DType::kBF16,
+                         .packed = PackedWeight{format, 2, 4},
+                         .products_per_point = 2},
           .domain = domain,
           .buffers = {{.type = {DType::kBF16, {rows, kDepth}}},
                       {.type = {DType::kU32, codes}, .is_weight = true},
@@ -29,12 +34,7 @@ Region gated_region(int64_t rows, const WeightFormat& format = {4, 128, Zeros::k
           .body = {{Accumulated{0}},
                    {Accumulated{1}},
                    {Apply{Function::kMul}, DType::kF32, {0, 1}},
-                   {Store{3, linearize(identity_index(domain), domain)}, DType::kBF16, {2}}},
-          .matrices = {{0, 0, kDepth, 1}, {1, 0, 1, kDepth}},
-          .depth = kDepth,
-          .product_type = DType::kBF16,
-          .packed = PackedWeight{format, 2, 4},
-          .products_per_point = 2};
+                   {Store{3, linearize(identity_index(domain), domain)}, DType::kBF16, {2}}}};
 }
 
 // Its left operand becomes x times the sum of x's row.
@@ -43,14 +43,14 @@ Region with_prologue(Region region) {
   const Dim at = linearize(identity_index(domain), domain);
   const auto left = static_cast<int>(region.buffers.size());
   region.buffers.push_back({.type = region.buffers[0].type, .is_written = true, .is_internal = true});
-  region.matrices[0].buffer = left;
-  region.prologue.push_back({.anchor = Anchor::kReduce,
-                             .domain = domain,
-                             .buffers = region.buffers,
-                             .body = {{Load{0, at}, DType::kBF16},
-                                      {Fold{}, DType::kF32, {0}},
-                                      {Apply{Function::kMul}, DType::kF32, {0, 1}},
-                                      {Store{left, at}, DType::kBF16, {2}}}});
+  region.matmul().left.buffer = left;
+  region.matmul().prologue.push_back({.kind = Reduce{},
+                                      .domain = domain,
+                                      .buffers = region.buffers,
+                                      .body = {{Load{0, at}, DType::kBF16},
+                                               {Fold{}, DType::kF32, {0}},
+                                               {Apply{Function::kMul}, DType::kF32, {0, 1}},
+                                               {Store{left, at}, DType::kBF16, {2}}}});
   return region;
 }
 
@@ -104,7 +104,7 @@ TEST(Quantized, RoundedWeightsPassTheCheckAndMisreadOnesFail) {
 
 TEST(Quantized, FormatsPairsAndProloguesAreDifferentWork) {
   Region unpaired = gated_region(1);
-  unpaired.products_per_point = 1;
+  unpaired.matmul().products_per_point = 1;
   unpaired.body[1] = unpaired.body[0];
   const std::vector regions{gated_region(1),
                             gated_region(1, {8, 128, Zeros::kFractional}),
@@ -125,7 +125,7 @@ TEST(Quantized, FormatsPairsAndProloguesAreDifferentWork) {
 TEST(Quantized, APrologueIsLaunchedFirstUnlessTheKernelTakesIt) {
   const Region plain = gated_region(1);
   const Region region = with_prologue(plain);
-  const int internal = region.matrices[0].buffer;
+  const int internal = region.matmul().left.buffer;
   const SymbolValues symbols;
   const Workload workload{target_named("sm_90"), symbols};
   for (const Backend* backend : gpu_options().backends) {

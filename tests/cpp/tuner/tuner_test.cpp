@@ -173,13 +173,10 @@ TEST(Contest, NearTiesGoToTheLowerEstimate) {
 TEST(Contest, TheWinnerKeepsTheAlgorithmThatWasTimed) {
   const TensorType square{DType::kF16, {64, 64}};
   const Region region{
-      .anchor = Anchor::kMatMul,
+      .kind = MatMul{{0, 0, 64, 1}, {1, 0, 64, 1}, 64, DType::kF16},
       .domain = {1, 64, 64},
       .buffers = {{square}, {square}, {square, true}},
-      .body = {{Accumulated{}}, {Store{2, Dim::index(1, 64) * 64 + Dim::index(2, 64)}, DType::kF16, {0}}},
-      .matrices = {{0, 0, 64, 1}, {1, 0, 64, 1}},
-      .depth = 64,
-      .product_type = DType::kF16};
+      .body = {{Accumulated{}}, {Store{2, Dim::index(1, 64) * 64 + Dim::index(2, 64)}, DType::kF16, {0}}}};
   const Problem problem{&region};
   const TuneOptions options{.backends = {&*std::ranges::find(all_backends(), "cublaslt", &Backend::name)}};
   Contest contest(problem, target_named("sm_90"), options);

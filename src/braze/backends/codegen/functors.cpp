@@ -16,7 +16,7 @@ class RowPrinter {
       : body_(region.body),
         buffers_(region.buffers),
         printer_(writer, body_, 1, region.domain[1], lanes),
-        is_scan_(region.anchor == Anchor::kScan),
+        is_scan_(region.is<Scan>()),
         lanes_(lanes),
         slots_(slots),
         loads_(loads),
@@ -174,7 +174,7 @@ void write_packed_operand(KernelWriter& writer, const PackedWeight& packed) {
   constexpr std::array<std::string_view, 3> kZeros{"kMiddle", "kWhole", "kFractional"};
   const Region& region = writer.region();
   const auto type_of = [&](int buffer) { return buffer < 0 ? "u8" : name_of(region.buffers[buffer].type.dtype); };
-  const std::array buffers{writer.read_buffer(region.matrices[1].buffer), writer.read_buffer(packed.scales),
+  const std::array buffers{writer.read_buffer(region.matmul().right.buffer), writer.read_buffer(packed.scales),
                            packed.zeros < 0 ? "nullptr" : writer.read_buffer(packed.zeros)};
   writer.add_member(fmt::format(
       "  using Weights = PackedMatrix<{}, {}, Zeros::{}, {}, {}>;\n"
@@ -191,10 +191,11 @@ void write_operands(KernelWriter& writer, std::span<const std::string_view> name
   writer.add_size("batches", region.domain[0]);
   writer.add_size("rows", region.domain[1]);
   writer.add_size("columns", region.columns());
-  writer.add_size("depth", region.depth);
-  if (region.packed) write_packed_operand(writer, *region.packed);
-  for (size_t i = 0; i < (region.packed ? 1 : names.size()); ++i) {
-    const Matrix& matrix = region.matrices[i];
+  writer.add_size("depth", region.depth());
+  if (region.packed()) write_packed_operand(writer, *region.packed());
+  const std::vector<Matrix> matrices = region.matrices();
+  for (size_t i = 0; i < (region.packed() ? 1 : names.size()); ++i) {
+    const Matrix& matrix = matrices[i];
     if (region.buffers[matrix.buffer].is_internal) continue;  // the prologue stages it
     const std::array parts{writer.read_buffer(matrix.buffer), writer.integer(matrix.base),
                            writer.integer(matrix.row_stride), writer.integer(matrix.column_stride)};
@@ -256,19 +257,19 @@ std::vector<int> write_prologue(KernelWriter& writer, Region rows, int lanes, in
 }
 
 int matmul_lanes(const Region& region, int most) {
-  const int products = region.products_per_point;
+  const int products = region.products_per_point();
   return widest_vector(region.body, region.domain[2], most / products) * products;
 }
 
 void write_matmul(KernelWriter& writer, int lanes) {
   write_operands(writer, kMatMulOperands, lanes);
-  write_finish(writer, "", whole_body(writer, 2, lanes / writer.region().products_per_point));
+  write_finish(writer, "", whole_body(writer, 2, lanes / writer.region().products_per_point()));
 }
 
 void write_pipelined_matmul(KernelWriter& writer, int lanes) {
   const Region& region = writer.region();
   write_operands(writer, kMatMulOperands, lanes);
-  ProgramPrinter printer(writer, region.body, 2, region.domain[2], lanes / region.products_per_point);
+  ProgramPrinter printer(writer, region.body, 2, region.domain[2], lanes / region.products_per_point());
   const std::vector<int> needed = needed_by(region.body, stores_of(region.body));
   std::string fields;
   std::string values;
@@ -287,7 +288,7 @@ void write_pipelined_matmul(KernelWriter& writer, int lanes) {
 
 void write_attention(KernelWriter& writer, int lanes) {
   const Region& region = writer.region();
-  if (region.cache) {
+  if (region.is<CachedAttention>()) {
     write_cache(writer, false);
     write_epilogue(writer, lanes);
     const std::string queries = writer.read_buffer(static_cast<int>(region.buffers.size()) - 1);
@@ -295,25 +296,26 @@ void write_attention(KernelWriter& writer, int lanes) {
   }
   write_operands(writer, std::array<std::string_view, 3>{"q", "k", "v"}, lanes);
   write_finish(writer, "", whole_body(writer, 2, lanes));
-  writer.add_size("keys", region.keys);
-  const std::optional<double> scale = plain_scale(region.score);
+  const Attention& attention = region.attention();
+  writer.add_size("keys", attention.keys);
+  const std::optional<double> scale = plain_scale(attention.score);
   writer.add_member(
       fmt::format("  static constexpr bool kZeroMaskedRows = {}, kZeroNanRows = {}, kIsNarrowed = {};\n"
                   "  static constexpr bool kOnlyScales = {};\n  static constexpr f32 kScale = {:#}f;\n",
-                  region.zeroed_rows != ZeroedRows::kNone, region.zeroed_rows == ZeroedRows::kNan, region.is_narrowed,
-                  scale.has_value(), static_cast<float>(scale.value_or(1))));
-  ProgramPrinter printer(writer, region.score, 2, region.keys, 1);
-  const auto last = static_cast<int>(region.score.size()) - 1;
+                  attention.zeroed_rows != ZeroedRows::kNone, attention.zeroed_rows == ZeroedRows::kNan,
+                  attention.is_narrowed, scale.has_value(), static_cast<float>(scale.value_or(1))));
+  ProgramPrinter printer(writer, attention.score, 2, attention.keys, 1);
+  const auto last = static_cast<int>(attention.score.size()) - 1;
   writer.add_member(
       "  BRAZE_FN Accumulator score(i64 i0, i64 i1, i64 i2, Accumulator product) const {\n"
       "    const Accumulator accumulated[] = {product};\n" +
-      printer.statements(needed_by(region.score, {last}), "    ") + "    return " + printer.value(last) + ";\n  }\n");
+      printer.statements(needed_by(attention.score, {last}), "    ") + "    return " + printer.value(last) +
+      ";\n  }\n");
 }
 
 void write_cache(KernelWriter& writer, bool appends) {
   const Region& region = writer.region();
-  const auto [spec, places, heads, key_heads] = region.cache.value_or(RegionCache{});
-  const int buffer = region.matrices[0].buffer;
+  const auto& [spec, buffer, places, heads, key_heads, typical_keys, new_tokens] = region.cached_attention();
   const std::string cache = appends ? writer.written_buffer(buffer) : writer.read_buffer(buffer);
   writer.add_member(fmt::format(
       "  using Operand = {};\n  using Accumulator = f32;\n"
@@ -322,18 +324,19 @@ void write_cache(KernelWriter& writer, bool appends) {
       "  static constexpr bool kZeroMaskedRows = false, kZeroNanRows = false, kIsNarrowed = false;\n"
       "  static constexpr bool kOnlyScales = true;\n  static constexpr f32 kScale = {:#}f;\n"
       "  BRAZE_FN const i32* places() const {{ return {}; }}\n  BRAZE_FN auto* cache() const {{ return {}; }}\n",
-      name_of(region.matrix_type()), heads, key_heads, region.depth, spec.sequences, spec.capacity,
+      name_of(region.matrix_type()), heads, key_heads, region.depth(), spec.sequences, spec.capacity,
       spec.window < spec.capacity ? spec.window : 0, static_cast<float>(spec.scale), writer.read_buffer(places),
       cache));
   writer.add_size("batches", region.domain[0]);
   writer.add_size("rows", region.domain[1]);
-  writer.add_size("columns", region.depth);
-  writer.add_size("depth", region.depth);
+  writer.add_size("columns", region.depth());
+  writer.add_size("depth", region.depth());
 }
 
 int new_token_lanes(const Region& region) {
   int lanes = 8;
-  for (const ScalarProgram& program : region.new_tokens) lanes = widest_vector(program, region.depth, lanes);
+  for (const ScalarProgram& program : region.cached_attention().new_tokens)
+    lanes = widest_vector(program, region.depth(), lanes);
   return lanes;
 }
 
@@ -342,9 +345,9 @@ void write_new_tokens(KernelWriter& writer) {
   const int lanes = new_token_lanes(region);
   writer.add_member(fmt::format("  static constexpr int kNewLanes = {};\n", lanes));
   for (size_t i = 0; const char* name : {"query", "key", "value"}) {
-    const ScalarProgram& program = region.new_tokens[i++];
+    const ScalarProgram& program = region.cached_attention().new_tokens[i++];
     const auto last = static_cast<int>(program.size()) - 1;
-    ProgramPrinter printer(writer, program, 2, region.depth, lanes);
+    ProgramPrinter printer(writer, program, 2, region.depth(), lanes);
     const std::string statements = printer.statements(needed_by(program, {last}), "    ");
     writer.add_member(
         fmt::format("  BRAZE_FN void {}(i64 i0, i64 i1, i64 i2, f32* vector) const {{\n{}    BRAZE_LANES({}) "

@@ -110,13 +110,14 @@ class MaskAnalysis {
 
 void write_hidden_keys(KernelWriter& writer) {
   const Region& region = writer.region();
-  MaskAnalysis analysis(region.score);
-  const std::string condition = region.cache ? "" : analysis.hidden(static_cast<int>(region.score.size()) - 1);
+  const ScalarProgram score = region.is<Attention>() ? region.attention().score : ScalarProgram();
+  MaskAnalysis analysis(score);
+  const std::string condition = score.empty() ? "" : analysis.hidden(static_cast<int>(score.size()) - 1);
   writer.add_member(fmt::format("  static constexpr bool kHidesKeys = {};\n", !condition.empty()));
   if (condition.empty()) return;
-  ProgramPrinter printer(writer, region.score, 2, region.keys, 1);
+  ProgramPrinter printer(writer, score, 2, region.keys(), 1);
   const std::vector<int>& probes = analysis.probes();
-  const auto field = [&](int id) { return fmt::format("{} v{};", name_of(compute_type(region.score[id].dtype)), id); };
+  const auto field = [&](int id) { return fmt::format("{} v{};", name_of(compute_type(score[id].dtype)), id); };
   writer.add_member(
       fmt::format("  static constexpr f32 kHiddenScore = {:#}f;\n"
                   "  struct Probes {{ {} }};\n"
@@ -124,7 +125,7 @@ void write_hidden_keys(KernelWriter& writer) {
                   "  BRAZE_FN bool hides(i64 i0, i64 first_query, i64 last_query, i64 i2) const {{\n"
                   "    const Probes first = probe(i0, first_query, i2), last = probe(i0, last_query, i2);\n"
                   "    return {};\n  }}\n",
-                  kHiddenScore, join(probes, " ", field), printer.statements(needed_by(region.score, probes), "    "),
+                  kHiddenScore, join(probes, " ", field), printer.statements(needed_by(score, probes), "    "),
                   join(probes, ", ", [&](int id) { return printer.value(id); }), condition));
 }
 

@@ -17,8 +17,8 @@ constexpr int kLaneVariable = 3;
 
 class KernelWriter {
  public:
-  // The source of a pack's member is the two structs alone, and each of its offsets, strides and sizes is an argument,
-  // so that members which differ only in those have one source.
+  // The source of a horizontal fusion's member is the two structs alone, and each of its offsets, strides and sizes is
+  // an argument, so that members which differ only in those have one source.
   enum class Role : uint8_t { kKernel, kMember };
 
   explicit KernelWriter(const Region& region, Role role = Role::kKernel) : region_(region), role_(role) {}

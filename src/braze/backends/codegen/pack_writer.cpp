@@ -17,7 +17,7 @@ constexpr size_t kMaxKinds = 32;
 // Each member's first block is a sum over the members before it.
 constexpr size_t kMaxSymbolicTerms = 32;
 
-// A member, with its buffers and fault sites numbered as the pack's are.
+// A member, with its buffers and fault sites numbered as the fusion's are.
 struct Part {
   int member = 0;
   int kind = 0;
@@ -26,11 +26,11 @@ struct Part {
   const KernelCall& call() const { return std::get<KernelCall>(launch.call); }
 };
 
-std::vector<Part> parts_by_kind(const Region& pack, const MemberWriter& write_member) {
+std::vector<Part> parts_by_kind(const Region& fusion, const MemberWriter& write_member) {
   std::vector<Part> parts;
   std::unordered_map<std::string, int> kinds;
   int first_site = 0;
-  for (const auto& [region, buffers] : pack.members) {
+  for (const auto& [region, buffers] : std::get<HorizontalFusion>(fusion.kind).members) {
     KernelWriter writer(region, KernelWriter::Role::kMember);
     PlannedLaunch launch = write_member(writer);
     for (Argument& argument : std::get<KernelCall>(launch.call).arguments) {
@@ -65,7 +65,7 @@ std::optional<Dim> step_of(std::span<const Argument> column) {
 // The kernel's arguments. Each is sent at every launch, so a column is spelled out only if it has no formula.
 class Table {
  public:
-  explicit Table(const Region& pack) : pack_(pack) {}
+  explicit Table(const Region& fusion) : fusion_(fusion) {}
 
   const std::string& fields() const { return fields_; }
   const std::vector<Argument>& arguments() const { return arguments_; }
@@ -107,11 +107,11 @@ class Table {
 
   std::string type_of(const Argument& argument) const {
     const auto* address = std::get_if<BufferRef>(&argument);
-    if (address != nullptr) return fmt::format("{}*", name_of(pack_.buffers[address->buffer].type.dtype));
+    if (address != nullptr) return fmt::format("{}*", name_of(fusion_.buffers[address->buffer].type.dtype));
     return std::holds_alternative<FaultSlot>(argument) ? "i64*" : "i64";
   }
 
-  const Region& pack_;
+  const Region& fusion_;
   std::unordered_map<Dim, size_t> numbers_;
   std::map<std::pair<std::string, std::vector<Key>>, std::string> names_;  // by extent and contents
   std::string fields_;
@@ -119,9 +119,9 @@ class Table {
 };
 
 // One kernel, for parts that are in order of kind.
-class PackWriter {
+class HorizontalWriter {
  public:
-  PackWriter(const Region& pack, std::span<const Part> parts) : parts_(parts), table_(pack) {}
+  HorizontalWriter(const Region& fusion, std::span<const Part> parts) : parts_(parts), table_(fusion) {}
 
   // Nothing if they are too much for one.
   std::optional<PlannedLaunch> write() {
@@ -213,21 +213,21 @@ class PackWriter {
   std::vector<Dim> starts_{Dim(0)};  // each part's first block, and then the end
 };
 
-void write_by_halves(const Region& pack, std::span<const Part> parts, std::vector<PlannedLaunch>& launches) {
-  if (std::optional<PlannedLaunch> launch = PackWriter(pack, parts).write()) {
+void write_by_halves(const Region& fusion, std::span<const Part> parts, std::vector<PlannedLaunch>& launches) {
+  if (std::optional<PlannedLaunch> launch = HorizontalWriter(fusion, parts).write()) {
     launches.push_back(std::move(*launch));
     return;
   }
   BRAZE_ASSERT(parts.size() > 1);
-  write_by_halves(pack, parts.first(parts.size() / 2), launches);
-  write_by_halves(pack, parts.subspan(parts.size() / 2), launches);
+  write_by_halves(fusion, parts.first(parts.size() / 2), launches);
+  write_by_halves(fusion, parts.subspan(parts.size() / 2), launches);
 }
 
 }  // namespace
 
-std::vector<PlannedLaunch> write_pack(const Region& pack, const MemberWriter& write_member) {
+std::vector<PlannedLaunch> write_horizontal(const Region& fusion, const MemberWriter& write_member) {
   std::vector<PlannedLaunch> launches;
-  write_by_halves(pack, parts_by_kind(pack, write_member), launches);
+  write_by_halves(fusion, parts_by_kind(fusion, write_member), launches);
   for (size_t i = 0; launches.size() > 1 && i < launches.size(); ++i) {
     launches[i].suffix = fmt::format(" (part {} of {})", i + 1, launches.size());
   }

@@ -1,5 +1,5 @@
-// Joins the members of a pack into kernels, on disjoint ranges of blocks. Members with one source are of a kind: they
-// share its code, and a table in the kernel's arguments holds what they differ in.
+// Joins the members of a horizontal fusion into kernels, on disjoint ranges of blocks. Members with one source are of a
+// kind: they share its code, and a table in the kernel's arguments holds what they differ in.
 #pragma once
 
 #include <functional>
@@ -13,6 +13,6 @@ namespace braze {
 using MemberWriter = std::function<PlannedLaunch(KernelWriter&)>;
 
 // One launch, unless its arguments or its code would be too large.
-std::vector<PlannedLaunch> write_pack(const Region& pack, const MemberWriter& write_member);
+std::vector<PlannedLaunch> write_horizontal(const Region& fusion, const MemberWriter& write_member);
 
 }  // namespace braze

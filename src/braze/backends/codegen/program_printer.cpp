@@ -113,7 +113,7 @@ std::string ProgramPrinter::expression(int id) {
   const Instruction& instruction = program_[id];
   if (const auto* literal = instruction.as<Literal>()) return literal_text(*literal, instruction.dtype);
   if (const auto* product = instruction.as<Accumulated>()) {
-    const int stride = writer_.region().products_per_point;
+    const int stride = writer_.region().products_per_point();
     if (!varies_[id]) return fmt::format("accumulated[{}]", product->part);
     return stride == 1 ? "accumulated[lane]" : fmt::format("accumulated[lane * {} + {}]", stride, product->part);
   }

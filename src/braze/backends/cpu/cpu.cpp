@@ -24,7 +24,7 @@ PlannedLaunch pointwise(KernelWriter& writer) {
 PlannedLaunch rows(KernelWriter& writer) {
   constexpr int64_t kUnknownWidth = 1024;
   const Region& region = writer.region();
-  const int lanes = region.anchor == Anchor::kScan ? 1 : widest_vector(region.body, region.domain[1]);
+  const int lanes = region.is<Scan>() ? 1 : widest_vector(region.body, region.domain[1]);
   const int64_t width = std::clamp<int64_t>(region.domain[1].constant().value_or(kUnknownWidth), 1, kTaskElements);
   write_rows(writer, lanes, 0);
   writer.add_schedule("kLanes", lanes);
@@ -42,16 +42,16 @@ PlannedLaunch matmul(KernelWriter& writer) {
   constexpr int64_t kRows = 256;
   const Region& region = writer.region();
   // In decoding, which packed weights are for, a few rows have to keep all the threads busy.
-  const int64_t columns = region.packed || region.domain[1].bounds().max <= 16 ? 64 : 192;
+  const int64_t columns = region.packed() || region.domain[1].bounds().max <= 16 ? 64 : 192;
   write_matmul(writer, matmul_lanes(region));
   writer.add_schedule("kTileRows", kRows);
   writer.add_schedule("kTileColumns", columns);
   const Dim height = min(region.domain[1], kRows);
   const Dim width = min(region.columns(), columns);
   const Dim scratch =
-      region.packed ? scratch_bytes(region, (height + ceil_div(region.depth, kChunkDepth) * kChunkDepth) * columns,
-                                    height * region.depth)
-                    : scratch_bytes(region, height * width, (height + width) * region.depth);
+      region.packed() ? scratch_bytes(region, (height + ceil_div(region.depth(), kChunkDepth) * kChunkDepth) * columns,
+                                      height * region.depth())
+                      : scratch_bytes(region, height * width, (height + width) * region.depth());
   return writer.finish(
       ToolchainKind::kHost, "matmul",
       {.blocks = region.domain[0] * ceil_div(region.domain[1], kRows) * ceil_div(region.columns(), columns),
@@ -65,39 +65,32 @@ PlannedLaunch attention(KernelWriter& writer) {
   writer.add_schedule("kTileRows", kRows);
   const Dim width = region.domain[2];
   const Dim height = min(region.domain[1], kRows);
-  const Dim keys = region.cache ? Dim(region.cache->spec.capacity) : region.keys;
+  const Dim keys = region.is<CachedAttention>() ? Dim(region.cached_attention().spec.capacity) : region.keys();
   return writer.finish(ToolchainKind::kHost, "attention",
                        {.blocks = region.domain[0] * ceil_div(region.domain[1], kRows),
                         .scratch_bytes = scratch_bytes(region, height * (keys + width),
-                                                       height * region.depth + keys * (region.depth + width))});
+                                                       height * region.depth() + keys * (region.depth() + width))});
 }
 
 PlannedLaunch launch_for(KernelWriter& writer) {
-  switch (writer.region().anchor) {
-    case Anchor::kPointwise:
-      return pointwise(writer);
-    case Anchor::kMatMul:
-      return matmul(writer);
-    case Anchor::kAttention:
-    case Anchor::kCachedAttention:
-      return attention(writer);
-    default:
-      return rows(writer);
-  }
+  const Region& region = writer.region();
+  if (region.is<Pointwise>()) return pointwise(writer);
+  if (region.is<MatMul>()) return matmul(writer);
+  return region.multiplies_matrices() ? attention(writer) : rows(writer);
 }
 
 }  // namespace
 
 std::vector<Candidate> propose_cpu(const Region& region, const Workload& workload) {
-  if (region.anchor == Anchor::kScatter) return {scatter_candidate(region, workload, propose_cpu)};
-  const Region attended = region.cache ? with_stored_queries(region) : Region();
-  KernelWriter writer(region.cache ? attended : region);
-  Candidate candidate{.launches = region.anchor == Anchor::kPack ? write_pack(region, launch_for)
-                                                                 : std::vector{launch_for(writer)}};
+  if (region.is<Scatter>()) return {scatter_candidate(region, workload, propose_cpu)};
+  const Region attended = region.is<CachedAttention>() ? with_stored_queries(region) : Region();
+  KernelWriter writer(region.is<CachedAttention>() ? attended : region);
+  Candidate candidate{.launches = region.is<HorizontalFusion>() ? write_horizontal(region, launch_for)
+                                                                : std::vector{launch_for(writer)}};
   candidate.name = candidate.launches[0].source->skeleton;
   candidate.estimate_us = workload.estimate_us(region.bytes(), 1, region.flops(), workload.target.f32_flops);
-  if (!region.matrices.empty() && is_float(region.matrix_type())) candidate.libraries = {kOpenBlasLibrary};
-  if (region.cache) prepend_append(candidate, attended, workload);
+  if (region.multiplies_matrices() && is_float(region.matrix_type())) candidate.libraries = {kOpenBlasLibrary};
+  if (region.is<CachedAttention>()) prepend_append(candidate, attended, workload);
   return {candidate};
 }
 

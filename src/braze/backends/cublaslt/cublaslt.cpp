@@ -104,14 +104,14 @@ class EpilogueMatcher {
 
 Candidate gemm_into(const Region& region, const Workload& workload, DType result_type) {
   // What NVIDIA advises for Hopper, and for the cards before it.
-  const int64_t workspace_bytes = (workload.target.compute_capability >= 90 ? 32 : 4) << 20;
+  const int64_t workspace_bytes = workload.target.cublaslt_workspace_bytes;
   Candidate candidate{.workspaces = {{DType::kU8, {workspace_bytes}}}, .libraries = {kCublasLtLibrary}};
   GemmCall call{.operand_type = region.matrix_type(),
                 .result_type = result_type,
                 .batch = region.domain[0],
                 .m = region.domain[1],
                 .n = region.domain[2],
-                .k = region.depth,
+                .k = region.depth(),
                 .left = matrix_ref(region, 0),
                 .right = matrix_ref(region, 1),
                 .workspace = static_cast<int>(region.buffers.size())};
@@ -176,17 +176,17 @@ std::vector<Candidate> dequantizing_gemms(const Region& region, const Workload& 
 }  // namespace
 
 std::vector<Candidate> propose_cublaslt(const Region& region, const Workload& workload) {
-  if (region.anchor != Anchor::kMatMul || !is_float(region.matrix_type()) || !has_depth(region)) return {};
-  if (region.products_per_point > 1) return products_and_tail(region, workload, propose_cublaslt);
-  if (region.packed) return dequantizing_gemms(region, workload);
+  if (!region.is<MatMul>() || !is_float(region.matrix_type()) || !has_depth(region)) return {};
+  if (region.products_per_point() > 1) return products_and_tail(region, workload, propose_cublaslt);
+  if (region.packed()) return dequantizing_gemms(region, workload);
   const DType wide = compute_type(region.matrix_type());
   std::vector<Candidate> candidates;
-  if (region.product_type == region.matrix_type())
-    candidates.push_back(gemm_into(region, workload, region.product_type));
+  if (region.matmul().product_type == region.matrix_type())
+    candidates.push_back(gemm_into(region, workload, region.matmul().product_type));
   const auto stores_wide = [&](const Instruction& instruction) {
     return instruction.is<Store>() && instruction.dtype == wide;
   };
-  if (candidates.empty() || (wide != region.product_type && std::ranges::any_of(region.body, stores_wide))) {
+  if (candidates.empty() || (wide != region.matmul().product_type && std::ranges::any_of(region.body, stores_wide))) {
     candidates.push_back(gemm_into(region, workload, wide));
   }
   return with_each_algorithm(candidates);

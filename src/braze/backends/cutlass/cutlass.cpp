@@ -20,12 +20,12 @@ constexpr size_t kWordsPerMatrix = 3;
 constexpr size_t kFirstOperandWord = 4 + 2 * kWordsPerMatrix;
 
 bool suits_cutlass(const Region& region) {
-  if (region.anchor != Anchor::kMatMul || !is_half(region.matrix_type()) || !has_depth(region)) return false;
+  if (!is_half(region.matrix_type()) || !has_depth(region)) return false;
   const MatrixRef left = matrix_ref(region, 0);
   const MatrixRef right = matrix_ref(region, 1);
   return exact_div(region.domain[2], kResultLanes) &&
-         is_aligned(left, left.column_major ? region.domain[1] : region.depth, region.matrix_type()) &&
-         is_aligned(right, right.column_major ? region.depth : region.domain[2], region.matrix_type());
+         is_aligned(left, left.column_major ? region.domain[1] : region.depth(), region.matrix_type()) &&
+         is_aligned(right, right.column_major ? region.depth() : region.domain[2], region.matrix_type());
 }
 
 std::string source_text(const Region& region, const Epilogue& epilogue, const GemmSchedule& schedule) {
@@ -43,11 +43,11 @@ std::string source_text(const Region& region, const Epilogue& epilogue, const Ge
 // The launch but for its source, which alone depends on the schedule. Its arguments are kernels/gemm.cuh's Call.
 PlannedLaunch gemm_launch(const Region& region, const Epilogue& epilogue, const Handover& handover) {
   const Shape& domain = region.domain;
-  LibraryCall call{.arguments = {domain[0], domain[1], domain[2], region.depth}, .work = product(domain)};
+  LibraryCall call{.arguments = {domain[0], domain[1], domain[2], region.depth()}, .work = product(domain)};
   PlannedLaunch launch{.writes = {handover.result.data.buffer},
                        .instructions = handover.instructions,
                        .flops = region.flops(),
-                       .bytes = domain[0] * (domain[1] + domain[2]) * region.depth * size_of(region.matrix_type()) +
+                       .bytes = domain[0] * (domain[1] + domain[2]) * region.depth() * size_of(region.matrix_type()) +
                                 call.work * size_of(epilogue.result_type)};
   const auto pass = [&](const MatrixRef& matrix) {
     call.arguments.insert(call.arguments.end(), {matrix.data, matrix.leading_stride, matrix.batch_stride});
@@ -111,7 +111,7 @@ std::vector<Candidate> gemms(const Region& region, const Region& original, const
 
 // CUTLASS adds its zero after it has scaled, which rounds twice, and has one scale for each 64 of K.
 bool suits_mixed_input(const Region& region, const WeightFormat& format, const Target& target) {
-  return target.compute_capability == 90 && format.bits == 4 && format.zeros == Zeros::kMiddle &&
+  return target.has_wgmma && target.has_tma && format.bits == 4 && format.zeros == Zeros::kMiddle &&
          format.group % kChunkDepth == 0 && region.domain[0] == 1 && !matrix_ref(region, 0).column_major;
 }
 
@@ -146,9 +146,10 @@ std::vector<Candidate> mixed_input_gemms(const Region& region, const PackedWeigh
 }  // namespace
 
 std::vector<Candidate> propose_cutlass(const Region& region, const Workload& workload) {
-  if (region.anchor == Anchor::kReduce) return cutlass_rms_norm(region, workload);
-  if (region.products_per_point > 1) return products_and_tail(region, workload, propose_cutlass);
-  if (region.packed) return mixed_input_gemms(region, *region.packed, workload);
+  if (region.is<Reduce>()) return cutlass_rms_norm(region, workload);
+  if (!region.is<MatMul>()) return {};
+  if (region.products_per_point() > 1) return products_and_tail(region, workload, propose_cutlass);
+  if (region.packed()) return mixed_input_gemms(region, *region.packed(), workload);
   return suits_cutlass(region) ? gemms(region, region, longest_epilogue(region), workload) : std::vector<Candidate>();
 }
 

@@ -182,10 +182,10 @@ class Nvcc final : public Toolchain {
   }
 
  private:
-  // wgmma exists only in sm_90a, and an assert left in a kernel makes ptxas serialise it.
+  // An assert left in a kernel makes ptxas serialise wgmma.
   static std::vector<std::string> flags(const Target& target) {
-    return {fmt::format("-gencode=arch=compute_{0}{1},code=sm_{0}{1}", target.compute_capability,
-                        target.compute_capability == 90 ? "a" : ""),
+    return {fmt::format("-gencode=arch=compute_{0}{1},code=sm_{0}{1}", target.compute_capability, target.arch_suffix),
+            fmt::format("-DBRAZE_HAS_PDL={:d}", target.has_pdl),
             "-std=c++20",
             "-DNDEBUG",
             "--expt-relaxed-constexpr",

@@ -70,7 +70,7 @@ class Scheduler {
     // One warpgroup alone can't hide its instructions' latency.
     const auto [products, epilogue] = times(tile, share, is_ping_pong ? 0.5 : 0.7);
     const double turns = waves(tile, cluster_rows, cluster_columns);
-    const bool is_mixed = region_.packed.has_value();
+    const bool is_mixed = region_.packed() != nullptr;
     const std::string_view family = is_ping_pong ? "ping-pong" : "cooperative";
     return {fmt::format("{} {} cluster {}x{}", is_mixed ? "mixed-input" : family, name_of(tile), cluster_rows,
                         cluster_columns),
@@ -87,7 +87,7 @@ class Scheduler {
   GemmSchedule operator()(const AmpereSchedule& schedule) const {
     const auto& [tile, warps_down, warps_across, stages, share] = schedule;
     // Hopper runs these too, but never faster than its own kernels.
-    const double handicap = target_.compute_capability >= 90 ? 4 : 1;
+    const double handicap = target_.has_wgmma ? 4 : 1;
     const auto [products, epilogue] = times(tile, share, 0.7);
     return {"multistage " + name_of(tile),
             "ampere_gemm",
@@ -110,17 +110,17 @@ class Scheduler {
 
   // The tiles that the busiest multiprocessor computes. A cluster's blocks all run, even those past the edge.
   double waves(Tile tile, int cluster_rows, int cluster_columns) const {
-    const double rows = workload_(region_.domain[region_.packed ? 2 : 1]);
-    const double columns = workload_(region_.domain[region_.packed ? 1 : 2]);
+    const double rows = workload_(region_.domain[region_.packed() ? 2 : 1]);
+    const double columns = workload_(region_.domain[region_.packed() ? 1 : 2]);
     const double clusters = workload_(region_.domain[0]) * std::ceil(rows / (tile.rows * cluster_rows)) *
                             std::ceil(columns / (tile.columns * cluster_columns));
-    return std::ceil(clusters * cluster_rows * cluster_columns / target_.multiprocessors);
+    return std::ceil(clusters * cluster_rows * cluster_columns / target_.sm_count);
   }
 
   TileTimes times(Tile tile, double tensor_share, double issue_share) const {
     constexpr double kInstructionsToStore = 4;
-    const double elements = 1e6 * tile.rows * tile.columns * target_.multiprocessors;
-    const double depth = std::ceil(workload_(region_.depth) / tile.depth) * tile.depth;
+    const double elements = 1e6 * tile.rows * tile.columns * target_.sm_count;
+    const double depth = std::ceil(workload_(region_.depth()) / tile.depth) * tile.depth;
     return {elements * 2 * depth / (target_.tensor_flops * tensor_share),
             elements * 2 * (epilogue_instructions_ + kInstructionsToStore) / (target_.f32_flops * issue_share)};
   }
@@ -139,8 +139,9 @@ std::vector<GemmSchedule> gemm_schedules(const Region& region, const Workload& w
   const auto offer = [&](const auto& table) {
     std::ranges::transform(table, std::back_inserter(schedules), scheduler);
   };
-  if (workload.target.compute_capability == 90) region.packed ? offer(kMixedSchedules) : offer(kHopperSchedules);
-  if (!region.packed) offer(kAmpereSchedules);
+  if (workload.target.has_wgmma && workload.target.has_tma)
+    region.packed() ? offer(kMixedSchedules) : offer(kHopperSchedules);
+  if (!region.packed()) offer(kAmpereSchedules);
   return schedules;
 }
 

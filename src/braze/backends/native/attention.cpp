@@ -35,8 +35,8 @@ bool suits_flash_attention(const Region& region) {
   const auto is_aligned = [](const Matrix& matrix) {
     return exact_div(matrix.base, 8) && exact_div(matrix.row_stride, 8);
   };
-  return is_half(region.matrix_type()) && is_head_size(region.depth) && is_head_size(region.domain[2]) &&
-         std::ranges::all_of(region.matrices, is_aligned);
+  return is_half(region.matrix_type()) && is_head_size(region.depth()) && is_head_size(region.domain[2]) &&
+         std::ranges::all_of(region.matrices(), is_aligned);
 }
 
 // What a block of either tensor-core kernel works on at a time.
@@ -51,7 +51,7 @@ struct Tiling {
 
   // Tiles past the edges cost as much as whole ones. `share` is of the tensor cores' peak.
   double estimate_us(const Region& region, const Workload& workload, double share) const {
-    const Dim flops = blocks(region) * ceil_div(region.keys, keys) * (2 * (depth + columns) * queries * keys);
+    const Dim flops = blocks(region) * ceil_div(region.keys(), keys) * (2 * (depth + columns) * queries * keys);
     return workload.estimate_us(region.bytes(), 1, flops, share * workload.target.tensor_flops);
   }
 };
@@ -77,7 +77,7 @@ struct FlashSchedule {
 
 std::optional<Candidate> flash_attention(const Region& region, const Workload& workload, FlashSchedule schedule) {
   constexpr int64_t kMaxRegisters = 190;  // for fragments and accumulators
-  const int64_t depth = round_up(region.depth.value(), 16);
+  const int64_t depth = round_up(region.depth().value(), 16);
   const int64_t columns = round_up(region.domain[2].value(), 16);
   const int queries = schedule.warps * schedule.bands * 16;
   const int64_t tile_bytes =
@@ -111,7 +111,7 @@ std::optional<Candidate> wgmma_attention(const Region& region, const Workload& w
   constexpr int64_t kRegisterFile = 65536;
   constexpr int64_t kOtherRegisters = 48;
   constexpr int64_t kBlockOverheadBytes = 1024;
-  const int64_t depth = round_up(region.depth.value(), 16);
+  const int64_t depth = round_up(region.depth().value(), 16);
   const int64_t columns = round_up(region.domain[2].value(), 64);
   const int queries = schedule.groups * 64;
   const int threads = schedule.groups * kGroupThreads;
@@ -146,7 +146,7 @@ std::vector<Candidate> native_attentions(const Region& region, const Workload& w
   for (const FlashSchedule schedule : {FlashSchedule{4, 1, 64}, {4, 2, 64}, {8, 1, 64}}) {
     if (auto candidate = flash_attention(region, workload, schedule)) candidates.push_back(std::move(*candidate));
   }
-  if (workload.target.compute_capability != 90) return candidates;
+  if (!workload.target.has_wgmma || !workload.target.has_tma) return candidates;
   for (const WgmmaSchedule schedule : {WgmmaSchedule{1, 64, 2}, {1, 64, 3}, {1, 128, 2}, {2, 64, 3}, {2, 128, 2}}) {
     if (auto candidate = wgmma_attention(region, workload, schedule)) candidates.push_back(std::move(*candidate));
   }

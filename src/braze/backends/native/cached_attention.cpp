@@ -28,11 +28,11 @@ struct DecodeSchedule {
 
 class DecodePlanner {
  public:
-  DecodePlanner(const Region& region, const RegionCache& cache, const Workload& workload)
+  DecodePlanner(const Region& region, const CachedAttention& cache, const Workload& workload)
       : region_(region),
         cache_(cache),
         workload_(workload),
-        size_(region.depth.value()),
+        size_(region.depth().value()),
         group_(cache.heads / cache.key_heads),
         groups_(floor_div(region.domain[0], cache.heads) * cache.key_heads) {}
 
@@ -47,11 +47,11 @@ class DecodePlanner {
     constexpr int kMaxCluster = 8;
     constexpr int kMaxParts = 32;
     constexpr int64_t kLeastKeys = 64;  // that are worth a block
-    const int64_t room = std::min(static_cast<int64_t>(workload_.target.multiprocessors / workload_(groups_)),
+    const int64_t room = std::min(static_cast<int64_t>(workload_.target.sm_count / workload_(groups_)),
                                   cache_.spec.capacity / kLeastKeys);
     std::set<std::pair<int, int>> shares;
     if (room <= 2) shares.emplace(1, 1);
-    for (int split = 2; workload_.target.compute_capability >= 90 && split <= kMaxCluster; split *= 2) {
+    for (int split = 2; workload_.target.has_clusters && split <= kMaxCluster; split *= 2) {
       if (split <= 2 * room && (2 * int64_t{split} >= room || split == kMaxCluster)) shares.emplace(split, 1);
     }
     if (room > 1) shares.emplace(1, std::min<int64_t>(room, kMaxParts));
@@ -79,7 +79,7 @@ class DecodePlanner {
     writer.add_schedule("kSharedBytes", shared_bytes);
     writer.add_schedule("kResidentBlocks", 2 * shared_bytes < workload_.target.shared_memory_bytes ? 2 : 1);
     writer.add_schedule("kWaitsItself", 1);
-    const int cache = region.matrices[0].buffer;
+    const int cache = cache_.cache;
     Candidate result = native_candidate(writer, "decode_attention", schedule.name(),
                                         {.blocks = groups_ * schedule.split * schedule.parts,
                                          .threads = schedule.warps * kWarp,
@@ -124,18 +124,17 @@ class DecodePlanner {
   // A block draws what its rings hold once in each trip to memory.
   double estimate_us(const DecodeSchedule& schedule) const {
     constexpr double kTripUs = 0.9;
-    const double bytes = workload_(groups_ * region_.keys) * static_cast<double>(4 * size_);
+    const double bytes = workload_(groups_ * region_.keys()) * static_cast<double>(4 * size_);
     const double blocks = workload_(groups_) * schedule.split * schedule.parts;
     const double in_flight =
         std::min(static_cast<double>(4 * size_) * kTileKeys * schedule.warps * schedule.stages, 40e3);
-    const double streaming_us =
-        kTripUs * bytes / (in_flight * std::min<double>(blocks, workload_.target.multiprocessors));
+    const double streaming_us = kTripUs * bytes / (in_flight * std::min<double>(blocks, workload_.target.sm_count));
     return 3 + std::max(1e6 * bytes / workload_.target.bytes_per_second, streaming_us) + 0.1 * schedule.stages +
            (schedule.split > 1 ? 0.3 + 0.05 * schedule.split : 0) + (schedule.parts > 1 ? 2 : 0);
   }
 
   const Region& region_;
-  const RegionCache& cache_;
+  const CachedAttention& cache_;
   const Workload& workload_;
   int64_t size_;
   int64_t group_;
@@ -145,14 +144,14 @@ class DecodePlanner {
 }  // namespace
 
 std::vector<Candidate> native_cached_attentions(const Region& region, const Workload& workload) {
-  const RegionCache cache = region.cache.value_or(RegionCache{});
+  const CachedAttention& cache = region.cached_attention();
   const DecodePlanner decode(region, cache, workload);
   const Region attended = with_stored_queries(region);
   std::vector<Candidate> candidates = native_attentions(attended, workload);
   if (decode.applies()) candidates.resize(1);  // the reference
   for (Candidate& candidate : candidates) prepend_append(candidate, attended, workload);
   if (!decode.applies()) return candidates;
-  candidates[0].estimate_us += workload(region.keys) / 10;  // a warp takes the keys in turn
+  candidates[0].estimate_us += workload(region.keys()) / 10;  // a warp takes the keys in turn
   for (const auto& [split, parts] : decode.shares()) {
     for (const auto& [warps, stages] : {std::pair{8, 1}, {4, 2}, {8, 2}}) {
       if (auto candidate = decode.candidate({warps, stages, split, parts})) candidates.push_back(std::move(*candidate));

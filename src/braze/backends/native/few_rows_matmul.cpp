@@ -25,18 +25,18 @@ Dim blocks_of(const Region& region, const MmaTiling& tiling) {
 double estimate_us(const Region& region, const Workload& workload, const MmaTiling& tiling) {
   // In cycles of one multiprocessor, of which there are about 1,600 in a microsecond.
   const Target& target = workload.target;
-  const double steps = std::ceil(workload(region.depth) / (tiling.depth * tiling.split));
+  const double steps = std::ceil(workload(region.depth()) / (tiling.depth * tiling.split));
   const double depth = steps * tiling.depth;
   const double area = tiling.channels * tiling.tokens;
   const double loading = steps * static_cast<double>(stage_bytes(tiling)) / 30;
-  const double products = 2 * area * depth / std::min(2300.0, target.tensor_flops / target.multiprocessors / 1.6e9);
+  const double products = 2 * area * depth / std::min(2300.0, target.tensor_flops / target.sm_count / 1.6e9);
   const double decoding = area * depth / (16 * 16 * tiling.warp_tokens) * tiling.decoding / 2.5;
   const double arithmetic = std::max(products, decoding) + 0.4 * std::min(products, decoding);
   const double weight_reads = steps * static_cast<double>(tiling.weight_bytes) * tiling.tokens / tiling.warp_tokens;
   const double fragments = (weight_reads + 2 * area * depth / tiling.warp_channels) / 128;
   const double adding = area * (tiling.depth_warps() + 2) / 24 + (tiling.split > 1 ? 700 + area / 8 : 0);
   const Dim blocks = blocks_of(region, tiling);
-  const double blocks_each = std::ceil(workload(blocks) / target.multiprocessors);
+  const double blocks_each = std::ceil(workload(blocks) / target.sm_count);
   const double cycles = blocks_each * (std::max({loading, arithmetic, fragments}) + 40 * steps + adding);
   const double memory_share = 0.85 * occupancy(workload, blocks, 0.9);
   return std::max(workload.estimate_us(region.bytes(), memory_share), 2 + cycles / 1600) + cycles / 16000;
@@ -71,7 +71,7 @@ std::optional<Candidate> mma_matmul(const Region& region, const Workload& worklo
   writer.add_schedule("kPrefetchDepth", kPrefetchBytes * tiling.depth / tiling.weight_bytes);
   writer.add_schedule("kRightIsWeight", is_weight ? 1 : 0);
   // A block that is alone anyway may as well have all the registers.
-  writer.add_schedule("kResidentBlocks", region.packed && working_bytes > half ? 1 : 2);
+  writer.add_schedule("kResidentBlocks", region.packed() && working_bytes > half ? 1 : 2);
   writer.add_schedule("kWaitsItself", 1);
   KernelCall call{.blocks = blocks_of(region, tiling),
                   .threads = MmaTiling::kWarps * kWarp,
@@ -90,7 +90,7 @@ std::vector<Candidate> mma_matmuls(const Region& region, const Workload& workloa
   const auto rows = static_cast<int64_t>(workload(region.domain[1]));
   const size_t most_candidates = rows > kFewRows ? 4 : 8;
   const auto widest = static_cast<int>(std::clamp<uint64_t>(std::bit_ceil(static_cast<uint64_t>(rows)), 8, kMaxTokens));
-  const int most_split = workload.target.compute_capability >= 90 ? 8 : 1;
+  const int most_split = workload.target.has_clusters ? 8 : 1;
   std::vector<MmaTiling> tilings;
   for (int tokens = widest; tokens >= std::max(widest / 4, std::min(widest, 16)); tokens /= 2) {
     for (const int channels : {16, 32, 64, 128, 256}) {
@@ -109,7 +109,7 @@ std::vector<Candidate> mma_matmuls(const Region& region, const Workload& workloa
 }
 
 std::vector<Candidate> native_few_rows_matmuls(const Region& region, const Workload& workload) {
-  if (workload(region.domain[1]) > kFewRows || !suits_tensor_cores(region) || !exact_div(region.depth, 8)) return {};
+  if (workload(region.domain[1]) > kFewRows || !suits_tensor_cores(region) || !exact_div(region.depth(), 8)) return {};
   return mma_matmuls(region, workload, "few_rows_matmul", [](int channels, int tokens) -> std::optional<MmaTiling> {
     if (channels > 128) return std::nullopt;
     MmaTiling tiling{channels, tokens, std::min(channels, 64), std::min(tokens, 32)};

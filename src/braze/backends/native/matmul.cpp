@@ -18,7 +18,7 @@ Candidate plain_matmul(const Region& region, const Workload& workload) {
   const double rate = 0.3 * workload.target.f32_flops * occupancy(workload, blocks, 2);
   return native_candidate(writer, "plain_matmul", "",
                           {.blocks = blocks, .threads = kTile * kTile / (kThreadSide * kThreadSide)},
-                          workload.estimate_us(region.bytes(), 0.5, blocks * 2 * kTile * kTile * region.depth, rate));
+                          workload.estimate_us(region.bytes(), 0.5, blocks * 2 * kTile * kTile * region.depth(), rate));
 }
 
 bool has_aligned_lines(const MatrixRef& matrix) {
@@ -33,17 +33,17 @@ bool has_suitable_left(const Region& region) {
 }  // namespace
 
 bool suits_tensor_cores(const Region& region) {
-  if (region.packed || !has_suitable_left(region)) return false;
+  if (region.packed() || !has_suitable_left(region)) return false;
   const MatrixRef right = matrix_ref(region, 1);
   return right.column_major && has_aligned_lines(right);
 }
 
 bool suits_packed_kernels(const Region& region) {
-  return region.packed && has_suitable_left(region) && exact_div(region.depth, 8);
+  return region.packed() && has_suitable_left(region) && exact_div(region.depth(), 8);
 }
 
 std::vector<Candidate> native_matmuls(const Region& region, const Workload& workload) {
-  if (!region.prologue.empty()) return native_streaming_matmuls(region, workload);
+  if (region.prologue() != nullptr) return native_streaming_matmuls(region, workload);
   std::vector<Candidate> candidates{plain_matmul(region, workload)};
   for (const auto propose : {native_streaming_matmuls, native_few_rows_matmuls, native_wgmma_matmuls,
                              native_mma_packed_matmuls, native_wgmma_packed_matmuls}) {

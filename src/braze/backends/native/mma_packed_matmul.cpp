@@ -25,8 +25,8 @@ double decoding_instructions(const WeightFormat& format, DType dtype) {
 }  // namespace
 
 std::vector<Candidate> native_mma_packed_matmuls(const Region& region, const Workload& workload) {
-  if (!region.packed || !suits_packed_kernels(region)) return {};
-  const WeightFormat& format = region.packed->format;
+  if (!region.packed() || !suits_packed_kernels(region)) return {};
+  const WeightFormat& format = region.packed()->format;
   return mma_matmuls(region, workload, "mma_packed_matmul", [&](int channels, int tokens) -> std::optional<MmaTiling> {
     if (channels < 2 * kStripChannels) return std::nullopt;
     // A warp takes many tokens, so that few warps decode the same weights. At most four share a stage's K.

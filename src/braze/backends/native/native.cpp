@@ -18,7 +18,7 @@ Candidate native_candidate(KernelWriter& writer, std::string_view skeleton, cons
 }
 
 double occupancy(const Workload& workload, Dim blocks, double per_multiprocessor) {
-  return std::min(1.0, std::max(workload(blocks), 1.0) / (workload.target.multiprocessors * per_multiprocessor));
+  return std::min(1.0, std::max(workload(blocks), 1.0) / (workload.target.sm_count * per_multiprocessor));
 }
 
 Candidate native_pointwise(const Region& region, const Workload& workload) {
@@ -32,24 +32,14 @@ Candidate native_pointwise(const Region& region, const Workload& workload) {
 }
 
 std::vector<Candidate> propose_native(const Region& region, const Workload& workload) {
-  switch (region.anchor) {
-    case Anchor::kPointwise:
-      return {native_pointwise(region, workload)};
-    case Anchor::kReduce:
-      return native_reductions(region, workload);
-    case Anchor::kScan:
-      return {native_scan(region, workload)};
-    case Anchor::kPack:
-      return {native_pack(region, workload)};
-    case Anchor::kScatter:
-      return {scatter_candidate(region, workload, propose_native)};
-    case Anchor::kMatMul:
-      return native_matmuls(region, workload);
-    case Anchor::kCachedAttention:
-      return native_cached_attentions(region, workload);
-    default:
-      return native_attentions(region, workload);
-  }
+  if (region.is<Pointwise>()) return {native_pointwise(region, workload)};
+  if (region.is<Reduce>()) return native_reductions(region, workload);
+  if (region.is<Scan>()) return {native_scan(region, workload)};
+  if (region.is<HorizontalFusion>()) return {native_horizontal(region, workload)};
+  if (region.is<Scatter>()) return {scatter_candidate(region, workload, propose_native)};
+  if (region.is<MatMul>()) return native_matmuls(region, workload);
+  if (region.is<CachedAttention>()) return native_cached_attentions(region, workload);
+  return native_attentions(region, workload);
 }
 
 }  // namespace braze

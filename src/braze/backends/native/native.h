@@ -25,7 +25,7 @@ bool results_are_neighbours(const Region& region, const Workload& workload);
 Candidate native_pointwise(const Region& region, const Workload& workload);
 std::vector<Candidate> native_reductions(const Region& region, const Workload& workload);
 Candidate native_scan(const Region& region, const Workload& workload);
-Candidate native_pack(const Region& region, const Workload& workload);
+Candidate native_horizontal(const Region& region, const Workload& workload);
 std::vector<Candidate> native_matmuls(const Region& region, const Workload& workload);
 
 // Whether a matmul's operands are 16-bit, with K contiguous and every row on 16 bytes.

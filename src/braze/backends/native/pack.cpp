@@ -1,4 +1,5 @@
-// The schedules of a pack's members. They are small, so what counts is that each thread has little to do in turn.
+// The schedules of a horizontal fusion's members. They are small, so what counts is that each thread has little to do
+// in turn.
 #include <algorithm>
 #include <bit>
 
@@ -49,13 +50,13 @@ PlannedLaunch reduction(KernelWriter& writer, const Workload& workload) {
 }  // namespace
 
 // No member's schedule has kWaitsItself, so the kernel waits for the launch before it as soon as it starts.
-Candidate native_pack(const Region& region, const Workload& workload) {
+Candidate native_horizontal(const Region& region, const Workload& workload) {
   const auto write_member = [&](KernelWriter& writer) {
-    const Anchor anchor = writer.region().anchor;
-    if (anchor == Anchor::kPointwise) return pointwise(writer);
-    return anchor == Anchor::kReduce ? reduction(writer, workload) : plain_rows(writer, "scan", kThreads / kWarp);
+    const Region& member = writer.region();
+    if (member.is<Pointwise>()) return pointwise(writer);
+    return member.is<Reduce>() ? reduction(writer, workload) : plain_rows(writer, "scan", kThreads / kWarp);
   };
-  Candidate candidate{.name = "pack", .launches = write_pack(region, write_member)};
+  Candidate candidate{.name = "pack", .launches = write_horizontal(region, write_member)};
   for (const PlannedLaunch& launch : candidate.launches)
     candidate.estimate_us += workload.estimate_us(launch.bytes, 0.5);
   return candidate;

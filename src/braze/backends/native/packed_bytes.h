@@ -15,9 +15,9 @@ inline int64_t strip_bytes(const WeightFormat& format, int64_t depth) {
 
 // The buffers that a matmul's right operand is in.
 inline std::vector<int> right_buffers(const Region& region) {
-  std::vector<int> buffers{region.matrices[1].buffer};
-  if (region.packed) buffers.push_back(region.packed->scales);
-  if (region.packed && region.packed->zeros >= 0) buffers.push_back(region.packed->zeros);
+  std::vector<int> buffers{region.matmul().right.buffer};
+  if (region.packed()) buffers.push_back(region.packed()->scales);
+  if (region.packed() && region.packed()->zeros >= 0) buffers.push_back(region.packed()->zeros);
   return buffers;
 }
 

@@ -26,8 +26,7 @@ Candidate row_reduce(const Region& region, const Workload& workload, int lanes, 
   writer.add_schedule("kThreadsPerRow", threads_per_row);
   writer.add_schedule("kSlots", slots);
   // A card starts only so many blocks a microsecond, so where there are very many, none should have little to do.
-  const bool has_many =
-      workload(region.domain[0]) * threads_per_row > 4 * kBusyThreads * workload.target.multiprocessors;
+  const bool has_many = workload(region.domain[0]) * threads_per_row > 4 * kBusyThreads * workload.target.sm_count;
   const int threads = std::clamp(threads_per_row, has_many && slots == 1 ? 2 * kMinBlock : kMinBlock, kMaxBlock);
   const int cluster = std::max(1, threads_per_row / threads);
   const Dim blocks = ceil_div(region.domain[0], threads * cluster / threads_per_row) * cluster;
@@ -81,7 +80,7 @@ std::vector<Candidate> native_reductions(const Region& region, const Workload& w
   constexpr int64_t kRegistersPerBlock = 32768;  // half of them, for the elements kept
   const int lanes = widest_vector(region.body, region.domain[1]);
   std::vector<Candidate> candidates;
-  const int most_threads = kMaxBlock * (workload.target.compute_capability >= 90 ? kMaxCluster : 1);
+  const int most_threads = kMaxBlock * (workload.target.has_clusters ? kMaxCluster : 1);
   const bool fills_cache = workload(region.bytes()) > kCacheBytes;
   const int64_t vectors = region.domain[1].bounds().max / lanes;
   for (int threads = 1; threads <= most_threads && threads / 2 < vectors; threads *= 2) {

@@ -46,9 +46,9 @@ struct Stream {
   int64_t slices;
 
   explicit Stream(const Region& region)
-      : depth(region.packed ? kSlabDepth : 64),
-        unit_bytes(region.packed ? strip_bytes(region.packed->format, depth) : 2 * depth * kStripChannels),
-        slices(ceil_div(region.depth, depth).value()) {}
+      : depth(region.packed() ? kSlabDepth : 64),
+        unit_bytes(region.packed() ? strip_bytes(region.packed()->format, depth) : 2 * depth * kStripChannels),
+        slices(ceil_div(region.depth(), depth).value()) {}
 
   int64_t turns(const Tiling& tiling) const { return (slices - 1) / (int64_t{tiling.warps} * tiling.split) + 1; }
 };
@@ -57,13 +57,13 @@ double estimate_us(const Region& region, const Workload& workload, const Tiling&
   const Stream stream(region);
   const Target& target = workload.target;
   const double blocks = workload(tiling.blocks(region));
-  const double blocks_each = std::ceil(blocks / target.multiprocessors);
+  const double blocks_each = std::ceil(blocks / target.sm_count);
   const auto units = static_cast<double>(stream.turns(tiling) * tiling.strips * tiling.warps);
   // A multiprocessor can draw about half as much again as its share of the bandwidth.
   const double loading_us = 1e6 * blocks_each * units * static_cast<double>(stream.unit_bytes) /
-                            (1.5 * target.bytes_per_second / target.multiprocessors);
+                            (1.5 * target.bytes_per_second / target.sm_count);
   const double staging_us =
-      blocks_each * tiling.rows * workload(region.depth) * (region.prologue.empty() ? 2 : 6) / 6e4;
+      blocks_each * tiling.rows * workload(region.depth()) * (region.prologue() == nullptr ? 2 : 6) / 6e4;
   return std::max(workload.estimate_us(region.bytes(), 0.9), 2 + loading_us) + loading_us / 10 + staging_us +
          (tiling.split > 1 ? 0.8 : 0) + (tiling.is_paired ? 0.5 : 0);
 }
@@ -73,10 +73,10 @@ std::vector<int> write_staging(KernelWriter& writer, int threads_per_row) {
   constexpr int64_t kMaxSlots = 4;
   const Region& region = writer.region();
   writer.add_schedule("kThreadsPerRow", threads_per_row);
-  if (region.prologue.empty()) return {};
-  const Region& rows = region.prologue.front();
+  if (region.prologue() == nullptr) return {};
+  const Region& rows = *region.prologue();
   const int lanes = widest_vector(rows.body, rows.domain[1]);
-  const int64_t needed = ceil_div(region.depth, int64_t{lanes} * threads_per_row).value();
+  const int64_t needed = ceil_div(region.depth(), int64_t{lanes} * threads_per_row).value();
   const int slots = needed <= kMaxSlots ? static_cast<int>(needed) : 0;
   writer.add_schedule("kSlots", slots);
   return write_prologue(writer, rows, lanes, slots);
@@ -125,9 +125,10 @@ std::optional<Candidate> streaming_matmul(const Region& region, const Workload& 
 }
 
 bool can_stream(const Region& region) {
-  if (region.packed) return suits_packed_kernels(region);
-  return suits_tensor_cores(region) && region.buffers[region.matrices[1].buffer].is_weight && region.domain[0] == 1 &&
-         region.depth.is_constant() && region.columns().is_constant() && exact_div(region.depth, 8);
+  if (region.packed()) return suits_packed_kernels(region);
+  return suits_tensor_cores(region) && region.buffers[region.matmul().right.buffer].is_weight &&
+         region.domain[0] == 1 && region.depth().is_constant() && region.columns().is_constant() &&
+         exact_div(region.depth(), 8);
 }
 
 }  // namespace
@@ -138,8 +139,8 @@ std::vector<Candidate> native_streaming_matmuls(const Region& region, const Work
   if (rows > kMaxRows || !can_stream(region)) return {};
   const auto tile_rows = static_cast<int>(std::bit_ceil(static_cast<uint64_t>(rows)));
   const int64_t all_strips = ceil_div(region.columns(), kStripChannels).value();
-  const int64_t multiprocessors = workload.target.multiprocessors;
-  const bool has_clusters = workload.target.compute_capability >= 90;
+  const int64_t multiprocessors = workload.target.sm_count;
+  const bool has_clusters = workload.target.has_clusters;
 
   // As many strips as give every multiprocessor the same number of blocks.
   std::set<std::pair<int, int>> shares;

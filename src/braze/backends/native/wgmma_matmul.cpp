@@ -41,7 +41,7 @@ TensorMap plain_map(const Region& region, const MatrixRef& matrix, Dim rows, int
   const bool is_batched = matrix.batch_stride != 0;
   return {matrix.data,
           region.matrix_type(),
-          {region.depth, rows, is_batched ? region.domain[0] : 1},
+          {region.depth(), rows, is_batched ? region.domain[0] : 1},
           {matrix.leading_stride, is_batched ? matrix.batch_stride : matrix.leading_stride},
           {kStepDepth, box_rows, 1},
           128};
@@ -59,7 +59,7 @@ TensorMap shuffled_map(const Region& region, const MatrixRef& matrix, int box_ro
   const Dim row = matrix.leading_stride;
   return {matrix.data,
           region.matrix_type(),
-          {region.depth, 2, 4, lanes / 2, floor_div(region.columns(), int64_t{4} * lanes)},
+          {region.depth(), 2, 4, lanes / 2, floor_div(region.columns(), int64_t{4} * lanes)},
           {row, row * lanes, row * 2, row * 4 * lanes},
           {kStepDepth, 2, 4, lanes / 2, box_rows / (4 * lanes)},
           128};
@@ -73,10 +73,10 @@ double estimate_us(const Region& region, const Workload& workload, const Tiling&
   const double loaded = 2.0 * kStepDepth * (tiling.rows() + static_cast<double>(tiling.columns) / tiling.cluster);
   const double step =
       std::max({area * kStepDepth * 2 / 4096, loaded / 50 * occupancy(workload, blocks, 1), kStepLatency});
-  const double products = step * std::ceil(workload(region.depth) / (kStepDepth * tiling.split));
-  const double points = area / region.products_per_point;
+  const double products = step * std::ceil(workload(region.depth()) / (kStepDepth * tiling.split));
+  const double points = area / region.products_per_point();
   const double epilogue = 200 + points / 128 * (4 + 1.5 * static_cast<double>(region.body.size()));
-  const double waves = std::ceil(workload(blocks) / workload.target.multiprocessors);
+  const double waves = std::ceil(workload(blocks) / workload.target.sm_count);
   double cycles = tiling.takes_turns ? waves * products + 1.3 * epilogue : waves * (products + epilogue);
   cycles += tiling.cluster > 1 ? 2000 : tiling.split > 1 ? waves * (1200 + area / 8) : 0;
   // Sustained, a card runs at about two thirds of its peak, for want of power. Reading L2 takes some of that.
@@ -143,7 +143,8 @@ Candidate wgmma_matmul(const Region& region, const Workload& workload, const Til
 }  // namespace
 
 std::vector<Candidate> native_wgmma_matmuls(const Region& region, const Workload& workload) {
-  if (workload.target.compute_capability != 90 || !suits_tensor_cores(region) || !exact_div(region.columns(), 2))
+  if (!workload.target.has_wgmma || !workload.target.has_tma || !suits_tensor_cores(region) ||
+      !exact_div(region.columns(), 2))
     return {};
   // The shuffle takes all five axes of a tensor map, and whole quads of vectors.
   int lanes = std::max(2, matmul_lanes(region));
@@ -153,7 +154,7 @@ std::vector<Candidate> native_wgmma_matmuls(const Region& region, const Workload
   for (const Tiling& tiling : kTilings) {
     // These are for work that doesn't fill the card.
     const bool is_for_little = tiling.split > 1 || tiling.leaves_room;
-    if (is_for_little && workload(block_count(region, tiling)) > workload.target.multiprocessors) continue;
+    if (is_for_little && workload(block_count(region, tiling)) > workload.target.sm_count) continue;
     candidates.push_back(wgmma_matmul(region, workload, tiling, lanes));
   }
   return candidates;

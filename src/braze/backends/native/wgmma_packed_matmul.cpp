@@ -81,7 +81,7 @@ std::optional<Ring> ring_of(const Region& region, const Target& target, const Ti
   constexpr int64_t kUsefulWeightBytes = 72 << 10;
   constexpr int64_t kOverheadBytes = 1024 + 16 * (kMaxStages + 1);
   const int64_t depth = int64_t{tiling.chunks()} * kChunkDepth;
-  const int64_t weight_bytes = tiling.channels() / kStripChannels * strip_bytes(region.packed->format, depth);
+  const int64_t weight_bytes = tiling.channels() / kStripChannels * strip_bytes(region.packed()->format, depth);
   const int64_t stage_bytes = 2 * depth * tiling.tokens + weight_bytes;
   const int64_t useful = std::clamp(kUsefulWeightBytes / weight_bytes, int64_t{3} * tiling.teams + 3, kMaxStages);
   const int64_t budget =
@@ -102,18 +102,18 @@ double estimate_us(const Region& region, const Workload& workload, const Tiling&
   constexpr double kCyclesPerMicrosecond = 1900;
   constexpr double kFastestFeeding = 42;
   const double blocks = workload(tiling.blocks(region));
-  const int groups = tiling.groups() * (tiling.leaves_room && blocks > workload.target.multiprocessors ? 2 : 1);
+  const int groups = tiling.groups() * (tiling.leaves_room && blocks > workload.target.sm_count ? 2 : 1);
   const double gaps = groups == 1 ? 22 : groups == 2 ? 4 : 0;
   const double band = std::max(std::max(tiling.tokens / 2, 12) + (tiling.scales_sums ? 18.0 : 22.0) + gaps,
                                0.66 * tiling.tokens + (groups == 1 ? gaps : 0));
-  const double loaded = 32.0 * tiling.tokens / tiling.cluster + 2.0 * region.packed->format.bits * tiling.channels();
+  const double loaded = 32.0 * tiling.tokens / tiling.cluster + 2.0 * region.packed()->format.bits * tiling.channels();
   const double step = std::max({tiling.consumers * tiling.bands * band, kFastestFeeding, loaded / 40}) + loaded / 1000;
   const double area = tiling.tokens * tiling.channels();
   const double ending = 300 + area / tiling.split / 128 * (8 + 1.5 * static_cast<double>(region.body.size())) +
                         (tiling.parts() > 1 ? 300 + area * tiling.teams / 8 : 0);
   // A cluster stays within one group of multiprocessors, so large ones leave some idle.
-  const double waves = std::ceil(blocks / (workload.target.multiprocessors * (tiling.split > 2 ? 0.91 : 1)));
-  const double depth = std::ceil(workload(region.depth) / (kSlabDepth * tiling.parts())) * kSlabDepth * tiling.teams;
+  const double waves = std::ceil(blocks / (workload.target.sm_count * (tiling.split > 2 ? 0.91 : 1)));
+  const double depth = std::ceil(workload(region.depth()) / (kSlabDepth * tiling.parts())) * kSlabDepth * tiling.teams;
   const double cycles = waves * (step * depth / 16 + ending) +
                         (tiling.split > 2   ? 1500
                          : tiling.split > 1 ? 700
@@ -146,7 +146,7 @@ TensorMap tokens_map(const Region& region, const Tiling& tiling) {
   const int share = tiling.tokens / tiling.cluster;
   return {left.data,
           region.matrix_type(),
-          {region.depth, region.domain[1], 1},
+          {region.depth(), region.domain[1], 1},
           {left.leading_stride, left.leading_stride},
           {kChunkDepth, share, 1},
           128,
@@ -216,12 +216,12 @@ std::vector<Tiling> tilings_for(double rows, const WeightFormat& format) {
 
 std::vector<Candidate> native_wgmma_packed_matmuls(const Region& region, const Workload& workload) {
   constexpr size_t kMostCandidates = 12;
-  if (workload.target.compute_capability != 90 || !suits_packed_kernels(region)) return {};
-  std::vector<Tiling> tilings = tilings_for(workload(region.domain[1]), region.packed->format);
+  if (!workload.target.has_wgmma || !workload.target.has_tma || !suits_packed_kernels(region)) return {};
+  std::vector<Tiling> tilings = tilings_for(workload(region.domain[1]), region.packed()->format);
   std::erase_if(tilings, [&](const Tiling& tiling) {
-    const bool has_spare_room = workload(tiling.blocks(region)) <= workload.target.multiprocessors;
+    const bool has_spare_room = workload(tiling.blocks(region)) <= workload.target.sm_count;
     return !tiling.fits_registers() || (tiling.leaves_room && has_spare_room) || !tiling.shares_sums_evenly() ||
-           (tiling.parts() > 1 && workload(region.depth) < kSlabDepth * tiling.parts()) ||
+           (tiling.parts() > 1 && workload(region.depth()) < kSlabDepth * tiling.parts()) ||
            !ring_of(region, workload.target, tiling);
   });
   std::ranges::stable_sort(tilings, {}, [&](const Tiling& tiling) { return estimate_us(region, workload, tiling); });

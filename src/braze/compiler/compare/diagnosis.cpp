@@ -148,7 +148,7 @@ class Diagnosis {
   }
 
   // Those of its region's nodes that lead to it from what was stored before. A launch also lists the other members of
-  // its pack, and other layers' nodes where they share a mask with it.
+  // its horizontal fusion, and other layers' nodes where they share a mask with it.
   std::set<int> nodes_of(size_t tensor) const {
     const std::vector<int>& listed = region_of(tensor).nodes;
     if (!matches_[tensor]) return {listed.begin(), listed.end()};

@@ -43,10 +43,9 @@ class Nvrtc final : public Toolchain {
   }
 
  private:
-  // wgmma exists only in sm_90a, which runs on the same cards.
   static std::vector<std::string> flags(const Target& target) {
-    return {fmt::format("-arch={}{}", target.name, target.compute_capability == 90 ? "a" : ""), "-std=c++20",
-            "-default-device"};
+    return {fmt::format("-arch={}{}", target.name, target.arch_suffix),
+            fmt::format("-DBRAZE_HAS_PDL={:d}", target.has_pdl), "-std=c++20", "-default-device"};
   }
 
   std::string version() const {

@@ -185,14 +185,14 @@ struct Total {
 
 // On sm_90 a launch may overlap the one before it. These do nothing on other GPUs, or if it was launched plainly.
 BRAZE_FN void let_next_launch_start() {
-#if __CUDA_ARCH__ >= 900
+#if BRAZE_HAS_PDL
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
 // A thread may read only weights, and write nothing, until it has called this.
 BRAZE_FN void wait_for_previous_launch() {
-#if __CUDA_ARCH__ >= 900
+#if BRAZE_HAS_PDL
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }

@@ -1,6 +1,6 @@
 // Horizontal fusion. The launches stay in one list, in which each comes after all that it depends on. A small launch
-// may move along the list and join another, but never past or into one that it conflicts with. So the members of a pack
-// are independent, and the list remains a running order: no series of merges can close a cycle.
+// may move along the list and join another, but never past or into one that it conflicts with. So the members of a
+// launch are independent, and the list remains a running order: no series of merges can close a cycle.
 //
 // One sweep moves launches earlier, as far as they can go, so that parallel chains pair up link by link. A second, over
 // the reversed list, moves them later.
@@ -36,22 +36,22 @@ struct Bundle {
 };
 
 std::optional<std::string> why_not_small(const Region& region, const SymbolValues& typical) {
-  if (!region.matrices.empty()) return "matmuls and attention have their own launches";
-  if (region.anchor == Anchor::kScatter) return "a scatter has its own launches";
+  if (region.multiplies_matrices()) return "matmuls and attention have their own launches";
+  if (region.is<Scatter>()) return "a scatter has its own launches";
   if (const int64_t bytes = region.bytes().evaluate(typical); bytes > kMaxBytes) {
     return fmt::format("it moves {}, which is worth a launch", format_bytes(bytes));
   }
   if (const int64_t flops = region.flops().evaluate(typical); flops > kMaxFlops) {
     return fmt::format("it takes {} operations, which are worth a launch", flops);
   }
-  if (region.anchor == Anchor::kReduce && region.domain[1].evaluate(typical) > kMaxRowWidth) {
+  if (region.is<Reduce>() && region.domain[1].evaluate(typical) > kMaxRowWidth) {
     return fmt::format("its rows of {} are too wide for one block", region.domain[1].evaluate(typical));
   }
   return std::nullopt;
 }
 
 // "182 x copy", "reduce_sum | gather | tanh"
-std::string pack_name(const std::vector<BoundRegion>& members) {
+std::string name_of_members(const std::vector<BoundRegion>& members) {
   constexpr size_t kMaxParts = 4;
   std::vector<std::string_view> names;
   std::unordered_map<std::string_view, int> counts;
@@ -65,17 +65,17 @@ std::string pack_name(const std::vector<BoundRegion>& members) {
          (names.size() > kMaxParts ? " | ..." : "");
 }
 
-class Packer {
+class HorizontalFuser {
  public:
-  Packer(const Graph& graph, const FusedGraph& fused, const SymbolValues& typical)
+  HorizontalFuser(const Graph& graph, const FusedGraph& fused, const SymbolValues& typical)
       : graph_(graph), fused_(fused), typical_(typical) {}
 
   FusedGraph run() const {
-    FusedGraph packed{.storages = fused_.storages};
+    FusedGraph result{.storages = fused_.storages};
     std::vector<Bundle> bundles;
     for (int id = 0; id < std::ssize(fused_.regions); ++id) {
       const std::optional<std::string> why = why_not_small(fused_.regions[id].region, typical_);
-      if (why) packed.refusals.push_back(fmt::format("{}: {}", describe(id), *why));
+      if (why) result.refusals.push_back(fmt::format("{}: {}", describe(id), *why));
       bundles.push_back({{id}, !why});
     }
     for (const Direction direction : {kEarlier, kLater}) {
@@ -85,13 +85,13 @@ class Packer {
     const bool could_be_fewer = std::ranges::count_if(bundles, &Bundle::is_small) > 1;
     for (Bundle& bundle : bundles) {
       if (bundle.is_small && could_be_fewer) {
-        packed.refusals.push_back(fmt::format("{}: {}, and {}", describe(bundle.regions.front()),
+        result.refusals.push_back(fmt::format("{}: {}, and {}", describe(bundle.regions.front()),
                                               bundle.obstacles[kEarlier], bundle.obstacles[kLater]));
       }
       std::ranges::sort(bundle.regions);
-      packed.regions.push_back(bundle.regions.size() == 1 ? fused_.regions[bundle.regions[0]] : pack_of(bundle));
+      result.regions.push_back(bundle.regions.size() == 1 ? fused_.regions[bundle.regions[0]] : fused_region(bundle));
     }
-    return packed;
+    return result;
   }
 
  private:
@@ -171,23 +171,25 @@ class Packer {
     return direction == kEarlier ? "it depends on " + other : other + " depends on it";
   }
 
-  BoundRegion pack_of(const Bundle& bundle) const {
-    BoundRegion pack{{.anchor = Anchor::kPack}};
+  BoundRegion fused_region(const Bundle& bundle) const {
+    BoundRegion whole;
+    HorizontalFusion fusion;
     std::unordered_map<int, int> buffer_ids;  // by storage
     for (const int id : bundle.regions) {
-      auto& [member, buffers] = pack.region.members.emplace_back(fused_.regions[id]);
+      auto& [member, buffers] = fusion.members.emplace_back(fused_.regions[id]);
       for (size_t i = 0; i < buffers.size(); ++i) {
-        const auto [entry, is_new] = buffer_ids.try_emplace(buffers[i], static_cast<int>(pack.storages.size()));
+        const auto [entry, is_new] = buffer_ids.try_emplace(buffers[i], static_cast<int>(whole.storages.size()));
         if (is_new) {
-          pack.storages.push_back(buffers[i]);
-          pack.region.buffers.push_back(member.buffers[i]);
+          whole.storages.push_back(buffers[i]);
+          whole.region.buffers.push_back(member.buffers[i]);
         }
         buffers[i] = entry->second;
       }
-      std::ranges::copy(member.fault_sites, std::back_inserter(pack.region.fault_sites));
+      std::ranges::copy(member.fault_sites, std::back_inserter(whole.region.fault_sites));
     }
-    pack.region.name = pack_name(pack.region.members);
-    return pack;
+    whole.region.name = name_of_members(fusion.members);
+    whole.region.kind = std::move(fusion);
+    return whole;
   }
 
   const Graph& graph_;
@@ -197,8 +199,8 @@ class Packer {
 
 }  // namespace
 
-FusedGraph pack_regions(const Graph& graph, const FusedGraph& fused, const SymbolValues& typical) {
-  return Packer(graph, fused, typical).run();
+FusedGraph fuse_horizontally(const Graph& graph, const FusedGraph& fused, const SymbolValues& typical) {
+  return HorizontalFuser(graph, fused, typical).run();
 }
 
 }  // namespace braze

@@ -13,7 +13,7 @@ constexpr int64_t kSmall = 100;
 constexpr int64_t kLarge = 1 << 22;
 
 // Regions that each write one tensor, of the same number, and are named by it.
-class Packing : public testing::Test {
+class Horizontal : public testing::Test {
  protected:
   int add(Dim bytes, const std::set<int>& operands = {}) {
     const auto id = static_cast<int>(fused_.storages.size());
@@ -30,53 +30,56 @@ class Packing : public testing::Test {
   }
 
   std::vector<std::vector<int>> launches(const SymbolValues& typical = {}) {
-    packed_ = pack_regions({}, fused_, typical);
+    result_ = fuse_horizontally({}, fused_, typical);
     std::vector<std::vector<int>> result;
-    for (const auto& [region, storages] : packed_.regions) {
+    for (const auto& [region, storages] : result_.regions) {
       std::vector<int>& written = result.emplace_back();
-      for (const BoundRegion& member : region.members) written.push_back(storages[member.storages[0]]);
-      if (region.members.empty()) written.push_back(storages[0]);
+      if (const auto* fusion = region.as<HorizontalFusion>()) {
+        for (const BoundRegion& member : fusion->members) written.push_back(storages[member.storages[0]]);
+      } else {
+        written.push_back(storages[0]);
+      }
     }
     return result;
   }
 
-  bool has_refusal(std::string_view part) const { return to_text(packed_).find(part) != std::string::npos; }
+  bool has_refusal(std::string_view part) const { return to_text(result_).find(part) != std::string::npos; }
   void start_again() { fused_ = {}; }
 
   using Launches = std::vector<std::vector<int>>;
 
  private:
   FusedGraph fused_;
-  FusedGraph packed_;
+  FusedGraph result_;
 };
 
-TEST_F(Packing, ParallelChainsPairUp) {
+TEST_F(Horizontal, ParallelChainsPairUp) {
   for (int chain = 0; chain < 2; ++chain) add(kSmall, {add(kSmall, {add(kSmall)})});
   EXPECT_EQ(launches(), (Launches{{0, 3}, {1, 4}, {2, 5}}));
 }
 
-// 0 could join 4, and 2 could join 1, but each pack would then need the other.
-TEST_F(Packing, OfTwoMergesThatCloseACycleOneIsMade) {
+// 0 could join 4, and 2 could join 1, but each launch would then need the other.
+TEST_F(Horizontal, OfTwoMergesThatCloseACycleOneIsMade) {
   add(kSmall, {add(kSmall)});
   add(kSmall, {add(kLarge, {add(kSmall)})});
   EXPECT_EQ(launches(), (Launches{{0, 2}, {3}, {1, 4}}));
 }
 
-TEST_F(Packing, ADependenceThroughALargeRegionCounts) {
+TEST_F(Horizontal, ADependenceThroughALargeRegionCounts) {
   add(kSmall, {add(kLarge, {add(kSmall)})});
   EXPECT_EQ(launches(), (Launches{{0}, {1}, {2}}));
   EXPECT_TRUE(has_refusal("2 of the model: it depends on the launch of 1 of the model"));
 }
 
-TEST_F(Packing, SmallnessGoesByTheTypicalShape) {
+TEST_F(Horizontal, SmallnessGoesByTheTypicalShape) {
   add(Dim::symbol("n"));
   add(kSmall);
   EXPECT_EQ(launches({{"n", kSmall}}), (Launches{{0, 1}}));
   EXPECT_EQ(launches({{"n", kLarge}}), (Launches{{0}, {1}}));
 }
 
-// Packing all the producers together would keep 100 MB alive where 1 MB is enough.
-TEST_F(Packing, LifetimesGrowOnlySoFar) {
+// Fusing all the producers together would keep 100 MB alive where 1 MB is enough.
+TEST_F(Horizontal, LifetimesGrowOnlySoFar) {
   int chain = add(kLarge);
   for (int i = 0; i < 100; ++i) chain = add(kLarge, {chain, add(1 << 20)});
   const Launches result = launches();
@@ -84,7 +87,7 @@ TEST_F(Packing, LifetimesGrowOnlySoFar) {
   EXPECT_TRUE(has_refusal("would hold too much memory"));
 }
 
-TEST_F(Packing, EveryRegionRunsOnceAndAfterItsOperands) {
+TEST_F(Horizontal, EveryRegionRunsOnceAndAfterItsOperands) {
   for (unsigned seed = 0; seed < 200; ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
