@@ -10,7 +10,7 @@ endfunction()
 
 # The tuner's layer would bring every backend with it.
 add_library(fuzzed_timings STATIC ${braze_sources}/tuner/timings.cpp ${braze_sources}/tuner/cache.cpp
-                                  ${braze_sources}/tuner/verdict.cpp)
+                                  ${braze_sources}/tuner/measurement.cpp)
 target_link_libraries(fuzzed_timings PUBLIC braze_plan PRIVATE braze_settings nlohmann_json::nlohmann_json)
 
 braze_fuzzer(artifact braze_plan)

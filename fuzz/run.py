@@ -16,7 +16,7 @@ FUZZERS = {
     "npy": (["support/npy.cpp"], 1000),
     "onnx": (["frontends/onnx"], 12_000),
     "safetensors": (["frontends/checkpoint/safetensors.cpp", "frontends/checkpoint/json.cpp"], 2000),
-    "timings": (["tuner/timings.cpp", "tuner/verdict.cpp"], 2000),
+    "timings": (["tuner/timings.cpp", "tuner/measurement.cpp"], 2000),
 }
 # ASan's own store of freed memory and of stacks would otherwise count against the limit on memory.
 SANITIZERS = {"ASAN_OPTIONS": "quarantine_size_mb=64:malloc_context_size=8", "UBSAN_OPTIONS": "print_stacktrace=1"}

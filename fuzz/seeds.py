@@ -41,11 +41,11 @@ def safetensors() -> Iterator[bytes]:
 
 def timings() -> Iterator[bytes]:
     timed = {"microseconds": 2.5, "algorithms": [{"words": [1, -2], "library_version": 130000}]}
-    for verdict in (timed, {"microseconds": 7}, {"dropped": "it failed"}):
-        candidates = {"b" * 64: {"name": "tile", "tools": "nvrtc 13", **verdict}}
-        race = {"gpu": "A GPU", "target": "sm_90", "work": "a" * 64, "candidates": candidates}
-        for races in ([race], [race, race]):
-            yield json.dumps({"format": "braze-timings", "version": 1, "races": races}).encode()
+    for measurement in (timed, {"microseconds": 7}, {"dropped": "it failed"}):
+        candidates = {"b" * 64: {"name": "tile", "tools": "nvrtc 13", **measurement}}
+        entry = {"gpu": "A GPU", "target": "sm_90", "work": "a" * 64, "candidates": candidates}
+        for entries in ([entry], [entry, entry]):
+            yield json.dumps({"format": "braze-timings", "version": 1, "races": entries}).encode()
 
 
 def model_of(nodes: list[onnx.NodeProto], inputs: dict[str, list[int | str]], **constants: object) -> onnx.ModelProto:

@@ -10,7 +10,7 @@ import braze
 
 
 class Candidates:
-    """Races a model's candidates on the GPU, with timings of its own in `folder`. `options` are `braze compile`'s."""
+    """Measures a model's candidates on the GPU, with timings of its own in `folder`. `options` are `braze compile`'s."""
 
     def __init__(self, braze_cli, folder, model, options):
         self._cli, self._folder, self._options = braze_cli, folder, options
@@ -22,11 +22,11 @@ class Candidates:
     def winning_in_turn(self):
         """Yields models, built with the GPU hidden. One that the tuner found wrong has its turn too, to show where."""
         timings = json.loads((self._folder / "timings.json").read_text())
-        fields = [_runners(race) for race in timings["races"]]
-        for turn in range(max(map(len, fields), default=1)):
-            for field in fields:
-                for place, record in enumerate(field):
-                    record["microseconds"] = 1 if place == turn % len(field) else 2
+        all_records = [_records(entry) for entry in timings["races"]]
+        for turn in range(max(map(len, all_records), default=1)):
+            for records in all_records:
+                for place, record in enumerate(records):
+                    record["microseconds"] = 1 if place == turn % len(records) else 2
             (self._folder / "rigged.json").write_text(json.dumps(timings))
             self._braze("cache", "import", "rigged.json")
             yield self._compile(CUDA_VISIBLE_DEVICES="")
@@ -50,10 +50,10 @@ def _share_binaries(cache):
     (cache / "binaries").symlink_to(binaries)
 
 
-def _runners(race):
-    records = race["candidates"]
-    # The plain kernel is often too slow to be entered. It is the reference, so the race's key is its own.
-    records.setdefault(race["work"], {"name": "the reference", "tools": ""})
+def _records(entry):
+    records = entry["candidates"]
+    # The plain kernel is often too slow to be shortlisted. It is the reference, so the entry's key is its own.
+    records.setdefault(entry["work"], {"name": "the reference", "tools": ""})
     for record in records.values():
         if record.get("dropped", "").startswith("is wrong"):
             del record["dropped"]

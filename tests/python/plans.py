@@ -14,8 +14,8 @@ def attention_count(model):
     return sum("attention" in name for name in launch_names(model))
 
 
-def rivals_in(bucket):
-    return [rival for launch in bucket["launches"] for rival in launch["rivals"]]
+def candidates_in(bucket):
+    return [candidate for launch in bucket["launches"] for candidate in launch["rivals"]]
 
 
 def winners_in(bucket):

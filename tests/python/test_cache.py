@@ -155,8 +155,8 @@ def test_the_cache_is_private_and_a_users_folder_keeps_its_mode(empty_cache, use
 
 def timings(*gpus, **changes):
     candidate = {"name": "native plain", "tools": "", "microseconds": 1.5, **changes}
-    races = [{"gpu": gpu, "target": "sm_90", "work": "a" * 64, "candidates": {"b" * 64: candidate}} for gpu in gpus]
-    return {"format": "braze-timings", "version": 1, "races": races}
+    entries = [{"gpu": gpu, "target": "sm_90", "work": "a" * 64, "candidates": {"b" * 64: candidate}} for gpu in gpus]
+    return {"format": "braze-timings", "version": 1, "races": entries}
 
 
 def test_timings_round_trip_through_a_windows_editor(braze_cli, tmp_path):
@@ -176,7 +176,7 @@ def test_timings_round_trip_through_a_windows_editor(braze_cli, tmp_path):
         (json.dumps(timings("A")).encode("utf-16"), "UTF-16"),
         ([1], "not a file of Braze's timings"),
         ({**timings("A"), "version": 2}, "version 2"),
-        (timings("A", ""), "in race 2, the GPU has no name"),
+        (timings("A", ""), "in timing 2, the GPU has no name"),
         (timings("A", microseconds=-1), "-1 is not a time"),
         (timings("A", microseconds="1,5"), "is not a time"),
         (timings("A", algorithms=[{"words": [1e30], "library_version": 1}]), "not a whole number"),

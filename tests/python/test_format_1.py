@@ -98,8 +98,8 @@ def test_a_language_model_says_which_options_its_sampler_lacks(place, unpack, br
 @pytest.mark.usefixtures("empty_cache")
 @pytest.mark.parametrize("path", sorted(FIXTURES.glob("timings.*.json")), ids=lambda path: path.stem)
 def test_timings_are_imported_whole(path, braze_cli, tmp_path):
-    races = json.loads(path.read_text())["races"]
-    assert f"imported {len(races)} timings" in braze_cli("cache", "import", path, check=True).stdout
+    entries = json.loads(path.read_text())["races"]
+    assert f"imported {len(entries)} timings" in braze_cli("cache", "import", path, check=True).stdout
     braze_cli("cache", "export", tmp_path / "again.json", check=True)
     again = json.loads((tmp_path / "again.json").read_text())["races"]
-    assert sorted(again, key=json.dumps) == sorted(races, key=json.dumps)
+    assert sorted(again, key=json.dumps) == sorted(entries, key=json.dumps)

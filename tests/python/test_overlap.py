@@ -74,6 +74,6 @@ def test_every_native_candidate_agrees_with_the_plain_kernels(gpu, dtype, width,
         backends=["native"],
         dims={"batch": batch, "tokens": tokens},
     )
-    rivals = [rival for launch in launches(model) for rival in launch["rivals"]]
-    assert [rival for rival in rivals if rival["outcome"] == "dropped"] == []
-    assert sum(rival["outcome"] == "measured" for rival in rivals) > 20
+    candidates = [candidate for launch in launches(model) for candidate in launch["rivals"]]
+    assert [candidate for candidate in candidates if candidate["outcome"] == "dropped"] == []
+    assert sum(candidate["outcome"] == "measured" for candidate in candidates) > 20

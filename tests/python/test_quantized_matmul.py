@@ -17,7 +17,7 @@ from bounded import Bounded
 from candidates import Candidates
 from onnx_sketch import Sketch
 from oracle import run_onnxruntime
-from plans import rivals_in, winners_in
+from plans import candidates_in, winners_in
 from quantized import Format, QuantizedWeight
 
 F16, BF16, F32 = np.float16, ml_dtypes.bfloat16, np.float32
@@ -183,10 +183,10 @@ def test_every_candidate_matches_float64(gpu, braze_cli, tmp_path, case):
     options = ["--target", gpu, "--backends", "native,cublaslt", "--dim", f"rows={fewest}:{most}"]
     candidates = Candidates(braze_cli, tmp_path, layer.model, options)
     limits = [bucket["max_rows"] for bucket in candidates.buckets[:-1]]
-    rivals = [(i, rival) for i, bucket in enumerate(candidates.buckets) for rival in rivals_in(bucket)]
-    flaws = [f"{rival['name']} was dropped: it {rival['note']}" for _, rival in rivals if rival["outcome"] == "dropped"]
+    listed = [(i, each) for i, bucket in enumerate(candidates.buckets) for each in candidates_in(bucket)]
+    flaws = [f"{each['name']} was dropped: it {each['note']}" for _, each in listed if each["outcome"] == "dropped"]
 
-    untried = {(i, rival["name"]) for i, rival in rivals if rival["outcome"] != "dropped"}
+    untried = {(i, each["name"]) for i, each in listed if each["outcome"] != "dropped"}
     for model in candidates.winning_in_turn():
         winners = [winners_in(bucket) for bucket in model.inspect()["buckets"]]
         for rows in sorted({*case.rows, *limits}):
@@ -199,9 +199,9 @@ def test_every_candidate_matches_float64(gpu, braze_cli, tmp_path, case):
             if flaw:
                 flaws.append(f"{' + '.join(winners[i])} at {rows} rows: {flaw}")
 
-    flaws += [f"{name} wasn't run in bucket {i}: its estimate kept it out of the race" for i, name in sorted(untried)]
+    flaws += [f"{name} wasn't run in bucket {i}: its estimate kept it off the shortlist" for i, name in sorted(untried)]
     for kernel in ("plain_matmul", *(case.on_hopper if gpu == "sm_90" else ())):
-        if not any(re.search(rf"\b{kernel}", rival["name"]) for _, rival in rivals):
+        if not any(re.search(rf"\b{kernel}", each["name"]) for _, each in listed):
             flaws.append(f"{kernel} is no candidate")
     if flaws:
         pytest.fail("\n".join(dict.fromkeys(flaws)), pytrace=False)

@@ -9,7 +9,7 @@ import pytest
 
 import braze
 from onnx_sketch import Sketch
-from plans import launches, rivals_in
+from plans import candidates_in, launches
 
 WIDTH = 256
 QUICK = "native,cublaslt"  # to build
@@ -52,8 +52,8 @@ def compile_with_cli(braze_cli, tmp_path):
     return run
 
 
-def rivals_of(model):
-    return [rival for bucket in model.inspect()["buckets"] for rival in rivals_in(bucket)]
+def candidates_of(model):
+    return [candidate for bucket in model.inspect()["buckets"] for candidate in candidates_in(bucket)]
 
 
 @pytest.mark.usefixtures("cuda_build")
@@ -63,7 +63,7 @@ def test_with_no_gpu_estimates_decide_and_that_is_said_once(compile_with_cli, br
     assert result.stderr.count("chosen by estimate, since this machine has no GPU for sm_80") == 1
     report = json.loads(result.stdout)
     assert (report["candidates_measured"], report["slow_kernels_compiled"]) == (0, 0)
-    assert {rival["outcome"] for rival in rivals_of(braze.load(tmp_path / "model.braze"))} == {"estimated"}
+    assert {candidate["outcome"] for candidate in candidates_of(braze.load(tmp_path / "model.braze"))} == {"estimated"}
     text = braze_cli("inspect", tmp_path / "model.braze").stdout
     assert " us estimated  gemm to f16, algorithm 2 [cublaslt]" in text and "rivals  as for launch 0" in text
 
@@ -98,7 +98,9 @@ def test_tuning_is_right_and_is_not_repeated(gpu, caplog, monkeypatch):
     cold = tuned(m)
     assert not caplog.messages
     assert all(each["rivals"][0]["outcome"] == "measured" for each in launches(cold) if len(each["rivals"]) > 1)
-    assert "cublaslt" in {rival["backend"] for rival in rivals_of(cold) if rival["outcome"] == "measured"}
+    assert "cublaslt" in {
+        candidate["backend"] for candidate in candidates_of(cold) if candidate["outcome"] == "measured"
+    }
     for rows in (1, 16, 17, 100, 256):
         m.assert_computed_by(cold, rows)
     assert tuned(Layers(activation="Tanh")).compile_report["candidates_measured"] > 0
@@ -136,8 +138,8 @@ def test_another_version_of_cublaslt_is_said_once(gpu, compile_with_cli, braze_c
     compile_with_cli(m, *options)
     braze_cli("cache", "export", file, check=True)
     timings = json.loads(file.read_text())
-    for race in timings["races"]:
-        for candidate in race["candidates"].values():
+    for entry in timings["races"]:
+        for candidate in entry["candidates"].values():
             for algorithm in candidate.get("algorithms", []):
                 algorithm["library_version"] = 120304
     file.write_text(json.dumps(timings))

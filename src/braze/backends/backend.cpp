@@ -15,7 +15,7 @@ Region without_prologue(Region region) {
   return region;
 }
 
-// Few rows take about the time of a launch with any schedule, so the prologue's isn't raced.
+// Few rows take about the time of a launch with any schedule, so the prologue's isn't measured.
 void prepend_prologue(std::span<Candidate> matmuls, const Region& prologue, const Workload& workload) {
   Candidate rows = std::ranges::min(native_reductions(prologue, workload), {}, &Candidate::estimate_us);
   PlannedLaunch& first = rows.launches.front();

@@ -19,8 +19,8 @@ void show(const Cache& cache) {
   show_shelf(cache, "binaries", Cache::Shelf::kBinaries);
   show_shelf(cache, "chat", Cache::Shelf::kChat);
   show_shelf(cache, "timings", Cache::Shelf::kTimings);
-  for (const auto& [gpu, races] : timed_processors(cache)) {
-    fmt::print("          {} on the {} ({})\n", races, printable(gpu.name), gpu.target);
+  for (const auto& [gpu, count] : timed_processors(cache)) {
+    fmt::print("          {} on the {} ({})\n", count, printable(gpu.name), gpu.target);
   }
 }
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "braze/compiler/venue.h"
+#include "braze/compiler/tuning_device.h"
 #include "braze/runtime/gpu.h"
 #include "braze/support/parallel.h"
 #include "braze/support/text.h"
@@ -101,7 +101,7 @@ Settings resolve(const CompileOptions& options, const Cache& cache) {
                      .require_tuned = options.require_tuned};
   if (options.tune != "off") {
     tuning.effort = options.tune == "fast" ? kFastEffort : kFullEffort;
-    tuning.venue = find_venue(target, gpu, cache, options.reporter);
+    tuning.device = find_tuning_device(target, gpu, cache, options.reporter);
   }
   const int jobs = options.jobs > 0 ? options.jobs : core_count();
   return {target, std::move(precision), fusion, std::move(tuning), jobs, quantize};

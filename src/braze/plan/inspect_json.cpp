@@ -44,13 +44,13 @@ Json describe_buffer(const Buffer& buffer) {
           {"shape", list_of(buffer.type.shape, describe_dim)}};
 }
 
-Json describe_rival(const Rival& rival) {
-  const bool is_dropped = rival.outcome == Rival::Outcome::kDropped;
-  return {{"name", rival.name},
-          {"backend", rival.backend},
-          {"outcome", enumerator_name(rival.outcome)},
-          {"microseconds", is_dropped ? Json() : Json(rival.microseconds)},
-          {"note", rival.note}};
+Json describe_candidate(const CandidateSummary& candidate) {
+  const bool is_dropped = candidate.outcome == CandidateSummary::Outcome::kDropped;
+  return {{"name", candidate.name},
+          {"backend", candidate.backend},
+          {"outcome", enumerator_name(candidate.outcome)},
+          {"microseconds", is_dropped ? Json() : Json(candidate.microseconds)},
+          {"note", candidate.note}};
 }
 
 Json describe_kernel(const Kernel& kernel) { return {{"name", kernel.name}, {"bytes", kernel.image.size()}}; }
@@ -72,7 +72,7 @@ Json describe_launch(const Plan& plan, const Launch& launch) {
           {"flops", describe_dim(launch.flops)},
           {"bytes", describe_dim(launch.bytes)},
           {"reason", launch.reason},
-          {"rivals", list_of(launch.rivals, describe_rival)}};
+          {"rivals", list_of(launch.candidates, describe_candidate)}};
 }
 
 Json describe_bucket(const Plan& plan, const Bucket& bucket) {

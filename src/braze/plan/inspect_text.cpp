@@ -126,24 +126,24 @@ class Report {
     }
     if (!launch.reason.empty()) line("          why     {}", launch.reason);
     // Layers repeat their regions, and with them a table that is long.
-    if (launch.rivals.size() < 2) return;
-    const std::string table = join(launch.rivals, "\n", describe);
+    if (launch.candidates.size() < 2) return;
+    const std::string table = join(launch.candidates, "\n", describe);
     const auto [shown_at, is_new] = tables_.try_emplace(table, position);
     if (!is_new) return line("          rivals  as for launch {}", shown_at->second);
-    for (const Rival& rival : launch.rivals)
-      line("          {:<7} {}", &rival == launch.rivals.data() ? "rivals" : "", describe(rival));
+    for (const CandidateSummary& candidate : launch.candidates)
+      line("          {:<7} {}", &candidate == launch.candidates.data() ? "rivals" : "", describe(candidate));
   }
 
-  static std::string describe(const Rival& rival) {
-    const std::string name = fmt::format("{} [{}]", rival.name, rival.backend);
-    if (rival.outcome == Rival::Outcome::kDropped)
-      return fmt::format("{:12} dropped    {}: it {}", "", name, rival.note);
-    return fmt::format("{:9.2f} us {:<10} {}", rival.microseconds, enumerator_name(rival.outcome), name);
+  static std::string describe(const CandidateSummary& candidate) {
+    const std::string name = fmt::format("{} [{}]", candidate.name, candidate.backend);
+    if (candidate.outcome == CandidateSummary::Outcome::kDropped)
+      return fmt::format("{:12} dropped    {}: it {}", "", name, candidate.note);
+    return fmt::format("{:9.2f} us {:<10} {}", candidate.microseconds, enumerator_name(candidate.outcome), name);
   }
 
   const Plan& plan_;
   std::string text_;
-  std::map<std::string, size_t> tables_;  // of this bucket's rivals, and the launch that shows each
+  std::map<std::string, size_t> tables_;  // of this bucket's candidates, and the launch that shows each
 };
 
 }  // namespace

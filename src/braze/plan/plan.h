@@ -127,7 +127,7 @@ struct GemmCall {
 };
 
 // A way to run a launch's region that was weighed against the others.
-struct Rival {
+struct CandidateSummary {
   enum class Outcome : uint8_t { kEstimated, kMeasured, kDropped };
   std::string name;
   std::string backend;
@@ -147,9 +147,9 @@ struct Launch {
   // The work that it must do at the least.
   Dim flops;
   Dim bytes;
-  // Why this kernel, in a sentence, and the candidates, best first. Only a region's first launch has rivals.
+  // Why this kernel, in a sentence, and the candidates, best first. Only a region's first launch has them.
   std::string reason;
-  std::vector<Rival> rivals;
+  std::vector<CandidateSummary> candidates;
 };
 
 // Where a call names its kernel, or null if it has none.

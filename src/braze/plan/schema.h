@@ -37,7 +37,7 @@ struct Schema;
 BRAZE_ENUMERATORS(ShapeCheck::Relation, "==", "<=");
 BRAZE_ENUMERATORS(Buffer::Space, "input", "output", "weight", "arena", "state");
 BRAZE_ENUMERATORS(GemmCall::Activation, "none", "relu", "gelu_tanh");
-BRAZE_ENUMERATORS(Rival::Outcome, "estimated", "measured", "dropped");
+BRAZE_ENUMERATORS(CandidateSummary::Outcome, "estimated", "measured", "dropped");
 
 BRAZE_FIELDS(Bounds, min, max);
 BRAZE_FIELDS(TensorType, dtype, shape);
@@ -56,7 +56,8 @@ BRAZE_FIELDS(GemmAlgorithm, rank, words, library_version);
 BRAZE_FIELDS(MatrixRef, data, column_major, leading_stride, batch_stride);
 BRAZE_FIELDS(GemmCall, operand_type, result_type, batch, m, n, k, left, right, result, residual, bias, alpha,
              activation, workspace, algorithm);
-BRAZE_FIELDS(Rival, name, backend, microseconds, outcome, note);
+BRAZE_FIELDS(CandidateSummary, name, backend, microseconds, outcome, note);
+// Format 1 calls the candidates "rivals".
 BRAZE_FIELDS(Launch, name, backend, nodes, call, reads, writes, flops, bytes, reason, rivals);
 BRAZE_FIELDS(Bucket, max_rows, typical, buffers, launches);
 BRAZE_FIELDS(FaultSite, what, extent, input);

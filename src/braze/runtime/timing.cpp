@@ -15,7 +15,7 @@ constexpr double kMostCalls = 100;
 // Times work that is repeated back to back, so that starting a graph and reading a clock count for little.
 class Sampler {
  public:
-  Sampler(Queue& queue, Contender work, int calls, int copies)
+  Sampler(Queue& queue, Alternative work, int calls, int copies)
       : queue_(queue), calls_(calls), sample_([work = std::move(work), calls, copies](Stream stream) {
           for (int i = 0; i < calls; ++i) work(stream, i % copies);
         }) {
@@ -60,40 +60,42 @@ Timing measure(Queue& queue, const Queue::Work& work, double budget_seconds) {
   return sampler.timing();
 }
 
-std::vector<double> race(Queue& queue, std::span<const Contender> contenders, const RaceRules& rules) {
+std::vector<double> measure_in_turns(Queue& queue, std::span<const Alternative> alternatives,
+                                     const TurnOptions& options) {
   constexpr size_t kMostRounds = 50;
   constexpr double kShortestSample = 300;
   // Reading every copy once takes some 60 microseconds. Beside this much work, where they come from doesn't matter.
   constexpr double kLongestSample = 4000;
 
   std::map<size_t, Sampler> running;
-  for (size_t i = 0; i < contenders.size(); ++i) {
-    rules.on_turn(i);
-    const double each = queue.time([&](Stream stream) { contenders[i](stream, 0); });
-    int calls = std::clamp(rules.copies, calls_within(kShortestSample, each), calls_within(kLongestSample, each));
+  for (size_t i = 0; i < alternatives.size(); ++i) {
+    options.on_turn(i);
+    const double each = queue.time([&](Stream stream) { alternatives[i](stream, 0); });
+    int calls = std::clamp(options.copies, calls_within(kShortestSample, each), calls_within(kLongestSample, each));
     // After part of a lap, the next sample would start on copies that are still in the cache.
-    if (calls > rules.copies) calls = static_cast<int>(round_up(calls, rules.copies));
-    running.try_emplace(i, queue, contenders[i], calls, rules.copies);
+    if (calls > options.copies) calls = static_cast<int>(round_up(calls, options.copies));
+    running.try_emplace(i, queue, alternatives[i], calls, options.copies);
   }
 
-  std::vector<double> times(contenders.size());  // relative to the leader's, until the end
-  double leader = 0;
-  double seconds_left = rules.budget_seconds;
+  std::vector<double> times(alternatives.size());  // relative to the best's, until the end
+  double best = 0;
+  double seconds_left = options.budget_seconds;
   const auto is_undecided = [&] { return running.size() > 1 && seconds_left > 0; };
   for (size_t round = 1; round <= kFewestSamples || (round <= kMostRounds && is_undecided()); ++round) {
-    leader = INFINITY;
+    best = INFINITY;
     for (auto& [i, sampler] : running) {
-      rules.on_turn(i);
+      options.on_turn(i);
       seconds_left -= sampler.take_sample();
-      leader = std::min(leader, sampler.timing().median);
+      best = std::min(best, sampler.timing().median);
     }
-    leader = std::max(leader, 1e-3);  // work that is empty may take no time at all
-    for (const auto& [i, sampler] : running) times[i] = sampler.timing().median / leader;
+    best = std::max(best, 1e-3);  // work that is empty may take no time at all
+    for (const auto& [i, sampler] : running) times[i] = sampler.timing().median / best;
     // The more samples there are, the less of a lead is put down to noise.
-    const double clearly_behind = leader * (1.03 + 0.6 / static_cast<double>(round * round));
-    std::erase_if(running, [&](const auto& contender) { return contender.second.timing().fastest > clearly_behind; });
+    const double clearly_behind = best * (1.03 + 0.6 / static_cast<double>(round * round));
+    std::erase_if(running,
+                  [&](const auto& alternative) { return alternative.second.timing().fastest > clearly_behind; });
   }
-  for (double& time : times) time *= leader;
+  for (double& time : times) time *= best;
   return times;
 }
 

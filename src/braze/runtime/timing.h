@@ -22,16 +22,17 @@ struct Timing {
 Timing measure(Queue& queue, const Queue::Work& work, double budget_seconds);
 
 // One of several ways to do the same work. It runs on the given copy of the operands that must not come from a cache.
-using Contender = std::function<void(Stream, int copy)>;
+using Alternative = std::function<void(Stream, int copy)>;
 
-struct RaceRules {
+struct TurnOptions {
   int copies = 1;
   double budget_seconds = 0;                            // for the rounds after the fifth to end within
   std::function<void(size_t)> on_turn = [](size_t) {};  // is told whose work is about to run
 };
 
-// Each contender's median microseconds for one call. They take turns, so that throttling hits all alike. One that is
-// clearly behind stops early, and keeps the distance that it had from the leader.
-std::vector<double> race(Queue& queue, std::span<const Contender> contenders, const RaceRules& rules);
+// Each alternative's median microseconds for one call. They take turns, so that throttling hits all alike. One that is
+// clearly behind stops early, and keeps the distance that it had from the best.
+std::vector<double> measure_in_turns(Queue& queue, std::span<const Alternative> alternatives,
+                                     const TurnOptions& options);
 
 }  // namespace braze

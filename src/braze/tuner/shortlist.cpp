@@ -12,8 +12,8 @@ namespace braze {
 namespace {
 
 // What makes a slow candidate slow to build. A prologue or a tail is cheap.
-std::string_view main_source(const Entrant& entrant) {
-  for (const PlannedLaunch& launch : entrant.candidate.launches) {
+std::string_view main_source(const TrackedCandidate& candidate) {
+  for (const PlannedLaunch& launch : candidate.launches) {
     if (launch.runs_anchor && launch.source) return launch.source->text;
   }
   return {};
@@ -27,24 +27,24 @@ std::string family_of(const Candidate& candidate) {
 
 // What it costs to decode quantized weights is hard to estimate, so estimates rank a family's members far better than
 // they rank families. The reference is left to its estimate, since one run of it can take a large part of a second.
-void add_best_of_each_family(Contest& contest) {
-  std::set<std::string> families{family_of(contest.reference)};
-  for (Entrant& entrant : contest.entrants)
-    entrant.is_shortlisted |= families.insert(family_of(entrant.candidate)).second;
+void add_best_of_each_family(CandidateSet& set) {
+  std::set<std::string> families{family_of(set.reference)};
+  for (TrackedCandidate& candidate : set.candidates)
+    candidate.is_shortlisted |= families.insert(family_of(candidate)).second;
 }
 
-// One build serves every layer and bucket that proposes it, so its promise is summed over the contests. In each it is
-// more the nearer the estimate is to the best, and less for each slow rival ahead of it, which spreads the builds over
-// regions and shapes.
-std::set<std::string_view> most_promising_builds(std::span<Contest* const> contests, size_t count) {
+// One build serves every layer and bucket that proposes it, so its promise is summed over the sets. In each it is
+// more the nearer the estimate is to the best, and less for each slow candidate ahead of it, which spreads the builds
+// over regions and shapes.
+std::set<std::string_view> most_promising_builds(std::span<CandidateSet* const> sets, size_t count) {
   std::map<std::string_view, double> promise;
-  for (const Contest* contest : contests) {
-    const double best = contest->entrants.front().candidate.estimate_us;
+  for (const CandidateSet* set : sets) {
+    const double best = set->candidates.front().estimate_us;
     double place = 0;
-    for (const Entrant& entrant : contest->entrants) {
-      if (!entrant.is_shortlisted || !entrant.is_slow_to_build) continue;
+    for (const TrackedCandidate& candidate : set->candidates) {
+      if (!candidate.is_shortlisted || !candidate.is_slow_to_build) continue;
       ++place;
-      promise[main_source(entrant)] += best / entrant.candidate.estimate_us / (place * place);
+      promise[main_source(candidate)] += best / candidate.estimate_us / (place * place);
     }
   }
   std::vector<std::pair<std::string_view, double>> ranked(promise.begin(), promise.end());
@@ -56,28 +56,30 @@ std::set<std::string_view> most_promising_builds(std::span<Contest* const> conte
 
 }  // namespace
 
-void shortlist(std::span<Contest* const> contests, const Effort& effort) {
-  for (Contest* contest : contests) {
-    const double hopeless = effort.hopeless_ratio * contest->entrants.front().candidate.estimate_us;
-    for (Entrant& entrant : contest->entrants) entrant.is_shortlisted = entrant.candidate.estimate_us <= hopeless;
-    if (contest->problem.region->packed() != nullptr) add_best_of_each_family(*contest);
+void shortlist(std::span<CandidateSet* const> sets, const Effort& effort) {
+  for (CandidateSet* set : sets) {
+    const double hopeless = effort.hopeless_ratio * set->candidates.front().estimate_us;
+    for (TrackedCandidate& candidate : set->candidates) candidate.is_shortlisted = candidate.estimate_us <= hopeless;
+    if (set->problem.region->packed() != nullptr) add_best_of_each_family(*set);
   }
-  const std::set<std::string_view> builds = most_promising_builds(contests, effort.slow_builds);
-  for (Contest* contest : contests) {
-    for (Entrant& entrant : contest->entrants) {
-      if (entrant.is_slow_to_build && !builds.contains(main_source(entrant))) entrant.is_shortlisted = false;
+  const std::set<std::string_view> builds = most_promising_builds(sets, effort.slow_builds);
+  for (CandidateSet* set : sets) {
+    for (TrackedCandidate& candidate : set->candidates) {
+      if (candidate.is_slow_to_build && !builds.contains(main_source(candidate))) candidate.is_shortlisted = false;
     }
   }
 }
 
-void call_up_reserve(Contest& contest) {
-  const auto is_in_play = [](const Entrant& entrant) { return entrant.is_shortlisted && !entrant.is_dropped(); };
-  if (contest.is_measured() || std::ranges::any_of(contest.entrants, is_in_play)) return;
+void extend_shortlist(CandidateSet& set) {
+  const auto is_left = [](const TrackedCandidate& candidate) {
+    return candidate.is_shortlisted && !candidate.is_dropped();
+  };
+  if (set.is_measured() || std::ranges::any_of(set.candidates, is_left)) return;
   // The slow builds are spent, so one more is the last resort.
-  const auto reserve = std::ranges::min_element(contest.entrants, {}, [](const Entrant& entrant) {
-    return std::pair(entrant.is_dropped(), entrant.is_slow_to_build);
+  const auto next = std::ranges::min_element(set.candidates, {}, [](const TrackedCandidate& candidate) {
+    return std::pair(candidate.is_dropped(), candidate.is_slow_to_build);
   });
-  reserve->is_shortlisted = true;
+  next->is_shortlisted = true;
 }
 
 }  // namespace braze

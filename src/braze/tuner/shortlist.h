@@ -3,15 +3,15 @@
 
 #include <span>
 
-#include "braze/tuner/contest.h"
+#include "braze/tuner/candidate_set.h"
 
 namespace braze {
 
-// Marks the entrants that have a chance, as far as the effort's slow builds reach. It looks at no verdict, so that a
-// second compile finds in the cache all that it asks for.
-void shortlist(std::span<Contest* const> contests, const Effort& effort);
+// Marks the candidates that have a chance, as far as the effort's slow builds reach. It looks at no measurement, so
+// that a second compile finds in the cache all that it asks for.
+void shortlist(std::span<CandidateSet* const> sets, const Effort& effort);
 
-// If all of a contest's shortlist was dropped, adds the best of the rest.
-void call_up_reserve(Contest& contest);
+// If all of a set's shortlist was dropped, adds the best of the rest.
+void extend_shortlist(CandidateSet& set);
 
 }  // namespace braze

@@ -7,7 +7,7 @@
 #include "braze/plan/serialize.h"
 #include "braze/support/sha256.h"
 #include "braze/support/text.h"
-#include "braze/tuner/contest.h"
+#include "braze/tuner/candidate_set.h"
 #include "braze/tuner/lone_plan.h"
 #include "braze/tuner/shortlist.h"
 #include "braze/tuner/worker.h"
@@ -15,10 +15,12 @@
 namespace braze {
 namespace {
 
-bool awaits_trial(const Entrant& entrant) { return entrant.is_shortlisted && !entrant.verdict; }
+bool awaits_measurement(const TrackedCandidate& candidate) {
+  return candidate.is_shortlisted && !candidate.measurement;
+}
 
-bool needs_trial(const Contest* contest) {
-  return contest->why_unmeasurable.empty() && std::ranges::any_of(contest->entrants, awaits_trial);
+bool needs_measurement(const CandidateSet* set) {
+  return set->why_unmeasurable.empty() && std::ranges::any_of(set->candidates, awaits_measurement);
 }
 
 // Of all that the region stores or computes.
@@ -55,179 +57,176 @@ std::string describe(const Problem& problem) {
 class Tuner {
  public:
   Tuner(const TuneOptions& options, KernelBuilder& builder, Cache& cache, const Reporter& reporter)
-      : options_(options), venue_(options.venue), builder_(builder), cache_(cache), reporter_(reporter) {}
+      : options_(options), device_(options.device), builder_(builder), cache_(cache), reporter_(reporter) {}
 
   Tuning run(std::span<const Problem> problems, const Target& target) {
-    contests_.reserve(problems.size());
+    sets_.reserve(problems.size());
     for (const Problem& problem : problems) {
-      Contest& contest = contests_.emplace_back(problem, target, options_);
-      if (options_.effort && contest.is_contested()) contested_.push_back(&contest);
+      CandidateSet& set = sets_.emplace_back(problem, target, options_);
+      if (options_.effort && set.has_alternatives()) with_alternatives_.push_back(&set);
     }
-    if (!venue_.processor.name.empty()) {
-      for (Contest* contest : contested_) look_up(*contest);
+    if (!device_.processor.name.empty()) {
+      for (CandidateSet* set : with_alternatives_) look_up(*set);
     }
-    if (options_.effort) shortlist(contested_, *options_.effort);
-    if (venue_.is_here) measure();
+    if (options_.effort) shortlist(with_alternatives_, *options_.effort);
+    if (device_.is_here) measure();
     if (options_.require_tuned) expect_all_measured();  // now, so that failing costs no builds
     build_winners();
     if (options_.require_tuned) expect_all_measured();
     report_drops();
     report_estimates();
-    for (Contest& contest : contests_) result_.choices.push_back(contest.choice(venue_.processor.name));
+    for (CandidateSet& set : sets_) result_.choices.push_back(set.choice(device_.processor.name));
     return std::move(result_);
   }
 
  private:
-  Plan plan_of(const Contest& contest, const Candidate& candidate) {
-    return lone_plan(*contest.problem.region, candidate, contest.workload, builder_);
+  Plan plan_of(const CandidateSet& set, const Candidate& candidate) {
+    return lone_plan(*set.problem.region, candidate, set.workload, builder_);
   }
 
-  std::string key_of(const Contest& contest, const Candidate& candidate) {
-    return sha256(serialize(plan_of(contest, candidate)).metadata);
+  std::string key_of(const CandidateSet& set, const Candidate& candidate) {
+    return sha256(serialize(plan_of(set, candidate)).metadata);
   }
 
   std::string tools_of(const Candidate& candidate) {
     std::string compilers;
     for (const KernelSource* source : sources_of(candidate)) compilers += builder_.fingerprint(source->toolchain);
-    return sha256_of_parts({compilers, venue_.libraries});
+    return sha256_of_parts({compilers, device_.libraries});
   }
 
   // The reference spells out the region's work in full, and unlike the region it names no symbol.
-  void look_up(Contest& contest) {
-    contest.work = key_of(contest, contest.reference);
-    for (Entrant& entrant : contest.entrants) entrant.key = key_of(contest, entrant.candidate);
-    if (!records_.contains(contest.work)) records_[contest.work] = load_timings(cache_, venue_.processor, contest.work);
-    result_.cache_hits += recall(contest);
+  void look_up(CandidateSet& set) {
+    set.work = key_of(set, set.reference);
+    for (TrackedCandidate& candidate : set.candidates) candidate.key = key_of(set, candidate);
+    if (!records_.contains(set.work)) records_[set.work] = load_timings(cache_, device_.processor, set.work);
+    result_.cache_hits += recall(set);
   }
 
-  // Returns how many verdicts it found.
-  int64_t recall(Contest& contest) {
-    const Records& records = records_.at(contest.work);
+  // Returns how many measurements it found.
+  int64_t recall(CandidateSet& set) {
+    const Records& records = records_.at(set.work);
     int64_t found = 0;
-    for (Entrant& entrant : contest.entrants) {
-      const auto record = records.find(entrant.key);
-      if (entrant.verdict || record == records.end()) continue;
-      if (venue_.is_here && record->second.tools != tools_of(entrant.candidate)) continue;
-      entrant.verdict = record->second.verdict;
+    for (TrackedCandidate& candidate : set.candidates) {
+      const auto record = records.find(candidate.key);
+      if (candidate.measurement || record == records.end()) continue;
+      if (device_.is_here && record->second.tools != tools_of(candidate)) continue;
+      candidate.measurement = record->second.measurement;
       ++found;
     }
     return found;
   }
 
-  void remember(const Contest& contest, const std::vector<Entrant*>& judged) {
+  void remember(const CandidateSet& set, const std::vector<TrackedCandidate*>& measured) {
     Records lasting;
-    for (const Entrant* entrant : judged) {
-      const Candidate& candidate = entrant->candidate;
-      const Record record{candidate.backend + " " + candidate.name, tools_of(candidate), *entrant->verdict};
-      records_[contest.work][entrant->key] = record;
-      if (record.verdict.is_lasting) lasting[entrant->key] = record;
+    for (const TrackedCandidate* candidate : measured) {
+      const Record record{candidate->backend + " " + candidate->name, tools_of(*candidate), *candidate->measurement};
+      records_[set.work][candidate->key] = record;
+      if (record.measurement.is_lasting) lasting[candidate->key] = record;
     }
-    if (!lasting.empty()) store_timings(cache_, venue_.processor, contest.work, lasting);
+    if (!lasting.empty()) store_timings(cache_, device_.processor, set.work, lasting);
   }
 
-  // All builds end before any race starts, so that none disturbs a timing.
+  // All builds end before any measuring starts, so that none disturbs a timing.
   void measure() {
     while (true) {
-      std::vector<Contest*> open;
-      for (Contest* contest : contested_) {
-        call_up_reserve(*contest);
-        if (needs_trial(contest)) open.push_back(contest);
+      std::vector<CandidateSet*> open;
+      for (CandidateSet* set : with_alternatives_) {
+        extend_shortlist(*set);
+        if (needs_measurement(set)) open.push_back(set);
       }
       if (open.empty()) return;
       find_worker();  // so that its absence costs no builds
-      build_for_trials(open);
+      build_for_measurement(open);
       reporter_.progress("measuring kernels", 0, std::ssize(open));
-      for (int64_t done = 0; Contest * contest : open) {
-        recall(*contest);  // an earlier contest may have been over the same work
-        if (needs_trial(contest)) hold_trial(*contest);
+      for (int64_t done = 0; CandidateSet * set : open) {
+        recall(*set);  // an earlier set may have been over the same work
+        if (needs_measurement(set)) measure_set(*set);
         reporter_.progress("measuring kernels", ++done, std::ssize(open));
       }
     }
   }
 
-  void build_for_trials(std::span<Contest* const> contests) {
-    std::vector<const Entrant*> entrants;
-    std::vector<const Candidate*> references;
-    for (Contest* contest : contests) {
-      for (const Entrant& entrant : contest->entrants) {
-        if (awaits_trial(entrant)) entrants.push_back(&entrant);
+  void build_for_measurement(std::span<CandidateSet* const> sets) {
+    std::vector<const Candidate*> candidates;
+    for (CandidateSet* set : sets) {
+      for (const TrackedCandidate& candidate : set->candidates) {
+        if (awaits_measurement(candidate)) candidates.push_back(&candidate);
       }
-      if (contest->is_measured()) entrants.push_back(contest->leader());  // the yardstick
-      references.push_back(&contest->reference);
+      if (set->is_measured()) candidates.push_back(set->best());  // the baseline
+      candidates.push_back(&set->reference);
     }
-    build(entrants, references);
+    build(candidates);
   }
 
-  void build(const std::vector<const Entrant*>& entrants, std::span<const Candidate* const> others = {}) {
+  void build(const std::vector<const Candidate*>& candidates) {
     std::vector<const KernelSource*> sources;
-    for (const Entrant* entrant : entrants)
-      std::ranges::copy(sources_of(entrant->candidate), std::back_inserter(sources));
-    for (const Candidate* candidate : others) std::ranges::copy(sources_of(*candidate), std::back_inserter(sources));
+    for (const Candidate* candidate : candidates)
+      std::ranges::copy(sources_of(*candidate), std::back_inserter(sources));
     builder_.build(sources);
   }
 
   // Returns why not, if it didn't build.
-  std::optional<Verdict> enter(Trial& trial, const Contest& contest, const Candidate& candidate) {
-    Plan plan = plan_of(contest, candidate);
+  std::optional<Measurement> add_plan(MeasureRequest& request, const CandidateSet& set, const Candidate& candidate) {
+    Plan plan = plan_of(set, candidate);
     try {
       for (size_t i = 0; const KernelSource* source : sources_of(candidate))
         plan.kernels[i++].image = builder_.image(*source);
     } catch (const Error& error) {
       return dropped_for("failed to build", error.what());
     }
-    trial.plans.push_back(std::move(plan));
+    request.plans.push_back(std::move(plan));
     return std::nullopt;
   }
 
   // The card may be hotter or cooler than when the cached times were taken, so their best runs again beside the new.
-  Entrant* enter_yardstick(Trial& trial, Contest& contest) {
-    if (!contest.is_measured()) return nullptr;
-    Entrant* const best = contest.leader();
+  TrackedCandidate* add_baseline(MeasureRequest& request, CandidateSet& set) {
+    if (!set.is_measured()) return nullptr;
+    TrackedCandidate* const best = set.best();
     build({best});
-    return enter(trial, contest, best->candidate) ? nullptr : best;
+    return add_plan(request, set, *best) ? nullptr : best;
   }
 
-  void hold_trial(Contest& contest) {
-    Trial trial{.precision = coarsest_float(*contest.problem.region),
-                .budget_seconds = options_.effort->race_seconds,
-                .library_paths = venue_.library_paths,
-                .quantized = quantized_buffers(*contest.problem.region),
-                .places = cache_places(contest.problem)};
-    if (const std::optional<Verdict> failure = enter(trial, contest, contest.reference)) {
-      contest.why_unmeasurable = "the reference " + failure->why_dropped;
+  void measure_set(CandidateSet& set) {
+    MeasureRequest request{.precision = coarsest_float(*set.problem.region),
+                           .budget_seconds = options_.effort->extra_seconds,
+                           .library_paths = device_.library_paths,
+                           .quantized = quantized_buffers(*set.problem.region),
+                           .places = cache_places(set.problem)};
+    if (const std::optional<Measurement> failure = add_plan(request, set, set.reference)) {
+      set.why_unmeasurable = "the reference " + failure->why_dropped;
       return;
     }
-    std::vector<Entrant*> unbuilt;
-    std::vector<Entrant*> racing;
-    for (Entrant& entrant : contest.entrants) {
-      if (!awaits_trial(entrant)) continue;
-      entrant.verdict = enter(trial, contest, entrant.candidate);
-      (entrant.verdict ? unbuilt : racing).push_back(&entrant);
+    std::vector<TrackedCandidate*> unbuilt;
+    std::vector<TrackedCandidate*> timed;
+    for (TrackedCandidate& candidate : set.candidates) {
+      if (!awaits_measurement(candidate)) continue;
+      candidate.measurement = add_plan(request, set, candidate);
+      (candidate.measurement ? unbuilt : timed).push_back(&candidate);
     }
-    remember(contest, unbuilt);
-    if (racing.empty()) return;
-    Entrant* const yardstick = enter_yardstick(trial, contest);
+    remember(set, unbuilt);
+    if (timed.empty()) return;
+    TrackedCandidate* const baseline = add_baseline(request, set);
 
-    auto [verdicts, why_refused] = worker_.hold(std::move(trial), patience_for(contest));
-    contest.why_unmeasurable = std::move(why_refused);
-    if (!contest.why_unmeasurable.empty()) return;
-    result_.candidates_measured += std::ssize(racing);
+    auto [measurements, why_refused] = worker_.measure(std::move(request), patience_for(set));
+    set.why_unmeasurable = std::move(why_refused);
+    if (!set.why_unmeasurable.empty()) return;
+    result_.candidates_measured += std::ssize(timed);
     double scale = 1;
-    if (yardstick != nullptr && verdicts.back().is_dropped()) {
-      racing.push_back(yardstick);
-    } else if (yardstick != nullptr && verdicts.back().microseconds > 0) {
-      scale = yardstick->verdict->microseconds / verdicts.back().microseconds;
+    if (baseline != nullptr && measurements.back().is_dropped()) {
+      timed.push_back(baseline);
+    } else if (baseline != nullptr && measurements.back().microseconds > 0) {
+      scale = baseline->measurement->microseconds / measurements.back().microseconds;
     }
-    for (size_t i = 0; i < racing.size(); ++i) {
-      verdicts[i].microseconds *= scale;
-      racing[i]->verdict = std::move(verdicts[i]);
+    for (size_t i = 0; i < timed.size(); ++i) {
+      measurements[i].microseconds *= scale;
+      timed[i]->measurement = std::move(measurements[i]);
     }
-    remember(contest, racing);
+    remember(set, timed);
   }
 
-  Worker::Duration patience_for(const Contest& contest) const {
+  Worker::Duration patience_for(const CandidateSet& set) const {
     constexpr double kAllowance = 100;  // for an estimate that is far out
-    const double slowest = std::max(contest.reference.estimate_us, contest.entrants.back().candidate.estimate_us);
+    const double slowest = std::max(set.reference.estimate_us, set.candidates.back().estimate_us);
     return options_.patience + Worker::Duration(static_cast<int64_t>(std::min(kAllowance * slowest / 1e3, 3600e3)));
   }
 
@@ -235,18 +234,18 @@ class Tuner {
   void build_winners() {
     std::exception_ptr first_failure;
     for (bool is_settled = false; !is_settled;) {
-      std::vector<Entrant*> leaders;
-      for (Contest& contest : contests_) {
-        if (contest.leader() == nullptr && !contest.fall_back()) give_up(contest, first_failure);
-        leaders.push_back(contest.leader());
+      std::vector<TrackedCandidate*> winners;
+      for (CandidateSet& set : sets_) {
+        if (set.best() == nullptr && !set.fall_back()) give_up(set, first_failure);
+        winners.push_back(set.best());
       }
-      build({leaders.begin(), leaders.end()});
+      build({winners.begin(), winners.end()});
       is_settled = true;
-      for (Entrant* leader : leaders) {
+      for (TrackedCandidate* winner : winners) {
         try {
-          for (const KernelSource* source : sources_of(leader->candidate)) builder_.image(*source);
+          for (const KernelSource* source : sources_of(*winner)) builder_.image(*source);
         } catch (const Error& error) {
-          leader->verdict = dropped_for("failed to build", error.what());
+          winner->measurement = dropped_for("failed to build", error.what());
           if (!first_failure) first_failure = std::current_exception();
           is_settled = false;
         }
@@ -254,38 +253,37 @@ class Tuner {
     }
   }
 
-  [[noreturn]] static void give_up(const Contest& contest, const std::exception_ptr& build_failure) {
+  [[noreturn]] static void give_up(const CandidateSet& set, const std::exception_ptr& build_failure) {
     if (build_failure) std::rethrow_exception(build_failure);
-    const Entrant& first = *std::ranges::find_if(contest.entrants, &Entrant::is_dropped);
-    fail("every candidate for {} was dropped: {} {}. Run `braze cache clear` to try them again.",
-         describe(contest.problem), in_quotes(first.candidate.name), first.verdict->why_dropped);
+    const TrackedCandidate& first = *std::ranges::find_if(set.candidates, &TrackedCandidate::is_dropped);
+    fail("every candidate for {} was dropped: {} {}. Run `braze cache clear` to try them again.", describe(set.problem),
+         in_quotes(first.name), first.measurement->why_dropped);
   }
 
-  std::string why_estimated(const Contest& contest) const {
-    if (!contest.why_unmeasurable.empty()) return contest.why_unmeasurable;
-    if (venue_.is_here) return "every candidate that was tried was dropped";
-    if (venue_.processor.name.empty()) return venue_.why_absent;
+  std::string why_estimated(const CandidateSet& set) const {
+    if (!set.why_unmeasurable.empty()) return set.why_unmeasurable;
+    if (device_.is_here) return "every candidate that was tried was dropped";
+    if (device_.processor.name.empty()) return device_.why_absent;
     return fmt::format(
         "the cache lacks their timings on the {}. Compile this model there, with these options, and import its timings",
-        venue_.processor.name);
+        device_.processor.name);
   }
 
   void expect_all_measured() const {
-    const auto estimated = std::ranges::find_if_not(contested_, &Contest::is_measured);
-    if (estimated == contested_.end()) return;
+    const auto estimated = std::ranges::find_if_not(with_alternatives_, &CandidateSet::is_measured);
+    if (estimated == with_alternatives_.end()) return;
     fail("--require-tuned is given, but kernels such as {} would be chosen by estimate, since {}.",
          describe((*estimated)->problem), why_estimated(**estimated));
   }
 
   void report_drops() const {
     std::set<std::string> said;
-    for (const Contest& contest : contests_) {
-      for (const Entrant& entrant : contest.entrants) {
-        const Candidate& candidate = entrant.candidate;
+    for (const CandidateSet& set : sets_) {
+      for (const TrackedCandidate& candidate : set.candidates) {
         const std::string name = fmt::format("{} [{}]", in_quotes(candidate.name), candidate.backend);
-        if (!entrant.is_dropped() || !said.insert(name + contest.problem.region->name).second) continue;
+        if (!candidate.is_dropped() || !said.insert(name + set.problem.region->name).second) continue;
         reporter_.note(
-            fmt::format("dropped {} for {}: it {}", name, describe(contest.problem), entrant.verdict->why_dropped));
+            fmt::format("dropped {} for {}: it {}", name, describe(set.problem), candidate.measurement->why_dropped));
       }
     }
   }
@@ -293,29 +291,29 @@ class Tuner {
   void report_estimates() const {
     std::map<std::string, size_t> counts;  // by reason
     int64_t untimed = 0;
-    for (const Contest* contest : contested_) {
-      if (!contest->is_measured()) ++counts[why_estimated(*contest)];
-      if (contest->is_measured() && !venue_.is_here) untimed += std::ranges::count_if(contest->entrants, awaits_trial);
+    for (const CandidateSet* set : with_alternatives_) {
+      if (!set->is_measured()) ++counts[why_estimated(*set)];
+      if (set->is_measured() && !device_.is_here) untimed += std::ranges::count_if(set->candidates, awaits_measurement);
     }
     for (const auto& [reason, count] : counts) {
       const std::string some =
-          count == contested_.size() ? "" : fmt::format("in {} of {} cases ", count, contested_.size());
+          count == with_alternatives_.size() ? "" : fmt::format("in {} of {} cases ", count, with_alternatives_.size());
       reporter_.note(fmt::format("{}kernels are chosen by estimate, since {}", some, reason));
     }
     if (untimed > 0) {
       reporter_.note(fmt::format("the cache lacks the timings of {} more candidates on the {}, so they can't win",
-                                 untimed, venue_.processor.name));
+                                 untimed, device_.processor.name));
     }
   }
 
   const TuneOptions& options_;
-  const Venue& venue_;
+  const TuningDevice& device_;
   KernelBuilder& builder_;
   Cache& cache_;
   const Reporter& reporter_;
-  std::vector<Contest> contests_;
-  std::vector<Contest*> contested_;         // those that measuring could decide
-  std::map<std::string, Records> records_;  // by work
+  std::vector<CandidateSet> sets_;
+  std::vector<CandidateSet*> with_alternatives_;  // those that measuring could decide
+  std::map<std::string, Records> records_;        // by work
   Worker worker_;
   Tuning result_;
 };

@@ -23,20 +23,20 @@ struct Problem {
 struct Choice {
   Candidate winner;
   std::string reason;
-  std::vector<Rival> rivals;  // the winner first
+  std::vector<CandidateSummary> candidates;  // the winner first
 };
 
 // How hard to look.
 struct Effort {
   double hopeless_ratio = 0;  // of an estimate to the best one, past which a candidate isn't tried
   size_t slow_builds = 0;     // for the whole model
-  double race_seconds = 0;
+  double extra_seconds = 0;   // for more rounds of timing, while the fastest is in doubt
 };
 constexpr Effort kFastEffort{4, 24, 0.05};
 constexpr Effort kFullEffort{16, 192, 0.5};
 
-// The processor that the choices are for.
-struct Venue {
+// What the choices are for.
+struct TuningDevice {
   Processor processor;     // with no name if none is known
   bool is_here = false;    // so that candidates can be measured
   std::string libraries;   // the versions that it runs with here
@@ -50,7 +50,7 @@ struct TuneOptions {
   std::vector<const Backend*> backends;
   bool backends_were_named = false;
   std::optional<Effort> effort;  // with none, estimates decide
-  Venue venue;
+  TuningDevice device;
   bool require_tuned = false;                  // fail rather than estimate
   std::chrono::milliseconds patience{10'000};  // with a running candidate, on top of what its estimate allows
 };

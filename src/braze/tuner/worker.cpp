@@ -20,7 +20,7 @@ using enum Event::Kind;
 // Starting CUDA, or reading cuBLASLt from a cold disk, takes long through no fault of a candidate's.
 constexpr std::chrono::seconds kLoadingTime{120};
 
-Verdict ended_by(int signal) {
+Measurement ended_by(int signal) {
   if (signal == 0) return {.why_dropped = "ended the worker", .is_lasting = false};
   const bool is_from_outside = signal == SIGKILL || signal == SIGTERM || signal == SIGHUP;
   return {.why_dropped = fmt::format("crashed ({})", strsignal(signal)), .is_lasting = !is_from_outside};
@@ -54,43 +54,43 @@ void Worker::start() {
        in_quotes(program));
 }
 
-TrialResult Worker::hold(Trial trial, Duration patience) {
-  TrialResult result{std::vector<Verdict>(trial.plans.size() - 1)};
-  std::vector<size_t> places(result.verdicts.size());  // in the result, of the plans still in the trial
+MeasureResult Worker::measure(MeasureRequest request, Duration patience) {
+  MeasureResult result{std::vector<Measurement>(request.plans.size() - 1)};
+  std::vector<size_t> places(result.measurements.size());  // in the result, of the plans still in the request
   std::iota(places.begin(), places.end(), 0);
   while (!places.empty()) {
     if (!process_) start();
-    send(process_->channel(), trial);
-    std::vector<std::optional<Verdict>> verdicts(trial.plans.size());
-    const Event last = follow(patience, verdicts);
+    send(process_->channel(), request);
+    std::vector<std::optional<Measurement>> measurements(request.plans.size());
+    const Event last = follow(patience, measurements);
     if (last.kind != kFinished) process_.reset();
-    if (last.kind == kRefused) return {.why_refused = last.verdict.why_dropped};
-    if (last.kind == kFaulted) verdicts[last.plan] = last.verdict;
-    if (verdicts.front()) return {.why_refused = "the reference " + verdicts.front()->why_dropped};
+    if (last.kind == kRefused) return {.why_refused = last.measurement.why_dropped};
+    if (last.kind == kFaulted) measurements[last.plan] = last.measurement;
+    if (measurements.front()) return {.why_refused = "the reference " + measurements.front()->why_dropped};
     for (auto i = std::ssize(places); i-- > 0;) {
-      if (!verdicts[i + 1]) continue;
-      result.verdicts[places[i]] = std::move(*verdicts[i + 1]);
+      if (!measurements[i + 1]) continue;
+      result.measurements[places[i]] = std::move(*measurements[i + 1]);
       places.erase(places.begin() + i);
-      trial.plans.erase(trial.plans.begin() + i + 1);
+      request.plans.erase(request.plans.begin() + i + 1);
     }
     BRAZE_ASSERT(last.kind == kFaulted || places.empty());
   }
   return result;
 }
 
-Event Worker::follow(Duration patience, std::vector<std::optional<Verdict>>& verdicts) {
+Event Worker::follow(Duration patience, std::vector<std::optional<Measurement>>& measurements) {
   std::optional<size_t> suspect;
   for (Duration limit = kLoadingTime;;) {
     const Clock::time_point deadline = Clock::now() + limit;
     std::optional<Event> event = receive_event(process_->channel(), deadline);
     if (!event) {
-      const Verdict hung{.why_dropped = fmt::format("hung (no end after {} s)", limit / std::chrono::seconds(1))};
-      const Verdict verdict = Clock::now() >= deadline ? hung : ended_by(process_->stop());
-      if (suspect) return {kFaulted, *suspect, verdict};
-      return {kRefused, 0, {.why_dropped = "preparing the data " + verdict.why_dropped}};
+      const Measurement hung{.why_dropped = fmt::format("hung (no end after {} s)", limit / std::chrono::seconds(1))};
+      const Measurement measurement = Clock::now() >= deadline ? hung : ended_by(process_->stop());
+      if (suspect) return {kFaulted, *suspect, measurement};
+      return {kRefused, 0, {.why_dropped = "preparing the data " + measurement.why_dropped}};
     }
-    if (event->kind == kJudged) {
-      verdicts.at(event->plan) = std::move(event->verdict);
+    if (event->kind == kMeasured) {
+      measurements.at(event->plan) = std::move(event->measurement);
     } else if (event->kind == kLoading || event->kind == kRunning) {
       suspect = event->plan;
     } else {

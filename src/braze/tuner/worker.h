@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "braze/support/process.h"
-#include "braze/tuner/trial.h"
+#include "braze/tuner/protocol.h"
 
 namespace braze {
 
@@ -16,9 +16,9 @@ namespace braze {
 // none.
 std::string find_worker();
 
-struct TrialResult {
-  std::vector<Verdict> verdicts;  // one for each plan but the reference
-  std::string why_refused;        // if the trial couldn't be held
+struct MeasureResult {
+  std::vector<Measurement> measurements;  // one for each plan but the reference
+  std::string why_refused;                // if nothing could be measured
 };
 
 // The process starts when it is first needed, and again whenever a candidate has ended it.
@@ -27,12 +27,12 @@ class Worker {
   using Duration = std::chrono::milliseconds;
 
   // A candidate that runs for longer than `patience` has hung.
-  TrialResult hold(Trial trial, Duration patience);
+  MeasureResult measure(MeasureRequest request, Duration patience);
 
  private:
   void start();
-  // Passes on the verdicts until the trial ends, and returns the event that ended it.
-  Event follow(Duration patience, std::vector<std::optional<Verdict>>& verdicts);
+  // Passes on the measurements until the request ends, and returns the event that ended it.
+  Event follow(Duration patience, std::vector<std::optional<Measurement>>& measurements);
 
   std::optional<ChildProcess> process_;
 };

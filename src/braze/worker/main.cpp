@@ -1,4 +1,4 @@
-// braze-worker: holds the trials that a compiler sends it, until that compiler is gone.
+// braze-worker: measures the candidates that a compiler sends it, until that compiler is gone.
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -8,7 +8,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "braze/worker/referee.h"
+#include "braze/worker/measurer.h"
 
 int main() {
   using namespace braze;
@@ -25,7 +25,7 @@ int main() {
 
   const Channel channel = Channel::to_parent();
   channel.send(worker_greeting());
-  worker::Referee referee(channel);
-  while (const std::optional<Trial> trial = receive_trial(channel)) referee.hold(*trial);
+  worker::Measurer measurer(channel);
+  while (const std::optional<MeasureRequest> request = receive_request(channel)) measurer.measure(*request);
   std::_Exit(0);  // unloading kernels one by one would gain nothing
 }

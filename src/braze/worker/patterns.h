@@ -5,7 +5,7 @@
 
 #include "braze/plan/plan.h"
 #include "braze/support/tensor.h"
-#include "braze/tuner/trial.h"
+#include "braze/tuner/protocol.h"
 
 namespace braze::worker {
 
@@ -13,7 +13,7 @@ namespace braze::worker {
 // checks indices, `index_limit` is the least extent that it checks them against.
 Tensor random_pattern(const Buffer& buffer, std::optional<int64_t> index_limit, uint64_t seed);
 
-// The same for buffer `id` of a trial, if it is one of `weight`'s. The padding gets random values too.
+// The same for buffer `id` of a request, if it is one of `weight`'s. The padding gets random values too.
 std::optional<Tensor> quantized_pattern(const Buffer& buffer, int id, const QuantizedBuffers& weight);
 
 // The whole of a buffer of CachePlaces.

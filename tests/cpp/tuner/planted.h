@@ -76,9 +76,10 @@ struct Machine {
     std::string notes;
 
     const std::string& winner() const { return choices.front().winner.name; }
-    const Rival& rival(const std::string& name) const {
-      return choices.front().rivals.at(std::ranges::find(choices.front().rivals, name, &Rival::name) -
-                                       choices.front().rivals.begin());
+    const CandidateSummary& candidate(const std::string& name) const {
+      return choices.front().candidates.at(
+          std::ranges::find(choices.front().candidates, name, &CandidateSummary::name) -
+          choices.front().candidates.begin());
     }
   };
 
@@ -101,7 +102,7 @@ struct Machine {
   BuildResources resources{.jobs = 2};
   TuneOptions options{.backends = {&kPlanted},
                       .effort = Effort{kFastEffort.hopeless_ratio, kFastEffort.slow_builds, 0},
-                      .venue = {{"Model A", "cpu"}, true, "libraries 1"}};
+                      .device = {{"Model A", "cpu"}, true, "libraries 1"}};
 };
 
 inline testing::AssertionResult has(const std::string& text, std::string_view part) {

@@ -1,7 +1,7 @@
 // Matmuls with packed weights, pairs and prologues, as the tuner sees them.
 #include <set>
 
-#include "braze/tuner/contest.h"
+#include "braze/tuner/candidate_set.h"
 #include "braze/tuner/lone_plan.h"
 #include "braze/tuner/shortlist.h"
 #include "tuner/planted.h"
@@ -9,7 +9,7 @@
 namespace braze {
 namespace {
 
-using enum Rival::Outcome;
+using enum CandidateSummary::Outcome;
 
 constexpr int64_t kColumns = 1024;
 constexpr int64_t kDepth = 8192;
@@ -97,9 +97,9 @@ TEST(Quantized, RoundedWeightsPassTheCheckAndMisreadOnesFail) {
   Machine machine;
   machine.options.backends = {&kDecoders};
   const Machine::Run run = machine.run(std::vector<Problem>{{&region}});
-  EXPECT_EQ(run.rival("rounded").outcome, kMeasured) << run.notes;
-  EXPECT_TRUE(has(run.rival("nibble").note, "is wrong"));
-  EXPECT_TRUE(has(run.rival("group").note, "is wrong"));
+  EXPECT_EQ(run.candidate("rounded").outcome, kMeasured) << run.notes;
+  EXPECT_TRUE(has(run.candidate("nibble").note, "is wrong"));
+  EXPECT_TRUE(has(run.candidate("group").note, "is wrong"));
 }
 
 TEST(Quantized, FormatsPairsAndProloguesAreDifferentWork) {
@@ -116,8 +116,8 @@ TEST(Quantized, FormatsPairsAndProloguesAreDifferentWork) {
   std::set<std::string> references;  // which timings are keyed on
   for (const Region& region : regions) {
     const Problem problem{&region};
-    const Contest contest(problem, target_named("sm_90"), options);
-    references.insert(join(sources_of(contest.reference), "", [](const auto* source) { return source->text; }));
+    const CandidateSet set(problem, target_named("sm_90"), options);
+    references.insert(join(sources_of(set.reference), "", [](const auto* source) { return source->text; }));
   }
   EXPECT_EQ(references.size(), regions.size());
 }
@@ -147,18 +147,18 @@ TEST(Quantized, EachFamilyIsTriedButTheReference) {
   const Region region = gated_region(16384);
   const Problem problem{&region};
   const TuneOptions options = gpu_options();
-  Contest contest(problem, target_named("sm_90"), options);
-  shortlist(std::vector{&contest}, {.hopeless_ratio = 1});
+  CandidateSet set(problem, target_named("sm_90"), options);
+  shortlist(std::vector{&set}, {.hopeless_ratio = 1});
   std::set<std::string> proposed;
   std::set<std::string> tried;
-  for (const Entrant& entrant : contest.entrants) {
-    const std::string family = entrant.candidate.backend + sources_of(entrant.candidate).front()->skeleton;
-    if (entrant.candidate.name == contest.reference.name) {
-      EXPECT_FALSE(entrant.is_shortlisted);
+  for (const TrackedCandidate& candidate : set.candidates) {
+    const std::string family = candidate.backend + sources_of(candidate).front()->skeleton;
+    if (candidate.name == set.reference.name) {
+      EXPECT_FALSE(candidate.is_shortlisted);
       continue;
     }
     proposed.insert(family);
-    if (entrant.is_shortlisted) tried.insert(family);
+    if (candidate.is_shortlisted) tried.insert(family);
   }
   EXPECT_GE(proposed.size(), 2);
   EXPECT_EQ(tried, proposed);

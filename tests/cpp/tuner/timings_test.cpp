@@ -42,9 +42,9 @@ TEST(Timings, AreKeyedOnTheGpuTheToolsAndTheHeaders) {
   Machine machine;
   machine.options.backends = {&kTwins};
   EXPECT_EQ(machine.run().candidates_measured, 2);
-  machine.options.venue.processor.name = "Model B";
+  machine.options.device.processor.name = "Model B";
   EXPECT_EQ(machine.run().candidates_measured, 2);
-  machine.options.venue.libraries = "libraries 2";
+  machine.options.device.libraries = "libraries 2";
   EXPECT_EQ(machine.run().candidates_measured, 2);
   machine.resources.find_toolchain = find_other_compiler;
   EXPECT_EQ(machine.run().candidates_measured, 2);
@@ -81,14 +81,14 @@ TEST(Timings, TuneABuildOnAMachineThatCannotMeasure) {
   EXPECT_EQ(export_timings(with_gpu.cache, file), 1);
 
   Machine without;
-  without.options.venue = {.processor = with_gpu.options.venue.processor};
+  without.options.device = {.processor = with_gpu.options.device.processor};
   without.options.require_tuned = true;
   without.resources.find_toolchain = find_other_compiler;
   EXPECT_TRUE(fails_with([&] { without.run(); }, {"--require-tuned", "'negate' at n=1000", "Model A"}));
   EXPECT_EQ(import_timings(without.cache, file), 1);
   const Machine::Run run = without.run();
   EXPECT_EQ(run.winner(), "quick");
-  EXPECT_EQ(run.rival("wrong").outcome, Rival::Outcome::kDropped);
+  EXPECT_EQ(run.candidate("wrong").outcome, CandidateSummary::Outcome::kDropped);
   EXPECT_EQ(run.kernels_compiled, 1);
   EXPECT_EQ(run.candidates_measured, 0);
 
@@ -106,15 +106,15 @@ TEST(Timings, KeepTheirAlgorithmsWhole) {
                 {{digest, {"gemm", "tools", {1.5, {{.words = words, .library_version = 7}}}}}});
   export_timings(from.cache, from.folder / "timings.json");
   import_timings(to.cache, from.folder / "timings.json");
-  const Verdict verdict = load_timings(to.cache, gpu, digest).at(digest).verdict;
-  EXPECT_EQ(verdict.algorithms.at(0).words, words);
-  EXPECT_EQ(verdict.algorithms.at(0).library_version, 7);
+  const Measurement measurement = load_timings(to.cache, gpu, digest).at(digest).measurement;
+  EXPECT_EQ(measurement.algorithms.at(0).words, words);
+  EXPECT_EQ(measurement.algorithms.at(0).library_version, 7);
 }
 
 TEST(Timings, TroubleWithTheMachineIsNotHeldAgainstACandidate) {
   EXPECT_FALSE(dropped_for("failed to build", "nvcc said:\nkilled by signal 9").is_lasting);
   EXPECT_FALSE(dropped_for("failed to run", "CUDA failed: CUDA_ERROR_OUT_OF_MEMORY, out of memory").is_lasting);
-  const Verdict rejected = dropped_for("failed to build", "internal error:\nk.cu(3): error: no such name\n  x;");
+  const Measurement rejected = dropped_for("failed to build", "internal error:\nk.cu(3): error: no such name\n  x;");
   EXPECT_TRUE(rejected.is_lasting);
   EXPECT_EQ(rejected.why_dropped, "failed to build (error: no such name)");
 }

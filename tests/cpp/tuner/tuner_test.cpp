@@ -1,7 +1,7 @@
 #include <cstdlib>
 
 #include "braze/runtime/gpu.h"
-#include "braze/tuner/contest.h"
+#include "braze/tuner/candidate_set.h"
 #include "braze/tuner/shortlist.h"
 #include "support/fails_with.h"
 #include "support/skip_gpu_test.h"
@@ -10,10 +10,10 @@
 namespace braze {
 namespace {
 
-using enum Rival::Outcome;
+using enum CandidateSummary::Outcome;
 
 // On the CPU, and on the GPU if there is one.
-class Racing : public testing::TestWithParam<bool> {
+class Measuring : public testing::TestWithParam<bool> {
  protected:
   void SetUp() override {
     if (!GetParam()) return;
@@ -21,20 +21,21 @@ class Racing : public testing::TestWithParam<bool> {
     const std::optional<GpuInfo> gpu = find_gpu(0, why_not);
     if (!gpu || best_target_for(gpu->compute_capability) == nullptr) SKIP_GPU_TEST("needs an NVIDIA GPU: " + why_not);
     machine.target = best_target_for(gpu->compute_capability);
-    machine.options.venue.processor = {gpu->name, std::string(machine.target->name)};
+    machine.options.device.processor = {gpu->name, std::string(machine.target->name)};
   }
 
   Machine machine;
 };
-INSTANTIATE_TEST_SUITE_P(On, Racing, testing::Bool(), [](const auto& is_gpu) { return is_gpu.param ? "gpu" : "cpu"; });
+INSTANTIATE_TEST_SUITE_P(On, Measuring, testing::Bool(),
+                         [](const auto& is_gpu) { return is_gpu.param ? "gpu" : "cpu"; });
 
-TEST_P(Racing, MeasurementOverrulesEstimatesAndIsNotRepeated) {
+TEST_P(Measuring, MeasurementOverrulesEstimatesAndIsNotRepeated) {
   plants = {{"slow", kSlow, 5}, {"quick", kRight, 10}, {"hopeless", "not even C++", 1000}};
   const Machine::Run cold = machine.run();
   EXPECT_EQ(cold.winner(), "quick");
   EXPECT_TRUE(has(cold.choices[0].reason, "the fastest of 2 measured"));
-  EXPECT_EQ(cold.rival("slow").outcome, kMeasured);
-  EXPECT_EQ(cold.rival("hopeless").outcome, kEstimated);
+  EXPECT_EQ(cold.candidate("slow").outcome, kMeasured);
+  EXPECT_EQ(cold.candidate("hopeless").outcome, kEstimated);
   EXPECT_EQ(cold.candidates_measured, 2);
   EXPECT_EQ(cold.kernels_compiled, 3);  // with the reference
   EXPECT_EQ(cold.notes, "");
@@ -44,10 +45,10 @@ TEST_P(Racing, MeasurementOverrulesEstimatesAndIsNotRepeated) {
   EXPECT_TRUE(fails_with([&] { machine.run({}, 999); }, {"BRAZE_WORKER", "/no/such/worker"}));
   unsetenv("BRAZE_WORKER");
   EXPECT_EQ(warm.candidates_measured + warm.kernels_compiled, 0);
-  EXPECT_EQ(warm.rival("quick").microseconds, cold.rival("quick").microseconds);
+  EXPECT_EQ(warm.candidate("quick").microseconds, cold.candidate("quick").microseconds);
 }
 
-TEST_P(Racing, BadCandidatesAreDroppedAndReportedAndTheRestGoOn) {
+TEST_P(Measuring, BadCandidatesAreDroppedAndReportedAndTheRestGoOn) {
   plants = {{"wrong", "y[i] = i == n - 1 ? 5 : -x[i];"},
             {"crashes", "*(volatile float*)8 = 0;"},
             {"slow", kSlow},
@@ -59,36 +60,37 @@ TEST_P(Racing, BadCandidatesAreDroppedAndReportedAndTheRestGoOn) {
   for (const bool is_cold : {true, false}) {
     const Machine::Run run = machine.run();
     EXPECT_EQ(run.winner(), "quick");
-    EXPECT_EQ(run.rival("slow").outcome, kMeasured);
-    EXPECT_TRUE(has(run.rival("wrong").note, "1 of 1000 elements differ from the reference's: number 999 is 5"));
-    EXPECT_TRUE(has(run.rival("crashes").note, GetParam() ? "faulted (CUDA" : "crashed (Segmentation fault)"));
-    EXPECT_TRUE(has(run.rival("lazy").note, "number 7 is"));
-    EXPECT_TRUE(has(run.rival("overruns").note, "writes past the end"));
-    EXPECT_EQ(run.rival("spoils").outcome, kDropped);
-    EXPECT_TRUE(has(run.rival("broken").note, "failed to build (error"));
+    EXPECT_EQ(run.candidate("slow").outcome, kMeasured);
+    EXPECT_TRUE(has(run.candidate("wrong").note, "1 of 1000 elements differ from the reference's: number 999 is 5"));
+    EXPECT_TRUE(has(run.candidate("crashes").note, GetParam() ? "faulted (CUDA" : "crashed (Segmentation fault)"));
+    EXPECT_TRUE(has(run.candidate("lazy").note, "number 7 is"));
+    EXPECT_TRUE(has(run.candidate("overruns").note, "writes past the end"));
+    EXPECT_EQ(run.candidate("spoils").outcome, kDropped);
+    EXPECT_TRUE(has(run.candidate("broken").note, "failed to build (error"));
     EXPECT_TRUE(has(run.notes, "dropped 'wrong' [planted] for 'negate' at n=1000: it is wrong"));
     EXPECT_EQ(std::ranges::count(run.notes, '\n'), 6);
     EXPECT_EQ(run.candidates_measured + run.kernels_compiled > 0, is_cold);
   }
 }
 
-TEST_P(Racing, OneThatHangsIsStopped) {
+TEST_P(Measuring, OneThatHangsIsStopped) {
   plants = {{"hangs", "while (((volatile float*)x)[0] < 9) {}"}, {"quick", kRight}};
   machine.options.patience = std::chrono::seconds(2);
   const Machine::Run run = machine.run();
   EXPECT_EQ(run.winner(), "quick");
-  EXPECT_EQ(run.rival("quick").outcome, kMeasured);
-  EXPECT_TRUE(has(run.rival("hangs").note, "hung"));
+  EXPECT_EQ(run.candidate("quick").outcome, kMeasured);
+  EXPECT_TRUE(has(run.candidate("hangs").note, "hung"));
 }
 
-TEST_P(Racing, LargeOutputsAreCheckedToTheirEnd) {
+TEST_P(Measuring, LargeOutputsAreCheckedToTheirEnd) {
   plants = {{"wrong", "y[i] = i == n - 2 ? 5 : -x[i];"}, {"rounded", "y[i] = -x[i] * 1.000001f;"}};
   const Machine::Run run = machine.run({}, 5'000'001);
-  EXPECT_EQ(run.rival("rounded").outcome, kMeasured);
-  EXPECT_TRUE(has(run.rival("wrong").note, "1 of 5000001 elements differ from the reference's: number 4999999 is 5"));
+  EXPECT_EQ(run.candidate("rounded").outcome, kMeasured);
+  EXPECT_TRUE(
+      has(run.candidate("wrong").note, "1 of 5000001 elements differ from the reference's: number 4999999 is 5"));
 }
 
-TEST_P(Racing, AShapeThatDoesNotFitGetsEstimates) {
+TEST_P(Measuring, AShapeThatDoesNotFitGetsEstimates) {
   plants = {{"slow", kSlow, 5}, {"quick", kRight, 10}};
   const Machine::Run run = machine.run({}, int64_t{1} << 42);
   EXPECT_EQ(run.winner(), "slow");
@@ -128,18 +130,18 @@ TEST(Tuner, TheSameWorkIsMeasuredOnce) {
 TEST(Tuner, OnlyANewcomerIsMeasured) {
   plants = {{"slow", kSlow}, {"slower", std::string(kSlow) + kSlow}};
   Machine machine;
-  const double before = machine.run().rival("slow").microseconds;
+  const double before = machine.run().candidate("slow").microseconds;
   plants.push_back({"quick", kRight});
   const Machine::Run run = machine.run();
   EXPECT_EQ(run.candidates_measured, 1);
   EXPECT_EQ(run.winner(), "quick");
-  EXPECT_EQ(run.rival("slow").microseconds, before);
+  EXPECT_EQ(run.candidate("slow").microseconds, before);
 }
 
 TEST(Tuner, ReservesAndThenTheCompleteBackendStepIn) {
   Machine machine;
   plants = {{"wrong", kWrong, 1}, {"hopeless", kRight, 1000}};
-  EXPECT_EQ(machine.run().rival("hopeless").outcome, kMeasured);
+  EXPECT_EQ(machine.run().candidate("hopeless").outcome, kMeasured);
   plants = {{"wrong", kWrong}, {"broken", "not even C++"}};
   EXPECT_EQ(machine.run().choices[0].winner.backend, "cpu");
 }
@@ -156,21 +158,21 @@ TEST(Tuner, ByEstimateOneThatFailsToBuildGivesWayAndSlowBuildsMustBeAskedFor) {
   EXPECT_EQ(machine.run().winner(), "costly");
 }
 
-TEST(Contest, NearTiesGoToTheLowerEstimate) {
+TEST(CandidateSet, NearTiesGoToTheLowerEstimate) {
   plants = {{"second", kRight, 2}, {"first", kRight, 1}};
   const Region region = pointwise_region();
   const Problem problem{&region, {{"n", 8}}};
   const TuneOptions options{.backends = {&kPlanted}};
-  Contest contest(problem, target_named("cpu"), options);
-  contest.entrants[0].verdict = Verdict{100};
-  contest.entrants[1].verdict = Verdict{99.5};
-  EXPECT_EQ(contest.choice("X").winner.name, "first");
-  EXPECT_EQ(contest.choice("X").reason, "tied with the fastest of 2 measured on the X");
-  contest.entrants[1].verdict = Verdict{97};
-  EXPECT_EQ(contest.choice("X").winner.name, "second");
+  CandidateSet set(problem, target_named("cpu"), options);
+  set.candidates[0].measurement = Measurement{100};
+  set.candidates[1].measurement = Measurement{99.5};
+  EXPECT_EQ(set.choice("X").winner.name, "first");
+  EXPECT_EQ(set.choice("X").reason, "tied with the fastest of 2 measured on the X");
+  set.candidates[1].measurement = Measurement{97};
+  EXPECT_EQ(set.choice("X").winner.name, "second");
 }
 
-TEST(Contest, TheWinnerKeepsTheAlgorithmThatWasTimed) {
+TEST(CandidateSet, TheWinnerKeepsTheAlgorithmThatWasTimed) {
   const TensorType square{DType::kF16, {64, 64}};
   const Region region{
       .kind = MatMul{{0, 0, 64, 1}, {1, 0, 64, 1}, 64, DType::kF16},
@@ -179,11 +181,11 @@ TEST(Contest, TheWinnerKeepsTheAlgorithmThatWasTimed) {
       .body = {{Accumulated{}}, {Store{2, Dim::index(1, 64) * 64 + Dim::index(2, 64)}, DType::kF16, {0}}}};
   const Problem problem{&region};
   const TuneOptions options{.backends = {&*std::ranges::find(all_backends(), "cublaslt", &Backend::name)}};
-  Contest contest(problem, target_named("sm_90"), options);
-  const auto algorithm = [&] { return std::get<GemmCall>(contest.choice("X").winner.launches[0].call).algorithm; };
-  ASSERT_GT(contest.entrants.size(), 2U);
+  CandidateSet set(problem, target_named("sm_90"), options);
+  const auto algorithm = [&] { return std::get<GemmCall>(set.choice("X").winner.launches[0].call).algorithm; };
+  ASSERT_GT(set.candidates.size(), 2U);
   EXPECT_EQ(algorithm().rank, 0);
-  contest.entrants[2].verdict = Verdict{5, {{.words = {1, 2, 3}, .library_version = 130000}}};
+  set.candidates[2].measurement = Measurement{5, {{.words = {1, 2, 3}, .library_version = 130000}}};
   EXPECT_EQ(algorithm().words, std::vector<int64_t>({1, 2, 3}));
   EXPECT_EQ(algorithm().library_version, 130000);
 }
@@ -193,18 +195,18 @@ TEST(Shortlist, SpreadsItsSlowBuildsOverTheRegions) {
   const Region region = pointwise_region();
   const Problem problem{&region, {{"n", 8}}};
   // Three regions in two buckets each, with 20 sources for a region.
-  std::vector<Contest> contests;
+  std::vector<CandidateSet> sets;
   for (int i = 0; i < 6; ++i) {
     slow_plants.clear();
     for (int tile = 0; tile < 20; ++tile) slow_plants.push_back({"", fmt::format("{} {}", i / 2, tile), 10.0 + tile});
-    contests.emplace_back(problem, target_named("cpu"), options);
+    sets.emplace_back(problem, target_named("cpu"), options);
   }
-  std::vector<Contest*> all;
-  for (Contest& contest : contests) all.push_back(&contest);
+  std::vector<CandidateSet*> all;
+  for (CandidateSet& set : sets) all.push_back(&set);
   for (const auto& [effort, each] : {std::pair(kFastEffort, 8), std::pair(kFullEffort, 20)}) {
     shortlist(all, effort);
-    for (const Contest& contest : contests) {
-      for (int tile = 0; tile < 20; ++tile) EXPECT_EQ(contest.entrants[tile].is_shortlisted, tile < each);
+    for (const CandidateSet& set : sets) {
+      for (int tile = 0; tile < 20; ++tile) EXPECT_EQ(set.candidates[tile].is_shortlisted, tile < each);
     }
   }
 }

@@ -1,4 +1,4 @@
-// CUTLASS's RMSNorm, as a rival to the native one.
+// CUTLASS's RMSNorm, as a candidate beside the native one.
 #pragma once
 
 #include <vector>

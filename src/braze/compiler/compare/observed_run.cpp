@@ -45,7 +45,7 @@ ObservedRun outline(const Bucket& bucket) {
   std::set<int> passed_on;
   for (int i = 0; i < std::ssize(bucket.launches); ++i) {
     const Launch& launch = bucket.launches[i];
-    if (i == 0 || !launch.rivals.empty()) run.regions.emplace_back();
+    if (i == 0 || !launch.candidates.empty()) run.regions.emplace_back();
     const size_t id = run.regions.size() - 1;
     ObservedRegion& region = run.regions.back();
     region.nodes.insert(region.nodes.end(), launch.nodes.begin(), launch.nodes.end());

@@ -45,7 +45,7 @@ Tolerance tolerance_for(const Graph& graph, const Bucket& bucket) {
   // Those of the region's weight, which one launch may unpack for the next.
   int bits = 0;
   for (const Launch& launch : bucket.launches) {
-    if (!launch.rivals.empty()) bits = 0;
+    if (!launch.candidates.empty()) bits = 0;
     for (const int buffer : launch.reads) bits = std::max(bits, packed_bits(bucket.buffers[buffer]));
     if (bits == 0) continue;
     for (const Node& node : graph.nodes) {

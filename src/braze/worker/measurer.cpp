@@ -1,4 +1,4 @@
-#include "braze/worker/referee.h"
+#include "braze/worker/measurer.h"
 
 #include "braze/runtime/timing.h"
 #include "braze/support/error.h"
@@ -22,7 +22,7 @@ void preload(const std::string& path) {
 }  // namespace
 
 // A plan, ready to launch.
-struct Referee::Runner {
+struct Measurer::Runner {
   size_t plan = 0;
   const Bucket* bucket = nullptr;
   std::vector<std::unique_ptr<Step>> steps;
@@ -45,13 +45,13 @@ struct Referee::Runner {
   }
 };
 
-void Referee::hold(const Trial& trial) {
+void Measurer::measure(const MeasureRequest& request) {
   suspect_.reset();
   try {
-    for (const std::string& path : trial.library_paths) preload(path);
-    if (!bench_) bench_.emplace(Device::for_plan(trial.plans.front(), 0));
-    TrialData data(*bench_, trial);
-    judge(trial, data);
+    for (const std::string& path : request.library_paths) preload(path);
+    if (!bench_) bench_.emplace(Device::for_plan(request.plans.front(), 0));
+    MeasurementData data(*bench_, request);
+    check_and_time(request, data);
   } catch (const Error& error) {
     return send(channel_, suspect_ ? Event{kFaulted, *suspect_, dropped_for("faulted", error.what())}
                                    : Event{kRefused, 0, dropped_for("the work can't be set up", error.what())});
@@ -59,16 +59,16 @@ void Referee::hold(const Trial& trial) {
   send(channel_, Event{kFinished});
 }
 
-void Referee::judge(const Trial& trial, TrialData& data) {
-  const Runner reference = load(trial, 0);
+void Measurer::check_and_time(const MeasureRequest& request, MeasurementData& data) {
+  const Runner reference = load(request, 0);
   run_once(reference, data);
   data.keep_as_expected();
 
   std::vector<Runner> runners;
-  for (size_t plan = 1; plan < trial.plans.size(); ++plan) {
-    std::optional<Verdict> dropped;
+  for (size_t plan = 1; plan < request.plans.size(); ++plan) {
+    std::optional<Measurement> dropped;
     try {
-      Runner runner = load(trial, plan);
+      Runner runner = load(request, plan);
       dropped = check(runner, data);
       if (!dropped) runners.push_back(std::move(runner));
     } catch (const Error& error) {
@@ -76,24 +76,25 @@ void Referee::judge(const Trial& trial, TrialData& data) {
       bench_->run([](Stream) {});  // fails too if the device is past use
     }
     if (!dropped) continue;
-    send(channel_, Event{kJudged, plan, *dropped});
+    send(channel_, Event{kMeasured, plan, *dropped});
     data.fill_inputs();  // it may have written anywhere
   }
 
-  std::vector<Contender> contenders;
+  std::vector<Alternative> alternatives;
   for (const Runner& runner : runners) {
-    contenders.emplace_back([&](Stream stream, int copy) { runner.launch(data.bind(*runner.bucket, copy), stream); });
+    alternatives.emplace_back([&](Stream stream, int copy) { runner.launch(data.bind(*runner.bucket, copy), stream); });
   }
-  const auto on_turn = [&](size_t contender) { announce(kRunning, runners[contender].plan); };
-  const std::vector<double> times = race(*bench_->queue, contenders, {data.copies(), trial.budget_seconds, on_turn});
+  const auto on_turn = [&](size_t turn) { announce(kRunning, runners[turn].plan); };
+  const std::vector<double> times =
+      measure_in_turns(*bench_->queue, alternatives, {data.copies(), request.budget_seconds, on_turn});
   for (size_t i = 0; i < runners.size(); ++i) {
-    send(channel_, Event{kJudged, runners[i].plan, {times[i], runners[i].algorithms()}});
+    send(channel_, Event{kMeasured, runners[i].plan, {times[i], runners[i].algorithms()}});
   }
 }
 
-Referee::Runner Referee::load(const Trial& trial, size_t plan) {
+Measurer::Runner Measurer::load(const MeasureRequest& request, size_t plan) {
   announce(kLoading, plan);
-  const Plan& whole = trial.plans[plan];
+  const Plan& whole = request.plans[plan];
   const std::string key =
       join(whole.kernels, ", ", [](const Kernel& kernel) { return kernel.name; }) + join(whole.requirements.libraries);
   std::unique_ptr<Program>& program = programs_[key];
@@ -102,20 +103,20 @@ Referee::Runner Referee::load(const Trial& trial, size_t plan) {
   return {plan, &bucket, program->prepare(bucket.launches, bucket.buffers, {})};
 }
 
-void Referee::run_once(const Runner& runner, TrialData& data) {
+void Measurer::run_once(const Runner& runner, MeasurementData& data) {
   data.poison();
   announce(kRunning, runner.plan);
   bench_->run([&](Stream stream) { runner.launch(data.bind(*runner.bucket, 0), stream); });
 }
 
-std::optional<Verdict> Referee::check(const Runner& runner, TrialData& data) {
+std::optional<Measurement> Measurer::check(const Runner& runner, MeasurementData& data) {
   run_once(runner, data);
   announce(kLoading, runner.plan);  // comparing is on the worker's time
   const std::optional<std::string> flaw = data.find_flaw();
-  return flaw ? std::optional(Verdict{.why_dropped = fmt::format("is wrong ({})", *flaw)}) : std::nullopt;
+  return flaw ? std::optional(Measurement{.why_dropped = fmt::format("is wrong ({})", *flaw)}) : std::nullopt;
 }
 
-void Referee::announce(Event::Kind kind, size_t plan) {
+void Measurer::announce(Event::Kind kind, size_t plan) {
   suspect_ = plan;
   send(channel_, Event{kind, plan});
 }

@@ -1,4 +1,4 @@
-#include "braze/worker/trial_data.h"
+#include "braze/worker/measurement_data.h"
 
 #include <algorithm>
 #include <cstring>
@@ -39,16 +39,18 @@ void Workbench::run(const Queue::Work& work) const {
   queue->synchronize();
 }
 
-bool TrialData::Operand::is_cold() const { return is(kWeight) || is(kState) || (is(kInput) && bytes > kMostWarmBytes); }
+bool MeasurementData::Operand::is_cold() const {
+  return is(kWeight) || is(kState) || (is(kInput) && bytes > kMostWarmBytes);
+}
 
-TrialData::TrialData(const Workbench& bench, const Trial& trial)
+MeasurementData::MeasurementData(const Workbench& bench, const MeasureRequest& request)
     : bench_(bench),
-      quantized_(trial.quantized),
-      places_(trial.places),
-      tolerance_(tolerance_of(trial.precision, trial.quantized.has_value())) {
+      quantized_(request.quantized),
+      places_(request.places),
+      tolerance_(tolerance_of(request.precision, request.quantized.has_value())) {
   int64_t cold_bytes = 0;
   int64_t other_bytes = 0;
-  for (const Buffer& buffer : bucket_of(trial.plans.front()).buffers) {
+  for (const Buffer& buffer : bucket_of(request.plans.front()).buffers) {
     if (buffer.space == kArena) continue;
     const int64_t guard = buffer.space == kOutput ? kGuardBytes : 0;
     operands_.push_back({buffer, byte_size(buffer.type, {}), padded_size(buffer) + guard});
@@ -58,12 +60,12 @@ TrialData::TrialData(const Workbench& bench, const Trial& trial)
   if (cold_bytes > 0) {
     copies_ = static_cast<int>(std::clamp<int64_t>((kColdBytes - other_bytes) / cold_bytes + 1, 2, kMostCopies));
   }
-  for (const Plan& plan : trial.plans) {
+  for (const Plan& plan : request.plans) {
     int64_t bytes = 0;
     for (const Buffer& buffer : bucket_of(plan).buffers) bytes += buffer.space == kArena ? padded_size(buffer) : 0;
     workspace_bytes_ = std::max(workspace_bytes_, bytes);
   }
-  const std::vector<FaultSite>& sites = trial.plans.front().entry_points.front().fault_sites;
+  const std::vector<FaultSite>& sites = request.plans.front().entry_points.front().fault_sites;
   for (const FaultSite& site : sites) index_limit_ = std::min(index_limit_.value_or(INT64_MAX), site.extent.value());
 
   // The host promises memory that it lacks, and kills whoever touches it.
@@ -76,11 +78,11 @@ TrialData::TrialData(const Workbench& bench, const Trial& trial)
   fill_inputs();
 }
 
-int64_t TrialData::allocated_bytes(const Operand& operand) const {
+int64_t MeasurementData::allocated_bytes(const Operand& operand) const {
   return checked_multiply(operand.stride, operand.is_cold() ? copies_ : operand.is(kOutput) ? 2 : 1);
 }
 
-Bindings TrialData::bind(const Bucket& bucket, int copy) {
+Bindings MeasurementData::bind(const Bucket& bucket, int copy) {
   addresses_.clear();
   for (const Operand& operand : operands_) {
     addresses_.push_back(operand.memory.get() + (operand.is_cold() ? copy * operand.stride : 0));
@@ -94,26 +96,26 @@ Bindings TrialData::bind(const Bucket& bucket, int copy) {
 }
 
 // The device doubles what it has, so a large buffer costs the host no more than a small one.
-void TrialData::repeat(std::byte* start, int64_t filled, int64_t bytes, Stream stream) const {
+void MeasurementData::repeat(std::byte* start, int64_t filled, int64_t bytes, Stream stream) const {
   for (; filled > 0 && filled < bytes; filled *= 2) {
     bench_.queue->copy(start + filled, start, std::min(filled, bytes - filled), kWithinDevice, stream);
   }
 }
 
-void TrialData::tile(std::span<const std::byte> pattern, std::byte* to, int64_t bytes, Stream stream) const {
+void MeasurementData::tile(std::span<const std::byte> pattern, std::byte* to, int64_t bytes, Stream stream) const {
   const int64_t first = std::min(std::ssize(pattern), bytes);
   bench_.queue->copy(to, pattern.data(), first, kToDevice, stream);
   repeat(to, first, bytes, stream);
 }
 
-Tensor TrialData::pattern_for(int operand) const {
+Tensor MeasurementData::pattern_for(int operand) const {
   const Buffer& buffer = operands_[operand].buffer;
   if (places_ && places_->buffer == operand) return places_pattern(buffer, places_->past);
   std::optional<Tensor> pattern = quantized_ ? quantized_pattern(buffer, operand, *quantized_) : std::nullopt;
   return pattern ? std::move(*pattern) : random_pattern(buffer, index_limit_, operand);
 }
 
-void TrialData::fill_inputs() {
+void MeasurementData::fill_inputs() {
   for (int i = 0; i < std::ssize(operands_); ++i) {
     const Operand& operand = operands_[i];
     if (operand.is(kOutput)) continue;
@@ -125,7 +127,7 @@ void TrialData::fill_inputs() {
   }
 }
 
-void TrialData::poison() {
+void MeasurementData::poison() {
   static const std::vector<std::byte> pattern(1 << 16, kPoison);
   bench_.run([&](Stream stream) {
     for (const Operand& operand : operands_) {
@@ -135,7 +137,7 @@ void TrialData::poison() {
   });
 }
 
-void TrialData::keep_as_expected() {
+void MeasurementData::keep_as_expected() {
   bench_.run([&](Stream stream) {
     for (const Operand& operand : operands_) {
       if (operand.is(kOutput)) repeat(operand.memory.get(), operand.stride, 2 * operand.stride, stream);
@@ -143,7 +145,7 @@ void TrialData::keep_as_expected() {
   });
 }
 
-std::optional<std::string> TrialData::find_flaw() const {
+std::optional<std::string> MeasurementData::find_flaw() const {
   for (size_t i = 0; i < operands_.size(); ++i) {
     if (!operands_[i].is(kOutput)) continue;
     if (const auto flaw = find_flaw(operands_[i])) return fmt::format("in buffer {}, {}", i, *flaw);
@@ -151,7 +153,7 @@ std::optional<std::string> TrialData::find_flaw() const {
   return std::nullopt;
 }
 
-std::optional<std::string> TrialData::find_flaw(const Operand& output) const {
+std::optional<std::string> MeasurementData::find_flaw(const Operand& output) const {
   std::byte* const actual = bench_.actual_piece.get();
   std::byte* const expected = bench_.expected_piece.get();
   const auto fetch = [&](int64_t offset, int64_t bytes) {

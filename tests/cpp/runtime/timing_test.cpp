@@ -27,33 +27,34 @@ class ScriptedQueue final : public Queue {
   double now = 0;
 };
 
-TEST(Race, RotatesCopiesStopsLosersEarlyAndIsFairUnderThrottling) {
+TEST(MeasureInTurns, RotatesCopiesStopsLosersEarlyAndIsFairUnderThrottling) {
   constexpr std::array kCosts{100.0, 101.0, 180.0};
   ScriptedQueue queue;
   std::array<int, kCosts.size()> turns{};
   std::array<int, 8> uses{};
-  std::vector<Contender> contenders;
+  std::vector<Alternative> alternatives;
   for (const double cost : kCosts) {
     // The card halves its speed after the first round.
-    contenders.emplace_back([&, cost](Stream, int copy) {
+    alternatives.emplace_back([&, cost](Stream, int copy) {
       queue.now += turns[0] > 2 ? 2 * cost : cost;
       ++uses.at(copy);
     });
   }
-  const std::vector<double> times = race(queue, contenders, {.copies = 8, .on_turn = [&](size_t i) { ++turns[i]; }});
+  const std::vector<double> times =
+      measure_in_turns(queue, alternatives, {.copies = 8, .on_turn = [&](size_t i) { ++turns[i]; }});
   EXPECT_EQ(turns, (std::array{6, 6, 2}));  // one each to size the samples
   for (size_t i = 0; i < kCosts.size(); ++i) EXPECT_DOUBLE_EQ(times[i], 2 * kCosts[i]);
   EXPECT_EQ(uses[7], 11);
 }
 
-TEST(Race, TakesWholeLapsOfTheCopies) {
+TEST(MeasureInTurns, TakesWholeLapsOfTheCopies) {
   ScriptedQueue queue;
   std::array<int, 47> uses{};
-  const std::vector<Contender> contenders{[&](Stream, int copy) {
+  const std::vector<Alternative> alternatives{[&](Stream, int copy) {
     queue.now += 6;
     ++uses.at(copy);
   }};
-  race(queue, contenders, {.copies = 47, .on_turn = [](size_t) {}});
+  measure_in_turns(queue, alternatives, {.copies = 47, .on_turn = [](size_t) {}});
   EXPECT_EQ(uses[1], uses.back());
 }
 

@@ -1,4 +1,4 @@
-// The buffers that all of a trial's candidates run on.
+// The buffers that all of a request's candidates run on.
 #pragma once
 
 #include <optional>
@@ -7,11 +7,11 @@
 
 #include "braze/runtime/device.h"
 #include "braze/support/tensor.h"
-#include "braze/tuner/trial.h"
+#include "braze/tuner/protocol.h"
 
 namespace braze::worker {
 
-// A device, with what all trials on it share.
+// A device, with what all requests on it share.
 struct Workbench {
   // Results come to the host a piece at a time, since pinning memory costs more than copying through it.
   static constexpr int64_t kPieceBytes = 16 << 20;
@@ -26,14 +26,14 @@ struct Workbench {
   std::unique_ptr<Queue> queue;
 };
 
-class TrialData {
+class MeasurementData {
  public:
   // Fails if the device has too little memory.
-  TrialData(const Workbench& bench, const Trial& trial);
+  MeasurementData(const Workbench& bench, const MeasureRequest& request);
 
   // Of the weights and of large inputs: enough that each has left the cache before its turn comes again, as in a model.
   int copies() const { return copies_; }
-  // For one of the trial's plans. It holds until the next call.
+  // For one of the request's plans. It holds until the next call.
   Bindings bind(const Bucket& bucket, int copy);
 
   void fill_inputs();

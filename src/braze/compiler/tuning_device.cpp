@@ -1,4 +1,4 @@
-#include "braze/compiler/venue.h"
+#include "braze/compiler/tuning_device.h"
 
 #include <algorithm>
 #include <cctype>
@@ -26,23 +26,23 @@ std::string list_of(const std::set<Processor>& gpus) {
 
 std::set<Processor> timed_gpus(const Cache& cache, const Target* target) {
   std::set<Processor> gpus;
-  for (const auto& [processor, races] : timed_processors(cache)) {
+  for (const auto& [processor, count] : timed_processors(cache)) {
     if (target == nullptr || processor.target == target->name) gpus.insert(processor);
   }
   return gpus;
 }
 
-Venue local_venue(const GpuInfo& gpu, const Target& target) {
-  Venue venue{{gpu.name, std::string(target.name)}, true, fmt::format("driver {}", gpu.driver_version)};
+TuningDevice local_tuning_device(const GpuInfo& gpu, const Target& target) {
+  TuningDevice device{{gpu.name, std::string(target.name)}, true, fmt::format("driver {}", gpu.driver_version)};
 #ifdef BRAZE_HAS_CUDA
   try {
-    venue.libraries += fmt::format(", cuBLASLt {}", cuda::cublaslt_version());
-    venue.library_paths.push_back(cuda::cublaslt().library.path());
+    device.libraries += fmt::format(", cuBLASLt {}", cuda::cublaslt_version());
+    device.library_paths.push_back(cuda::cublaslt().library.path());
   } catch (const Error&) {
-    venue.libraries += ", no cuBLASLt";  // its candidates are dropped when they are tried, and that says why
+    device.libraries += ", no cuBLASLt";  // its candidates are dropped when they are tried, and that says why
   }
 #endif
-  return venue;
+  return device;
 }
 
 }  // namespace
@@ -71,13 +71,13 @@ Processor gpu_named(const std::string& name, const Target* target, const Cache& 
        known.empty() ? "There are none" : "The known ones are " + list_of(known));
 }
 
-Venue find_venue(const Target& target, const std::optional<Processor>& gpu, const Cache& cache,
-                 const Reporter& reporter) {
+TuningDevice find_tuning_device(const Target& target, const std::optional<Processor>& gpu, const Cache& cache,
+                                const Reporter& reporter) {
   if (!target.is_gpu()) return {{"CPU", std::string(target.name)}, true};
   std::string why_not;
   const std::optional<GpuInfo> local = find_gpu(0, why_not);
   if (local && target.runs_on(local->compute_capability) && (!gpu || gpu->name == local->name)) {
-    return local_venue(*local, target);
+    return local_tuning_device(*local, target);
   }
   if (gpu) return {*gpu};
   const std::set<Processor> timed = timed_gpus(cache, &target);

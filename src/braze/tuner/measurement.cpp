@@ -1,4 +1,4 @@
-#include "braze/tuner/verdict.h"
+#include "braze/tuner/measurement.h"
 
 #include <algorithm>
 #include <array>
@@ -26,7 +26,7 @@ int64_t integer(const Json& json) {
 
 }  // namespace
 
-Verdict dropped_for(std::string_view what_happened, std::string_view message) {
+Measurement dropped_for(std::string_view what_happened, std::string_view message) {
   // Compilers and CUDA's libraries have only their words to tell these from a fault of the kernel's.
   constexpr auto kMachineTrouble = std::to_array<std::string_view>(
       {"killed by signal", "Killed", "Terminated", "Interrupt", "No space left", "quota", "can't start", "can't write",
@@ -36,22 +36,22 @@ Verdict dropped_for(std::string_view what_happened, std::string_view message) {
           .is_lasting = std::ranges::none_of(kMachineTrouble, is_mentioned)};
 }
 
-void to_json(Json& json, const Verdict& verdict) {
-  if (verdict.is_dropped()) return void(json["dropped"] = verdict.why_dropped);
-  json["microseconds"] = verdict.microseconds;
-  for (const GemmAlgorithm& algorithm : verdict.algorithms) {
+void to_json(Json& json, const Measurement& measurement) {
+  if (measurement.is_dropped()) return void(json["dropped"] = measurement.why_dropped);
+  json["microseconds"] = measurement.microseconds;
+  for (const GemmAlgorithm& algorithm : measurement.algorithms) {
     json["algorithms"].push_back({{"words", algorithm.words}, {"library_version", algorithm.library_version}});
   }
 }
 
-void from_json(const Json& json, Verdict& verdict) {
-  verdict.why_dropped = json.value("dropped", "");
-  if (verdict.is_dropped()) return;
+void from_json(const Json& json, Measurement& measurement) {
+  measurement.why_dropped = json.value("dropped", "");
+  if (measurement.is_dropped()) return;
   const Json& time = json.at("microseconds");
   if (!time.is_number() || time < 0) fail("{} is not a time", time.dump());
-  verdict.microseconds = time.get<double>();
+  measurement.microseconds = time.get<double>();
   for (const Json& stored : json.value("algorithms", Json::array_t())) {
-    GemmAlgorithm& algorithm = verdict.algorithms.emplace_back();
+    GemmAlgorithm& algorithm = measurement.algorithms.emplace_back();
     for (const Json& word : stored.at("words").get<Json::array_t>()) algorithm.words.push_back(integer(word));
     algorithm.library_version = integer(stored.at("library_version"));
   }

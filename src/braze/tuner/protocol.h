@@ -1,4 +1,4 @@
-// What the tuner and its worker say to each other: a Trial goes one way, and Events come back.
+// What the tuner and its worker say to each other: a request goes one way, and Events come back.
 #pragma once
 
 #include <optional>
@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "braze/support/channel.h"
-#include "braze/tuner/verdict.h"
+#include "braze/tuner/measurement.h"
 
 namespace braze {
 
@@ -29,11 +29,11 @@ struct CachePlaces {
 
 // Candidates for one region at one shape. Each is a plan of one bucket with no symbols, whose buffers are the region's
 // and then its own workspaces. Those are in the arena, as the region's internal buffers are.
-struct Trial {
+struct MeasureRequest {
   std::vector<Plan> plans;        // the first is the reference, which is run once and not timed
   DType precision = DType::kF32;  // the coarsest float that the region rounds to
   double budget_seconds = 0;
-  std::vector<std::string> library_paths;  // to load first, as Venue has them
+  std::vector<std::string> library_paths;  // to load first, as TuningDevice has them
   std::optional<QuantizedBuffers> quantized;
   std::optional<CachePlaces> places;
 };
@@ -44,21 +44,21 @@ struct Event {
   enum class Kind : uint8_t {
     kLoading,  // these two say whom to blame for what happens next
     kRunning,
-    kJudged,
+    kMeasured,
     kFaulted,  // it is dropped, and has left the device unusable
-    kRefused,  // the trial can't be held, for the verdict's reason
+    kRefused,  // nothing can be measured, for the measurement's reason
     kFinished,
   };
   Kind kind = Kind::kFinished;
   size_t plan = 0;
-  Verdict verdict;
+  Measurement measurement;
 };
 
-void send(const Channel& channel, const Trial& trial);
+void send(const Channel& channel, const MeasureRequest& request);
 void send(const Channel& channel, const Event& event);
 
 // Nothing if the other end is gone, or the deadline passes.
-std::optional<Trial> receive_trial(const Channel& channel);
+std::optional<MeasureRequest> receive_request(const Channel& channel);
 std::optional<Event> receive_event(const Channel& channel, Channel::Deadline deadline);
 
 }  // namespace braze

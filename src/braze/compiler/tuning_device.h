@@ -13,7 +13,7 @@ namespace braze {
 Processor gpu_named(const std::string& name, const Target* target, const Cache& cache);
 
 // `gpu` is from gpu_named, if the user named one.
-Venue find_venue(const Target& target, const std::optional<Processor>& gpu, const Cache& cache,
-                 const Reporter& reporter);
+TuningDevice find_tuning_device(const Target& target, const std::optional<Processor>& gpu, const Cache& cache,
+                                const Reporter& reporter);
 
 }  // namespace braze

@@ -1,4 +1,4 @@
-#include "braze/tuner/trial.h"
+#include "braze/tuner/protocol.h"
 
 #include <nlohmann/json.hpp>
 
@@ -13,42 +13,44 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CachePlaces, buffer, past)
 
 std::string worker_greeting() { return "braze-worker " BRAZE_VERSION ", protocol 4"; }
 
-void send(const Channel& channel, const Trial& trial) {
-  channel.send(Json{{"plans", trial.plans.size()},
-                    {"precision", trial.precision},
-                    {"budget", trial.budget_seconds},
-                    {"libraries", trial.library_paths},
-                    {"quantized", trial.quantized ? Json(*trial.quantized) : Json()},
-                    {"places", trial.places ? Json(*trial.places) : Json()}}
+void send(const Channel& channel, const MeasureRequest& request) {
+  channel.send(Json{{"plans", request.plans.size()},
+                    {"precision", request.precision},
+                    {"budget", request.budget_seconds},
+                    {"libraries", request.library_paths},
+                    {"quantized", request.quantized ? Json(*request.quantized) : Json()},
+                    {"places", request.places ? Json(*request.places) : Json()}}
                    .dump());
-  for (const Plan& plan : trial.plans) {
+  for (const Plan& plan : request.plans) {
     const SerializedPlan serialized = serialize(plan);
     channel.send(serialized.metadata);
     channel.send(serialized.kernels);
   }
 }
 
-std::optional<Trial> receive_trial(const Channel& channel) {
+std::optional<MeasureRequest> receive_request(const Channel& channel) {
   const std::optional<std::string> message = channel.receive();
   if (!message) return std::nullopt;
   const Json header = Json::parse(*message);
-  Trial trial{std::vector<Plan>(header.at("plans").get<size_t>()), header.at("precision"), header.at("budget"),
-              header.at("libraries")};
+  MeasureRequest request{std::vector<Plan>(header.at("plans").get<size_t>()), header.at("precision"),
+                         header.at("budget"), header.at("libraries")};
   if (const Json& quantized = header.at("quantized"); !quantized.is_null())
-    trial.quantized = quantized.get<QuantizedBuffers>();
-  if (const Json& places = header.at("places"); !places.is_null()) trial.places = places.get<CachePlaces>();
-  for (Plan& plan : trial.plans) {
+    request.quantized = quantized.get<QuantizedBuffers>();
+  if (const Json& places = header.at("places"); !places.is_null()) request.places = places.get<CachePlaces>();
+  for (Plan& plan : request.plans) {
     const std::optional<std::string> metadata = channel.receive();
     const std::optional<std::string> kernels = channel.receive();
     if (!metadata || !kernels) return std::nullopt;
     plan = deserialize(*metadata, *kernels);
   }
-  return trial;
+  return request;
 }
 
 void send(const Channel& channel, const Event& event) {
-  const Json json{
-      {"kind", event.kind}, {"plan", event.plan}, {"verdict", event.verdict}, {"lasting", event.verdict.is_lasting}};
+  const Json json{{"kind", event.kind},
+                  {"plan", event.plan},
+                  {"measurement", event.measurement},
+                  {"lasting", event.measurement.is_lasting}};
   channel.send(json.dump(-1, ' ', false, Json::error_handler_t::replace));
 }
 
@@ -56,8 +58,8 @@ std::optional<Event> receive_event(const Channel& channel, Channel::Deadline dea
   const std::optional<std::string> message = channel.receive(deadline);
   if (!message) return std::nullopt;
   const Json json = Json::parse(*message);
-  Event event{json.at("kind"), json.at("plan"), json.at("verdict")};
-  event.verdict.is_lasting = json.at("lasting");
+  Event event{json.at("kind"), json.at("plan"), json.at("measurement")};
+  event.measurement.is_lasting = json.at("lasting");
   return event;
 }
 

@@ -9,7 +9,7 @@
 
 namespace braze {
 
-struct Verdict {
+struct Measurement {
   double microseconds = 0;
   std::vector<GemmAlgorithm> algorithms;  // that were timed: one for each of its GemmCalls
   std::string why_dropped;                // empty if it wasn't. It follows "it": "crashed"
@@ -19,10 +19,10 @@ struct Verdict {
 };
 
 // Dropped for what a compiler or a library said, of which it keeps the line that matters.
-Verdict dropped_for(std::string_view what_happened, std::string_view message);
+Measurement dropped_for(std::string_view what_happened, std::string_view message);
 
-void to_json(nlohmann::json& json, const Verdict& verdict);
+void to_json(nlohmann::json& json, const Measurement& measurement);
 // Fails on anything that to_json couldn't have written.
-void from_json(const nlohmann::json& json, Verdict& verdict);
+void from_json(const nlohmann::json& json, Measurement& measurement);
 
 }  // namespace braze

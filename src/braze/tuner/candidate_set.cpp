@@ -1,0 +1,115 @@
+#include "braze/tuner/candidate_set.h"
+
+#include <algorithm>
+#include <cmath>
+#include <tuple>
+
+namespace braze {
+namespace {
+
+// Times this close are noise, which shouldn't decide what goes into an artifact.
+constexpr double kNearTie = 1.01;
+
+const Backend& complete_backend(const Target& target) {
+  return *std::ranges::find_if(all_backends(), [&](const Backend& backend) {
+    return backend.is_complete && backend.is_for_gpu == target.is_gpu();
+  });
+}
+
+double fastest_time(std::span<const TrackedCandidate> candidates) {
+  double fastest = INFINITY;
+  for (const TrackedCandidate& candidate : candidates) {
+    if (candidate.is_measured()) fastest = std::min(fastest, candidate.measurement->microseconds);
+  }
+  return fastest;
+}
+
+CandidateSummary summary_of(const TrackedCandidate& candidate) {
+  if (!candidate.measurement) return {candidate.name, candidate.backend, candidate.estimate_us};
+  return {candidate.name, candidate.backend, candidate.measurement->microseconds,
+          candidate.is_dropped() ? CandidateSummary::Outcome::kDropped : CandidateSummary::Outcome::kMeasured,
+          candidate.measurement->why_dropped};
+}
+
+Candidate with_algorithms(Candidate candidate, std::span<const GemmAlgorithm> algorithms) {
+  for (PlannedLaunch& launch : candidate.launches) {
+    auto* call = std::get_if<GemmCall>(&launch.call);
+    if (call == nullptr || algorithms.empty()) continue;
+    call->algorithm = algorithms.front();
+    algorithms = algorithms.subspan(1);
+  }
+  return candidate;
+}
+
+}  // namespace
+
+CandidateSet::CandidateSet(const Problem& to_decide, const Target& target, const TuneOptions& options)
+    : problem(to_decide),
+      workload{target, problem.symbols},
+      why_unmeasurable(problem.why_unmeasurable),
+      options_(options) {
+  for (const Backend* backend : options.backends) admit(*backend);
+  if (candidates.empty()) fall_back();
+  if (has_alternatives()) reference = complete_backend(target).candidates(*problem.region, workload).front();
+}
+
+void CandidateSet::admit(const Backend& backend) {
+  for (Candidate& proposed : backend.candidates(*problem.region, workload)) {
+    candidates.push_back({std::move(proposed), backend.is_slow_to_build});
+  }
+  std::ranges::stable_sort(candidates, {}, &Candidate::estimate_us);
+}
+
+bool CandidateSet::fall_back() {
+  const Backend& complete = complete_backend(workload.target);
+  if (has_fallen_back_ || std::ranges::count(options_.backends, &complete) > 0) return false;
+  admit(complete);
+  return has_fallen_back_ = true;
+}
+
+bool CandidateSet::is_measured() const { return std::ranges::any_of(candidates, &TrackedCandidate::is_measured); }
+
+// An estimate alone isn't worth a slow build or a second copy of a weight, unless the user asked for it.
+bool CandidateSet::is_eligible(const TrackedCandidate& candidate) const {
+  return candidate.measurement || !(candidate.is_slow_to_build || candidate.rewrites_weights) ||
+         options_.backends_were_named;
+}
+
+TrackedCandidate* CandidateSet::best() {
+  const double fastest = fastest_time(candidates);
+  const auto found = std::ranges::find_if(candidates, [&](const TrackedCandidate& candidate) {
+    if (std::isinf(fastest)) return !candidate.is_dropped() && is_eligible(candidate);
+    return candidate.is_measured() && candidate.measurement->microseconds <= fastest * kNearTie;
+  });
+  return found != candidates.end() ? &*found : nullptr;
+}
+
+Choice CandidateSet::choice(const std::string& processor) {
+  const TrackedCandidate& winner = *best();
+  Choice choice{winner.measurement ? with_algorithms(winner, winner.measurement->algorithms) : Candidate(winner)};
+  for (const TrackedCandidate& candidate : candidates) {
+    if (&candidate != &winner && is_eligible(candidate)) choice.candidates.push_back(summary_of(candidate));
+  }
+  std::ranges::stable_sort(choice.candidates, {}, [](const CandidateSummary& summary) {
+    return std::tuple(summary.outcome == CandidateSummary::Outcome::kDropped,
+                      summary.outcome == CandidateSummary::Outcome::kEstimated, summary.microseconds);
+  });
+  choice.candidates.insert(choice.candidates.begin(), summary_of(winner));
+
+  const auto peers =
+      std::ranges::count(choice.candidates, choice.candidates.front().outcome, &CandidateSummary::outcome);
+  if (winner.measurement) {
+    const bool is_fastest = winner.measurement->microseconds == fastest_time(candidates);
+    choice.reason =
+        fmt::format("{}the fastest of {} measured on the {}", is_fastest ? "" : "tied with ", peers, processor);
+  } else if (peers > 1) {
+    choice.reason = fmt::format("the lowest estimate of {}", peers);
+    if (!why_unmeasurable.empty()) choice.reason += "; not measured, since " + why_unmeasurable;
+  } else {
+    choice.reason = choice.candidates.size() == 1 ? "the only candidate" : "the only candidate left";
+  }
+  if (has_fallen_back_) choice.reason += "; none of --backends takes this region";
+  return choice;
+}
+
+}  // namespace braze
