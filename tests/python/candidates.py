@@ -10,7 +10,7 @@ import braze
 
 
 class Candidates:
-    """Measures a model's candidates on the GPU, with timings of its own in `folder`. `options` are `braze compile`'s."""
+    """Times a model's candidates on the GPU, with timings of its own in `folder`. `options` are `braze compile`'s."""
 
     def __init__(self, braze_cli, folder, model, options):
         self._cli, self._folder, self._options = braze_cli, folder, options

@@ -44,9 +44,7 @@ def test_a_concat_of_many_parts_fuses_into_rows_and_epilogues(target, tmp_path, 
 
     sketch.show("Softmax", joined("Tanh"))
     sketch.show("CumSum", joined("Sigmoid"), 1)
-    sketch.show(
-        "Add", sketch.step("MatMul", sketch.input("y", ["n", 2]), np.ones((2, sum(widths)), "f")), joined("Neg")
-    )
+    sketch.show("Add", sketch.step("MatMul", sketch.input("y", ["n", 2]), np.ones((2, sum(widths)), "f")), joined("Neg"))
     checked_sources(sketch, target, tmp_path)
 
 

@@ -143,8 +143,7 @@ def test_numbers_sizes_and_bf16_go_through(device, models):
 
 
 @pytest.mark.parametrize(
-    ("options", "share"),
-    [({"precision": "f16"}, 0), ({"precision": "f16", "freeze": True}, 0.5), ({"quantize": "int8"}, 0.25)],
+    ("options", "share"), [({"precision": "f16"}, 0), ({"precision": "f16", "freeze": True}, 0.5), ({"quantize": "int8"}, 0.25)]
 )
 def test_options_reach_the_compiler(models, options, share):
     linear, x = torch.nn.Linear(256, 64, bias=False), torch.randn(3, 256)

@@ -139,7 +139,8 @@ void Assembler::fill(Bucket& bucket, std::span<const BoundRegion> regions, std::
                  .reason = is_first              ? fmt::format("{}: {}", winner.name, choices[i]->reason)
                            : planned.runs_anchor ? "chosen with the launch before it"
                                                  : "finishes the launch before it",
-                 .candidates = is_first ? choices[i]->candidates : std::vector<CandidateSummary>()});
+                 .candidates = is_first ? choices[i]->candidates : std::vector<CandidateSummary>(),
+                 .is_product = planned.runs_anchor && region.multiplies_matrices()});
       std::visit(renumber, launch.call);
       if (planned.source) *kernel_of(launch.call) = kernel_for(*planned.source);
     }

@@ -76,7 +76,8 @@ void add_sampler(Plan& plan, const Target& target, KernelBuilder& builder) {
                 .backend = target.is_gpu() ? "native" : "cpu",
                 .flops = batch * model.vocabulary,
                 .bytes = batch * model.vocabulary * size_of(DType::kF32),
-                .reason = "the only kernel for it"};
+                .reason = "the only kernel for it",
+                .is_product = false};
   Bucket& bucket = entry.buckets.emplace_back(Bucket{.typical = {{symbol.name, 1}}});
   const auto pass = [&](const std::vector<Port>& ports, Buffer::Space space, std::vector<int>& touched) {
     for (int i = 0; i < std::ssize(ports); ++i) {

@@ -150,6 +150,9 @@ struct Launch {
   // Why this kernel, in a sentence, and the candidates, best first. Only a region's first launch has them.
   std::string reason;
   std::vector<CandidateSummary> candidates;
+  // Whether it does a matmul's or attention's products, and doesn't just help a launch that does. The first release
+  // didn't store it.
+  std::optional<bool> is_product;
 };
 
 // Where a call names its kernel, or null if it has none.

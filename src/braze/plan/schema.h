@@ -58,7 +58,7 @@ BRAZE_FIELDS(GemmCall, operand_type, result_type, batch, m, n, k, left, right, r
              activation, workspace, algorithm);
 BRAZE_FIELDS(CandidateSummary, name, backend, microseconds, outcome, note);
 // Format 1 calls the candidates "rivals".
-BRAZE_FIELDS(Launch, name, backend, nodes, call, reads, writes, flops, bytes, reason, rivals);
+BRAZE_FIELDS(Launch, name, backend, nodes, call, reads, writes, flops, bytes, reason, rivals, is_product);
 BRAZE_FIELDS(Bucket, max_rows, typical, buffers, launches);
 BRAZE_FIELDS(FaultSite, what, extent, input);
 BRAZE_FIELDS(EntryPoint, name, inputs, outputs, symbols, checks, fault_sites, rows, buckets);

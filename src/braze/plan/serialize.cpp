@@ -169,16 +169,22 @@ class Reader {
       if (found == Schema<T>::kNames.end()) fail("it has the unknown option {}", in_quotes(name));
       value = static_cast<T>(found - Schema<T>::kNames.begin());
     } else {
-      for (const auto& entry : json.get_ref<const Json::object_t&>()) {
-        bool known = false;
-        for_each_field(value, [&](std::string_view name, auto& field) {
-          if (name != entry.first) return;
-          read(entry.second, field);
-          known = true;
-        });
-        if (!known) fail("it has the unknown field {}", in_quotes(entry.first));
-      }
+      read_fields(json.get_ref<const Json::object_t&>(), value);
     }
+  }
+
+  template <class T>
+  void read_fields(const Json::object_t& object, T& value) {
+    for (const auto& entry : object) {
+      bool known = false;
+      for_each_field(value, [&](std::string_view name, auto& /*field*/) { known |= name == entry.first; });
+      if (!known) fail("it has the unknown field {}", in_quotes(entry.first));
+    }
+    for_each_field(value, [&](std::string_view name, auto& field) {
+      const auto found = object.find(name);
+      if (found != object.end()) return read(found->second, field);
+      if constexpr (!requires { field.has_value(); }) fail("it lacks the field {}", in_quotes(name));
+    });
   }
 
   template <class T>

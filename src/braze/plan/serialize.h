@@ -15,7 +15,7 @@ struct SerializedPlan {
 
 SerializedPlan serialize(const Plan& plan);
 
-// An absent field keeps its default. An unknown one is an Error, since ignoring it could change what the plan means.
+// Only an optional field may be absent. An unknown one is an Error, since ignoring it could change what the plan means.
 // The plan's indices are not checked: find_flaw does that.
 Plan deserialize(std::string_view metadata, std::string_view kernels);
 

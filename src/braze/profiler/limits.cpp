@@ -82,9 +82,9 @@ Limits measure_cpu_limits(const Plan& plan) {
   return limits;
 }
 
-// A region is named for its prologue, its anchor and its epilogue. A space adds the role of a launch that only helps
-// it.
 bool is_product(const Launch& launch) {
+  if (launch.is_product) return *launch.is_product;
+  // The first release's artifacts have only the name: prologue, anchor and epilogue, and after a space a helper's role.
   const std::string parts = "+" + launch.name + "+";
   const auto has = [&](std::string_view part) { return parts.find(part) != std::string::npos; };
   return (has("+matmul+") || has("+attention+") || has("+cached_attention+")) && !has(" ");

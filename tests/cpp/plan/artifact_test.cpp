@@ -79,29 +79,10 @@ TEST(Serialize, KeepsEverything) {
   EXPECT_FALSE(gemm.residual);
 }
 
-TEST(Serialize, GivesAnAbsentFieldItsDefault) {
-  Plan plan = with_metadata_edit(",\"threads\":128", "");
-  EXPECT_EQ(std::get<KernelCall>(launches_of(plan)[0].call).threads, 1);
-}
-
-TEST(Serialize, ReadsAPlanFromBeforeLanguageModels) {
-  auto [metadata, kernels] = serialize(sample_plan());
-  for (const std::string_view field : {R"(,"states":[])", R"(,"language_model":null)"}) {
-    ASSERT_NE(metadata.find(field), std::string::npos) << field;
-    metadata.erase(metadata.find(field), field.size());
-  }
-  EXPECT_EQ(serialize(deserialize(metadata, kernels)).metadata, serialize(sample_plan()).metadata);
-}
-
-TEST(Serialize, ReadsATensorMapFromBeforeBoxRows) {
-  Plan plan = sample_plan();
-  first_map_of(plan).box_rows.reset();
-  auto [metadata, kernels] = serialize(plan);
-  constexpr std::string_view kField = R"("box_rows":null,)";
-  ASSERT_NE(metadata.find(kField), std::string::npos);
-  Plan older = deserialize(metadata.erase(metadata.find(kField), kField.size()), kernels);
-  EXPECT_EQ(first_map_of(older).box_rows, std::nullopt);
-  EXPECT_EQ(first_map_of(older).box, (std::vector{8, 64}));
+TEST(Serialize, LetsOnlyAnOptionalFieldBeAbsent) {
+  Plan plan = with_metadata_edit(R"("is_product":null,)", "");
+  EXPECT_EQ(launches_of(plan)[0].is_product, std::nullopt);
+  EXPECT_TRUE(fails_with([] { with_metadata_edit(",\"threads\":128", ""); }, {"lacks the field 'threads'"}));
 }
 
 TEST(Serialize, RefusesWhatItDoesNotKnow) {

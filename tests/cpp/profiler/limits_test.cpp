@@ -36,19 +36,25 @@ TEST(Limits, AnUnknownArchitectureHasNoFlopLimit) {
 }
 
 TEST(Limits, OnlyProductsCountAgainstTheTensorCores) {
-  const auto unit = [](const char* name, DType dtype, bool on_gpu) {
-    return unit_for({.name = name, .reads = {0}}, {.buffers = {{.type = {dtype, {}}}}}, on_gpu);
+  const auto unit = [](bool is_product, DType dtype, bool on_gpu) {
+    const Launch launch{.name = "matmul (slice 1)", .reads = {0}, .is_product = is_product};
+    return unit_for(launch, {.buffers = {{.type = {dtype, {}}}}}, on_gpu);
   };
-  EXPECT_EQ(unit("matmul+add", DType::kF16, true), Unit::kTensor);
-  EXPECT_EQ(unit("attention", DType::kBF16, true), Unit::kTensor);
-  EXPECT_EQ(unit("rms_norm+matmul+sigmoid+mul", DType::kF16, true), Unit::kTensor);
-  EXPECT_EQ(unit("cached_attention", DType::kF16, true), Unit::kTensor);
-  EXPECT_EQ(unit("cached_attention (append)", DType::kF16, true), Unit::kF32);
-  EXPECT_EQ(unit("matmul", DType::kF64, true), Unit::kTensorF64);
-  EXPECT_EQ(unit("matmul", DType::kF32, true), Unit::kF32);
-  EXPECT_EQ(unit("matmul+add (tail)", DType::kF16, true), Unit::kF32);
-  EXPECT_EQ(unit("layer_norm", DType::kF16, true), Unit::kF32);
-  EXPECT_EQ(unit("matmul", DType::kF16, false), Unit::kF32);
+  EXPECT_EQ(unit(true, DType::kF16, true), Unit::kTensor);
+  EXPECT_EQ(unit(true, DType::kBF16, true), Unit::kTensor);
+  EXPECT_EQ(unit(true, DType::kF64, true), Unit::kTensorF64);
+  EXPECT_EQ(unit(true, DType::kF32, true), Unit::kF32);
+  EXPECT_EQ(unit(false, DType::kF16, true), Unit::kF32);
+  EXPECT_EQ(unit(true, DType::kF16, false), Unit::kF32);
+}
+
+TEST(Limits, TheFirstReleasesProductsAreKnownByName) {
+  for (const char* name : {"matmul+add", "attention", "rms_norm+matmul+sigmoid+mul", "cached_attention"}) {
+    EXPECT_TRUE(is_product({.name = name})) << name;
+  }
+  for (const char* name : {"cached_attention (append)", "matmul+add (tail)", "layer_norm"}) {
+    EXPECT_FALSE(is_product({.name = name})) << name;
+  }
 }
 
 }  // namespace

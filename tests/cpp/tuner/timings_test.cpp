@@ -96,6 +96,39 @@ TEST(Timings, TuneABuildOnAMachineThatCannotMeasure) {
   EXPECT_TRUE(has(without.run().notes, "lacks the timings of 1 more"));
 }
 
+TEST(Timings, OfAKernelThatHasChangedSinceTheExportAreTakenAnew) {
+  plants = {{"same", kSlow}, {"changed", kWrong}};
+  Machine before;
+  EXPECT_EQ(before.run().winner(), "same");
+  export_timings(before.cache, before.folder / "timings.json");
+
+  plants.back().statement = kRight;
+  Machine after;
+  import_timings(after.cache, before.folder / "timings.json");
+  const Machine::Run run = after.run();
+  EXPECT_EQ(run.candidates_measured, 1);
+  EXPECT_EQ(run.candidate("changed").outcome, CandidateSummary::Outcome::kMeasured);
+}
+
+TEST(Timings, AreReadAsTheFirstReleaseExportedThem) {
+  const std::string work(64, 'a');
+  const std::string gemm(64, 'b');
+  const std::string wrong(64, 'c');
+  Machine machine;
+  write_file(machine.folder / "timings.json", R"({"format": "braze-timings", "version": 1, "races": [
+      {"gpu": "Model A", "target": "sm_90", "work": ")" +
+                                                  work + R"(", "candidates": {
+        ")" + gemm + R"(": {"name": "cublaslt gemm", "tools": "t", "microseconds": 2.5,
+                             "algorithms": [{"words": [1, -2], "library_version": 130000}]},
+        ")" + wrong + R"(": {"name": "native matmul", "tools": "t", "dropped": "is wrong"}}}]})");
+  EXPECT_EQ(import_timings(machine.cache, machine.folder / "timings.json"), 1);
+  const Records records = load_timings(machine.cache, {"Model A", "sm_90"}, work);
+  EXPECT_EQ(records.at(gemm).name, "cublaslt gemm");
+  EXPECT_EQ(records.at(gemm).measurement.microseconds, 2.5);
+  EXPECT_EQ(records.at(gemm).measurement.algorithms.at(0).words, (std::vector<int64_t>{1, -2}));
+  EXPECT_EQ(records.at(wrong).measurement.why_dropped, "is wrong");
+}
+
 TEST(Timings, KeepTheirAlgorithmsWhole) {
   const Processor gpu{"Model A", "sm_90"};
   const std::string digest(64, 'a');

@@ -90,6 +90,11 @@ TEST_P(Measuring, LargeOutputsAreCheckedToTheirEnd) {
       has(run.candidate("wrong").note, "1 of 5000001 elements differ from the reference's: number 4999999 is 5"));
 }
 
+TEST_P(Measuring, ADimensionNamedLikeATypeLoosensNoTolerance) {
+  plants = {{"rough", "y[i] = -x[i] * 1.02f;"}, {"right", kRight}};
+  EXPECT_EQ(machine.run({.symbol = "n bf16"}).candidate("rough").outcome, kDropped);
+}
+
 TEST_P(Measuring, AShapeThatDoesNotFitGetsEstimates) {
   plants = {{"slow", kSlow, 5}, {"quick", kRight, 10}};
   const Machine::Run run = machine.run({}, int64_t{1} << 42);
@@ -172,13 +177,32 @@ TEST(CandidateSet, NearTiesGoToTheLowerEstimate) {
   EXPECT_EQ(set.choice("X").winner.name, "second");
 }
 
-TEST(CandidateSet, TheWinnerKeepsTheAlgorithmThatWasTimed) {
+Region square_matmul() {
   const TensorType square{DType::kF16, {64, 64}};
-  const Region region{
-      .kind = MatMul{{0, 0, 64, 1}, {1, 0, 64, 1}, 64, DType::kF16},
-      .domain = {1, 64, 64},
-      .buffers = {{square}, {square}, {square, true}},
-      .body = {{Accumulated{}}, {Store{2, Dim::index(1, 64) * 64 + Dim::index(2, 64)}, DType::kF16, {0}}}};
+  return {.kind = MatMul{{0, 0, 64, 1}, {1, 0, 64, 1}, 64, DType::kF16},
+          .domain = {1, 64, 64},
+          .buffers = {{square}, {square}, {square, true}},
+          .body = {{Accumulated{}}, {Store{2, Dim::index(1, 64) * 64 + Dim::index(2, 64)}, DType::kF16, {0}}}};
+}
+
+TEST(Target, FeaturesAndNotVersionsDecideTheCandidates) {
+  Region region = square_matmul();
+  region.matmul().right = {1, 0, 1, 64};
+  const auto names_on = [&](const Target& target) {
+    return join(propose_native(region, {target, {}}), ", ", [](const Candidate& candidate) { return candidate.name; });
+  };
+  Target target = target_named("sm_90");
+  const std::string with_features = names_on(target);
+  EXPECT_TRUE(has(with_features, "wgmma"));
+  target.compute_capability = 70;
+  EXPECT_EQ(names_on(target), with_features);
+  target.compute_capability = 90;
+  target.has_wgmma = false;
+  EXPECT_FALSE(has(names_on(target), "wgmma"));
+}
+
+TEST(CandidateSet, TheWinnerKeepsTheAlgorithmThatWasTimed) {
+  const Region region = square_matmul();
   const Problem problem{&region};
   const TuneOptions options{.backends = {&*std::ranges::find(all_backends(), "cublaslt", &Backend::name)}};
   CandidateSet set(problem, target_named("sm_90"), options);
