@@ -91,7 +91,7 @@ def test_outputs_belong_to_the_caller(model):
         (encoder_inputs(1, 513), "513.*512"),
         ({"ids": np.full((2, 4), 0.5)}, "'ids' is f64, but the model takes i64, and element 0, 0.5, doesn't convert"),
         ({"ids": np.full((2, 4), "a")}, "'ids' has the element type <U1"),
-        ({"ids": np.full((2, 4), VOCABULARY)}, "index 50 is out of range for .*'embed'.* -50 to 49.* input 'ids'"),
+        ({"ids": np.full((2, 4), VOCABULARY)}, "index 50 is out of range for .*'embed'.* 50 entries.* input 'ids'"),
     ],
 )
 def test_a_bad_input_is_named_and_the_model_lives_on(model, change, message):

@@ -66,7 +66,7 @@ def test_output_names_neither_escape_nor_collide(braze_cli, tmp_path):
         ({"ids": np.zeros(4, int)}, ["'ids'", "[batch, seq]", "Reshape"]),
         (encoder_inputs(1, 513), ["513", "512"]),
         ({"scale": np.full((2, 4, 1), 0.1)}, ["'scale' is f64", "0.1", "Cast it to f32"]),
-        ({"ids": np.full((2, 4), -51)}, ["index -51", "'embed'", "-50 to 49", "'ids'"]),
+        ({"ids": np.full((2, 4), -51)}, ["index -51", "'embed'", "50 entries", "'ids'"]),
         ({"ids": np.zeros((2, 4), complex)}, ["in=ids.npy", "'<c16'"]),
     ],
     ids=["name", "rank", "limit", "type", "token", "file"],

@@ -208,8 +208,8 @@ def writes_in_place(x, index):
     y[index, 2] = x[0, : len(index)]
     y.view(-1)[-1:].mul_(5)
     z = y + 1
-    z.unsqueeze_(0).transpose_(1, 2)
     torch.add(z, 1, out=z)
+    z.unsqueeze_(0).transpose_(1, 2)
     return y + before, row.squeeze(0) + 0, z.relu_()
 
 
@@ -251,9 +251,8 @@ def test_autocast_is_followed(device):
         assert_close(compile_(linear)(x), linear(x), 1e-2)
 
 
-def asserts(x):
-    assert (x >= 0).all(), "a negative one"
-    return x + 1
+# As text, since pytest rewrites this file's asserts into code that Dynamo can't trace.
+exec("def asserts(x):\n    assert (x >= 0).all(), 'a negative one'\n    return x + 1", PLAIN := {})
 
 
 def checks(x):
@@ -267,7 +266,7 @@ TABLE = torch.arange(12.0).reshape(4, 3)
 @pytest.mark.parametrize(
     ("function", "bad"),
     [
-        (asserts, -1),
+        (PLAIN["asserts"], -1),
         (checks, 0),
         (lambda i: F.embedding(i, TABLE), -1),
         (lambda i: TABLE.index_select(0, i), -1),

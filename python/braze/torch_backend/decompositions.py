@@ -42,6 +42,15 @@ def _index_fill(x: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
     return aten.index_put(rows, [*[None] * (dim % rows.dim()), index], filling.to(x.dtype)).reshape(x.shape)
 
 
+def _batch_norm(x: Tensor, gain: Any, bias: Any, mean: Tensor, variance: Tensor, training: bool, *rest: float) -> Any:
+    """PyTorch's own hides that training writes to the running statistics."""
+    results = aten._native_batch_norm_legit_functional(x, gain, bias, mean, variance, training, *rest)
+    if training:
+        mean.copy_(results[3])
+        variance.copy_(results[4])
+    return results[:3]
+
+
 def _one_hot(x: Tensor, classes: int = -1) -> Any:
     return NotImplemented if classes == -1 else (x[..., None] == torch.arange(classes, device=x.device)).long()
 
@@ -58,6 +67,7 @@ def _iota(length: int, *, start: int, step: int, dtype: torch.dtype, device: tor
 
 
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
+    aten._native_batch_norm_legit.default: _batch_norm,
     aten.index_fill.int_Scalar: _index_fill,
     aten.index_fill.int_Tensor: _index_fill,
     aten.index_put.default: _assign_by_mask,

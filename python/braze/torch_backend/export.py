@@ -11,6 +11,7 @@ from braze import _core, _torch
 from braze._tensors import SHORT_NAMES
 from braze.torch_backend import scalars
 from braze.torch_backend.program import Node, Type, Value, refusal
+from braze.torch_backend.recorder import DATA_SHAPE_REFUSAL
 from braze.torch_backend.scalars import Expression, Symbolic
 from braze.torch_backend.trace import Trace
 
@@ -92,7 +93,7 @@ class _Exporter:
         if expression.free_symbols <= self._numbers.keys():
             return scalars.evaluate(expression, self._numbers)
         if not expression.free_symbols <= {*self._numbers, *self._trace.sizes}:
-            raise refusal(node.source, "its shape depends on data. Use torch.where, or pad to a fixed size.")
+            raise refusal(node.source, DATA_SHAPE_REFUSAL)
         if not scalars.is_dim(expression, self._trace.sizes, self._numbers):
             raise refusal(node.source, f"it has the size {expression}. Compute that with //, or use dynamic=False.")
         if expression.is_Symbol:

@@ -68,6 +68,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         if not isinstance(number, Symbolic):
             return _scalar_tensor(number)
         known, expression = self.sizes | self.numbers, number.node.expr
+        if not expression.free_symbols <= {*known, *self._items}:
+            raise refusal(self.program.source, DATA_SHAPE_REFUSAL)
         tensors = {s: _scalar_tensor(known[s]) if s in known else self._items[s] for s in expression.free_symbols}
         return scalars.as_tensor(expression, tensors)
 
@@ -245,6 +247,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         return f"the operator {op}{needs} is not supported. {remedy}"
 
 
+DATA_SHAPE_REFUSAL = "a shape depends on data. Use torch.where, or pad to a fixed size."
 STRIDED_REFUSAL = (
     "as_strided depends on where elements lie in memory, and Braze keeps tensors dense. Give it a copy from "
     "clone(memory_format=torch.contiguous_format)."

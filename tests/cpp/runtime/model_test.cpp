@@ -47,7 +47,7 @@ TEST(Context, OutlivesItsModelAndKeepsOnlySomeShapes) {
 
 TEST(Context, ReportsABadIndexOnceAndLivesOn) {
   const auto context = load_model().make_context();
-  EXPECT_TRUE(fails_with([&] { run(*context, {1, 77}); }, {"index 77", "node 'table'", "-5 to 4", "input 'x'"}));
+  EXPECT_TRUE(fails_with([&] { run(*context, {1, 77}); }, {"index 77", "node 'table'", "5 entries", "input 'x'"}));
   EXPECT_EQ(run(*context, {1}), std::vector<int64_t>{4});
 }
 
