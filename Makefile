@@ -23,11 +23,12 @@ test: setup-test build/build.ninja setup-cutlass
 	$(CTEST)
 	$(PYTEST) $(ARGS)
 
-# Every kernel, on this machine's GPU. Nothing is skipped, and no model is downloaded.
+# Every kernel, on this machine's GPU. Nothing is skipped, and no model is downloaded. Only the files with the marker
+# are collected, since every worker imports them all.
 test-gpu: setup-test build
 	@$(NINJA) --target tuner_tests
 	BRAZE_REQUIRE_GPU=1 $(CTEST) --tests-regex '/[Gg]pu'
-	BRAZE_REQUIRE_GPU=1 $(PYTEST) -m 'gpu and kernels' $(ARGS)
+	BRAZE_REQUIRE_GPU=1 $(PYTEST) -m 'gpu and kernels' $$(grep -l mark.kernels tests/python/test_*.py) $(ARGS)
 
 # The runtime's C++ tests under ThreadSanitizer, which may not start unless setarch turns address randomization off.
 test-threads: setup-build

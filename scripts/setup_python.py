@@ -160,10 +160,12 @@ def provide(group: Path) -> None:
     borrow()
     absent = lacking(PYTHON, names)
     remedy = f"Run:\n    pip install -c {PINS} {' '.join(absent)}"
-    if set(absent) - set(package_names(REQUIREMENTS / "chat.txt") if group.stem == "build" else []):
+    dispensable = package_names(REQUIREMENTS / "chat.txt") if group.stem == "build" else ["expecttest"]
+    if set(absent) - set(dispensable):
         sys.exit(f"setup: {obstacle}, and these aren't installed. {remedy}")
     if absent:
-        say(f"braze-chat won't work without some more packages. {remedy}")
+        loser = "braze-chat" if group.stem == "build" else "the tests of PyTorch's operator samples"
+        say(f"{loser} won't work without some more packages. {remedy}")
     say(f"{obstacle}, so going on with the Python packages that are installed, whatever their versions")
 
 

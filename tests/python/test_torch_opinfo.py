@@ -6,11 +6,13 @@ import warnings
 
 import pytest
 import torch
-from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
 
 import braze
 from require_gpu import skip_on_any_machine
+
+pytest.importorskip("expecttest")  # which op_db needs, and an offline set-up goes on without
+from torch.testing._internal.common_methods_invocations import op_db
 
 # Relative and absolute. The samples' values are within about 9, and some operators add up dozens of their products.
 TOLERANCES = {
