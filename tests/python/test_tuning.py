@@ -65,7 +65,8 @@ def test_with_no_gpu_estimates_decide_and_that_is_said_once(compile_with_cli, br
     assert (report["candidates_measured"], report["slow_kernels_compiled"]) == (0, 0)
     assert {candidate["outcome"] for candidate in candidates_of(braze.load(tmp_path / "model.braze"))} == {"estimated"}
     text = braze_cli("inspect", tmp_path / "model.braze").stdout
-    assert " us estimated  gemm to f16, algorithm 2 [cublaslt]" in text and "rivals  as for launch 0" in text
+    assert " us estimated  gemm to f16 and a tail, algorithm 2 [cublaslt]" in text
+    assert "rivals  as for launch 0" in text
 
     assert "by estimate" not in compile_with_cli(Layers(), *options, "--tune", "off", **NO_GPU).stderr
     strict = compile_with_cli(Layers(), *options, "--require-tuned", **NO_GPU)
