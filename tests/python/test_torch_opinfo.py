@@ -116,7 +116,8 @@ def check(op, form, device, most_samples, record_property):
             skip_on_any_machine("PyTorch lacks it on this device")
         samples = [Sample(op, form, sample) for sample in op.sample_inputs(device, FORMS[form])]
         samples = [each for each in samples if all(x.layout == torch.strided for x in each.tensors)]
-        samples = random.Random(0).sample(samples, min(most_samples, len(samples)))
+        # Each form takes another share, so that together they reach more of the samples.
+        samples = random.Random(form).sample(samples, min(most_samples, len(samples)))
         expected = [(sample, want) for sample in samples if (want := sample.eager()) is not None]
         matched = 0
         for first in range(0, len(expected), 32):
