@@ -37,7 +37,7 @@ if(BRAZE_COMPILER)
   target_link_libraries(braze_frontends PRIVATE braze_onnx_proto)
   braze_use_json(frontends tuner compiler)
   braze_embed(braze_backends
-    GLOB backends/*/kernels/* backends/codegen/scalar.h backends/codegen/packed_matrix.h support/half.h
+    GLOB backends/*/kernels/*.* backends/*/kernels/*/* backends/codegen/scalar.h backends/codegen/packed_matrix.h support/half.h
          support/packed_layout.h plan/host_abi.h)
   add_library(braze::compiler ALIAS braze_compiler)
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "braze/backends/embedded_files.h"
 #include "braze/support/text.h"
 
 namespace braze {
@@ -116,11 +117,13 @@ std::string integer_literal(int64_t value) {
 
 KernelSource kernel_source(ToolchainKind toolchain, std::string_view skeleton, std::string_view definitions,
                            bool has_tensor_maps) {
-  const std::string header = toolchain == ToolchainKind::kHost ? fmt::format("cpu/kernels/{}.h", skeleton)
-                                                               : fmt::format("native/kernels/{}.cuh", skeleton);
+  const std::string file =
+      toolchain == ToolchainKind::kHost ? fmt::format("/cpu/kernels/{}.h", skeleton) : fmt::format("/{}.cuh", skeleton);
+  const auto is_it = [&](const EmbeddedFile& embedded) { return std::string_view(embedded.name).ends_with(file); };
+  const std::string_view header = std::ranges::find_if(embedded_files(), is_it)->name;
   return {toolchain, std::string(skeleton),
-          fmt::format("#include \"braze/backends/{}\"\n\nnamespace braze {{\n\n{}\n{}({})\n\n}}  // namespace braze\n",
-                      header, definitions, has_tensor_maps ? "BRAZE_KERNEL_WITH_MAPS" : "BRAZE_KERNEL", skeleton)};
+          fmt::format("#include \"{}\"\n\nnamespace braze {{\n\n{}\n{}({})\n\n}}  // namespace braze\n", header,
+                      definitions, has_tensor_maps ? "BRAZE_KERNEL_WITH_MAPS" : "BRAZE_KERNEL", skeleton)};
 }
 
 }  // namespace braze

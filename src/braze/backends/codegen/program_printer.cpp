@@ -103,7 +103,7 @@ bool ProgramPrinter::is_fetchable(int instruction) const {
 std::pair<std::string, std::string> ProgramPrinter::fetch(int instruction, std::string holder, bool streams) {
   holders_[instruction] = std::move(holder);
   const Load& load = *program_[instruction].as<Load>();
-  const std::string type = fmt::format("Packed<{}, {}>", name_of(program_[instruction].dtype), lanes_);
+  const std::string type = fmt::format("RawVector<{}, {}>", name_of(program_[instruction].dtype), lanes_);
   const std::string buffer = writer_.read_buffer(load.buffer);
   return {type, fmt::format("{}::{}({} + ({}))", type, streams ? "streamed_from" : "at", buffer,
                             writer_.integer(load.offset - Dim::index(kLaneVariable, lanes_)))};
@@ -166,7 +166,7 @@ std::string ProgramPrinter::statement(int id) {
     return fmt::format("{}{}[{}] = narrow<{}>({});", for_lanes(id), buffer, writer_.integer(store->offset),
                        name_of(instruction.dtype), value(stored));
   }
-  if (holders_.contains(id)) return fmt::format("{}{}.unpack({});", declaration(id), holders_.at(id), name(id));
+  if (holders_.contains(id)) return fmt::format("{}{}.widen_into({});", declaration(id), holders_.at(id), name(id));
   std::string text;
   if (const auto* check = instruction.as<CheckIndex>()) {
     text = varies_[id] ? fmt::format("i64 i{}[{}] = {{}}; ", check->variable, lanes_)

@@ -6,7 +6,7 @@
 
 #include <type_traits>
 
-#include "braze/backends/native/kernels/platform.cuh"
+#include "braze/backends/native/kernels/common/platform.cuh"
 #include "braze/plan/host_abi.h"
 
 namespace braze {

@@ -1,5 +1,5 @@
 // CUTLASS's mixed-input GEMM for sm_90. Signed 4-bit codes are wgmma's A operand, converted and scaled in registers, so
-// it computes the result's transpose. native/kernels/repack_weights.cuh lays the codes out for it.
+// it computes the result's transpose. native/kernels/gemm/repack_weights.cuh lays the codes out for it.
 #pragma once
 
 #include "braze/backends/cutlass/kernels/hopper_gemm.cuh"

@@ -1,0 +1,67 @@
+// Writes a packed weight out as a dense [channels, K], with both padded as the codes are.
+#pragma once
+
+#include "braze/backends/native/kernels/gemm/dequantize.cuh"
+#include "braze/backends/native/kernels/gemm/strip_walk.cuh"
+
+namespace braze {
+
+// A lane's fragments have two neighbours along K at a time. They pass through shared memory, so that it stores eight.
+template <class Schedule, class Weights, class Half>
+BRAZE_FN void dequantize_strip(const StripWalk<Schedule>& walk, const Weights& weights, Half* rows, i64 row_stride) {
+  using Group = Dequantizer<Half, Weights>;
+  constexpr int kGroups = Weights::kGroup < kChunkDepth ? kChunkDepth / Weights::kGroup : 1;
+  struct Chunk {
+    typename Group::Codes codes;
+    Group groups[kGroups];
+  };
+  const auto fetch = [&](u32 chunk) BRAZE_INLINE {
+    Chunk fetched{Group::Codes::at(weights.chunk_at(chunk, walk.strip))};
+    BRAZE_LANES(kGroups) {
+      const i64 offset =
+          weights.offset_of(chunk * kChunkDepth / u32(Weights::kGroup) + lane, walk.strip * kStripChannels);
+      fetched.groups[lane] = Group(weights.scales + offset, weights.zeros + offset);
+    }
+    return fetched;
+  };
+
+  // The even channels and then the odd ones, padded so that no two lanes meet in a bank.
+  constexpr int kPieces = kChunkDepth / 8;
+  __shared__ Words<16> tiles[Schedule::kThreads / kWarpSize][kStripChannels][kPieces + 1];
+  auto& tile = tiles[threadIdx.x / kWarpSize];
+  const int me = threadIdx.x % kWarpSize;
+  walk.for_each(fetch, [&](u32 chunk, const Chunk& fetched) BRAZE_INLINE {
+    BRAZE_UNROLL for (int step = 0; step < 4; ++step) {
+      u32 a[4];
+      fetched.groups[step * kGroups / 4].fragment(a, fetched.codes, step);
+      BRAZE_LANES(4) tile[lane % 2 * 8 + me / 4][2 * step + lane / 2].word[me % 4] = a[lane];
+    }
+    __syncwarp();
+    BRAZE_UNROLL for (int first = 0; first < kStripChannels; first += kWarpSize / kPieces) {
+      const int channel = first + me / kPieces;
+      reinterpret_cast<Words<16>*>(rows + channel * row_stride + chunk * kChunkDepth)[me % kPieces] =
+          tile[channel % 2 * 8 + channel / 2][me % kPieces];
+    }
+    __syncwarp();
+  });
+}
+
+template <class Schedule, class Region>
+BRAZE_FN void dequantize_weights(const Region& region) {
+  const StripWalk<Schedule> walk(region.depth());
+  const auto weights = region.right(0);
+  const i64 row_stride = walk.chunks * kChunkDepth;
+  auto* rows = region.workspace() + walk.strip * kStripChannels * row_stride;
+  if constexpr (kIsHalf<typename Region::Operand>) {
+    dequantize_strip(walk, weights, rows, row_stride);
+  } else {
+    const u32 end = op::min(walk.first_chunk + Schedule::kWarpChunks, walk.chunks) * kChunkDepth;
+    for (u32 k = walk.first_chunk * kChunkDepth + threadIdx.x % kWarpSize; k < end; k += kWarpSize) {
+      f32 values[kStripChannels];
+      BRAZE_LANES(kStripChannels) values[lane] = weights.value(k, i64(walk.strip) * kStripChannels + lane);
+      BRAZE_LANES(kStripChannels) rows[lane * row_stride + k] = values[lane];
+    }
+  }
+}
+
+}  // namespace braze

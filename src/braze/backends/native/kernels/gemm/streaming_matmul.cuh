@@ -1,0 +1,182 @@
+// Matmul for up to eight rows, where all that counts is to keep the weights coming.
+//
+// A block takes kStrips strips of channels and holds the rows whole in shared memory, so the region's prologue can
+// write them there. Its warps, and those of the kSplit blocks of its cluster, take slices of K in turn. Each streams
+// its weights through a ring of its own and meets no barrier until the parts are added, in a fixed order. The rings
+// fill before the launch before this one has ended.
+#pragma once
+
+#include "braze/backends/native/kernels/gemm/weight_streams.cuh"
+#include "braze/backends/native/kernels/reduction/row_reduce.cuh"
+
+namespace braze {
+
+template <class Schedule, class Region, class Stream>
+class StreamingMatmul {
+  using Half = typename Region::Operand;
+  static constexpr int kThreads = Schedule::kThreads, kWarps = kThreads / kWarpSize, kSplit = Schedule::kSplit;
+  static constexpr int kRows = Schedule::kRows, kStrips = Schedule::kStrips, kChannels = kStrips * kStripChannels;
+  static constexpr int kSlices = Schedule::kSlices, kRowStride = kSlices * Stream::kDepth + 8;
+  static constexpr int kRingUnits = Schedule::kRingUnits, kRingBytes = kRingUnits * Stream::kUnitBytes;
+  static constexpr int kLanes = Region::kLanes, kVectorsPerRow = kChannels / kLanes;
+  static constexpr int kVectorsEach = ceil_div(kRows * kVectorsPerRow, kThreads* kSplit);
+  static_assert(kWarps * kRingBytes + kRows * kRowStride * sizeof(Half) <= Schedule::kSharedBytes);
+  static_assert(kRows * kChannels * sizeof(f32) <= kRingBytes, "a warp's sums take over its ring");
+  using Sums = f32[kStrips][4];
+
+ public:
+  BRAZE_FN StreamingMatmul(const Region& region, char* shared) : region_(region), shared_(shared) {
+    constexpr u32 kTiles = Schedule::kChannelTiles;
+    const u64 all_strips = ceil_div(region.columns(), kStripChannels);
+    const u32 tile = blockIdx.x / kSplit % kTiles;
+    first_strip_ = tile * all_strips / kTiles;
+    strips_ = all_strips % kTiles == 0 ? kStrips : (tile + 1) * all_strips / kTiles - first_strip_;
+    first_row_ = blockIdx.x / kSplit / kTiles * kRows;
+    rows_ = op::min<i64>(region.rows() - first_row_, kRows);
+  }
+
+  BRAZE_FN void run() const {
+    constexpr int kSliceStride = kWarps * kSplit;
+    const int first_slice = rank() * kWarps + warp();
+    Stream stream(region_, first_strip_, strips_);
+    // A unit is one strip of one slice. They are numbered in the order in which this warp takes them.
+    const auto start_loading = [&](int place, int slice, int unit) BRAZE_INLINE {
+      slice += unit / kStrips * kSliceStride;
+      stream.start_loading(ring(warp()) + place * Stream::kUnitBytes, slice, unit % kStrips, slice < kSlices);
+      cp_async_commit();
+    };
+    stage_rows([&]() BRAZE_INLINE {
+      BRAZE_UNROLL for (int unit = 0; unit < Schedule::kEarlyUnits; ++unit) start_loading(unit, first_slice, unit);
+      pdl_wait();
+    });
+    BRAZE_UNROLL for (int unit = Schedule::kEarlyUnits; unit < kRingUnits - 1; ++unit) {
+      start_loading(unit, first_slice, unit);
+    }
+    typename Region::Fetched fetched[kVectorsEach];
+    BRAZE_LANES(kVectorsEach) {
+      const int vector = own_vector(lane);
+      fetched[lane] = region_.fetch(0, first_row_ + op::min(vector / kVectorsPerRow, rows_ - 1),
+                                    op::min(column_vector(vector), region_.columns() / kLanes - 1));
+    }
+    __syncthreads();
+
+    // The shuffle hides its value, so that each strip keeps a branch of its own. In straight code the assembler waits
+    // for all the strips before it multiplies the first, and runs out of registers.
+    const int strips = shuffle(strips_, 0);
+    Sums sums = {};
+    int place = 0;
+    int spare = kRingUnits - 1;
+    _Pragma("unroll 1") for (int slice = first_slice; slice < kSlices; slice += kSliceStride) {
+      const auto tokens = Stream::tokens(staged(0) + slice * Stream::kDepth, kRowStride, rows_);
+      BRAZE_UNROLL for (int strip = 0; strip < kStrips; ++strip) {
+        cp_async_wait<kRingUnits - 2>();
+        __syncwarp();
+        start_loading(spare, slice, strip + kRingUnits - 1);
+        if (strip < strips) Stream::multiply(sums[strip], ring(warp()) + place * Stream::kUnitBytes, tokens);
+        spare = place;
+        place = place + 1 < kRingUnits ? place + 1 : 0;
+      }
+    }
+    cp_async_wait<0>();
+    __syncwarp();
+    write_partials(sums);
+    kSplit > 1 ? cluster_sync() : __syncthreads();
+    finish(fetched);
+    // No block may leave while another can still read its sums.
+    if constexpr (kSplit > 1) cluster_sync();
+  }
+
+ private:
+  static BRAZE_FN int rank() { return blockIdx.x % kSplit; }
+  static BRAZE_FN int warp() { return threadIdx.x / kWarpSize; }
+  BRAZE_FN char* ring(int of_warp) const { return shared_ + of_warp * kRingBytes; }
+  BRAZE_FN Half* staged(int row) const { return reinterpret_cast<Half*>(ring(kWarps)) + row * kRowStride; }
+  BRAZE_FN f32* partials(int of_warp) const { return reinterpret_cast<f32*>(ring(of_warp)); }
+
+  // The vectors of the block's tile are dealt out to the threads of the cluster.
+  static BRAZE_FN int own_vector(int index) { return (index * kThreads + threadIdx.x) * kSplit + rank(); }
+  BRAZE_FN i64 column_vector(int vector) const {
+    return first_strip_ * (kStripChannels / kLanes) + vector % kVectorsPerRow;
+  }
+
+  template <class Begin>
+  struct PrologueRow : SharedRow<Schedule> {
+    const Begin& begin;
+  };
+
+  // `begin` waits for the launch before this one. A norm asks for its gains first, or they would queue behind weights.
+  template <class Begin>
+  BRAZE_FN void stage_rows(const Begin& begin) const {
+    constexpr int kThreadsPerRow = Schedule::kThreadsPerRow;
+    const int row = threadIdx.x / kThreadsPerRow;
+    const int depth = region_.depth();
+    for (int k = depth + threadIdx.x % kThreadsPerRow; k < kSlices * Stream::kDepth; k += kThreadsPerRow) {
+      staged(row)[k] = {};
+    }
+    if constexpr (requires { Schedule::kSlots; }) {
+      PrologueRow<Begin> mine{{first_row_ + op::min(row, rows_ - 1), region_.vectors(), row < rows_}, begin};
+      region_.stage(mine, staged(row));
+    } else {
+      begin();
+      if (row >= rows_) return;
+      constexpr int kAtOnce = op::min<i64>(ceil_div(kSlices * Stream::kDepth, 8 * kThreadsPerRow), 8);
+      const auto* from = reinterpret_cast<const Words<16>*>(region_.left(0).at(first_row_ + row, 0));
+      for (int first = threadIdx.x % kThreadsPerRow; first < depth / 8; first += kAtOnce * kThreadsPerRow) {
+        Words<16> vectors[kAtOnce];
+        BRAZE_LANES(kAtOnce) vectors[lane] = from[op::min(first + lane * kThreadsPerRow, depth / 8 - 1)];
+        BRAZE_LANES(kAtOnce) {
+          const int vector = first + lane * kThreadsPerRow;
+          if (vector < depth / 8) reinterpret_cast<Words<16>*>(staged(row))[vector] = vectors[lane];
+        }
+      }
+    }
+  }
+
+  BRAZE_FN void write_partials(const Sums& sums) const {
+    BRAZE_UNROLL for (int odd = 0; odd < op::min(kRows, 2); ++odd) {
+      const int row = threadIdx.x % 4 * 2 + odd;
+      if (row >= rows_) break;
+      f32* mine = partials(warp()) + row * kChannels + threadIdx.x % kWarpSize / 4 * 2;
+      BRAZE_UNROLL for (int strip = 0; strip < kStrips; ++strip) {
+        const f32 pair[] = {sums[strip][odd], sums[strip][2 + odd]};
+        store<2, 2>(mine + strip * kStripChannels, pair);
+      }
+    }
+  }
+
+  BRAZE_FN void finish(const typename Region::Fetched (&fetched)[kVectorsEach]) const {
+    BRAZE_UNROLL for (int index = 0; index < kVectorsEach; ++index) {
+      const int vector = own_vector(index);
+      const i64 end = op::min<i64>((first_strip_ + strips_) * kStripChannels, region_.columns());
+      if (vector / kVectorsPerRow >= rows_ || column_vector(vector) * kLanes >= end) continue;
+      f32 total[kLanes] = {};
+      BRAZE_UNROLL for (int part = 0; part < kSplit * kWarps; ++part) {
+        f32* theirs = partials(part % kWarps) + vector * kLanes;
+        f32 values[kLanes];
+        if constexpr (kSplit > 1) theirs = in_block(theirs, part / kWarps);
+        load<kLanes, kLanes>(values, theirs);
+        BRAZE_LANES(kLanes) total[lane] += values[lane];
+      }
+      region_.finish(0, first_row_ + vector / kVectorsPerRow, column_vector(vector), total, fetched[index]);
+    }
+  }
+
+  const Region& region_;
+  char* shared_;
+  int first_strip_;
+  int strips_;
+  i64 first_row_;
+  int rows_;
+};
+
+template <class Schedule, class Region>
+BRAZE_FN void streaming_matmul(const Region& region) {
+  extern __shared__ __align__(128) char shared[];
+  if constexpr (kHasPackedWeights<Region>) {
+    StreamingMatmul<Schedule, Region, PackedStream<Region>>(region, shared).run();
+  } else {
+    StreamingMatmul<Schedule, Region, DenseStream<Region>>(region, shared).run();
+  }
+}
+
+}  // namespace braze

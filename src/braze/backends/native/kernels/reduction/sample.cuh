@@ -1,0 +1,94 @@
+// The sampler: a block to a row.
+#pragma once
+
+#include "braze/backends/native/kernels/common/platform.cuh"
+// After the platform.
+#include "braze/backends/codegen/kernels/sampling.h"
+
+namespace braze {
+
+// As many warps as a warp has lanes, so that any warp can fold all their results at once.
+struct WholeBlock {
+  static constexpr int kSize = kWarpSize * kWarpSize;
+  u32* bins;
+  u64* of_warps;
+
+  static BRAZE_FN u32 bits_of(f32 x) { return __float_as_uint(x); }
+  static BRAZE_FN int rank() { return threadIdx.x; }
+  static BRAZE_FN void sync() { __syncthreads(); }
+  BRAZE_FN void tally(u32 bin) const { atomicAdd(bins + bin, 1U); }
+  BRAZE_FN u64 max(u64 own) const { return fold<Larger>(own); }
+  BRAZE_FN u64 sum(u64 own) const { return fold<Added>(own); }
+
+  BRAZE_FN u32 sum_before(u32 own) const {
+    u32 through = own;
+    BRAZE_UNROLL for (int distance = 1; distance < kWarpSize; distance *= 2) {
+      const u32 lower = __shfl_up_sync(kWholeWarp, through, distance);
+      if (own_lane() >= distance) through += lower;
+    }
+    const u64 of_warp = exchange(through);
+    return u32(fold_lanes<Added, kWarpSize>(own_lane() < own_warp() ? of_warp : 0)) + through - own;
+  }
+
+  // One block must pull the whole row through its SM, so it asks for 64 KB before it looks at any. A row
+  // may start anywhere, as the vocabulary may be odd.
+  template <class Visit>
+  static BRAZE_FN void for_each(const f32* row, int count, Visit visit) {
+    constexpr int kLanes = 4;
+    constexpr int kInFlight = 4;
+    const int ragged = int(-(reinterpret_cast<u64>(row) / sizeof(f32)) % kLanes);
+    const int start = ragged < count ? ragged : count;
+    const int end = start + (count - start) / kLanes * kLanes;
+    if (rank() < start) visit(rank(), row[rank()]);
+    for (int first = start + rank() * kLanes; first < end; first += kInFlight * kSize * kLanes) {
+      RawVector<f32, kLanes> vectors[kInFlight];
+      BRAZE_UNROLL for (int i = 0; i < kInFlight; ++i) {
+        const int id = first + i * kSize * kLanes;
+        vectors[i] = id < end ? RawVector<f32, kLanes>::at(row + first + i * kSize * kLanes) : RawVector<f32, kLanes>{};
+      }
+      BRAZE_UNROLL for (int i = 0; i < kInFlight; ++i) {
+        const int id = first + i * kSize * kLanes;
+        f32 logits[kLanes];
+        vectors[i].widen_into(logits);
+        if (id < end) BRAZE_LANES(kLanes) visit(id + lane, logits[lane]);
+      }
+    }
+    if (end + rank() < count) visit(end + rank(), row[end + rank()]);
+  }
+
+ private:
+  struct Larger {
+    static BRAZE_FN u64 combine(u64 a, u64 b) { return a > b ? a : b; }
+  };
+  struct Added {
+    static BRAZE_FN u64 combine(u64 a, u64 b) { return a + b; }
+  };
+
+  static BRAZE_FN int own_lane() { return threadIdx.x % kWarpSize; }
+  static BRAZE_FN int own_warp() { return threadIdx.x / kWarpSize; }
+
+  // Lane i of every warp gets what the last lane of warp i gave.
+  BRAZE_FN u64 exchange(u64 given) const {
+    if (own_lane() == kWarpSize - 1) of_warps[own_warp()] = given;
+    sync();
+    const u64 taken = of_warps[own_lane()];
+    sync();
+    return taken;
+  }
+
+  template <class Fold>
+  BRAZE_FN u64 fold(u64 own) const {
+    return fold_lanes<Fold, kWarpSize>(exchange(fold_lanes<Fold, kWarpSize>(own)));
+  }
+};
+
+template <class Schedule, class Region>
+BRAZE_FN void sample(const Region& region) {
+  static_assert(Schedule::kThreads == WholeBlock::kSize);
+  __shared__ u32 bins[kBins];
+  __shared__ u64 of_warps[kWarpSize];
+  WholeBlock team{bins, of_warps};
+  sample_row<Schedule>(team, region, blockIdx.x);
+}
+
+}  // namespace braze
