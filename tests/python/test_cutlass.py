@@ -276,7 +276,7 @@ def problems():
 
 @pytest.fixture(scope="module")
 def cases(problems):
-    """Feeds and their outputs. The last has several tiles for each multiprocessor."""
+    """Feeds and their outputs. The last has several tiles for each SM."""
     sketch, wanted = problems
     found = []
     for rows in (0, 1, 7, 129, 777, 6001):

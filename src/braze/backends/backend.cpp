@@ -15,7 +15,7 @@ Region without_prologue(Region region) {
   return region;
 }
 
-// Few rows take about the time of a launch with any schedule, so the prologue's isn't measured.
+// Few rows take about the time of a launch with any config, so the prologue's isn't measured.
 void prepend_prologue(std::span<Candidate> matmuls, const Region& prologue, const Workload& workload) {
   Candidate rows = std::ranges::min(native_reductions(prologue, workload), {}, &Candidate::estimate_us);
   PlannedLaunch& first = rows.launches.front();
@@ -51,8 +51,8 @@ std::vector<Candidate> Backend::candidates(const Region& region, const Workload&
   for (Candidate& candidate : found) {
     candidate.backend = name;
     for (PlannedLaunch& launch : candidate.launches) {
-      bool* overlaps = overlap_of(launch.call);
-      if (overlaps != nullptr && !workload.target.has_pdl) *overlaps = false;
+      bool* uses_pdl = pdl_of(launch.call);
+      if (uses_pdl != nullptr && !workload.target.has_pdl) *uses_pdl = false;
     }
   }
   return found;

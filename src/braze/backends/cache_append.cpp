@@ -1,6 +1,9 @@
 #include "braze/backends/cache_append.h"
 
 #include "braze/backends/codegen/functors.h"
+#include "braze/backends/cpu/kernels/configs.h"
+#include "braze/backends/native/kernels/attention/configs.h"
+#include "braze/backends/native/native.h"
 
 namespace braze {
 
@@ -20,11 +23,9 @@ void prepend_append(Candidate& attention, const Region& attended, const Workload
   write_new_tokens(writer);
   writer.add_member(fmt::format("  BRAZE_FN Operand* queries() const {{ return {}; }}\n",
                                 writer.written_buffer(static_cast<int>(attended.buffers.size()) - 1)));
-  writer.add_schedule(is_gpu ? "kThreads" : "kVectorsPerTask", each);
-  PlannedLaunch append = writer.finish(is_gpu ? ToolchainKind::kNvrtc : ToolchainKind::kHost, "cache_append",
-                                       {.blocks = ceil_div(elements, int64_t{each} * new_token_lanes(attended)),
-                                        .threads = is_gpu ? each : 1,
-                                        .overlaps = is_gpu});
+  const KernelCall call{.blocks = ceil_div(elements, int64_t{each} * new_token_lanes(attended))};
+  PlannedLaunch append = is_gpu ? native_launch(writer, CacheAppendConfig{each}, call)
+                                : writer.finish(ToolchainKind::kHost, CpuCacheAppendConfig{each}, call);
   append.suffix = " (append)";
   append.instructions.clear();
   append.runs_anchor = false;

@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "braze/backends/codegen/functors.h"
-#include "braze/backends/native/native.h"
 #include "braze/support/arithmetic.h"
 
 namespace braze {
@@ -39,10 +38,10 @@ int64_t slice_width(const Region& region, const Workload& workload, int64_t chan
 
 }  // namespace
 
-SlicedWeight::SlicedWeight(const Region& region, const Workload& workload, std::string_view skeleton, int bits)
+SlicedWeight::SlicedWeight(const Region& region, const Workload& workload, NativeConfig rewriter, int bits)
     : region_(region),
       workload_(workload),
-      skeleton_(skeleton),
+      rewriter_(std::move(rewriter)),
       bits_(bits),
       padded_depth_(round_up(region.depth().value(), kSlabDepth)),
       width_(slice_width(region, workload, padded_depth_ * bits / 8)),
@@ -79,8 +78,6 @@ Candidate SlicedWeight::sliced(Candidate whole, const std::function<void(Planned
 
 // Slices differ only in their arguments and their grids, so they share a kernel.
 PlannedLaunch SlicedWeight::rewriting(Slice slice) const {
-  constexpr int kWarps = 4;
-  constexpr int kWarpChunks = 4;
   Region operands = region_;
   operands.buffers = unsliced_.buffers;
   operands.body.clear();
@@ -89,11 +86,9 @@ PlannedLaunch SlicedWeight::rewriting(Slice slice) const {
   writer.add_member(fmt::format("  BRAZE_FN Operand* workspace() const {{ return {}; }}\n",
                                 writer.written_buffer(unsliced_.matmul().right.buffer)));
   writer.add_size("workspace_channels", width_);
-  writer.add_schedule("kWarpChunks", kWarpChunks);
   const Dim strips = ceil_div(Dim(slice.channels), kStripChannels);
-  const Dim blocks = strips * ceil_div(Dim(padded_depth_ / kChunkDepth), int64_t{kWarps} * kWarpChunks);
-  PlannedLaunch launch =
-      native_candidate(writer, skeleton_, "", {.blocks = blocks, .threads = kWarps * kWarp}, 0).launches.front();
+  const Dim blocks = strips * ceil_div(Dim(padded_depth_ / kChunkDepth), StripWalkConfig::kBlockChunks);
+  PlannedLaunch launch = native_launch(writer, rewriter_, {.blocks = blocks});
 
   const PackedWeight& packed = *region_.packed();
   for (Argument& argument : std::get<KernelCall>(launch.call).arguments) {

@@ -3,9 +3,9 @@
 #pragma once
 
 #include <functional>
-#include <string_view>
 
-#include "braze/backends/backend.h"
+#include "braze/backends/native/kernels/gemm/configs.h"
+#include "braze/backends/native/native.h"
 
 namespace braze {
 
@@ -19,8 +19,8 @@ struct Slice {
 
 class SlicedWeight {
  public:
-  // `skeleton` is the native kernel that rewrites the weight, in `bits` for each element.
-  SlicedWeight(const Region& region, const Workload& workload, std::string_view skeleton, int bits);
+  // `rewriter` is the config of the kernel that rewrites the weight, in `bits` for each element.
+  SlicedWeight(const Region& region, const Workload& workload, NativeConfig rewriter, int bits);
 
   // The same matmul with the workspace as its right operand, K contiguous, as if all the channels fitted there.
   const Region& unsliced() const { return unsliced_; }
@@ -34,7 +34,7 @@ class SlicedWeight {
 
   const Region& region_;
   const Workload& workload_;
-  std::string_view skeleton_;
+  NativeConfig rewriter_;
   int bits_;
   int64_t padded_depth_;
   int64_t width_;

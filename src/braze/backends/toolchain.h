@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "braze/plan/plan.h"
 #include "braze/support/target.h"
 
 namespace braze {
@@ -15,6 +16,7 @@ struct KernelSource {
   std::string skeleton;
   std::string text;
   int build_seconds = 1;  // roughly, on one core
+  std::string symbol = kKernelEntry;
 };
 
 class Toolchain {

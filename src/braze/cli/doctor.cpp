@@ -33,7 +33,7 @@ void show_gpu(int ordinal) {
   if (!gpu) return show({"GPU", false, why_not + ". Models can be compiled for a GPU here, but run only on the CPU."});
   const Target* target = best_target_for(gpu->compute_capability);
   show({"GPU", target != nullptr,
-        fmt::format("{}, sm_{}, {} multiprocessors, {}; {}", gpu->name, gpu->compute_capability, gpu->multiprocessors,
+        fmt::format("{}, sm_{}, {} SMs, {}; {}", gpu->name, gpu->compute_capability, gpu->sm_count,
                     format_bytes(gpu->memory_bytes),
                     target != nullptr ? fmt::format("target {}", target->name) : "Braze has no target for it")});
   show({"driver", true, "for CUDA " + cuda_version_text(gpu->driver_version)});

@@ -61,7 +61,7 @@ void wait_for_earlier_runs_if_needed(Bucket& bucket) {
     return call != nullptr && std::ranges::any_of(call->early_reads, is_no_weight);
   };
   if (std::ranges::none_of(bucket.launches, reads_data_early)) return;
-  if (bool* overlaps = overlap_of(bucket.launches.front().call)) *overlaps = false;
+  if (bool* uses_pdl = pdl_of(bucket.launches.front().call)) *uses_pdl = false;
 }
 
 std::vector<Port> ports(const Graph& graph, const std::vector<GraphPort>& of) {
@@ -108,7 +108,7 @@ int Assembler::kernel_for(const KernelSource& source) {
   const auto [entry, is_new] = kernel_ids_.try_emplace(source.text, static_cast<int>(sources_.size()));
   if (is_new) {
     sources_.push_back(&source);
-    plan_.kernels.push_back({fmt::format("{}_{}", source.skeleton, entry->second)});
+    plan_.kernels.push_back({.name = fmt::format("{}_{}", source.skeleton, entry->second), .symbol = source.symbol});
   }
   return entry->second;
 }

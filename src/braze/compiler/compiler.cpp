@@ -71,10 +71,10 @@ std::vector<BucketRegions> add_entry_point(Assembler& assembler, const std::stri
 }
 
 // After tuning, so that the kernels are the same with overlap and without, and so are their results.
-void forbid_overlap(EntryPoint& entry) {
+void forbid_pdl(EntryPoint& entry) {
   for (Bucket& bucket : entry.buckets) {
     for (Launch& launch : bucket.launches) {
-      if (bool* overlaps = overlap_of(launch.call)) *overlaps = false;
+      if (bool* uses_pdl = pdl_of(launch.call)) *uses_pdl = false;
     }
   }
 }
@@ -135,7 +135,7 @@ CompileReport compile(const ModelSource& source, const std::string& output_path,
     plan.kernels[i].image = builder.image(*sources[i]);
   }
   if (plan.language_model) add_sampler(plan, settings.target, builder);
-  if (!options.overlap) std::ranges::for_each(plan.entry_points, forbid_overlap);
+  if (!options.overlap) std::ranges::for_each(plan.entry_points, forbid_pdl);
   if (const std::optional<std::string> hazard = find_hazard(plan)) internal_error("the plan is unsafe: {}", *hazard);
 
   const EntryPoint& usual = plan.language_model ? entry_named(plan, kDecodeEntry) : plan.entry_points.front();

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <array>
 
-#include "braze/backends/codegen/kernel_writer.h"
+#include "braze/backends/cpu/kernels/configs.h"
+#include "braze/backends/native/kernels/reduction/configs.h"
+#include "braze/backends/native/native.h"
 #include "braze/plan/language_model.h"
 
 namespace braze {
 namespace {
-
-constexpr int kGpuThreads = 1024;
 
 // Has the same order as the ports, inputs first.
 constexpr const char* kRegion = R"(struct Region {
@@ -27,23 +27,21 @@ constexpr const char* kRegion = R"(struct Region {
 )";
 
 // None does if the target can't, or if the user said that none may.
-bool any_launch_overlaps(const EntryPoint& entry) {
+bool any_launch_uses_pdl(const EntryPoint& entry) {
   return std::ranges::any_of(entry.buckets, [](const Bucket& bucket) {
     return std::ranges::any_of(bucket.launches, [](const Launch& launch) {
-      const bool* overlaps = overlap_of(launch.call);
-      return overlaps != nullptr && *overlaps;
+      const bool* uses_pdl = pdl_of(launch.call);
+      return uses_pdl != nullptr && *uses_pdl;
     });
   });
 }
 
-int add_kernel(Plan& plan, const Target& target, int threads, KernelBuilder& builder) {
-  const KernelSource source = kernel_source(
-      target.is_gpu() ? ToolchainKind::kNvrtc : ToolchainKind::kHost, "sample",
-      fmt::format(
-          "{}\nstruct Schedule {{\n  static constexpr int kThreads = {};\n  static constexpr int kRecent = {};\n}};\n",
-          kRegion, threads, kRecentTokens));
+int add_kernel(Plan& plan, const Target& target, KernelBuilder& builder) {
+  const KernelSource source = target.is_gpu()
+                                  ? kernel_source(ToolchainKind::kNvrtc, SampleConfig{kRecentTokens}, kRegion)
+                                  : kernel_source(ToolchainKind::kHost, CpuSampleConfig{kRecentTokens}, kRegion);
   builder.build(std::array{&source});
-  plan.kernels.push_back({"sample", builder.image(source)});
+  plan.kernels.push_back({"sample", builder.image(source), source.symbol});
   return static_cast<int>(plan.kernels.size()) - 1;
 }
 
@@ -67,11 +65,9 @@ void add_sampler(Plan& plan, const Target& target, KernelBuilder& builder) {
                    .symbols = {symbol},
                    .rows = batch};
 
-  const int threads = target.is_gpu() ? kGpuThreads : 1;
-  KernelCall call{.kernel = add_kernel(plan, target, threads, builder),
-                  .blocks = batch,
-                  .threads = threads,
-                  .overlaps = any_launch_overlaps(entry_named(plan, kDecodeEntry))};
+  KernelCall call{.kernel = add_kernel(plan, target, builder), .blocks = batch};
+  if (target.is_gpu()) call = native_call(SampleConfig::launch(), std::move(call));
+  call.uses_pdl = any_launch_uses_pdl(entry_named(plan, kDecodeEntry));
   Launch launch{.name = "sample",
                 .backend = target.is_gpu() ? "native" : "cpu",
                 .flops = batch * model.vocabulary,

@@ -19,6 +19,6 @@ using HostKernel = void(const long long* arguments, long long task, void* scratc
 
 // A LibraryCall's entry. It enqueues on `stream`, a cudaStream_t that may be capturing, in the current context. It is
 // called from any thread, and returns null or else a static text that says what failed.
-using LibraryEntry = const char*(const long long* arguments, void* stream, bool overlaps);
+using LibraryEntry = const char*(const long long* arguments, void* stream, bool uses_pdl);
 
 }  // namespace braze

@@ -55,8 +55,8 @@ Json describe_candidate(const CandidateSummary& candidate) {
 
 Json describe_kernel(const Kernel& kernel) { return {{"name", kernel.name}, {"bytes", kernel.image.size()}}; }
 
-bool overlaps(const Launch& launch) {
-  const bool* flag = overlap_of(launch.call);
+bool uses_pdl(const Launch& launch) {
+  const bool* flag = pdl_of(launch.call);
   return flag != nullptr && *flag;
 }
 
@@ -66,7 +66,7 @@ Json describe_launch(const Plan& plan, const Launch& launch) {
           {"backend", launch.backend},
           {"nodes", list_of(launch.nodes, [&](int node) { return plan.source_nodes[node]; })},
           {"kernel", kernel != nullptr ? Json(*kernel) : Json()},
-          {"overlaps", overlaps(launch)},
+          {"overlaps", uses_pdl(launch)},
           {"reads", launch.reads},
           {"writes", launch.writes},
           {"flops", describe_dim(launch.flops)},

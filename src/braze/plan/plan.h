@@ -45,7 +45,7 @@ struct FaultSlot {
 
 using Argument = std::variant<BufferRef, Dim, FaultSlot>;
 
-// A tensor as Hopper's copy engine sees it. Axes go from the innermost out. What a box reads past the edges is zeros.
+// A tensor as TMA sees it. Axes go from the innermost out. What a box reads past the edges is zeros.
 struct TensorMap {
   BufferRef data;
   DType dtype = DType::kF16;
@@ -76,9 +76,9 @@ struct KernelCall {
   int cluster = 1;                     // blocks to a cluster
   // The kernel loops over its work, so only as many blocks are launched as the GPU holds at once.
   bool is_persistent = false;
-  // It may start before the launch before it ends. Until it has waited for that, it writes nothing, and reads only what
-  // no launch under way can be writing: see plan/verify.cpp.
-  bool overlaps = false;
+  // With programmatic dependent launch, it may start before the launch before it ends. Until it has waited for that, it
+  // writes nothing, and reads only what no launch under way can be writing: see plan/verify.cpp.
+  bool uses_pdl = false;
   std::vector<int> early_reads;  // the buffers that it reads before it waits
   std::vector<Member> members;   // none if it is all one piece of work
 };
@@ -89,7 +89,7 @@ struct LibraryCall {
   int kernel = 0;  // in Plan::kernels
   std::vector<Argument> arguments;
   Dim work;
-  bool overlaps = false;  // as a KernelCall does. It reads nothing before it waits
+  bool uses_pdl = false;  // as a KernelCall does. It reads nothing before it waits
 };
 
 // Strides are in elements.
@@ -163,12 +163,12 @@ auto* kernel_of(Call& call) {
   return generated != nullptr ? &generated->kernel : library != nullptr ? &library->kernel : nullptr;
 }
 
-// Likewise, where it says whether it may overlap the launch before it.
+// Likewise, where it says whether it uses PDL.
 template <class Call>
-auto* overlap_of(Call& call) {
+auto* pdl_of(Call& call) {
   auto* generated = std::get_if<KernelCall>(&call);
   auto* library = std::get_if<LibraryCall>(&call);
-  return generated != nullptr ? &generated->overlaps : library != nullptr ? &library->overlaps : nullptr;
+  return generated != nullptr ? &generated->uses_pdl : library != nullptr ? &library->uses_pdl : nullptr;
 }
 
 // The launches for the shapes whose EntryPoint::rows is above the previous bucket's limit and at most this one's.
@@ -198,12 +198,15 @@ struct EntryPoint {
   std::vector<Bucket> buckets;
 };
 
-// A cubin, or a shared library: a CPU kernel, or a LibraryCall's. Its entry is named kKernelEntry.
+// The entry of a shared library, and of a cubin in the first release's files.
+constexpr const char* kKernelEntry = "braze_kernel";
+
+// A cubin, or a shared library: a CPU kernel, or a LibraryCall's.
 struct Kernel {
   std::string name;
   std::string image;
+  std::string symbol = kKernelEntry;
 };
-constexpr const char* kKernelEntry = "braze_kernel";
 
 struct Weight {
   std::string name;

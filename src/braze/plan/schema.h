@@ -49,6 +49,7 @@ BRAZE_FIELDS(BufferRef, buffer, offset);
 BRAZE_FIELDS(FaultSlot, site);
 BRAZE_FIELDS(TensorMap, data, dtype, extents, strides, box, swizzle_bytes, box_rows);
 BRAZE_FIELDS(Member, blocks, reads, writes);
+// Format 1 calls uses_pdl "overlaps".
 BRAZE_FIELDS(KernelCall, kernel, arguments, blocks, threads, scratch_bytes, tensor_maps, cluster, is_persistent,
              overlaps, early_reads, members);
 BRAZE_FIELDS(LibraryCall, kernel, arguments, work, overlaps);

@@ -94,7 +94,7 @@ class Writer {
 
   Json write(const Kernel& kernel) {
     kernels_ += kernel.image;
-    return list_of(write(kernel.name), kernel.image.size());
+    return list_of(write(kernel.name), kernel.image.size(), write(kernel.symbol));
   }
 
   // A number, or [row] of the table. A row's operands come before it.
@@ -231,6 +231,7 @@ class Reader {
     const auto bytes = get<size_t>(json.at(1));
     if (bytes > kernels_.size()) fail("a kernel runs past the end of its section");
     kernel = {get<std::string>(json.at(0)), std::string(kernels_.substr(0, bytes))};
+    if (json.size() > 2) kernel.symbol = get<std::string>(json.at(2));
     kernels_.remove_prefix(bytes);
   }
 

@@ -1,6 +1,6 @@
 // Launches run in order, so three things can run at once: the blocks of one launch, the members of one launch, and the
-// start of an overlapping launch beside those before it. That start touches only weights, which nothing writes, or,
-// behind a launch that doesn't overlap, inputs and state that the run hasn't written. Each overlapping launch waits
+// start of a PDL launch beside those before it. That start touches only weights, which nothing writes, or,
+// behind a launch without PDL, inputs and state that the run hasn't written. Each PDL launch waits
 // before it ends, so one that has waited has seen the end of all before it.
 #include "braze/plan/verify.h"
 
@@ -43,7 +43,7 @@ class LaunchVerifier {
     }
     if (const auto* gemm = std::get_if<GemmCall>(&launch_.call)) check_roles(*gemm);
     if (const auto* call = std::get_if<KernelCall>(&launch_.call)) {
-      if (call->overlaps) check_overlap(*call);
+      if (call->uses_pdl) check_pdl(*call);
       if (!call->members.empty()) check_members(*call);
     }
   }
@@ -61,7 +61,7 @@ class LaunchVerifier {
   bool is_settled(int buffer) const {
     const std::span<const Launch> earlier(bucket_.launches.data(), &launch_);
     const auto writes_it = [&](const Launch& launch) { return std::ranges::count(launch.writes, buffer) > 0; };
-    const auto waits = [](const Launch& launch) { return !overlap_of(launch.call) || !*overlap_of(launch.call); };
+    const auto waits = [](const Launch& launch) { return !pdl_of(launch.call) || !*pdl_of(launch.call); };
     return (space_of(buffer) == Buffer::Space::kInput || space_of(buffer) == Buffer::Space::kState) &&
            !earlier.empty() && waits(earlier.front()) && std::ranges::none_of(earlier, writes_it);
   }
@@ -79,7 +79,7 @@ class LaunchVerifier {
     if (call.result.data.buffer == call.workspace) refuse("has its result in its workspace");
   }
 
-  void check_overlap(const KernelCall& call) const {
+  void check_pdl(const KernelCall& call) const {
     if (!target_.has_pdl) refuse("overlaps the one before it, but can't wait for it on {}", target_.name);
     for (const int buffer : call.early_reads) {
       if (!is_weight(buffer) && !is_settled(buffer))

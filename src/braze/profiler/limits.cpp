@@ -60,10 +60,9 @@ Limits gpu_limits(const GpuInfo& gpu) {
   limits.flops_per_second = {f32, f64, tensor, tensor_f64};
   // These cards accumulate in f32 at half the rate of others with the same chip.
   if (gpu.name.find("GeForce") != std::string::npos) limits.flops_per_second[static_cast<size_t>(Unit::kTensor)] /= 2;
-  for (double& rate : limits.flops_per_second) rate *= 1e3 * gpu.clock_khz * gpu.multiprocessors;
-  limits.source +=
-      fmt::format("; {} multiprocessors at their top clock of {} MHz, times the dense FLOPs a clock of sm_{}.",
-                  gpu.multiprocessors, gpu.clock_khz / 1000, gpu.compute_capability);
+  for (double& rate : limits.flops_per_second) rate *= 1e3 * gpu.clock_khz * gpu.sm_count;
+  limits.source += fmt::format("; {} SMs at their top clock of {} MHz, times the dense FLOPs a clock of sm_{}.",
+                               gpu.sm_count, gpu.clock_khz / 1000, gpu.compute_capability);
   return limits;
 }
 

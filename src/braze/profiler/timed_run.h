@@ -20,6 +20,7 @@ class TimedRun {
   TimedRun(const Model& model, const TimedInputs& timed);
 
   Device& device() const { return model_.device(); }
+  const Plan& plan() const { return model_.artifact().plan(); }
   const SymbolValues& symbols() const { return symbols_; }
   const Bucket& bucket() const;
   // Those that have work to do at this shape.

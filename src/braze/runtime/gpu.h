@@ -10,7 +10,7 @@ namespace braze {
 struct GpuInfo {
   std::string name;
   int compute_capability = 0;  // 90 for sm_90
-  int multiprocessors = 0;
+  int sm_count = 0;
   int64_t memory_bytes = 0;
   int driver_version = 0;  // as CUDA numbers it: 13000 for 13.0
   int clock_khz = 0;       // the highest, as is the memory's

@@ -51,7 +51,7 @@ Plan lone_plan(const Region& region, const Candidate& candidate, const Workload&
         Launch{.name = candidate.name + planned.suffix, .backend = candidate.backend, .call = planned.call});
     if (!planned.source) continue;
     *kernel_of(launch.call) = static_cast<int>(plan.kernels.size());
-    plan.kernels.push_back({builder.digest(*planned.source)});
+    plan.kernels.push_back({.name = builder.digest(*planned.source), .symbol = planned.source->symbol});
   }
   Evaluator{workload.symbols}(entry);
   return plan;

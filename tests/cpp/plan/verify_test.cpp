@@ -21,7 +21,7 @@ class Verify : public testing::Test {
     const Buffer arena{.type = type};
     const KernelCall fused{.blocks = n.dim() + 1, .members = {{n.dim(), {kX}, {kLeft}}, {1, {kX, kWeight}, {kRight}}}};
     const GemmCall gemm{.left = {{kLeft}}, .right = {{kRight}}, .result = {{kProduct}}, .workspace = kWorkspace};
-    const KernelCall norm{.blocks = 1, .overlaps = true, .early_reads = {kWeight}};
+    const KernelCall norm{.blocks = 1, .uses_pdl = true, .early_reads = {kWeight}};
     const Bucket bucket{
         .typical = {{"n", 16}},
         .buffers = {{Buffer::Space::kInput, 0, type},
@@ -134,7 +134,7 @@ TEST_F(Verify, TwoBuffersAreOneOutput) {
 TEST_F(Verify, AnActivationIsReadBeforeTheWait) {
   kernel(2).early_reads.push_back(kProduct);
   EXPECT_TRUE(is_refused("'norm' reads buffer 4, which is no weight, before it waits"));
-  kernel(2).overlaps = false;
+  kernel(2).uses_pdl = false;
   EXPECT_EQ(find_hazard(plan()), std::nullopt);
 }
 

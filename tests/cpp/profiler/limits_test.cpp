@@ -5,10 +5,10 @@
 namespace braze {
 namespace {
 
-GpuInfo card(const char* name, int capability, int multiprocessors, int megahertz, int memory_megahertz, int bus_bits) {
+GpuInfo card(const char* name, int capability, int sm_count, int megahertz, int memory_megahertz, int bus_bits) {
   return {.name = name,
           .compute_capability = capability,
-          .multiprocessors = multiprocessors,
+          .sm_count = sm_count,
           .clock_khz = 1000 * megahertz,
           .memory_clock_khz = 1000 * memory_megahertz,
           .memory_bus_bits = bus_bits};

@@ -188,6 +188,8 @@ void write_operands(KernelWriter& writer, std::span<const std::string_view> name
   writer.add_member(
       fmt::format("  using Operand = {};\n  using Accumulator = {};\n  static constexpr int kLanes = {};\n",
                   name_of(region.matrix_type()), name_of(compute_type(region.matrix_type())), lanes));
+  writer.add_member(
+      fmt::format("  static constexpr bool kHasPackedWeights = {}, kHasCache = false;\n", region.packed() != nullptr));
   writer.add_size("batches", region.domain[0]);
   writer.add_size("rows", region.domain[1]);
   writer.add_size("columns", region.columns());
@@ -322,7 +324,7 @@ void write_cache(KernelWriter& writer, bool appends) {
       "  static constexpr int kHeads = {}, kKeyHeads = {}, kHeadSize = {};\n"
       "  static constexpr i64 kSequences = {}, kCapacity = {}, kWindow = {};\n"
       "  static constexpr bool kZeroMaskedRows = false, kZeroNanRows = false, kIsNarrowed = false;\n"
-      "  static constexpr bool kOnlyScales = true;\n  static constexpr f32 kScale = {:#}f;\n"
+      "  static constexpr bool kHasCache = true, kOnlyScales = true;\n  static constexpr f32 kScale = {:#}f;\n"
       "  BRAZE_FN const i32* places() const {{ return {}; }}\n  BRAZE_FN auto* cache() const {{ return {}; }}\n",
       name_of(region.matrix_type()), heads, key_heads, region.depth(), spec.sequences, spec.capacity,
       spec.window < spec.capacity ? spec.window : 0, static_cast<float>(spec.scale), writer.read_buffer(places),

@@ -32,7 +32,8 @@ std::vector<int> write_rows(KernelWriter& writer, int lanes, int slots, RowLoads
 int matmul_lanes(const Region& region, int most = 8);
 
 // Operand and Accumulator; batches(), rows(), columns(), depth(); left() and right() given the batch, each a Matrix, or
-// the right one a PackedMatrix named Weights; and finish(i0, i1, i2, accumulated) for kLanes products.
+// with kHasPackedWeights the right one a PackedMatrix named Weights; and finish(i0, i1, i2, accumulated) for kLanes
+// products.
 void write_matmul(KernelWriter& writer, int lanes);
 
 // The same for a kernel that hides the latency of its epilogue's loads: fetch(i0, i1, i2) starts them and returns a

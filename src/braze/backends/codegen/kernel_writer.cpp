@@ -3,10 +3,16 @@
 #include <algorithm>
 #include <numeric>
 
-#include "braze/backends/embedded_files.h"
 #include "braze/support/text.h"
 
 namespace braze {
+namespace {
+
+std::string config_definition(const ConfigText& config) {
+  return fmt::format("\nconstexpr auto kConfig = {};\n", config.initializer);
+}
+
+}  // namespace
 
 std::string KernelWriter::field(const std::string& declaration, const std::string& name, Argument argument) {
   if (std::ranges::count(field_names_, name) == 0) {
@@ -88,16 +94,11 @@ void KernelWriter::add_size(std::string_view name, Dim value) {
   members_ += fmt::format("  BRAZE_FN i64 {}() const {{ return {}; }}\n", name, variable(value));
 }
 
-void KernelWriter::add_schedule(std::string_view name, int64_t value) {
-  schedule_ += fmt::format("  static constexpr int {} = {};\n", name, value);
-}
-
-PlannedLaunch KernelWriter::finish(ToolchainKind toolchain, std::string_view skeleton, KernelCall call) const {
-  const std::string definitions =
-      fmt::format("struct Region {{\n{}\n{}}};\n\nstruct Schedule {{\n{}}};\n", fields_, members_, schedule_);
+PlannedLaunch KernelWriter::finish(ToolchainKind toolchain, const ConfigText& config, KernelCall call) const {
+  const std::string region = fmt::format("struct Region {{\n{}\n{}}};\n", fields_, members_);
   KernelSource source = role_ == Role::kMember
-                            ? KernelSource{toolchain, std::string(skeleton), definitions}
-                            : kernel_source(toolchain, skeleton, definitions, !call.tensor_maps.empty());
+                            ? KernelSource{toolchain, config.skeleton.name, region + config_definition(config)}
+                            : kernel_source(toolchain, config, region, !call.tensor_maps.empty());
   call.arguments = arguments_;
   PlannedLaunch launch{.call = std::move(call),
                        .source = std::move(source),
@@ -115,15 +116,16 @@ std::string integer_literal(int64_t value) {
   return fmt::format(value < 0 ? fmt::runtime("({}LL)") : fmt::runtime("{}LL"), value);
 }
 
-KernelSource kernel_source(ToolchainKind toolchain, std::string_view skeleton, std::string_view definitions,
+KernelSource kernel_source(ToolchainKind toolchain, const ConfigText& config, std::string_view definitions,
                            bool has_tensor_maps) {
-  const std::string file =
-      toolchain == ToolchainKind::kHost ? fmt::format("/cpu/kernels/{}.h", skeleton) : fmt::format("/{}.cuh", skeleton);
-  const auto is_it = [&](const EmbeddedFile& embedded) { return std::string_view(embedded.name).ends_with(file); };
-  const std::string_view header = std::ranges::find_if(embedded_files(), is_it)->name;
-  return {toolchain, std::string(skeleton),
-          fmt::format("#include \"{}\"\n\nnamespace braze {{\n\n{}\n{}({})\n\n}}  // namespace braze\n", header,
-                      definitions, has_tensor_maps ? "BRAZE_KERNEL_WITH_MAPS" : "BRAZE_KERNEL", skeleton)};
+  KernelSource source{toolchain, config.skeleton.name};
+  // For NVIDIA's profilers, which show it.
+  if (toolchain == ToolchainKind::kNvrtc) source.symbol = "braze_" + source.skeleton;
+  source.text =
+      fmt::format("#include \"braze/backends/{}\"\n\nnamespace braze {{\n\n{}{}\n{}({})\n\n}}  // namespace braze\n",
+                  config.skeleton.header, definitions, config_definition(config),
+                  has_tensor_maps ? "BRAZE_KERNEL_WITH_MAPS" : "BRAZE_KERNEL", source.symbol);
+  return source;
 }
 
 }  // namespace braze

@@ -1,5 +1,5 @@
 // Assembles one kernel's source: an include of its skeleton, a `Region` struct whose fields are the launch's arguments
-// and whose members are the generated functors, and a `Schedule` of constants.
+// and whose members are the generated functors, and the skeleton's config, `kConfig`.
 //
 // Buffers and sizes get numbered names, so nothing that a user typed reaches the source, and regions that differ only
 // in their symbols share a kernel.
@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "braze/backends/backend.h"
+#include "braze/backends/codegen/config_text.h"
 
 namespace braze {
 
@@ -17,8 +18,8 @@ constexpr int kLaneVariable = 3;
 
 class KernelWriter {
  public:
-  // The source of a horizontal fusion's member is the two structs alone, and each of its offsets, strides and sizes is
-  // an argument, so that members which differ only in those have one source.
+  // The source of a horizontal fusion's member is its Region and its config alone, and each of its offsets, strides and
+  // sizes is an argument, so that members which differ only in those have one source.
   enum class Role : uint8_t { kKernel, kMember };
 
   explicit KernelWriter(const Region& region, Role role = Role::kKernel) : region_(region), role_(role) {}
@@ -38,10 +39,9 @@ class KernelWriter {
   void add_member(const std::string& text) { members_ += text; }
   // `i64 name() const`
   void add_size(std::string_view name, Dim value);
-  void add_schedule(std::string_view name, int64_t value);
 
-  // `skeleton` is a function template in the kernel header of its name. The launch covers the whole region.
-  PlannedLaunch finish(ToolchainKind toolchain, std::string_view skeleton, KernelCall call) const;
+  // The launch covers the whole region.
+  PlannedLaunch finish(ToolchainKind toolchain, const ConfigText& config, KernelCall call) const;
 
  private:
   std::string field(const std::string& declaration, const std::string& name, Argument argument);
@@ -59,14 +59,13 @@ class KernelWriter {
   std::pair<int, std::string> redirected_{-1, ""};
   std::string fields_;
   std::string members_;
-  std::string schedule_;
 };
 
 // `value` as a C expression of type i64.
 std::string integer_literal(int64_t value);
 
-// A whole source file, given the definitions of `Region` and `Schedule`.
-KernelSource kernel_source(ToolchainKind toolchain, std::string_view skeleton, std::string_view definitions,
+// A whole source file, given the definition of `Region`.
+KernelSource kernel_source(ToolchainKind toolchain, const ConfigText& config, std::string_view definitions,
                            bool has_tensor_maps = false);
 
 }  // namespace braze

@@ -270,9 +270,4 @@ struct Greatest {
 
 }  // namespace op
 
-template <class Region>
-constexpr bool kHasPackedWeights = requires {
-  typename Region::Weights;
-};
-
 }  // namespace braze

@@ -3,8 +3,9 @@
 
 #include "braze/backends/cache_append.h"
 #include "braze/backends/codegen/functors.h"
-#include "braze/backends/codegen/pack_writer.h"
+#include "braze/backends/codegen/horizontal_writer.h"
 #include "braze/backends/codegen/program_printer.h"
+#include "braze/backends/cpu/kernels/configs.h"
 #include "braze/backends/scatter.h"
 
 namespace braze {
@@ -17,8 +18,8 @@ PlannedLaunch pointwise(KernelWriter& writer) {
   const Region& region = writer.region();
   const int lanes = widest_vector(region.body, region.domain[0]);
   write_pointwise(writer, lanes);
-  writer.add_schedule("kVectorsPerTask", kTaskElements / lanes);
-  return writer.finish(ToolchainKind::kHost, "pointwise", {.blocks = ceil_div(region.domain[0], kTaskElements)});
+  return writer.finish(ToolchainKind::kHost, CpuPointwiseConfig{kTaskElements / lanes},
+                       {.blocks = ceil_div(region.domain[0], kTaskElements)});
 }
 
 PlannedLaunch rows(KernelWriter& writer) {
@@ -27,9 +28,8 @@ PlannedLaunch rows(KernelWriter& writer) {
   const int lanes = region.is<Scan>() ? 1 : widest_vector(region.body, region.domain[1]);
   const int64_t width = std::clamp<int64_t>(region.domain[1].constant().value_or(kUnknownWidth), 1, kTaskElements);
   write_rows(writer, lanes, 0);
-  writer.add_schedule("kLanes", lanes);
-  writer.add_schedule("kRowsPerTask", kTaskElements / width);
-  return writer.finish(ToolchainKind::kHost, "rows", {.blocks = ceil_div(region.domain[0], kTaskElements / width)});
+  return writer.finish(ToolchainKind::kHost, CpuRowsConfig{lanes, kTaskElements / width},
+                       {.blocks = ceil_div(region.domain[0], kTaskElements / width)});
 }
 
 // Results are held as accumulators, and 16-bit operands are widened to them.
@@ -44,8 +44,6 @@ PlannedLaunch matmul(KernelWriter& writer) {
   // In decoding, which packed weights are for, a few rows have to keep all the threads busy.
   const int64_t columns = region.packed() || region.domain[1].bounds().max <= 16 ? 64 : 192;
   write_matmul(writer, matmul_lanes(region));
-  writer.add_schedule("kTileRows", kRows);
-  writer.add_schedule("kTileColumns", columns);
   const Dim height = min(region.domain[1], kRows);
   const Dim width = min(region.columns(), columns);
   const Dim scratch =
@@ -53,7 +51,7 @@ PlannedLaunch matmul(KernelWriter& writer) {
                                       height * region.depth())
                       : scratch_bytes(region, height * width, (height + width) * region.depth());
   return writer.finish(
-      ToolchainKind::kHost, "matmul",
+      ToolchainKind::kHost, CpuMatmulConfig{kRows, columns},
       {.blocks = region.domain[0] * ceil_div(region.domain[1], kRows) * ceil_div(region.columns(), columns),
        .scratch_bytes = scratch});
 }
@@ -62,11 +60,10 @@ PlannedLaunch attention(KernelWriter& writer) {
   constexpr int64_t kRows = 64;
   const Region& region = writer.region();
   write_attention(writer, widest_vector(region.body, region.domain[2]));
-  writer.add_schedule("kTileRows", kRows);
   const Dim width = region.domain[2];
   const Dim height = min(region.domain[1], kRows);
   const Dim keys = region.is<CachedAttention>() ? Dim(region.cached_attention().spec.capacity) : region.keys();
-  return writer.finish(ToolchainKind::kHost, "attention",
+  return writer.finish(ToolchainKind::kHost, CpuAttentionConfig{kRows},
                        {.blocks = region.domain[0] * ceil_div(region.domain[1], kRows),
                         .scratch_bytes = scratch_bytes(region, height * (keys + width),
                                                        height * region.depth() + keys * (region.depth() + width))});
@@ -85,8 +82,9 @@ std::vector<Candidate> propose_cpu(const Region& region, const Workload& workloa
   if (region.is<Scatter>()) return {scatter_candidate(region, workload, propose_cpu)};
   const Region attended = region.is<CachedAttention>() ? with_stored_queries(region) : Region();
   KernelWriter writer(region.is<CachedAttention>() ? attended : region);
-  Candidate candidate{.launches = region.is<HorizontalFusion>() ? write_horizontal(region, launch_for)
-                                                                : std::vector{launch_for(writer)}};
+  Candidate candidate{.launches = region.is<HorizontalFusion>()
+                                      ? write_horizontal(region, CpuHorizontalConfig{}, launch_for)
+                                      : std::vector{launch_for(writer)}};
   candidate.name = candidate.launches[0].source->skeleton;
   candidate.estimate_us = workload.estimate_us(region.bytes(), 1, region.flops(), workload.target.f32_flops);
   if (region.multiplies_matrices() && is_float(region.matrix_type())) candidate.libraries = {kOpenBlasLibrary};

@@ -129,7 +129,7 @@ Candidate gemm_into(const Region& region, const Workload& workload, DType result
                  product(region.domain) * (size_of(result_type) * (call.residual ? 2 : 1));
   const double peak = is_half(call.operand_type) ? workload.target.tensor_flops : workload.target.f32_flops;
   candidate.name = fmt::format("gemm to {}", name_of(result_type));
-  constexpr double kFillUs = 2;  // its kernels don't overlap the launch before them
+  constexpr double kFillUs = 2;  // its kernels don't use PDL
   candidate.estimate_us = kFillUs + workload.estimate_us(launch.bytes, 0.8, launch.flops, 0.62 * peak);
   candidate.launches = {std::move(launch)};
   if (handover.tail) {
@@ -156,7 +156,7 @@ std::vector<Candidate> with_each_algorithm(const std::vector<Candidate>& gemms) 
 
 std::vector<Candidate> dequantizing_gemms(const Region& region, const Workload& workload) {
   if (region.matrix_type() == DType::kF64) return {};
-  const SlicedWeight weight(region, workload, "dequantize_weights",
+  const SlicedWeight weight(region, workload, DequantizeWeightsConfig{},
                             static_cast<int>(8 * size_of(region.matrix_type())));
   const auto narrow = [](PlannedLaunch& launch, Slice slice) {
     auto& call = std::get<GemmCall>(launch.call);

@@ -102,7 +102,7 @@ std::vector<Candidate> gemms(const Region& region, const Region& original, const
     candidate.name = schedule.name + (handover.tail ? " and a tail" : "");
     candidate.launches[0].source = {ToolchainKind::kNvcc, std::string(schedule.header),
                                     source_text(region, epilogue, schedule), schedule.build_seconds};
-    std::get<LibraryCall>(candidate.launches[0].call).overlaps = schedule.header != "ampere_gemm" && !has_scalar;
+    std::get<LibraryCall>(candidate.launches[0].call).uses_pdl = schedule.header != "ampere_gemm" && !has_scalar;
     candidate.estimate_us = launch_us + std::max(schedule.compute_us, memory_us + kExposed * schedule.compute_us) +
                             (handover.tail ? handover.tail->estimate_us : 0);
   }
@@ -117,7 +117,7 @@ bool suits_mixed_input(const Region& region, const WeightFormat& format, const T
 
 std::vector<Candidate> mixed_input_gemms(const Region& region, const PackedWeight& packed, const Workload& workload) {
   if (!suits_mixed_input(region, packed.format, workload.target)) return {};
-  const SlicedWeight weight(region, workload, "repack_weights", packed.format.bits);
+  const SlicedWeight weight(region, workload, RepackWeightsConfig{}, packed.format.bits);
   if (!suits_cutlass(weight.unsliced())) return {};
   const Epilogue epilogue = longest_epilogue(region);
   const auto narrow = [&](PlannedLaunch& launch, Slice slice) {

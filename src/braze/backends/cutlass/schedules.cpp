@@ -54,7 +54,7 @@ constexpr auto kAmpereSchedules = std::to_array<AmpereSchedule>({
 constexpr int kHopperBuildSeconds = 45;
 constexpr int kAmpereBuildSeconds = 7;
 
-// One multiprocessor's time for each part of one tile.
+// One SM's time for each part of one tile.
 struct TileTimes {
   double products_us;
   double epilogue_us;
@@ -108,7 +108,7 @@ class Scheduler {
     });
   }
 
-  // The tiles that the busiest multiprocessor computes. A cluster's blocks all run, even those past the edge.
+  // The tiles that the busiest SM computes. A cluster's blocks all run, even those past the edge.
   double waves(Tile tile, int cluster_rows, int cluster_columns) const {
     const double rows = workload_(region_.domain[region_.packed() ? 2 : 1]);
     const double columns = workload_(region_.domain[region_.packed() ? 1 : 2]);

@@ -1,9 +1,11 @@
-// Schedules for attention.
+// Configs of attention.
 #include <algorithm>
+#include <array>
 
 #include "braze/backends/codegen/functors.h"
 #include "braze/backends/codegen/hidden_keys.h"
 #include "braze/backends/codegen/program_printer.h"
+#include "braze/backends/native/kernels/attention/configs.h"
 #include "braze/backends/native/native.h"
 #include "braze/support/arithmetic.h"
 
@@ -12,16 +14,23 @@ namespace {
 
 constexpr int64_t kStaticBytes = 128;  // of shared memory, for finding the visible keys
 
+constexpr auto kWgmmaTiles = std::to_array<AttentionTiles>({
+    {.queries = 64, .keys = 64, .stages = 2},
+    {.queries = 64, .keys = 64, .stages = 3},
+    {.queries = 64, .keys = 128, .stages = 2},
+    {.queries = 128, .keys = 64, .stages = 3},
+    {.queries = 128, .keys = 128, .stages = 2},
+});
+
 Candidate plain_attention(const Region& region, const Workload& workload) {
   constexpr int kWarps = 4;
   constexpr int64_t kMaxColumns = 128;
-  const int64_t columns = round_up(std::clamp<int64_t>(region.domain[2].bounds().max, 1, kMaxColumns), kWarp);
+  const int64_t columns = round_up(std::clamp<int64_t>(region.domain[2].bounds().max, 1, kMaxColumns), kWarpSize);
   KernelWriter writer(region);
   write_attention(writer, 1);
-  writer.add_schedule("kColumns", columns);
   const Dim warps = region.domain[0] * region.domain[1] * ceil_div(region.domain[2], columns);
   return native_candidate(
-      writer, "plain_attention", "", {.blocks = ceil_div(warps, kWarps), .threads = kWarps * kWarp},
+      writer, PlainAttentionConfig{kWarps, static_cast<int>(columns)}, "", {.blocks = ceil_div(warps, kWarps)},
       2 + workload.estimate_us(region.bytes(), 0.3, region.flops(), 0.02 * workload.target.f32_flops));
 }
 
@@ -39,103 +48,60 @@ bool suits_flash_attention(const Region& region) {
          std::ranges::all_of(region.matrices(), is_aligned);
 }
 
-// What a block of either tensor-core kernel works on at a time.
-struct Tiling {
-  int queries;
-  int keys;
-  int64_t depth;  // these two with their padding
-  int64_t columns;
-  int64_t shared_bytes;
+Dim block_count(const Region& region, const AttentionTiles& tiles) {
+  return region.domain[0] * ceil_div(region.domain[1], tiles.queries);
+}
 
-  Dim blocks(const Region& region) const { return region.domain[0] * ceil_div(region.domain[1], queries); }
+int padded_size(Dim size, int multiple) { return static_cast<int>(round_up(size.value(), multiple)); }
 
-  // Tiles past the edges cost as much as whole ones. `share` is of the tensor cores' peak.
-  double estimate_us(const Region& region, const Workload& workload, double share) const {
-    const Dim flops = blocks(region) * ceil_div(region.keys(), keys) * (2 * (depth + columns) * queries * keys);
-    return workload.estimate_us(region.bytes(), 1, flops, share * workload.target.tensor_flops);
-  }
-};
-
-KernelWriter tensor_core_writer(const Region& region) {
+// `share` is of the tensor cores' peak. Tiles past the edges cost as much as whole ones.
+Candidate tensor_core_attention(const Region& region, const Workload& workload, const NativeConfig& config,
+                                const AttentionTiles& tiles, const std::string& variant, double share) {
   KernelWriter writer(region);
   write_attention(writer, widest_vector(region.body, region.domain[2]));
   write_hidden_keys(writer);
-  return writer;
+  const Dim blocks = block_count(region, tiles);
+  const int64_t tile_flops = int64_t{2} * (tiles.depth + tiles.columns) * tiles.queries * tiles.keys;
+  const Dim flops = blocks * ceil_div(region.keys(), tiles.keys) * tile_flops;
+  return native_candidate(writer, config, fmt::format("{}x{}, {}", tiles.queries, tiles.keys, variant),
+                          {.blocks = blocks},
+                          workload.estimate_us(region.bytes(), 1, flops, share * workload.target.tensor_flops));
 }
 
-void add_sizes(KernelWriter& writer, const Tiling& tiling) {
-  writer.add_schedule("kDepth", tiling.depth);
-  writer.add_schedule("kColumns", tiling.columns);
-  writer.add_schedule("kSharedBytes", tiling.shared_bytes);
-}
-
-struct FlashSchedule {
-  int warps;
-  int bands;  // of 16 queries, for each warp
-  int keys;   // in a tile
-};
-
-std::optional<Candidate> flash_attention(const Region& region, const Workload& workload, FlashSchedule schedule) {
-  constexpr int64_t kMaxRegisters = 190;  // for fragments and accumulators
-  const int64_t depth = round_up(region.depth().value(), 16);
-  const int64_t columns = round_up(region.domain[2].value(), 16);
-  const int queries = schedule.warps * schedule.bands * 16;
-  const int64_t tile_bytes =
-      2 * round_up(depth, 64) * queries + 4 * (round_up(depth, 64) + round_up(columns, 64)) * schedule.keys;
-  const int64_t shared_bytes = std::max(tile_bytes, (columns + 8) * schedule.warps * 16 * 4);
-  const int64_t registers = schedule.bands * (depth / 4 + columns / 2 + schedule.keys / 2);
-  if (shared_bytes + kStaticBytes > workload.target.shared_memory_bytes || registers > kMaxRegisters)
+std::optional<Candidate> flash_attention(const Region& region, const Workload& workload, int queries, int warps) {
+  constexpr int kMaxRegisters = 190;  // for fragments and accumulators
+  const AttentionTiles tiles{.queries = queries,
+                             .keys = 64,
+                             .depth = padded_size(region.depth(), 16),
+                             .columns = padded_size(region.domain[2], 16),
+                             .stages = 2};
+  const FlashAttentionConfig config{tiles, warps};
+  const int registers = config.bands() * (tiles.depth / 4 + tiles.columns / 2 + tiles.keys / 2);
+  if (config.launch().smem_bytes + kStaticBytes > workload.target.shared_memory_bytes || registers > kMaxRegisters)
     return std::nullopt;
-
-  const Tiling tiling{queries, schedule.keys, depth, columns, shared_bytes};
-  KernelWriter writer = tensor_core_writer(region);
-  writer.add_schedule("kBands", schedule.bands);
-  writer.add_schedule("kKeys", schedule.keys);
-  add_sizes(writer, tiling);
-  const Dim blocks = tiling.blocks(region);
   // Each K and V fragment is loaded once for all of a warp's bands.
-  const double share = (schedule.bands > 1 ? 0.24 : 0.22) * occupancy(workload, blocks, 12.0 / schedule.warps);
-  return native_candidate(writer, "flash_attention",
-                          fmt::format("{}x{}, {} warps", queries, schedule.keys, schedule.warps),
-                          {.blocks = blocks, .threads = schedule.warps * kWarp, .scratch_bytes = shared_bytes},
-                          tiling.estimate_us(region, workload, share));
+  const double share =
+      (config.bands() > 1 ? 0.24 : 0.22) * occupancy(workload, block_count(region, tiles), 12.0 / warps);
+  return tensor_core_attention(region, workload, config, tiles, fmt::format("{} warps", warps), share);
 }
 
-struct WgmmaSchedule {
-  int groups;  // of four warps and 64 queries
-  int keys;    // in a tile
-  int stages;
-};
-
-std::optional<Candidate> wgmma_attention(const Region& region, const Workload& workload, WgmmaSchedule schedule) {
+std::optional<Candidate> wgmma_attention(const Region& region, const Workload& workload, AttentionTiles tiles) {
   constexpr int64_t kRegisterFile = 65536;
   constexpr int64_t kOtherRegisters = 48;
-  constexpr int64_t kBlockOverheadBytes = 1024;
-  const int64_t depth = round_up(region.depth().value(), 16);
-  const int64_t columns = round_up(region.domain[2].value(), 64);
-  const int queries = schedule.groups * 64;
-  const int threads = schedule.groups * kGroupThreads;
-  const int64_t stage_bytes = 2 * (round_up(depth, 64) + columns) * schedule.keys;
-  const int64_t tile_bytes = 1024 + 2 * round_up(depth, 64) * queries + schedule.stages * stage_bytes;
-  const int64_t shared_bytes = std::max(tile_bytes, (columns + 8) * queries * 4);
-  const int64_t registers = round_up(columns / 2 + schedule.keys / 2 + kOtherRegisters, 8);
-  const int64_t resident =
-      std::min(kRegisterFile / (registers * threads), (workload.target.shared_memory_bytes + kBlockOverheadBytes) /
-                                                          (shared_bytes + kStaticBytes + kBlockOverheadBytes));
-  if (resident * schedule.groups < 2) return std::nullopt;
-
-  const Tiling tiling{queries, schedule.keys, depth, columns, shared_bytes};
-  KernelWriter writer = tensor_core_writer(region);
-  writer.add_schedule("kKeys", schedule.keys);
-  writer.add_schedule("kStages", schedule.stages);
-  add_sizes(writer, tiling);
-  writer.add_schedule("kResidentBlocks", resident);
-  const Dim blocks = tiling.blocks(region);
-  const double share = (resident > 1 ? 0.35 : 0.25) * occupancy(workload, blocks, 3.0 / schedule.groups);
-  return native_candidate(writer, "wgmma_attention",
-                          fmt::format("{}x{}, {} stages", queries, schedule.keys, schedule.stages),
-                          {.blocks = blocks, .threads = threads, .scratch_bytes = shared_bytes},
-                          tiling.estimate_us(region, workload, share));
+  tiles.depth = padded_size(region.depth(), 16);
+  tiles.columns = padded_size(region.domain[2], 64);
+  WgmmaAttentionConfig config{tiles};
+  const LaunchConfig launch = config.launch();
+  const int warpgroups = launch.threads / kWarpgroupThreads;
+  const int64_t registers = round_up(tiles.columns / 2 + tiles.keys / 2 + kOtherRegisters, 8);
+  const int64_t smem_bytes = launch.smem_bytes + kStaticBytes + kBlockOverheadBytes;
+  config.blocks_per_sm =
+      static_cast<int>(std::min(kRegisterFile / (registers * launch.threads),
+                                (workload.target.shared_memory_bytes + kBlockOverheadBytes) / smem_bytes));
+  if (config.blocks_per_sm * warpgroups < 2) return std::nullopt;
+  const double share =
+      (config.blocks_per_sm > 1 ? 0.35 : 0.25) * occupancy(workload, block_count(region, tiles), 3.0 / warpgroups);
+  return tensor_core_attention(region, workload, config, tiles, fmt::format("{} stages", tiles.stages), share);
 }
 
 }  // namespace
@@ -143,12 +109,12 @@ std::optional<Candidate> wgmma_attention(const Region& region, const Workload& w
 std::vector<Candidate> native_attentions(const Region& region, const Workload& workload) {
   std::vector<Candidate> candidates{plain_attention(region, workload)};
   if (!suits_flash_attention(region)) return candidates;
-  for (const FlashSchedule schedule : {FlashSchedule{4, 1, 64}, {4, 2, 64}, {8, 1, 64}}) {
-    if (auto candidate = flash_attention(region, workload, schedule)) candidates.push_back(std::move(*candidate));
+  for (const auto& [queries, warps] : {std::pair{64, 4}, {128, 4}, {128, 8}}) {
+    if (auto candidate = flash_attention(region, workload, queries, warps)) candidates.push_back(std::move(*candidate));
   }
-  if (!workload.target.has_wgmma || !workload.target.has_tma) return candidates;
-  for (const WgmmaSchedule schedule : {WgmmaSchedule{1, 64, 2}, {1, 64, 3}, {1, 128, 2}, {2, 64, 3}, {2, 128, 2}}) {
-    if (auto candidate = wgmma_attention(region, workload, schedule)) candidates.push_back(std::move(*candidate));
+  if (!workload.target.has_wgmma) return candidates;
+  for (const AttentionTiles& tiles : kWgmmaTiles) {
+    if (auto candidate = wgmma_attention(region, workload, tiles)) candidates.push_back(std::move(*candidate));
   }
   return candidates;
 }

@@ -1,30 +1,21 @@
-// Schedules for attention over a KV cache.
+// Configs of attention over a KV cache.
 #include <algorithm>
 #include <set>
 
 #include "braze/backends/cache_append.h"
 #include "braze/backends/codegen/functors.h"
 #include "braze/backends/codegen/program_printer.h"
+#include "braze/backends/native/kernels/attention/configs.h"
 #include "braze/backends/native/native.h"
-#include "braze/support/arithmetic.h"
 
 namespace braze {
 namespace {
 
-constexpr int kTileKeys = 16;
-
-struct DecodeSchedule {
-  int warps;
-  int stages;
-  int split;  // the blocks that share a head's keys as a cluster
-  int parts;  // or through memory and a second launch
-
-  std::string name() const {
-    std::string text = fmt::format("{} warps, {} stage{}", warps, stages, stages > 1 ? "s" : "");
-    if (split * parts > 1) text += fmt::format(", keys over {} blocks", split * parts);
-    return parts > 1 ? text + ", then merged" : text;
-  }
-};
+std::string variant_name(const DecodeAttentionConfig& config) {
+  std::string text = fmt::format("{} warps, {} stage{}", config.warps, config.stages, config.stages > 1 ? "s" : "");
+  if (config.blocks() > 1) text += fmt::format(", keys over {} blocks", config.blocks());
+  return config.parts > 1 ? text + ", then merged" : text;
+}
 
 class DecodePlanner {
  public:
@@ -33,13 +24,13 @@ class DecodePlanner {
         cache_(cache),
         workload_(workload),
         size_(region.depth().value()),
-        group_(cache.heads / cache.key_heads),
+        gqa_group_(cache.heads / cache.key_heads),
         groups_(floor_div(region.domain[0], cache.heads) * cache.key_heads) {}
 
-  // The kernel holds a head in registers, and a group's queries in one fragment.
+  // The kernel holds a head in registers, and a GQA group's queries in one fragment.
   bool applies() const {
     return region_.domain[1] == 1 && is_half(region_.matrix_type()) && size_ % 16 == 0 && size_ <= 128 &&
-           group_ <= 16 && new_token_lanes(region_) >= 4;
+           gqa_group_ <= 16 && new_token_lanes(region_) >= 4;
   }
 
   // Ways to share a head's keys that come near to filling the card, as (split, parts).
@@ -58,40 +49,28 @@ class DecodePlanner {
     return shares;
   }
 
-  std::optional<Candidate> candidate(const DecodeSchedule& schedule) const {
-    const int64_t rows_bytes = group_ * (size_ + 4) * 4;
-    const int64_t ring_bytes = int64_t{4} * schedule.stages * kTileKeys * round_up(size_, 64);
-    const int64_t shared_bytes = schedule.warps * std::max(ring_bytes, round_up(rows_bytes, 128)) +
-                                 rows_bytes * (schedule.split > 1 ? schedule.split + 1 : 1) + group_ * (size_ + 8) * 2 +
-                                 8;
-    if (shared_bytes > workload_.target.shared_memory_bytes) return std::nullopt;
+  std::optional<Candidate> candidate(int warps, int stages, int cluster, int parts) const {
+    DecodeAttentionConfig config{static_cast<int>(size_), static_cast<int>(gqa_group_), warps, stages, cluster, parts};
+    const int64_t smem_bytes = config.launch().smem_bytes;
+    if (smem_bytes > workload_.target.shared_memory_bytes) return std::nullopt;
+    config.blocks_per_sm = 2 * smem_bytes < workload_.target.shared_memory_bytes ? 2 : 1;
 
     Region region = region_;
-    const TensorType parts{DType::kF32, {region.domain[0], schedule.parts, size_ + 4}};
-    region.buffers.push_back({parts});
+    const TensorType partials{DType::kF32, {region.domain[0], config.parts, partial_floats(config.head_size)}};
+    region.buffers.push_back({partials});
     KernelWriter writer(region);
     write_cache(writer, true);
     write_new_tokens(writer);
-    schedule.parts > 1 ? write_parts(writer, true) : write_epilogue(writer, lanes());
-    writer.add_schedule("kStages", schedule.stages);
-    writer.add_schedule("kSplit", schedule.split);
-    writer.add_schedule("kParts", schedule.parts);
-    writer.add_schedule("kSharedBytes", shared_bytes);
-    writer.add_schedule("kResidentBlocks", 2 * shared_bytes < workload_.target.shared_memory_bytes ? 2 : 1);
-    writer.add_schedule("kWaitsItself", 1);
+    config.parts > 1 ? write_parts(writer, true) : write_epilogue(writer, lanes());
     const int cache = cache_.cache;
-    Candidate result = native_candidate(writer, "decode_attention", schedule.name(),
-                                        {.blocks = groups_ * schedule.split * schedule.parts,
-                                         .threads = schedule.warps * kWarp,
-                                         .scratch_bytes = shared_bytes,
-                                         .cluster = schedule.split,
-                                         .early_reads = {cache_.places, cache}},
-                                        estimate_us(schedule));
+    Candidate result = native_candidate(writer, config, variant_name(config),
+                                        {.blocks = groups_ * config.blocks(), .early_reads = {cache_.places, cache}},
+                                        estimate_us(config));
     result.launches[0].reads.push_back(cache);
-    if (schedule.parts > 1) {
-      result.workspaces = {parts};
+    if (config.parts > 1) {
+      result.workspaces = {partials};
       result.launches[0].instructions.clear();
-      result.launches.push_back(merging(region, schedule.parts));
+      result.launches.push_back(merging(region, config.parts));
     }
     return result;
   }
@@ -110,10 +89,8 @@ class DecodePlanner {
     write_cache(writer, false);
     write_epilogue(writer, lanes());
     write_parts(writer, false);
-    writer.add_schedule("kParts", parts);
-    const Dim blocks = ceil_div(region.domain[0] * (size_ / 4), kWarp);
-    PlannedLaunch launch =
-        native_candidate(writer, "merge_attention", "", {.blocks = blocks, .threads = kWarp}, 0).launches[0];
+    const Dim blocks = ceil_div(region.domain[0] * (size_ / 4), MergeAttentionConfig::kThreads);
+    PlannedLaunch launch = native_launch(writer, MergeAttentionConfig{parts}, {.blocks = blocks});
     launch.suffix = " (merge)";
     launch.runs_anchor = launch.runs_prologue = false;
     launch.flops = product(region.buffers.back().type.shape) * 2;
@@ -122,22 +99,22 @@ class DecodePlanner {
   }
 
   // A block draws what its rings hold once in each trip to memory.
-  double estimate_us(const DecodeSchedule& schedule) const {
+  double estimate_us(const DecodeAttentionConfig& config) const {
     constexpr double kTripUs = 0.9;
     const double bytes = workload_(groups_ * region_.keys()) * static_cast<double>(4 * size_);
-    const double blocks = workload_(groups_) * schedule.split * schedule.parts;
-    const double in_flight =
-        std::min(static_cast<double>(4 * size_) * kTileKeys * schedule.warps * schedule.stages, 40e3);
+    const double blocks = workload_(groups_) * config.blocks();
+    const double in_flight = std::min(
+        static_cast<double>(4 * size_) * DecodeAttentionConfig::kTileKeys * config.warps * config.stages, 40e3);
     const double streaming_us = kTripUs * bytes / (in_flight * std::min<double>(blocks, workload_.target.sm_count));
-    return 3 + std::max(1e6 * bytes / workload_.target.bytes_per_second, streaming_us) + 0.1 * schedule.stages +
-           (schedule.split > 1 ? 0.3 + 0.05 * schedule.split : 0) + (schedule.parts > 1 ? 2 : 0);
+    return 3 + std::max(1e6 * bytes / workload_.target.bytes_per_second, streaming_us) + 0.1 * config.stages +
+           (config.cluster > 1 ? 0.3 + 0.05 * config.cluster : 0) + (config.parts > 1 ? 2 : 0);
   }
 
   const Region& region_;
   const CachedAttention& cache_;
   const Workload& workload_;
   int64_t size_;
-  int64_t group_;
+  int64_t gqa_group_;
   Dim groups_;  // of the whole step
 };
 
@@ -154,7 +131,7 @@ std::vector<Candidate> native_cached_attentions(const Region& region, const Work
   candidates[0].estimate_us += workload(region.keys()) / 10;  // a warp takes the keys in turn
   for (const auto& [split, parts] : decode.shares()) {
     for (const auto& [warps, stages] : {std::pair{8, 1}, {4, 2}, {8, 2}}) {
-      if (auto candidate = decode.candidate({warps, stages, split, parts})) candidates.push_back(std::move(*candidate));
+      if (auto candidate = decode.candidate(warps, stages, split, parts)) candidates.push_back(std::move(*candidate));
     }
   }
   return candidates;

@@ -1,23 +1,40 @@
-// The native backend's candidates, by anchor. A schedule is a few constants of a skeleton in kernels/.
+// The native backend's candidates, by anchor. Each is a config of a skeleton in kernels/.
 #pragma once
 
 #include <string>
 #include <vector>
 
 #include "braze/backends/codegen/kernel_writer.h"
+#include "braze/backends/native/kernels/common/configs.h"
 
 namespace braze {
 
-// In threads. A group is the four warps that issue a wgmma.
-constexpr int kWarp = 32;
-constexpr int kGroupThreads = 4 * kWarp;
+// The shared memory that CUDA takes for each block.
+constexpr int64_t kBlockOverheadBytes = 1024;
 
-// A candidate of one launch. It adds kThreads to the schedule.
-Candidate native_candidate(KernelWriter& writer, std::string_view skeleton, const std::string& variant, KernelCall call,
-                           double estimate_us);
+// Any native skeleton's config.
+struct NativeConfig {
+  template <class Config>
+  NativeConfig(const Config& config) : text(config), launch(config.launch()) {}
 
-// How much of the card `blocks` blocks keep busy, if it runs `per_multiprocessor` of them at once on each.
-double occupancy(const Workload& workload, Dim blocks, double per_multiprocessor);
+  ConfigText text;
+  LaunchConfig launch;
+};
+
+// `call` has what depends on the region: the grid, the tensor maps and the early reads. The config gives the rest.
+KernelCall native_call(const LaunchConfig& launch, KernelCall call);
+PlannedLaunch native_launch(const KernelWriter& writer, const NativeConfig& config, KernelCall call);
+Candidate native_candidate(const KernelWriter& writer, const NativeConfig& config, const std::string& variant,
+                           KernelCall call, double estimate_us);
+
+// How much of the card `blocks` blocks keep busy, if it runs `per_sm` of them at once on each SM.
+double occupancy(const Workload& workload, Dim blocks, double per_sm);
+
+// The most shared memory that a block can have, if one or two are to fit on an SM.
+int64_t smem_budget(const Target& target, int blocks_per_sm);
+// The least, if no more are to. With PDL a launch puts its blocks wherever there is room, and two on one SM would leave
+// another idle.
+int least_smem_bytes(const Target& target, int blocks_per_sm);
 
 // Whether a step along the rows moves less far in memory than a step along a row, for the loads that take both.
 bool results_are_neighbours(const Region& region, const Workload& workload);
@@ -27,18 +44,6 @@ std::vector<Candidate> native_reductions(const Region& region, const Workload& w
 Candidate native_scan(const Region& region, const Workload& workload);
 Candidate native_horizontal(const Region& region, const Workload& workload);
 std::vector<Candidate> native_matmuls(const Region& region, const Workload& workload);
-
-// Whether a matmul's operands are 16-bit, with K contiguous and every row on 16 bytes.
-bool suits_tensor_cores(const Region& region);
-// The same of the left operand, if the right one is packed and K is a multiple of 8.
-bool suits_packed_kernels(const Region& region);
-// The only ones that take a prologue.
-std::vector<Candidate> native_streaming_matmuls(const Region& region, const Workload& workload);
-std::vector<Candidate> native_few_rows_matmuls(const Region& region, const Workload& workload);
-std::vector<Candidate> native_wgmma_matmuls(const Region& region, const Workload& workload);
-std::vector<Candidate> native_mma_packed_matmuls(const Region& region, const Workload& workload);
-std::vector<Candidate> native_wgmma_packed_matmuls(const Region& region, const Workload& workload);
-
 std::vector<Candidate> native_attentions(const Region& region, const Workload& workload);
 std::vector<Candidate> native_cached_attentions(const Region& region, const Workload& workload);
 

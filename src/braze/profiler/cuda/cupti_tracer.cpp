@@ -76,7 +76,8 @@ Trace interpret(const TimedRun& run, std::span<const DeviceRecord> records, cons
   for (size_t node = 0; node < node_launches.size(); ++node) {
     const int launch = node_launches[node];
     DeviceKernel& kernel = found.kernels[node];
-    if (std::holds_alternative<KernelCall>(run.bucket().launches[launch].call) && kernel.name != kKernelEntry) {
+    const auto* call = std::get_if<KernelCall>(&run.bucket().launches[launch].call);
+    if (call != nullptr && kernel.name != run.plan().kernels[call->kernel].symbol) {
       fail("its records are out of order: launch {} would be the kernel {}", launch, kernel.name);
     }
     kernel.name = demangled(kernel.name);

@@ -67,7 +67,7 @@ class CpuProgram final : public Program {
     if (std::ranges::count(plan.requirements.libraries, kOpenBlasLibrary) != 0) services_ = openblas_services();
     for (const Kernel& kernel : plan.kernels) {
       libraries_.push_back(SharedLibrary::from_bytes(bytes_of(kernel.image)));
-      kernels_.push_back(libraries_.back().function<HostKernel>(kKernelEntry));
+      kernels_.push_back(libraries_.back().function<HostKernel>(kernel.symbol.c_str()));
     }
   }
   ~CpuProgram() override {

@@ -61,7 +61,7 @@ GpuInfo query_gpu(int ordinal) {
   return {.name = name.data(),
           .compute_capability = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
                                 attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
-          .multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+          .sm_count = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
           .memory_bytes = static_cast<int64_t>(memory),
           .driver_version = version,
           .clock_khz = attribute(CU_DEVICE_ATTRIBUTE_CLOCK_RATE),

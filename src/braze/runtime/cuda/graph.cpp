@@ -12,7 +12,7 @@ namespace {
 std::vector<CUgraphNode> last_nodes(Stream stream) {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   const CUgraphNode* nodes = nullptr;
-  const CUgraphEdgeData* edges = nullptr;  // unread, but the driver refuses to leave out an overlapped launch's
+  const CUgraphEdgeData* edges = nullptr;  // unread, but the driver refuses to leave out a PDL launch's
   size_t count = 0;
   check(driver().cuStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &nodes, &edges, &count), "record a graph");
   if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE) check(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "record a graph");

@@ -80,18 +80,18 @@ class KernelStep final : public Step {
       add_attribute(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim = {static_cast<unsigned>(call.cluster), 1, 1};
   }
 
-  void allow_overlap() {
+  void allow_pdl() {
     add_attribute(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION).programmaticStreamSerializationAllowed = 1;
   }
 
-  // Clusters can't straddle the card's groups of multiprocessors, so only the driver knows how many fit.
-  void limit_to_resident_blocks(int cluster, int multiprocessors) {
+  // Clusters can't straddle the card's GPCs, so only the driver knows how many fit.
+  void limit_to_resident_blocks(int cluster, int sm_count) {
     int count = 0;
     check(cluster > 1 ? driver().cuOccupancyMaxActiveClusters(&count, function_, &config_)
                       : driver().cuOccupancyMaxActiveBlocksPerMultiprocessor(
                             &count, function_, static_cast<int>(config_.blockDimX), config_.sharedMemBytes),
           action_);
-    const int resident = std::max(count, 1) * (cluster > 1 ? cluster : multiprocessors);
+    const int resident = std::max(count, 1) * (cluster > 1 ? cluster : sm_count);
     config_.gridDimX = std::min(config_.gridDimX, static_cast<unsigned>(resident));
   }
 
@@ -152,11 +152,11 @@ Cubin::Cubin(const Kernel& kernel, CUdevice device, CUcontext context) {
   check(driver().cuModuleLoadData(&module, kernel.image.data()), action);
   module_ = own(module, context, driver().cuModuleUnload);
   // This also ends lazy loading, which could otherwise stall the first launch.
-  check(driver().cuModuleGetFunction(&function_, module, kKernelEntry), action);
+  check(driver().cuModuleGetFunction(&function_, module, kernel.symbol.c_str()), action);
 
   int most = 0;
   int fixed = 0;
-  check(driver().cuDeviceGetAttribute(&multiprocessors_, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device), action);
+  check(driver().cuDeviceGetAttribute(&sm_count_, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device), action);
   check(driver().cuDeviceGetAttribute(&most, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, device), action);
   check(driver().cuFuncGetAttribute(&fixed, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function_), action);
   max_scratch_bytes_ = most - fixed;
@@ -176,8 +176,8 @@ std::unique_ptr<Step> Cubin::prepare(const std::string& name, const KernelCall& 
         in_quotes(name), blocks, format_bytes(scratch_bytes));
   }
   auto step = std::make_unique<KernelStep>(function_, name, call, symbols);
-  if (call.is_persistent) step->limit_to_resident_blocks(call.cluster, multiprocessors_);
-  if (call.overlaps) step->allow_overlap();
+  if (call.is_persistent) step->limit_to_resident_blocks(call.cluster, sm_count_);
+  if (call.uses_pdl) step->allow_pdl();
   return step;
 }
 

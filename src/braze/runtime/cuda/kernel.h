@@ -20,7 +20,7 @@ class Cubin {
  private:
   Owned<CUmodule> module_;
   CUfunction function_ = nullptr;
-  int multiprocessors_ = 0;
+  int sm_count_ = 0;
   int max_scratch_bytes_ = 0;
 };
 

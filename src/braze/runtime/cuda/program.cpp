@@ -19,10 +19,10 @@ class LibraryStep final : public Step {
       : entry_(library.function<LibraryEntry>(kKernelEntry)),
         name_(std::move(name)),
         arguments_(call.arguments, symbols),
-        overlaps_(call.overlaps) {}
+        uses_pdl_(call.uses_pdl) {}
 
   void launch(const Bindings& bindings, Stream stream) override {
-    if (const char* failure = entry_(arguments_.bind(bindings), stream, overlaps_)) {
+    if (const char* failure = entry_(arguments_.bind(bindings), stream, uses_pdl_)) {
       fail("launch {} failed: {}", in_quotes(name_), failure);
     }
   }
@@ -31,7 +31,7 @@ class LibraryStep final : public Step {
   LibraryEntry* entry_;
   std::string name_;
   ArgumentWords arguments_;
-  bool overlaps_;
+  bool uses_pdl_;
 };
 
 std::vector<bool> kernels_that_are_libraries(const Plan& plan) {

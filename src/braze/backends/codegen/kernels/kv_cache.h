@@ -4,11 +4,6 @@
 
 namespace braze {
 
-template <class Region>
-constexpr bool kHasCache = requires {
-  Region::kCapacity;
-};
-
 // Where one row of the step goes. It is clamped, so no value in `places` leads outside the cache.
 template <class Region>
 struct CachePlace {
@@ -80,7 +75,7 @@ struct CacheView : Region {
 // What a kernel works on for this `batch`.
 template <class Region>
 BRAZE_FN decltype(auto) as_attention(const Region& region, i64 batch) {
-  if constexpr (kHasCache<Region>) {
+  if constexpr (Region::kHasCache) {
     return CacheView<Region>{region, {region, i64(u64(batch) / Region::kHeads)}};
   } else {
     return region;

@@ -1,5 +1,5 @@
-// Finds the member of a pack that a block works for, on the GPU and on the CPU alike. The platform's header comes
-// first.
+// Finds the member of a horizontal fusion that a block works for, on the GPU and on the CPU alike. The platform's
+// header comes first.
 #pragma once
 
 namespace braze {

@@ -205,7 +205,7 @@ BRAZE_FN i32 choose_token(Team& team, const Logits& logits, const f64* settings,
 
 // `next_places` may be the same memory as `places`: every thread has read its row before the team's first sync. So may
 // `next_seen` as `seen`. With no penalty, those two aren't touched.
-template <class Schedule, class Team, class Region>
+template <int kRecent, class Team, class Region>
 BRAZE_FN void sample_row(Team& team, const Region& region, i64 row) {
   const i32 sequence = region.places[2 * row];
   const i32 position = region.places[2 * row + 1] + 1;
@@ -221,7 +221,7 @@ BRAZE_FN void sample_row(Team& team, const Region& region, i64 row) {
     }
   }
   if (team.rank() != 0) return;
-  region.recent[row * Schedule::kRecent + u32(position) % Schedule::kRecent] = id;
+  region.recent[row * kRecent + u32(position) % kRecent] = id;
   region.ids[row] = id < 0 ? 0 : id;  // steps that are already enqueued will read it
   region.next_places[2 * row] = sequence;
   region.next_places[2 * row + 1] = position;

@@ -9,14 +9,14 @@
 
 namespace braze {
 
-template <class Schedule, class Region>
-BRAZE_FN void attention(const Region given, Task task) {
+template <CpuAttentionConfig C, class Region>
+BRAZE_FN void skeleton(const Region given, Task task) {
   using Wide = typename Region::Accumulator;
-  const i64 bands = ceil_div(given.rows(), Schedule::kTileRows);
+  const i64 bands = ceil_div(given.rows(), C.tile_rows);
   const i64 batch = task.index / bands;
   const auto& region = as_attention(given, batch);
-  const i64 top = task.index % bands * Schedule::kTileRows;
-  const i64 height = op::min<i64>(Schedule::kTileRows, region.rows() - top);
+  const i64 top = task.index % bands * C.tile_rows;
+  const i64 height = op::min<i64>(C.tile_rows, region.rows() - top);
   const i64 keys = region.keys();
   const i64 width = region.columns();
 

@@ -7,9 +7,9 @@
 
 namespace braze {
 
-template <class Schedule, class Region>
-BRAZE_FN void cache_append(const Region region, i64 task) {
-  for (i64 i = 0; i < Schedule::kVectorsPerTask; ++i) append_vector(region, task * Schedule::kVectorsPerTask + i);
+template <CpuCacheAppendConfig C, class Region>
+BRAZE_FN void skeleton(const Region region, i64 task) {
+  for (i64 i = 0; i < C.task_vectors; ++i) append_vector(region, task * C.task_vectors + i);
 }
 
 }  // namespace braze

@@ -54,7 +54,7 @@ BRAZE_FN void dequantize_chunk(const Weights& weights, i64 chunk, i64 strip, con
 }
 
 template <int kTileColumns, class T, class Weights>
-BRAZE_FN void multiply_few_rows(Matrix<T> a, const Weights& b, i64 first_strip, f32* result, i64 m, i64 n, i64 k) {
+BRAZE_FN void packed_gemv(Matrix<T> a, const Weights& b, i64 first_strip, f32* result, i64 m, i64 n, i64 k) {
   const i64 strips = ceil_div(n, kStripChannels);
   Floats sums[kFewRows][kTileColumns];
   __builtin_memset(sums, 0, m * sizeof sums[0]);
@@ -113,7 +113,7 @@ BRAZE_FN void multiply_packed(const Task& task, Matrix<T> a, Weights b, i64 left
   if (m > kFewRows) {
     return multiply(task, widened<f32>(a, m, k, scratch), dequantized(b, first_strip, n, k, scratch), result, m, n, k);
   }
-  const auto work = [=]() BRAZE_INLINE { multiply_few_rows<kTileColumns>(a, b, first_strip, result, m, n, k); };
+  const auto work = [=]() BRAZE_INLINE { packed_gemv<kTileColumns>(a, b, first_strip, result, m, n, k); };
   if (!try_wide_vectors(work)) work();
 }
 

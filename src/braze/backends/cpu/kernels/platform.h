@@ -1,6 +1,7 @@
 // What generated code needs on the CPU. It includes no system header, so a kernel builds in a fraction of a second.
 #pragma once
 
+#include "braze/backends/cpu/kernels/configs.h"
 #include "braze/plan/host_abi.h"
 #include "braze/support/half.h"
 
@@ -68,7 +69,7 @@ struct Task {
 }  // namespace braze
 
 // Skeletons take the region by value, so that the compiler knows that no store changes it.
-#define BRAZE_KERNEL(skeleton)                                                                                \
-  extern "C" void braze_kernel(const i64* arguments, i64 task, void* scratch, const HostServices* services) { \
-    skeleton<Schedule>(*reinterpret_cast<const Region*>(arguments), Task{task, scratch, *services});          \
+#define BRAZE_KERNEL(symbol)                                                                            \
+  extern "C" void symbol(const i64* arguments, i64 task, void* scratch, const HostServices* services) { \
+    skeleton<kConfig>(*reinterpret_cast<const Region*>(arguments), Task{task, scratch, *services});     \
   }

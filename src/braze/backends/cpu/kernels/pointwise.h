@@ -4,10 +4,10 @@
 
 namespace braze {
 
-template <class Schedule, class Region>
-BRAZE_FN void pointwise(const Region region, i64 task) {
-  const i64 first = task * Schedule::kVectorsPerTask;
-  const i64 end = op::min(first + Schedule::kVectorsPerTask, region.vectors());
+template <CpuPointwiseConfig C, class Region>
+BRAZE_FN void skeleton(const Region region, i64 task) {
+  const i64 first = task * C.task_vectors;
+  const i64 end = op::min(first + C.task_vectors, region.vectors());
   for (i64 vector = first; vector < end; ++vector) region(vector);
 }
 

@@ -55,11 +55,11 @@ struct SerialRow {
   BRAZE_FN bool is_leader() const { return true; }
 };
 
-template <class Schedule, class Region>
-BRAZE_FN void rows(const Region region, i64 task) {
-  const i64 first = task * Schedule::kRowsPerTask;
-  for (i64 index = first; index < op::min(first + Schedule::kRowsPerTask, region.rows()); ++index) {
-    SerialRow<Schedule::kLanes> row{index, region.vectors()};
+template <CpuRowsConfig C, class Region>
+BRAZE_FN void skeleton(const Region region, i64 task) {
+  const i64 first = task * C.task_rows;
+  for (i64 index = first; index < op::min(first + C.task_rows, region.rows()); ++index) {
+    SerialRow<C.lanes> row{index, region.vectors()};
     region(row);
   }
 }

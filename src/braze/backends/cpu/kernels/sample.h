@@ -25,10 +25,10 @@ struct LoneThread {
   }
 };
 
-template <class Schedule, class Region>
-BRAZE_FN void sample(const Region region, i64 row) {
+template <CpuSampleConfig C, class Region>
+BRAZE_FN void skeleton(const Region region, i64 row) {
   LoneThread team;
-  sample_row<Schedule>(team, region, row);
+  sample_row<C.recent_tokens>(team, region, row);
 }
 
 }  // namespace braze

@@ -84,7 +84,7 @@ struct AmpereGemm {
     int tiles_across;
   };
 
-  static const char* enqueue(const Call<Gemm>& call, cudaStream_t stream, bool /*overlaps*/) {
+  static const char* enqueue(const Call<Gemm>& call, cudaStream_t stream, bool /*uses_pdl*/) {
     const Parameters parameters{
         call, typename Gemm::Left(call.left.leading_stride), typename Gemm::Right(call.right.leading_stride),
         cutlass::ceil_div(int(call.rows), Schedule::kRows), cutlass::ceil_div(int(call.columns), Schedule::kColumns)};

@@ -76,13 +76,13 @@ const char* launch(void (*kernel)(Parameter), const cudaLaunchConfig_t& config, 
 }
 
 template <class Skeleton>
-const char* run(const long long* arguments, void* stream, bool overlaps) {
+const char* run(const long long* arguments, void* stream, bool uses_pdl) {
   typename Skeleton::Arguments call;
   memcpy(&call, arguments, sizeof call);
   if ((call.batches | call.rows | call.columns | call.depth) >> 30 != 0) {
     return "CUTLASS takes no extent of 2^30 or more. Leave it out of --backends.";
   }
-  return Skeleton::enqueue(call, static_cast<cudaStream_t>(stream), overlaps);
+  return Skeleton::enqueue(call, static_cast<cudaStream_t>(stream), uses_pdl);
 }
 
 }  // namespace braze

@@ -170,7 +170,7 @@ struct HopperGemm {
     return int(cute::gcd(cute::gcd(down, across), i64(4)));
   }
 
-  static const char* enqueue(const Arguments& call, cudaStream_t stream, bool overlaps) {
+  static const char* enqueue(const Arguments& call, cudaStream_t stream, bool uses_pdl) {
     const int rows = int(Operands::kIsTransposed ? call.columns : call.rows);
     const int columns = int(Operands::kIsTransposed ? call.rows : call.columns);
     typename Kernel::Arguments arguments{
@@ -191,7 +191,7 @@ struct HopperGemm {
 
     cudaLaunchAttribute attributes[2] = {};
     attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    attributes[0].val.programmaticStreamSerializationAllowed = overlaps;
+    attributes[0].val.programmaticStreamSerializationAllowed = uses_pdl;
     attributes[1].id = cudaLaunchAttributeClusterDimension;
     attributes[1].val.clusterDim = {Schedule::kClusterRows, Schedule::kClusterColumns, 1};
     return launch(hopper_gemm<HopperGemm>,

@@ -21,7 +21,7 @@ inline const char* failure_of(cudaError_t error) { return error == cudaSuccess ?
 
 #define BRAZE_LIBRARY_ENTRY(...)                                                                               \
   extern "C" [[gnu::visibility("default")]] const char* braze_kernel(const long long* arguments, void* stream, \
-                                                                     bool overlaps) {                          \
-    return __VA_ARGS__(arguments, stream, overlaps);                                                           \
+                                                                     bool uses_pdl) {                          \
+    return __VA_ARGS__(arguments, stream, uses_pdl);                                                           \
   }                                                                                                            \
   static_assert(kSame<decltype(braze_kernel), LibraryEntry>);

@@ -14,7 +14,7 @@
 namespace braze {
 
 template <class Element>
-const char* rms_norm(const long long* arguments, void* stream, bool /*overlaps*/) {
+const char* rms_norm(const long long* arguments, void* stream, bool /*uses_pdl*/) {
   using T = CutlassType<Element>;
   struct {
     T* result;

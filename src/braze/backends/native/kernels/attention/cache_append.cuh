@@ -1,5 +1,6 @@
 #pragma once
 
+#include "braze/backends/native/kernels/attention/configs.h"
 #include "braze/backends/native/kernels/common/platform.cuh"
 
 // This needs the platform first.
@@ -7,9 +8,9 @@
 
 namespace braze {
 
-template <class Schedule, class Region>
-BRAZE_FN void cache_append(const Region& region) {
-  append_vector(region, u64(blockIdx.x) * Schedule::kThreads + threadIdx.x);
+template <CacheAppendConfig C, class Region>
+BRAZE_FN void skeleton(const Region& region) {
+  append_vector(region, u64(blockIdx.x) * C.threads + threadIdx.x);
 }
 
 }  // namespace braze

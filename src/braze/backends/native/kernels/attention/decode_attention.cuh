@@ -13,25 +13,21 @@
 
 namespace braze {
 
-template <class Schedule, class Region>
+template <DecodeAttentionConfig C, class Region>
 class DecodeAttention {
   using Half = typename Region::Operand;
   using Partial = PartialResult<Region>;
-  static constexpr int kThreads = Schedule::kThreads, kWarps = kThreads / kWarpSize, kStages = Schedule::kStages;
-  static constexpr int kSplit = Schedule::kSplit, kParts = Schedule::kParts, kBlocks = kSplit * kParts;
-  static constexpr int kSize = Region::kHeadSize, kGqaGroup = Region::kHeads / Region::kKeyHeads;
-  static constexpr int kKeys = 16, kStride = kKeys * kWarps * kBlocks;
+  static constexpr int kWarps = C.warps, kThreads = kWarps * kWarpSize, kStages = C.stages;
+  static constexpr int kSplit = C.cluster, kParts = C.parts, kBlocks = C.blocks();
+  static constexpr int kSize = C.head_size, kGqaGroup = C.gqa_group;
+  static constexpr int kKeys = C.kTileKeys, kStride = kKeys * kWarps * kBlocks;
+  static constexpr int kRowsBytes = C.results_bytes(), kWarpBytes = C.warp_bytes(), kQueryStride = C.query_stride();
+  static constexpr int kInboxStart = C.inbox_start(), kQueriesStart = C.queries_start();
+  static constexpr int kBarrierStart = C.mbarrier_start();
+  static_assert(kSize == Region::kHeadSize && kGqaGroup * Region::kKeyHeads == Region::kHeads);
+  static_assert(kGqaGroup <= 16 && kSize / Region::kNewLanes <= kWarpSize && (kSplit == 1 || kParts == 1));
   using Tile = SwizzledTile<kKeys, kSize>;
   using Mixed = f32[kSize / 8][4];
-
-  // A warp's rows take over its ring. Behind the rings are the new token's rows, the inbox, the queries and a barrier.
-  static constexpr int kRowsBytes = kGqaGroup * Partial::kFloats * sizeof(f32), kQueryStride = kSize + 8;
-  static constexpr int kWarpBytes = op::max(2 * kStages * Tile::kBytes, (kRowsBytes + 127) / 128 * 128);
-  static constexpr int kInboxStart = kWarps * kWarpBytes + kRowsBytes;
-  static constexpr int kQueriesStart = kInboxStart + (kSplit > 1 ? kSplit * kRowsBytes : 0);
-  static constexpr int kBarrierStart = kQueriesStart + kGqaGroup * kQueryStride * sizeof(Half);
-  static_assert(kBarrierStart + Mbarrier::kBytes <= Schedule::kSharedBytes);
-  static_assert(kGqaGroup <= 16 && kSize / Region::kNewLanes <= kWarpSize && (kSplit == 1 || kParts == 1));
 
  public:
   BRAZE_FN DecodeAttention(const Region& region, char* shared)
@@ -134,7 +130,7 @@ class DecodeAttention {
     OnlineSoftmax<Region> softmax;
     Mixed mixed;
     softmax.reset(mixed);
-    for (int stage = 0; first < place_.past; first += kStride, stage = stage + 1 < kStages ? stage + 1 : 0) {
+    for (int stage = 0; first < place_.past; first += kStride, stage = next_stage<kStages>(stage)) {
       cp_async_wait<2 * kStages - 1>();
       __syncwarp();
       f32 scores[kKeys / 8][4] = {};
@@ -219,10 +215,10 @@ class DecodeAttention {
   CachePlace<Region> place_;
 };
 
-template <class Schedule, class Region>
-BRAZE_FN void decode_attention(const Region& region) {
+template <DecodeAttentionConfig C, class Region>
+BRAZE_FN void skeleton(const Region& region) {
   extern __shared__ __align__(128) char shared[];
-  DecodeAttention<Schedule, Region>(region, shared).run();
+  DecodeAttention<C, Region>(region, shared).run();
 }
 
 }  // namespace braze

@@ -9,19 +9,14 @@
 
 namespace braze {
 
-template <class Schedule, class Region>
+template <FlashAttentionConfig C, class Region>
 BRAZE_FN void flash_attention_band(const Region& region, i64 batch, int top) {
   using Half = typename Region::Operand;
-  constexpr int kThreads = Schedule::kThreads, kBands = Schedule::kBands, kKeys = Schedule::kKeys;
-  constexpr int kDepth = Schedule::kDepth, kColumns = Schedule::kColumns;
-  constexpr int kQueries = kThreads / kWarpSize * kBands * 16;
-  static_assert(kBands <= 2);
+  constexpr int kThreads = C.warps * kWarpSize, kBands = C.bands(), kStagingFloats = C.tiles.staging_floats();
+  constexpr int kQueries = C.tiles.queries, kKeys = C.tiles.keys, kDepth = C.tiles.depth, kColumns = C.tiles.columns;
+  static_assert(kBands <= 2 && C.tiles.stages == 2);
   using QueryTile = SwizzledTile<kQueries, kDepth>;
-  using KeyTile = SwizzledTile<kKeys, kDepth>;
-  using ValueTile = SwizzledTile<kKeys, kColumns>;
-  using Stream = KeyStream<kThreads, KeyTile, ValueTile, Region>;
-  static_assert(QueryTile::kBytes + 2 * Stream::kStageBytes <= Schedule::kSharedBytes);
-  static_assert(kThreads / kWarpSize * 16 * (kColumns + 8) * sizeof(f32) <= Schedule::kSharedBytes);
+  using Stream = KeyStream<kThreads, C.tiles, Region>;
 
   extern __shared__ __align__(128) char shared[];
   const QueryTile query_tile{shared_address(shared)};
@@ -91,17 +86,17 @@ BRAZE_FN void flash_attention_band(const Region& region, i64 batch, int top) {
   } while (widen_if_needed<kKeys>(region, range, fminf(softmax[0].lowest_peak(), softmax[kBands - 1].lowest_peak())));
 
   __syncthreads();  // the tiles' memory now stages the results
-  f32* staging = reinterpret_cast<f32*>(shared) + threadIdx.x / kWarpSize * 16 * (kColumns + 8);
+  f32* staging = reinterpret_cast<f32*>(shared) + threadIdx.x / kWarpSize * kStagingFloats;
   BRAZE_UNROLL for (int band = 0; band < kBands; ++band) {
     softmax[band].normalize(region, mixed[band], batch, top + warp_top + band * 16 + me / 4);
     finish_rows(region, mixed[band], staging, batch, top + warp_top + band * 16);
   }
 }
 
-template <class Schedule, class Region>
-BRAZE_FN void flash_attention(const Region& region) {
-  const auto [batch, top] = query_band<Schedule::kThreads / kWarpSize * Schedule::kBands * 16>(region);
-  flash_attention_band<Schedule>(as_attention(region, batch), batch, top);
+template <FlashAttentionConfig C, class Region>
+BRAZE_FN void skeleton(const Region& region) {
+  const auto [batch, top] = query_band<C.tiles.queries>(region);
+  flash_attention_band<C>(as_attention(region, batch), batch, top);
 }
 
 }  // namespace braze

@@ -1,6 +1,7 @@
 // How K and V pass through a block of attention. The tiles before and after all that its queries can see are skipped.
 #pragma once
 
+#include "braze/backends/native/kernels/attention/configs.h"
 #include "braze/backends/native/kernels/common/tiles.cuh"
 
 // This needs the platform first.
@@ -17,7 +18,7 @@ struct KeyRange {
 template <int kThreads, int kQueries, int kKeys, class Region>
 BRAZE_FN KeyRange visible_keys(const Region& region, i64 batch, int top) {
   const int keys = region.keys();
-  if constexpr (kHasCache<Region>) {
+  if constexpr (Region::kHasCache) {
     return {region.first_key(top) / kKeys * kKeys, op::min(region.place.past + top + kQueries, keys)};
   } else if constexpr (!Region::kHidesKeys) {
     return {0, keys};
@@ -54,12 +55,14 @@ BRAZE_FN bool widen_if_needed(const Region& region, KeyRange& range, f32 lowest_
 }
 
 // A ring of stages in shared memory, each a tile of K and then one of V.
-template <int kThreads, class KeyTile, class ValueTile, class Region>
+template <int kThreads, AttentionTiles T, class Region>
 class KeyStream {
   using Half = typename Region::Operand;
+  static constexpr int kStageBytes = T.stage_bytes();
 
  public:
-  static constexpr int kStageBytes = KeyTile::kBytes + ValueTile::kBytes;
+  using KeyTile = SwizzledTile<T.keys, T.depth>;
+  using ValueTile = SwizzledTile<T.keys, T.columns>;
 
   BRAZE_FN KeyStream(const Region& region, i64 batch, KeyRange range, u32 stages)
       : region_(region),

@@ -5,11 +5,10 @@
 
 namespace braze {
 
-// Four columns of one head's result, before it is divided by `total`. In memory a head is a row of kFloats: its
-// values, then its peak and its total.
+// Four columns of one head's result, before it is divided by `total`.
 template <class Region>
 struct PartialResult {
-  static constexpr int kSize = Region::kHeadSize, kFloats = kSize + 4, kPerHead = kSize / 4;
+  static constexpr int kSize = Region::kHeadSize, kFloats = partial_floats(kSize), kPerHead = kSize / 4;
 
   f32 values[4];
   f32 peak_and_total[4];
@@ -48,17 +47,17 @@ struct PartialResult {
   }
 };
 
-// Ends a decode_attention that left kParts rows for each head.
-template <class Schedule, class Region>
-BRAZE_FN void merge_attention(const Region& region) {
+// Ends a decode_attention that left `parts` rows for each head.
+template <MergeAttentionConfig C, class Region>
+BRAZE_FN void skeleton(const Region& region) {
   using Partial = PartialResult<Region>;
-  const u32 item = blockIdx.x * Schedule::kThreads + threadIdx.x;
+  const u32 item = blockIdx.x * MergeAttentionConfig::kThreads + threadIdx.x;
   const i64 head = item / Partial::kPerHead;
   const int column = item % Partial::kPerHead * 4;
   if (head >= region.batches()) return;
-  const f32* rows = region.parts() + head * Schedule::kParts * Partial::kFloats;
+  const f32* rows = region.parts() + head * C.parts * Partial::kFloats;
   const auto row_of = [&](int part) BRAZE_INLINE { return rows + part * Partial::kFloats; };
-  Partial::template merged<Schedule::kParts>(column, row_of).finish(region, head, column);
+  Partial::template merged<C.parts>(column, row_of).finish(region, head, column);
 }
 
 }  // namespace braze

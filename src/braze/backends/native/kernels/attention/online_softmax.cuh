@@ -2,6 +2,7 @@
 // 16 x 8 tile, a thread holds two neighbouring columns of rows g and g + 8.
 #pragma once
 
+#include "braze/backends/native/kernels/attention/configs.h"
 #include "braze/backends/native/kernels/common/platform.cuh"
 
 // These need the platform first.
@@ -20,7 +21,7 @@ struct QueryBand {
 template <int kQueries, class Region>
 BRAZE_FN QueryBand query_band(const Region& region) {
   const u32 blocks_per_head = ceil_div(region.rows(), kQueries);
-  if constexpr (kHasCache<Region>) {
+  if constexpr (Region::kHasCache) {
     const u32 heads = region.batches();
     return {blockIdx.x % heads, int((blocks_per_head - 1 - blockIdx.x / heads) * kQueries)};
   }
@@ -55,7 +56,7 @@ struct OnlineSoftmax {
   static BRAZE_FN void score(const Region& region, f32 (&scores)[kTiles][4], i64 batch, int query, int first_key) {
     const int key = first_key + threadIdx.x % 4 * 2;
     const int last_query = region.rows() - 1;
-    if constexpr (kHasCache<Region>) {
+    if constexpr (Region::kHasCache) {
       if (region.sees(query, first_key + kTiles * 8 - 1) && region.sees(query + 8, first_key)) return;
       BRAZE_UNROLL for (int tile = 0; tile < kTiles; ++tile) {
         BRAZE_LANES(4) {
@@ -140,11 +141,11 @@ struct OnlineSoftmax {
   }
 };
 
-// Hands a warp's 16 rows of results to the region's epilogue. They pass through `staging`, 16 x (kTiles * 8 + 8) floats
-// of the warp's own, so that each thread ends with whole vectors.
+// Hands a warp's 16 rows of results to the region's epilogue. They pass through `staging`, which is the warp's own,
+// so that each thread ends with whole vectors.
 template <class Region, int kTiles>
 BRAZE_FN void finish_rows(const Region& region, const f32 (&results)[kTiles][4], f32* staging, i64 batch, i64 top) {
-  constexpr int kStride = kTiles * 8 + 8;
+  constexpr int kStride = staging_stride(kTiles * 8);
   constexpr int kVectorsPerRow = kTiles * 8 / Region::kLanes;
   const int me = threadIdx.x % kWarpSize;
   BRAZE_UNROLL for (int tile = 0; tile < kTiles; ++tile) {

@@ -1,7 +1,8 @@
-// Attention on the CUDA cores, for every type, size and alignment. A warp takes one query and up to kColumns columns of
-// its result. It goes through the keys 32 at a time, a key to a lane, with a running softmax.
+// Attention on the CUDA cores, for every type, size and alignment. A warp takes one query and up to `columns` columns
+// of its result. It goes through the keys 32 at a time, a key to a lane, with a running softmax.
 #pragma once
 
+#include "braze/backends/native/kernels/attention/configs.h"
 #include "braze/backends/native/kernels/common/platform.cuh"
 
 // These need the platform first.
@@ -10,20 +11,20 @@
 
 namespace braze {
 
-template <class Schedule, class Region>
-BRAZE_FN void plain_attention(const Region& given) {
+template <PlainAttentionConfig C, class Region>
+BRAZE_FN void skeleton(const Region& given) {
   using Wide = typename Region::Accumulator;
-  constexpr int kShare = Schedule::kColumns / kWarpSize;
+  constexpr int kShare = C.columns / kWarpSize;
   static_assert(Region::kLanes == 1);
 
-  const i64 warp = i64(blockIdx.x) * (Schedule::kThreads / kWarpSize) + threadIdx.x / kWarpSize;
-  const i64 bands = ceil_div(given.columns(), Schedule::kColumns);
+  const i64 warp = i64(blockIdx.x) * C.warps + threadIdx.x / kWarpSize;
+  const i64 bands = ceil_div(given.columns(), C.columns);
   const i64 batch = warp / bands / given.rows();
   if (batch >= given.batches()) return;
   const auto& region = as_attention(given, batch);
   const i64 query = warp / bands % region.rows();
   const int me = threadIdx.x % kWarpSize;
-  const i64 my_column = warp % bands * Schedule::kColumns + me;
+  const i64 my_column = warp % bands * C.columns + me;
   const auto q = region.q(batch);
   const auto k = region.k(batch);
   const auto v = region.v(batch);

@@ -10,18 +10,15 @@
 
 namespace braze {
 
-template <class Schedule, class Region>
+template <WgmmaAttentionConfig C, class Region>
 BRAZE_FN void wgmma_attention_band(const Region& region, i64 batch, int top) {
   using Half = typename Region::Operand;
-  constexpr int kThreads = Schedule::kThreads, kKeys = Schedule::kKeys, kStages = Schedule::kStages;
-  constexpr int kDepth = Schedule::kDepth, kColumns = Schedule::kColumns;
-  constexpr int kQueries = kThreads / kWarpgroupThreads * 64;
+  constexpr int kThreads = C.warps() * kWarpSize, kStages = C.tiles.stages, kStagingFloats = C.tiles.staging_floats();
+  constexpr int kQueries = C.tiles.queries, kKeys = C.tiles.keys, kDepth = C.tiles.depth, kColumns = C.tiles.columns;
   using QueryTile = SwizzledTile<kQueries, kDepth>;
-  using KeyTile = SwizzledTile<kKeys, kDepth>;
-  using ValueTile = SwizzledTile<kKeys, kColumns>;
-  using Stream = KeyStream<kThreads, KeyTile, ValueTile, Region>;
-  static_assert(kSwizzleAlignment + QueryTile::kBytes + kStages * Stream::kStageBytes <= Schedule::kSharedBytes);
-  static_assert(kQueries * (kColumns + 8) * sizeof(f32) <= Schedule::kSharedBytes);
+  using Stream = KeyStream<kThreads, C.tiles, Region>;
+  using KeyTile = typename Stream::KeyTile;
+  using ValueTile = typename Stream::ValueTile;
 
   extern __shared__ __align__(16) char shared[];
   const QueryTile query_tile{align_for_swizzle(shared_address(shared))};
@@ -40,7 +37,7 @@ BRAZE_FN void wgmma_attention_band(const Region& region, i64 batch, int top) {
         stream.start_loading(range.begin + stage * kKeys, stage);
     softmax.reset(mixed);
     int stage = 0;
-    for (int first = range.begin; first < range.end; first += kKeys, stage = stage + 1 < kStages ? stage + 1 : 0) {
+    for (int first = range.begin; first < range.end; first += kKeys, stage = next_stage<kStages>(stage)) {
       cp_async_wait<kStages - 2>();
       fence_async_proxy();
       __syncthreads();
@@ -80,13 +77,13 @@ BRAZE_FN void wgmma_attention_band(const Region& region, i64 batch, int top) {
   cp_async_wait<0>();
   __syncthreads();  // the tiles' memory now stages the results
   softmax.normalize(region, mixed, batch, top + warp * 16 + threadIdx.x % kWarpSize / 4);
-  finish_rows(region, mixed, reinterpret_cast<f32*>(shared) + warp * 16 * (kColumns + 8), batch, top + warp * 16);
+  finish_rows(region, mixed, reinterpret_cast<f32*>(shared) + warp * kStagingFloats, batch, top + warp * 16);
 }
 
-template <class Schedule, class Region>
-BRAZE_FN void wgmma_attention(const Region& region) {
-  const auto [batch, top] = query_band<Schedule::kThreads / kWarpgroupThreads * 64>(region);
-  wgmma_attention_band<Schedule>(as_attention(region, batch), batch, top);
+template <WgmmaAttentionConfig C, class Region>
+BRAZE_FN void skeleton(const Region& region) {
+  const auto [batch, top] = query_band<C.tiles.queries>(region);
+  wgmma_attention_band<C>(as_attention(region, batch), batch, top);
 }
 
 }  // namespace braze

@@ -1,15 +1,9 @@
-// Clusters, on sm_90: blocks that run at the same time, and can write to each other's shared memory.
+// Thread block clusters: blocks that run at the same time, and can write to each other's shared memory.
 #pragma once
 
 #include "braze/backends/native/kernels/common/platform.cuh"
 
 namespace braze {
-
-BRAZE_FN u32 rank_in_cluster() {
-  u32 rank;
-  asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
-  return rank;
-}
 
 // Every thread of the cluster must call these. A block's memory may be written only once it has started, which a first
 // sync shows, and the work that needs no other block can go between that one's halves.

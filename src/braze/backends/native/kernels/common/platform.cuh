@@ -52,10 +52,10 @@ BRAZE_FN double inverse_root(double x) { return ::rsqrt(x); }
 
 #include "braze/backends/codegen/packed_matrix.h"
 #include "braze/backends/codegen/scalar.h"
+#include "braze/backends/native/kernels/common/configs.h"
 
 namespace braze {
 
-constexpr int kWarpSize = 32;
 constexpr unsigned kWholeWarp = 0xFFFFFFFFU;
 
 // Two 16-bit floats in a register, rounded by one instruction.
@@ -68,6 +68,14 @@ BRAZE_FN u32 to_half2(f32 low, f32 high) {
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   }
   return pair;
+}
+
+// Between pointers and the addresses that PTX has for shared memory.
+BRAZE_FN u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
+
+template <class T>
+BRAZE_FN T* in_smem(u32 address) {
+  return static_cast<T*>(__cvta_shared_to_generic(address));
 }
 
 // Memory moved by one instruction.
@@ -149,6 +157,17 @@ BRAZE_FN void store(T* to, const Wide* values) {
   }
 }
 
+// The sum of the vectors at where(0), where(1) and so on, in that order.
+template <int kParts, int kLanes, class Where>
+BRAZE_FN void add_parts(f32 (&total)[kLanes], const Where& where) {
+  load<kLanes, kLanes>(total, where(0));
+  BRAZE_UNROLL for (int part = 1; part < kParts; ++part) {
+    f32 values[kLanes];
+    load<kLanes, kLanes>(values, where(part));
+    BRAZE_LANES(kLanes) total[lane] += values[lane];
+  }
+}
+
 BRAZE_FN void keep_greatest(i64* to, i64 value) { atomicMax(to, value); }
 
 // The value that lane `source` holds. The whole warp must call it.
@@ -183,7 +202,8 @@ struct Total {
   BRAZE_FN T add(int /*lane*/, T x) { return value = Fold::combine(value, x); }
 };
 
-// On sm_90 a launch may overlap the one before it. These do nothing on other GPUs, or if it was launched plainly.
+// With PDL, programmatic dependent launch, a kernel may start while the one before it runs. These do nothing on a GPU
+// that lacks it, or in a kernel that was launched plainly.
 BRAZE_FN void pdl_launch_dependents() {
 #if BRAZE_HAS_PDL
   asm volatile("griddepcontrol.launch_dependents;");
@@ -197,25 +217,21 @@ BRAZE_FN void pdl_wait() {
 #endif
 }
 
-// Two constants that a schedule may have. With kWaitsItself, the skeleton has weights to load before it waits.
-template <class Schedule>
+template <LaunchConfig L>
 BRAZE_FN void enter_kernel() {
   pdl_launch_dependents();
-  if constexpr (!requires { Schedule::kWaitsItself; }) pdl_wait();
+  if constexpr (!L.defers_pdl_wait) pdl_wait();
 }
-
-template <class Schedule>
-constexpr int kResidentBlocks = 0;
-template <class Schedule>
-requires(Schedule::kResidentBlocks > 0) constexpr int kResidentBlocks<Schedule> = Schedule::kResidentBlocks;
 
 }  // namespace braze
 
-#define BRAZE_ENTRY \
-  extern "C" __global__ void __launch_bounds__(Schedule::kThreads, kResidentBlocks<Schedule>) braze_kernel
+// A generated source defines Region and kConfig, and ends with this, or with tma.cuh's form of it.
+#define BRAZE_ENTRY(symbol)                          \
+  constexpr LaunchConfig kLaunch = kConfig.launch(); \
+  extern "C" __global__ void __launch_bounds__(kLaunch.threads, kLaunch.blocks_per_sm) symbol
 
-#define BRAZE_KERNEL(skeleton)                         \
-  BRAZE_ENTRY(const __grid_constant__ Region region) { \
-    enter_kernel<Schedule>();                          \
-    skeleton<Schedule>(region);                        \
+#define BRAZE_KERNEL(symbol)                                   \
+  BRAZE_ENTRY(symbol)(const __grid_constant__ Region region) { \
+    enter_kernel<kLaunch>();                                   \
+    skeleton<kConfig>(region);                                 \
   }

@@ -5,9 +5,9 @@
 
 namespace braze {
 
-template <class Schedule, class Region>
-BRAZE_FN void pointwise(const Region& region, i64 block = blockIdx.x) {
-  const i64 vector = block * Schedule::kThreads + threadIdx.x;
+template <PointwiseConfig C, class Region>
+BRAZE_FN void skeleton(const Region& region, i64 block = blockIdx.x) {
+  const i64 vector = block * C.threads + threadIdx.x;
   if (vector < region.vectors()) region(vector);
 }
 

@@ -8,8 +8,6 @@
 
 namespace braze {
 
-BRAZE_FN u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
-
 // Starts copying 16 bytes to shared memory. If they don't exist, it reads nothing and writes zeros.
 BRAZE_FN void cp_async(u32 to, const void* from, bool exists) {
   asm volatile(
@@ -33,6 +31,12 @@ BRAZE_FN void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "mem
 template <int kPending>
 BRAZE_FN void cp_async_wait() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+// In a ring of kStages.
+template <int kStages>
+BRAZE_FN int next_stage(int stage) {
+  return stage + 1 < kStages ? stage + 1 : 0;
 }
 
 // Four 8 x 8 matrices. Lanes 8i to 8i + 7 give the addresses of the rows of matrix i.

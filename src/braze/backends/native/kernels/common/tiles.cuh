@@ -5,13 +5,6 @@
 
 namespace braze {
 
-// Tiles in shared memory have rows of 64 16-bit elements, swizzled: the 16-byte piece c of row r lies at c ^ (r % 8).
-// The eight rows of a matrix then fall in different banks. Padding would do that too, but it halves cp.async's speed.
-// For wgmma and TMA a tile starts on a multiple of 1,024 bytes.
-constexpr int kSwizzleWidth = 64;
-constexpr int kSwizzleRowBytes = 128;
-constexpr int kSwizzleAlignment = 1024;
-
 BRAZE_FN u32 align_for_swizzle(u32 address) { return (address + kSwizzleAlignment - 1) & ~u32(kSwizzleAlignment - 1); }
 
 // kRows x kWidth 16-bit floats in shared memory, as swizzled tiles side by side.
@@ -19,7 +12,7 @@ template <int kTileRows, int kTileWidth>
 struct SwizzledTile {
   static constexpr int kRows = kTileRows, kWidth = kTileWidth;
   static constexpr int kPartBytes = kRows * kSwizzleRowBytes;
-  static constexpr int kBytes = (kWidth + kSwizzleWidth - 1) / kSwizzleWidth * kPartBytes;
+  static constexpr int kBytes = swizzled_bytes(kRows, kWidth);
   u32 base;
 
   BRAZE_FN u32 at(int row, int column) const {

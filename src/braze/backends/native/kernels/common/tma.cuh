@@ -19,7 +19,6 @@ struct TensorMaps {
 
 // An mbarrier in shared memory. A phase ends when all its arrivals, and all the bytes that they announced, have come.
 struct Mbarrier {
-  static constexpr int kBytes = 8;
   u32 address;
 
   BRAZE_FN void initialize(int arrivals) const {
@@ -93,27 +92,11 @@ BRAZE_FN void tma_load_bytes(u32 to, const void* from, u32 bytes, Mbarrier arriv
                : "memory");
 }
 
-// A place in a ring of kStages buffers, and the parity of the lap.
-template <int kStages>
-struct RingCursor {
-  u32 stage = 0;
-  u32 parity = 0;
-
-  BRAZE_FN void advance() {
-    if (++stage < kStages) return;
-    stage = 0;
-    parity ^= 1;
-  }
-  BRAZE_FN void skip(u32 steps) {
-    parity ^= (stage + steps) / kStages & 1;
-    stage = (stage + steps) % kStages;
-  }
-};
-
 }  // namespace braze
 
-#define BRAZE_KERNEL_WITH_MAPS(skeleton)                                                                         \
-  BRAZE_ENTRY(const __grid_constant__ Region region, const __grid_constant__ TensorMaps<Schedule::kMaps> maps) { \
-    enter_kernel<Schedule>();                                                                                    \
-    skeleton<Schedule>(region, maps.map);                                                                        \
+#define BRAZE_KERNEL_WITH_MAPS(symbol)                                                                    \
+  BRAZE_ENTRY(symbol)                                                                                     \
+  (const __grid_constant__ Region region, const __grid_constant__ TensorMaps<kLaunch.tensor_maps> maps) { \
+    enter_kernel<kLaunch>();                                                                              \
+    skeleton<kConfig>(region, maps.map);                                                                  \
   }

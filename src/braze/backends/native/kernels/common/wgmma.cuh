@@ -1,13 +1,33 @@
 // wgmma: four warps multiply 64 x 16 by 16 x N together, asynchronously, with B in shared memory. sm_90a only.
 //
-// Warp w of the group holds rows 16w to 16w + 15 of the result, as N / 8 tiles in mma.sync's layout.
+// Warp w of the warpgroup holds rows 16w to 16w + 15 of the result, as N / 8 tiles in mma.sync's layout.
 #pragma once
 
 #include "braze/backends/native/kernels/common/tiles.cuh"
 
 namespace braze {
 
-constexpr int kWarpgroupThreads = 4 * kWarpSize;
+// A whole warpgroup gives up or takes registers, until each of its threads has kCount.
+template <int kCount>
+BRAZE_FN void release_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+
+template <int kCount>
+BRAZE_FN void claim_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+
+// A barrier for kThreads of a block. Number 0 is __syncthreads's.
+template <int kThreads>
+BRAZE_FN void named_barrier_sync(int number) {
+  asm volatile("bar.sync %0, %1;" ::"r"(number), "n"(kThreads) : "memory");
+}
+
+template <int kThreads>
+BRAZE_FN void named_barrier_arrive(int number) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(number), "n"(kThreads) : "memory");
+}
 
 // Where an operand lies. `address` may be a multiple of 32 bytes into a tile's first row. `next_tile_bytes` counts only
 // for a transposed B wider than one tile.

@@ -7,8 +7,8 @@
 namespace braze {
 
 // A lane's fragments have two neighbours along K at a time. They pass through shared memory, so that it stores eight.
-template <class Schedule, class Weights, class Half>
-BRAZE_FN void dequantize_strip(const StripWalk<Schedule>& walk, const Weights& weights, Half* rows, i64 row_stride) {
+template <class Weights, class Half>
+BRAZE_FN void dequantize_strip(const StripWalk& walk, const Weights& weights, Half* rows, i64 row_stride) {
   using Group = Dequantizer<Half, Weights>;
   constexpr int kGroups = Weights::kGroup < kChunkDepth ? kChunkDepth / Weights::kGroup : 1;
   struct Chunk {
@@ -27,7 +27,7 @@ BRAZE_FN void dequantize_strip(const StripWalk<Schedule>& walk, const Weights& w
 
   // The even channels and then the odd ones, padded so that no two lanes meet in a bank.
   constexpr int kPieces = kChunkDepth / 8;
-  __shared__ Words<16> tiles[Schedule::kThreads / kWarpSize][kStripChannels][kPieces + 1];
+  __shared__ Words<16> tiles[StripWalk::kWarps][kStripChannels][kPieces + 1];
   auto& tile = tiles[threadIdx.x / kWarpSize];
   const int me = threadIdx.x % kWarpSize;
   walk.for_each(fetch, [&](u32 chunk, const Chunk& fetched) BRAZE_INLINE {
@@ -46,16 +46,16 @@ BRAZE_FN void dequantize_strip(const StripWalk<Schedule>& walk, const Weights& w
   });
 }
 
-template <class Schedule, class Region>
-BRAZE_FN void dequantize_weights(const Region& region) {
-  const StripWalk<Schedule> walk(region.depth());
+template <DequantizeWeightsConfig C, class Region>
+BRAZE_FN void skeleton(const Region& region) {
+  const StripWalk walk(region.depth());
   const auto weights = region.right(0);
   const i64 row_stride = walk.chunks * kChunkDepth;
   auto* rows = region.workspace() + walk.strip * kStripChannels * row_stride;
   if constexpr (kIsHalf<typename Region::Operand>) {
     dequantize_strip(walk, weights, rows, row_stride);
   } else {
-    const u32 end = op::min(walk.first_chunk + Schedule::kWarpChunks, walk.chunks) * kChunkDepth;
+    const u32 end = op::min(walk.first_chunk + StripWalk::kWarpChunks, walk.chunks) * kChunkDepth;
     for (u32 k = walk.first_chunk * kChunkDepth + threadIdx.x % kWarpSize; k < end; k += kWarpSize) {
       f32 values[kStripChannels];
       BRAZE_LANES(kStripChannels) values[lane] = weights.value(k, i64(walk.strip) * kStripChannels + lane);

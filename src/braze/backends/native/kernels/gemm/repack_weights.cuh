@@ -7,10 +7,10 @@
 
 namespace braze {
 
-template <class Schedule, class Region>
-BRAZE_FN void repack_weights(const Region& region) {
+template <RepackWeightsConfig C, class Region>
+BRAZE_FN void skeleton(const Region& region) {
   static_assert(Region::Weights::kBits == 4 && Region::Weights::kZeros == Zeros::kMiddle);
-  const StripWalk<Schedule> walk(region.depth());
+  const StripWalk walk(region.depth());
   const int me = threadIdx.x % kWarpSize;
   const auto fetch = [&](u32 chunk) BRAZE_INLINE {
     return reinterpret_cast<const Words<16>*>(region.right(0).chunk_at(chunk, walk.strip))[me];

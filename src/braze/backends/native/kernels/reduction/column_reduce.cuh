@@ -3,6 +3,7 @@
 #pragma once
 
 #include "braze/backends/native/kernels/common/platform.cuh"
+#include "braze/backends/native/kernels/reduction/configs.h"
 
 namespace braze {
 
@@ -42,11 +43,11 @@ struct StridedRow {
   }
 };
 
-template <class Schedule, class Region>
-BRAZE_FN void column_reduce(const Region& region, i64 block = blockIdx.x) {
+template <ColumnReduceConfig C, class Region>
+BRAZE_FN void skeleton(const Region& region, i64 block = blockIdx.x) {
   const i64 index = block * kWarpSize + threadIdx.x % kWarpSize;
   const bool exists = index < region.rows();
-  StridedRow<Schedule::kThreads / kWarpSize> row{exists ? index : 0, region.vectors(), exists};
+  StridedRow<C.warps> row{exists ? index : 0, region.vectors(), exists};
   region(row);
 }
 

@@ -1,16 +1,17 @@
-// Reductions along contiguous rows. kThreadsPerRow threads share a row: a part of a warp for narrow rows, a block for
-// wide ones, a cluster for the widest. With kSlots above 0 each holds its share in registers, so the row is read once
-// however many folds it has.
+// Reductions along contiguous rows. `threads_per_row` threads share a row: a part of a warp for narrow rows, a block
+// for wide ones, a cluster for the widest. With `slots` above 0 each holds its share in registers, so the row is read
+// once however many folds it has.
 #pragma once
 
 #include "braze/backends/native/kernels/common/cluster.cuh"
+#include "braze/backends/native/kernels/reduction/configs.h"
 
 namespace braze {
 
-template <class Schedule>
+template <RowReduceConfig C>
 struct SharedRow {
-  static constexpr int kThreads = Schedule::kThreadsPerRow;
-  static constexpr int kBlocks = (kThreads + Schedule::kThreads - 1) / Schedule::kThreads;
+  static constexpr int kThreads = C.threads_per_row;
+  static constexpr int kBlocks = C.blocks_per_row();
   static constexpr int kWarps = kThreads / kBlocks / kWarpSize;  // of this block
 
   i64 index;
@@ -20,7 +21,7 @@ struct SharedRow {
   int folds_done = 0;
 
   BRAZE_FN int thread() const {
-    return kBlocks > 1 ? blockIdx.x % kBlocks * Schedule::kThreads + threadIdx.x : threadIdx.x % kThreads;
+    return kBlocks > 1 ? blockIdx.x % kBlocks * C.threads + threadIdx.x : threadIdx.x % kThreads;
   }
   BRAZE_FN bool is_leader() const { return exists && thread() == 0; }
 
@@ -32,8 +33,8 @@ struct SharedRow {
   template <class Body>
   BRAZE_FN void for_each(const Body& body) const {
     if (!exists) return;
-    if constexpr (Schedule::kSlots > 0) {
-      BRAZE_UNROLL for (int slot = 0; slot < Schedule::kSlots; ++slot) {
+    if constexpr (C.slots > 0) {
+      BRAZE_UNROLL for (int slot = 0; slot < C.slots; ++slot) {
         if (slot * kThreads + thread() < vectors) body(slot, slot * kThreads + thread());
       }
     } else {
@@ -52,7 +53,7 @@ struct SharedRow {
       return fold_lanes<Fold<T>, kThreads>(mine.value);
     } else {
       // Folds alternate between two buffers, so that one barrier each is enough.
-      __shared__ T of_warps[2][Schedule::kThreads / kWarpSize];
+      __shared__ T of_warps[2][C.threads / kWarpSize];
       const int buffer = folds_done++ % 2;
       const int warp = threadIdx.x / kWarpSize;
       const T of_warp = fold_lanes<Fold<T>, kWarpSize>(mine.value);
@@ -72,12 +73,11 @@ struct SharedRow {
   }
 };
 
-template <class Schedule, class Region>
-BRAZE_FN void row_reduce(const Region& region, i64 block = blockIdx.x) {
-  using Row = SharedRow<Schedule>;
-  constexpr int kRowsPerBlock = Schedule::kThreads / Schedule::kThreadsPerRow;
-  const i64 index =
-      kRowsPerBlock > 1 ? block * kRowsPerBlock + threadIdx.x / Schedule::kThreadsPerRow : block / Row::kBlocks;
+template <RowReduceConfig C, class Region>
+BRAZE_FN void skeleton(const Region& region, i64 block = blockIdx.x) {
+  using Row = SharedRow<C>;
+  constexpr int kRowsPerBlock = C.rows_per_block();
+  const i64 index = kRowsPerBlock > 1 ? block * kRowsPerBlock + threadIdx.x / C.threads_per_row : block / Row::kBlocks;
   const bool exists = kRowsPerBlock <= 1 || index < region.rows();
   Row row{exists ? index : 0, region.vectors(), exists};
   region(row);

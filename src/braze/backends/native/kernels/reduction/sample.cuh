@@ -2,14 +2,14 @@
 #pragma once
 
 #include "braze/backends/native/kernels/common/platform.cuh"
+#include "braze/backends/native/kernels/reduction/configs.h"
 // After the platform.
 #include "braze/backends/codegen/kernels/sampling.h"
 
 namespace braze {
 
-// As many warps as a warp has lanes, so that any warp can fold all their results at once.
 struct WholeBlock {
-  static constexpr int kSize = kWarpSize * kWarpSize;
+  static constexpr int kSize = SampleConfig::kThreads;
   u32* bins;
   u64* of_warps;
 
@@ -82,13 +82,12 @@ struct WholeBlock {
   }
 };
 
-template <class Schedule, class Region>
-BRAZE_FN void sample(const Region& region) {
-  static_assert(Schedule::kThreads == WholeBlock::kSize);
+template <SampleConfig C, class Region>
+BRAZE_FN void skeleton(const Region& region) {
   __shared__ u32 bins[kBins];
   __shared__ u64 of_warps[kWarpSize];
   WholeBlock team{bins, of_warps};
-  sample_row<Schedule>(team, region, blockIdx.x);
+  sample_row<C.recent_tokens>(team, region, blockIdx.x);
 }
 
 }  // namespace braze

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "braze/backends/native/kernels/common/platform.cuh"
+#include "braze/backends/native/kernels/reduction/configs.h"
 
 namespace braze {
 
@@ -38,9 +39,9 @@ struct SegmentedRow {
   }
 };
 
-template <class Schedule, class Region>
-BRAZE_FN void scan(const Region& region, i64 block = blockIdx.x) {
-  SegmentedRow row{block * (Schedule::kThreads / kWarpSize) + threadIdx.x / kWarpSize, region.vectors()};
+template <ScanConfig C, class Region>
+BRAZE_FN void skeleton(const Region& region, i64 block = blockIdx.x) {
+  SegmentedRow row{block * C.warps + threadIdx.x / kWarpSize, region.vectors()};
   if (row.index < region.rows()) region(row);
 }
 

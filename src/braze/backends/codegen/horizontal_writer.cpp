@@ -1,4 +1,4 @@
-#include "braze/backends/codegen/pack_writer.h"
+#include "braze/backends/codegen/horizontal_writer.h"
 
 #include <algorithm>
 #include <map>
@@ -40,7 +40,7 @@ std::vector<Part> parts_by_kind(const Region& fusion, const MemberWriter& write_
     for (int& buffer : launch.reads) buffer = buffers[buffer];
     for (int& buffer : launch.writes) buffer = buffers[buffer];
     first_site += static_cast<int>(region.fault_sites.size());
-    const auto kind = kinds.try_emplace(launch.source->skeleton + launch.source->text, static_cast<int>(kinds.size()));
+    const auto kind = kinds.try_emplace(launch.source->text, static_cast<int>(kinds.size()));
     parts.push_back({static_cast<int>(parts.size()), kind.first->second, std::move(launch)});
   }
   std::ranges::stable_sort(parts, {}, &Part::kind);
@@ -124,7 +124,7 @@ class HorizontalWriter {
   HorizontalWriter(const Region& fusion, std::span<const Part> parts) : parts_(parts), table_(fusion) {}
 
   // Nothing if they are too much for one.
-  std::optional<PlannedLaunch> write() {
+  std::optional<PlannedLaunch> write(const ConfigText& config) {
     if (parts_.size() > kMaxArguments) return std::nullopt;  // each writes a buffer of its own
     for (size_t i = 0; i < parts_.size(); ++i) {
       if (i == 0 || parts_[i].kind != parts_[i - 1].kind) kinds_.push_back(i);
@@ -142,9 +142,8 @@ class HorizontalWriter {
     }
     functions += fmt::format("  BRAZE_FN void operator()(i64 block) const {{\n{}  }}\n", search(0, count, "    "));
     if (table_.arguments().size() > kMaxArguments) return std::nullopt;
-    definitions +=
-        fmt::format("struct Region {{\n{}\n{}}};\n\nusing Schedule = kind0::Schedule;\n", table_.fields(), functions);
-    return launch(kernel_source(parts_[0].launch.source->toolchain, "pack", definitions));
+    definitions += fmt::format("struct Region {{\n{}\n{}}};\n", table_.fields(), functions);
+    return launch(kernel_source(parts_[0].launch.source->toolchain, config, definitions));
   }
 
  private:
@@ -172,8 +171,8 @@ class HorizontalWriter {
     }
     return fmt::format(
         "  BRAZE_FN void run{0}(i64 block) const {{\n    const Place place = {1};\n"
-        "    {2}<kind{0}::Schedule>(kind{0}::Region{{{3}}}, place.block);\n  }}\n",
-        kind, place, alike[0].launch.source->skeleton, join(fields));
+        "    skeleton<kind{0}::kConfig>(kind{0}::Region{{{2}}}, place.block);\n  }}\n",
+        kind, place, join(fields));
   }
 
   // For the kind of a block, by halves.
@@ -190,7 +189,7 @@ class HorizontalWriter {
     KernelCall call{.arguments = table_.arguments(),
                     .blocks = starts_.back(),
                     .threads = first.threads,
-                    .overlaps = first.overlaps};
+                    .uses_pdl = first.uses_pdl};
     PlannedLaunch whole{.source = std::move(source)};
     std::set<int> reads;
     for (const Part& part : parts_) {
@@ -213,21 +212,23 @@ class HorizontalWriter {
   std::vector<Dim> starts_{Dim(0)};  // each part's first block, and then the end
 };
 
-void write_by_halves(const Region& fusion, std::span<const Part> parts, std::vector<PlannedLaunch>& launches) {
-  if (std::optional<PlannedLaunch> launch = HorizontalWriter(fusion, parts).write()) {
+void write_by_halves(const Region& fusion, const ConfigText& config, std::span<const Part> parts,
+                     std::vector<PlannedLaunch>& launches) {
+  if (std::optional<PlannedLaunch> launch = HorizontalWriter(fusion, parts).write(config)) {
     launches.push_back(std::move(*launch));
     return;
   }
   BRAZE_ASSERT(parts.size() > 1);
-  write_by_halves(fusion, parts.first(parts.size() / 2), launches);
-  write_by_halves(fusion, parts.subspan(parts.size() / 2), launches);
+  write_by_halves(fusion, config, parts.first(parts.size() / 2), launches);
+  write_by_halves(fusion, config, parts.subspan(parts.size() / 2), launches);
 }
 
 }  // namespace
 
-std::vector<PlannedLaunch> write_horizontal(const Region& fusion, const MemberWriter& write_member) {
+std::vector<PlannedLaunch> write_horizontal(const Region& fusion, const ConfigText& config,
+                                            const MemberWriter& write_member) {
   std::vector<PlannedLaunch> launches;
-  write_by_halves(fusion, parts_by_kind(fusion, write_member), launches);
+  write_by_halves(fusion, config, parts_by_kind(fusion, write_member), launches);
   for (size_t i = 0; launches.size() > 1 && i < launches.size(); ++i) {
     launches[i].suffix = fmt::format(" (part {} of {})", i + 1, launches.size());
   }

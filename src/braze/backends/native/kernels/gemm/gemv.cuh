@@ -1,32 +1,56 @@
-// Matmul for up to eight rows, where all that counts is to keep the weights coming.
+// The GEMV: matmul for up to eight rows, where all that counts is to keep the weights coming.
 //
 // A block takes kStrips strips of channels and holds the rows whole in shared memory, so the region's prologue can
 // write them there. Its warps, and those of the kSplit blocks of its cluster, take slices of K in turn. Each streams
 // its weights through a ring of its own and meets no barrier until the parts are added, in a fixed order. The rings
 // fill before the launch before this one has ended.
+//
+// A loader, one for each weight format, says how one warp brings a unit in and multiplies it. Strips past its block's
+// own are not loaded, and their sums mean nothing.
 #pragma once
 
-#include "braze/backends/native/kernels/gemm/weight_streams.cuh"
+#include "braze/backends/native/kernels/common/tiles.cuh"
+#include "braze/backends/native/kernels/gemm/gemv_configs.h"
 #include "braze/backends/native/kernels/reduction/row_reduce.cuh"
 
 namespace braze {
 
-template <class Schedule, class Region, class Stream>
-class StreamingMatmul {
+// The B fragments of a slice, two to each 16 bytes.
+template <int kDepth>
+struct TokenFragments {
+  u32 words[kDepth / 32][4];
+
+  template <class Half>
+  BRAZE_FN TokenFragments(const Half* slice, int row_stride, int rows) {
+    const int me = threadIdx.x % kWarpSize;
+    const u32 mine = shared_address(slice + op::min(me % 8, rows - 1) * row_stride + me / 8 * 8);
+    BRAZE_LANES(kDepth / 32) ldmatrix(words[lane], mine + lane * 32 * sizeof(Half));
+  }
+
+  template <class Half>
+  BRAZE_FN void multiply(f32 (&sums)[4], const u32 (&a)[4], int step) const {
+    mma<Half>(sums, a, words[step / 2][step % 2 * 2], words[step / 2][step % 2 * 2 + 1]);
+  }
+};
+
+template <auto C, class Region, class Loader>
+class Gemv {
+  static constexpr GemvTiling T = C.tiling;
+  static constexpr GemvUnit kUnit = C.unit();
   using Half = typename Region::Operand;
-  static constexpr int kThreads = Schedule::kThreads, kWarps = kThreads / kWarpSize, kSplit = Schedule::kSplit;
-  static constexpr int kRows = Schedule::kRows, kStrips = Schedule::kStrips, kChannels = kStrips * kStripChannels;
-  static constexpr int kSlices = Schedule::kSlices, kRowStride = kSlices * Stream::kDepth + 8;
-  static constexpr int kRingUnits = Schedule::kRingUnits, kRingBytes = kRingUnits * Stream::kUnitBytes;
+  static constexpr int kThreads = T.threads(), kWarps = T.warps, kSplit = T.split_k;
+  static constexpr int kRows = T.rows, kStrips = T.strips, kChannels = kStrips * kStripChannels;
+  static constexpr int kSlices = T.slices, kRowStride = T.row_stride(kUnit);
+  static constexpr int kRingUnits = T.ring_units, kRingBytes = T.ring_bytes(kUnit);
   static constexpr int kLanes = Region::kLanes, kVectorsPerRow = kChannels / kLanes;
   static constexpr int kVectorsEach = ceil_div(kRows * kVectorsPerRow, kThreads* kSplit);
-  static_assert(kWarps * kRingBytes + kRows * kRowStride * sizeof(Half) <= Schedule::kSharedBytes);
-  static_assert(kRows * kChannels * sizeof(f32) <= kRingBytes, "a warp's sums take over its ring");
+  static constexpr int kThreadsPerRow = T.threads_per_row();
+  static_assert(T.partial_bytes() <= kRingBytes, "a warp's sums take over its ring");
   using Sums = f32[kStrips][4];
 
  public:
-  BRAZE_FN StreamingMatmul(const Region& region, char* shared) : region_(region), shared_(shared) {
-    constexpr u32 kTiles = Schedule::kChannelTiles;
+  BRAZE_FN Gemv(const Region& region, char* shared) : region_(region), shared_(shared) {
+    constexpr u32 kTiles = T.channel_tiles;
     const u64 all_strips = ceil_div(region.columns(), kStripChannels);
     const u32 tile = blockIdx.x / kSplit % kTiles;
     first_strip_ = tile * all_strips / kTiles;
@@ -38,18 +62,18 @@ class StreamingMatmul {
   BRAZE_FN void run() const {
     constexpr int kSliceStride = kWarps * kSplit;
     const int first_slice = rank() * kWarps + warp();
-    Stream stream(region_, first_strip_, strips_);
+    Loader loader(region_, first_strip_, strips_);
     // A unit is one strip of one slice. They are numbered in the order in which this warp takes them.
     const auto start_loading = [&](int place, int slice, int unit) BRAZE_INLINE {
       slice += unit / kStrips * kSliceStride;
-      stream.start_loading(ring(warp()) + place * Stream::kUnitBytes, slice, unit % kStrips, slice < kSlices);
+      loader.start_loading(ring(warp()) + place * kUnit.bytes, slice, unit % kStrips, slice < kSlices);
       cp_async_commit();
     };
     stage_rows([&]() BRAZE_INLINE {
-      BRAZE_UNROLL for (int unit = 0; unit < Schedule::kEarlyUnits; ++unit) start_loading(unit, first_slice, unit);
+      BRAZE_UNROLL for (int unit = 0; unit < T.early_units; ++unit) start_loading(unit, first_slice, unit);
       pdl_wait();
     });
-    BRAZE_UNROLL for (int unit = Schedule::kEarlyUnits; unit < kRingUnits - 1; ++unit) {
+    BRAZE_UNROLL for (int unit = T.early_units; unit < kRingUnits - 1; ++unit) {
       start_loading(unit, first_slice, unit);
     }
     typename Region::Fetched fetched[kVectorsEach];
@@ -67,14 +91,14 @@ class StreamingMatmul {
     int place = 0;
     int spare = kRingUnits - 1;
     _Pragma("unroll 1") for (int slice = first_slice; slice < kSlices; slice += kSliceStride) {
-      const auto tokens = Stream::tokens(staged(0) + slice * Stream::kDepth, kRowStride, rows_);
+      const auto tokens = Loader::tokens(staged(0) + slice * kUnit.depth, kRowStride, rows_);
       BRAZE_UNROLL for (int strip = 0; strip < kStrips; ++strip) {
         cp_async_wait<kRingUnits - 2>();
         __syncwarp();
         start_loading(spare, slice, strip + kRingUnits - 1);
-        if (strip < strips) Stream::multiply(sums[strip], ring(warp()) + place * Stream::kUnitBytes, tokens);
+        if (strip < strips) Loader::multiply(sums[strip], ring(warp()) + place * kUnit.bytes, tokens);
         spare = place;
-        place = place + 1 < kRingUnits ? place + 1 : 0;
+        place = next_stage<kRingUnits>(place);
       }
     }
     cp_async_wait<0>();
@@ -100,26 +124,25 @@ class StreamingMatmul {
   }
 
   template <class Begin>
-  struct PrologueRow : SharedRow<Schedule> {
+  struct PrologueRow : SharedRow<RowReduceConfig{kThreads, kThreadsPerRow, T.prologue_slots}> {
     const Begin& begin;
   };
 
   // `begin` waits for the launch before this one. A norm asks for its gains first, or they would queue behind weights.
   template <class Begin>
   BRAZE_FN void stage_rows(const Begin& begin) const {
-    constexpr int kThreadsPerRow = Schedule::kThreadsPerRow;
     const int row = threadIdx.x / kThreadsPerRow;
     const int depth = region_.depth();
-    for (int k = depth + threadIdx.x % kThreadsPerRow; k < kSlices * Stream::kDepth; k += kThreadsPerRow) {
+    for (int k = depth + threadIdx.x % kThreadsPerRow; k < kSlices * kUnit.depth; k += kThreadsPerRow) {
       staged(row)[k] = {};
     }
-    if constexpr (requires { Schedule::kSlots; }) {
+    if constexpr (T.has_prologue) {
       PrologueRow<Begin> mine{{first_row_ + op::min(row, rows_ - 1), region_.vectors(), row < rows_}, begin};
       region_.stage(mine, staged(row));
     } else {
       begin();
       if (row >= rows_) return;
-      constexpr int kAtOnce = op::min<i64>(ceil_div(kSlices * Stream::kDepth, 8 * kThreadsPerRow), 8);
+      constexpr int kAtOnce = op::min<i64>(ceil_div(kSlices * kUnit.depth, 8 * kThreadsPerRow), 8);
       const auto* from = reinterpret_cast<const Words<16>*>(region_.left(0).at(first_row_ + row, 0));
       for (int first = threadIdx.x % kThreadsPerRow; first < depth / 8; first += kAtOnce * kThreadsPerRow) {
         Words<16> vectors[kAtOnce];
@@ -169,14 +192,10 @@ class StreamingMatmul {
   int rows_;
 };
 
-template <class Schedule, class Region>
-BRAZE_FN void streaming_matmul(const Region& region) {
+template <template <auto, class> class Loader, auto C, class Region>
+BRAZE_FN void gemv(const Region& region) {
   extern __shared__ __align__(128) char shared[];
-  if constexpr (kHasPackedWeights<Region>) {
-    StreamingMatmul<Schedule, Region, PackedStream<Region>>(region, shared).run();
-  } else {
-    StreamingMatmul<Schedule, Region, DenseStream<Region>>(region, shared).run();
-  }
+  Gemv<C, Region, Loader<C, Region>>(region, shared).run();
 }
 
 }  // namespace braze

@@ -1,89 +1,40 @@
-// Matmul for few rows, where the time goes into reading the weights and into latency.
+// The GEMM on mma.sync, for every GPU. It suits few rows, where the time goes into reading the weights and into
+// latency.
 //
 // The weights are mma's A operand and the tokens its N side, so rows come in eights. A block takes kChannels x kTokens
-// of the result. K is split over its kDepthWarps sets of warps and, on sm_90, over the kSplit blocks of its cluster;
-// the parts are added in a fixed order. Weights start loading before the launch before this one has ended.
+// of the result. K is split over its kDepthWarps sets of warps and, where there are clusters, over the kSplit blocks of
+// one; the parts are added in a fixed order. Weights start loading before the launch before this one has ended.
+//
+// A loader, one for each weight format, says how weights get from memory to A fragments.
 #pragma once
 
 #include "braze/backends/native/kernels/common/cluster.cuh"
+#include "braze/backends/native/kernels/common/tile_scheduler.cuh"
 #include "braze/backends/native/kernels/common/tiles.cuh"
+#include "braze/backends/native/kernels/gemm/mma_configs.h"
 
 namespace braze {
 
-// How weights get from memory to A fragments. Another encoding of them is another class with these members.
-template <class Schedule, class Region>
-class DenseWeights {
+template <auto C, class Region, class Loader>
+class MmaGemm {
+  static constexpr MmaTiling T = C.tiling;
   using Half = typename Region::Operand;
-  using Tile = SwizzledTile<Schedule::kChannels, Schedule::kDepth>;
-
- public:
-  static constexpr int kStageBytes = Tile::kBytes;
-  static constexpr int kTurnDepth = 32;  // how much of K a warp takes at a time
-
-  // Which of a fragment's 16 channels its row is.
-  static BRAZE_FN int channel_of(int row) { return row; }
-
-  BRAZE_FN DenseWeights(const Region& region, i64 batch, i64 first_channel, i64 first_k)
-      : source_(from(transposed(region.right(batch)), first_channel, first_k)),
-        loader_(source_),
-        channels_(op::min<i64>(region.columns() - first_channel, Schedule::kChannels)) {}
-
-  // The next step's weights, of which K has `depth` left.
-  BRAZE_FN void start_loading(u32 stage, int depth) {
-    loader_.start(Tile{stage}, channels_, depth);
-    loader_.move_right();
-  }
-
-  // Brings the weights from `begin` to `end` along K as far as L2.
-  BRAZE_FN void prefetch(int begin, int end) const {
-    constexpr int kLine = 128 / sizeof(Half);
-    constexpr int kThreadsPerChannel = Schedule::kThreads / Schedule::kChannels;
-    const int channel = threadIdx.x / kThreadsPerChannel;
-    if (channel >= channels_) return;
-    for (int k = begin + threadIdx.x % kThreadsPerChannel * kLine; k < end; k += kThreadsPerChannel * kLine) {
-      prefetch_to_l2(source_.at(channel, k));
-    }
-  }
-
-  // A warp's weights for a turn, from `channel` and `k` of the stage on.
-  struct Turn {
-    const char* stage;
-    int channel, k;
-
-    // 16 channels x 16 of K. Each tile's steps are asked for in order.
-    BRAZE_FN void fragment(u32 (&a)[4], int tile, int step) const {
-      ldmatrix(a, Tile{shared_address(stage)}.at(channel + tile * 16 + threadIdx.x % 16,
-                                                 k + step * 16 + threadIdx.x % kWarpSize / 16 * 8));
-    }
-  };
-
- private:
-  Matrix<Half> source_;
-  TileLoader<Schedule::kThreads, Tile, Half> loader_;
-  int channels_;
-};
-
-template <class Schedule, class Region, class Weights>
-class FewRowsMatmul {
-  using Half = typename Region::Operand;
-  static constexpr int kThreads = Schedule::kThreads, kChannels = Schedule::kChannels, kTokens = Schedule::kTokens;
-  static constexpr int kDepth = Schedule::kDepth, kStages = Schedule::kStages, kSplit = Schedule::kSplit;
-  static constexpr int kWarpChannels = Schedule::kWarpChannels, kWarpTokens = Schedule::kWarpTokens;
+  static constexpr int kThreads = MmaTiling::kThreads, kChannels = T.channels, kTokens = T.tokens;
+  static constexpr int kDepth = T.depth, kStages = T.stages, kSplit = T.split_k;
+  static constexpr int kWarpChannels = T.warp_channels, kWarpTokens = T.warp_tokens;
   static constexpr int kChannelWarps = kChannels / kWarpChannels, kTokenWarps = kTokens / kWarpTokens;
-  static constexpr int kDepthWarps = kThreads / kWarpSize / (kChannelWarps * kTokenWarps);
+  static constexpr int kDepthWarps = T.depth_warps();
   using TokenTile = SwizzledTile<kTokens, kDepth>;
-  using Turn = typename Weights::Turn;
+  using Turn = typename Loader::Turn;
   using Sums = f32[kWarpChannels / 16][kWarpTokens / 8][4];
-  static constexpr int kStageBytes = Weights::kStageBytes + TokenTile::kBytes;
+  static constexpr int kWeightBytes = C.weight_bytes(), kStageBytes = T.stage_bytes(kWeightBytes);
+  static constexpr int kTurnDepth = C.kTurnDepth, kBand = T.grid().band;
 
-  // Partial sums take over the stages' memory. Behind both is the inbox, where the cluster's blocks leave theirs.
   static constexpr int kLanes = Region::kLanes;
-  static constexpr int kPartialStride = kChannels + 4;
+  static constexpr int kPartialStride = T.partial_stride(), kInboxStart = T.inbox_start(kWeightBytes);
   static constexpr int kVectorsPerToken = kChannels / kLanes, kVectors = kTokens * kVectorsPerToken;
   static constexpr int kOwnVectors = kVectors / kSplit, kVectorsEach = (kOwnVectors + kThreads - 1) / kThreads;
-  static constexpr int kInboxStart = Schedule::kSharedBytes - (kSplit > 1 ? kTokens * kChannels * 4 : 0);
-  static_assert(kStages * kStageBytes <= kInboxStart && kDepthWarps * kTokens * kPartialStride * 4 <= kInboxStart);
-  static_assert(kDepth % (Weights::kTurnDepth * kDepthWarps) == 0);
+  static_assert(kDepth % (kTurnDepth * kDepthWarps) == 0);
 
   // The epilogue's loads start before the products, if the sums and the weights leave registers for them.
   static constexpr bool kFetchesEarly = sizeof(Sums) + sizeof(Turn) <= 80 * sizeof(u32);
@@ -92,17 +43,14 @@ class FewRowsMatmul {
 
  public:
   // The blocks that read the same weights are neighbours, in bands of so few tokens that those stay in L2.
-  BRAZE_FN FewRowsMatmul(const Region& region, char* shared) : region_(region), shared_(shared) {
+  BRAZE_FN MmaGemm(const Region& region, char* shared) : region_(region), shared_(shared) {
     const u32 token_tiles = ceil_div(region.rows(), kTokens);
     const u32 channel_tiles = ceil_div(region.columns(), kChannels);
-    constexpr u32 kBand = 8;
     batch_ = blockIdx.x / kSplit / (token_tiles * channel_tiles);
     const u32 tile = blockIdx.x / kSplit % (token_tiles * channel_tiles);
-    const u32 top = tile / (kBand * channel_tiles) * kBand;
-    const u32 height = op::min(token_tiles - top, kBand);
-    const u32 place = tile - top * channel_tiles;
-    first_channel_ = i64(place / height) * kChannels;
-    first_token_ = i64(top + place % height) * kTokens;
+    const auto [down, across] = rasterize<kBand>(tile, token_tiles, channel_tiles);
+    first_channel_ = i64(across) * kChannels;
+    first_token_ = i64(down) * kTokens;
   }
 
   BRAZE_FN void run() const {
@@ -111,14 +59,14 @@ class FewRowsMatmul {
     const i64 first_k = rank() * share;
     const int depth = op::min(share, region_.depth() - first_k);  // below 1 if the blocks before have it all
     const int tokens = op::min<i64>(region_.rows() - first_token_, kTokens);
-    Weights weights(region_, batch_, first_channel_, first_k);
+    Loader weights(region_, batch_, first_channel_, first_k);
     TileLoader<kThreads, TokenTile, Half> token_loader(from(region_.left(batch_), first_token_, first_k));
 
-    if constexpr (!Schedule::kRightIsWeight) pdl_wait();
+    if constexpr (!T.right_is_weight) pdl_wait();
     BRAZE_UNROLL for (int stage = 0; stage < kStages - 1; ++stage) {
       if (stage * kDepth < depth) weights.start_loading(weight_stage(stage), depth - stage * kDepth);
     }
-    weights.prefetch((kStages - 1) * kDepth, op::min(depth, Schedule::kPrefetchDepth));
+    weights.prefetch((kStages - 1) * kDepth, op::min(depth, T.prefetch_depth));
     pdl_wait();
     const auto start_loading_tokens = [&](int stage, int k) BRAZE_INLINE {
       if (k < depth) token_loader.start(token_stage(stage), tokens, depth - k);
@@ -139,7 +87,7 @@ class FewRowsMatmul {
       start_loading_tokens(spare, ahead);
       multiply(sums, stage);
       spare = stage;
-      stage = stage + 1 < kStages ? stage + 1 : 0;
+      stage = next_stage<kStages>(stage);
     }
     __syncthreads();
     write_partials(sums);
@@ -158,7 +106,7 @@ class FewRowsMatmul {
   static BRAZE_FN int warp_token() { return warp() / kChannelWarps % kTokenWarps * kWarpTokens; }
   static BRAZE_FN int warp_part() { return warp() / (kChannelWarps * kTokenWarps); }
   BRAZE_FN u32 weight_stage(int stage) const { return shared_address(shared_) + stage * kStageBytes; }
-  BRAZE_FN TokenTile token_stage(int stage) const { return {weight_stage(stage) + Weights::kStageBytes}; }
+  BRAZE_FN TokenTile token_stage(int stage) const { return {weight_stage(stage) + kWeightBytes}; }
   BRAZE_FN f32* partial(int part, int token, int channel) const {
     return reinterpret_cast<f32*>(shared_) + (part * kTokens + token) * kPartialStride + channel;
   }
@@ -176,10 +124,10 @@ class FewRowsMatmul {
   }
 
   BRAZE_FN void multiply(Sums& sums, int stage) const {
-    BRAZE_UNROLL for (int first = 0; first < kDepth; first += Weights::kTurnDepth * kDepthWarps) {
-      const int k = first + warp_part() * Weights::kTurnDepth;
+    BRAZE_UNROLL for (int first = 0; first < kDepth; first += kTurnDepth * kDepthWarps) {
+      const int k = first + warp_part() * kTurnDepth;
       Turn turn{shared_ + stage * kStageBytes, warp_channel(), k};
-      BRAZE_UNROLL for (int step = 0; step < Weights::kTurnDepth / 16; step += 2) {
+      BRAZE_UNROLL for (int step = 0; step < kTurnDepth / 16; step += 2) {
         multiply_two_steps(sums, turn, step, token_stage(stage), k + step * 16);
       }
     }
@@ -214,23 +162,13 @@ class FewRowsMatmul {
 
   BRAZE_FN void write_partials(const Sums& sums) const {
     f32* mine = partial(warp_part(), warp_token() + threadIdx.x % 4 * 2,
-                        warp_channel() + Weights::channel_of(threadIdx.x % kWarpSize / 4));
+                        warp_channel() + Loader::channel_of(threadIdx.x % kWarpSize / 4));
     BRAZE_UNROLL for (int tile = 0; tile < kWarpChannels / 16; ++tile) {
       BRAZE_UNROLL for (int eight = 0; eight < kWarpTokens / 8; ++eight) {
         BRAZE_LANES(4)
-        mine[(eight * 8 + lane % 2) * kPartialStride + tile * 16 + Weights::channel_of(lane / 2 * 8)] =
+        mine[(eight * 8 + lane % 2) * kPartialStride + tile * 16 + Loader::channel_of(lane / 2 * 8)] =
             sums[tile][eight][lane];
       }
-    }
-  }
-
-  template <int kParts, class Where>
-  static BRAZE_FN void add_parts(f32 (&total)[kLanes], const Where& where) {
-    load<kLanes, kLanes>(total, where(0));
-    BRAZE_UNROLL for (int part = 1; part < kParts; ++part) {
-      f32 values[kLanes];
-      load<kLanes, kLanes>(values, where(part));
-      BRAZE_LANES(kLanes) total[lane] += values[lane];
     }
   }
 
@@ -281,10 +219,10 @@ class FewRowsMatmul {
   i64 first_token_;
 };
 
-template <class Schedule, class Region>
-BRAZE_FN void few_rows_matmul(const Region& region) {
+template <template <auto, class> class Loader, auto C, class Region>
+BRAZE_FN void mma_gemm(const Region& region) {
   extern __shared__ __align__(128) char shared[];
-  FewRowsMatmul<Schedule, Region, DenseWeights<Schedule, Region>>(region, shared).run();
+  MmaGemm<C, Region, Loader<C, Region>>(region, shared).run();
 }
 
 }  // namespace braze

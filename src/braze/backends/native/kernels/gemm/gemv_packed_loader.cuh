@@ -1,49 +1,29 @@
-// How one warp brings weights in and multiplies them, a unit at a time: one strip of channels by one slice of K.
-// Strips past its block's own are not loaded, and their sums mean nothing.
+// Packed weights in the GEMV.
 #pragma once
 
-#include "braze/backends/native/kernels/common/tiles.cuh"
 #include "braze/backends/native/kernels/gemm/dequantize.cuh"
+#include "braze/backends/native/kernels/gemm/gemv.cuh"
 
 namespace braze {
 
-// The B fragments of a slice, two to each 16 bytes.
-template <int kDepth>
-struct TokenFragments {
-  u32 words[kDepth / 32][4];
-
-  template <class Half>
-  BRAZE_FN TokenFragments(const Half* slice, int row_stride, int rows) {
-    const int me = threadIdx.x % kWarpSize;
-    const u32 mine = shared_address(slice + op::min(me % 8, rows - 1) * row_stride + me / 8 * 8);
-    BRAZE_LANES(kDepth / 32) ldmatrix(words[lane], mine + lane * 32 * sizeof(Half));
-  }
-
-  template <class Half>
-  BRAZE_FN void multiply(f32 (&sums)[4], const u32 (&a)[4], int step) const {
-    mma<Half>(sums, a, words[step / 2][step % 2 * 2], words[step / 2][step % 2 * 2 + 1]);
-  }
-};
-
 // Zeros and scales are applied to f32 sums, each over a run of K within one group. That is far less work than applying
 // them to the weights, and rounds none of those.
-template <class Region>
-class PackedStream {
+template <auto C, class Region>
+class GemvPackedLoader {
   using Half = typename Region::Operand;
   using Weights = typename Region::Weights;
   using Zero = typename Weights::Zero;
   using Group = Dequantizer<Half, Weights>;
-  static constexpr int kChunks = kSlabDepth / kChunkDepth, kChunkBytes = 4 * chunk_words(Weights::kBits);
-  static constexpr int kRuns = ceil_div(kSlabDepth, Weights::kGroup), kRunSteps = kSlabDepth / 16 / kRuns;
+  static constexpr int kDepth = C.unit().depth;
+  static constexpr int kChunks = kDepth / kChunkDepth, kChunkBytes = C.format.code_bytes();
+  static constexpr int kRuns = C.format.groups_in(kDepth), kRunSteps = kDepth / 16 / kRuns;
   // A group's scales and then its zeros follow the codes, in pieces of 16 bytes that a lane each copies.
-  static constexpr int kScalePieces = 2, kZeroPieces = Weights::kZeros == Zeros::kMiddle ? 0 : sizeof(Zero);
+  static constexpr int kScalePieces = C.format.scale_bytes() / 16, kZeroPieces = C.format.zeros_bytes() / 16;
   static constexpr int kGroupPieces = kScalePieces + kZeroPieces;
+  static_assert(C.format.template describes<Weights>());
 
  public:
-  static constexpr int kDepth = kSlabDepth;
-  static constexpr int kUnitBytes = kChunks * kChunkBytes + kRuns * kGroupPieces * 16;
-
-  BRAZE_FN PackedStream(const Region& region, int first_strip, int strips) {
+  BRAZE_FN GemvPackedLoader(const Region& region, int first_strip, int strips) {
     const Weights weights = region.right(0);
     const int piece = me() % kGroupPieces;
     const i64 first = weights.offset_of(me() / kGroupPieces, first_strip * kStripChannels);
@@ -118,49 +98,9 @@ class PackedStream {
   int strips_;
 };
 
-// 16-bit weights with K contiguous. A unit is a swizzled tile with the even channels in its first eight rows, so that a
-// lane has two neighbours, as it has of packed weights.
-template <class Region>
-class DenseStream {
-  using Half = typename Region::Operand;
-
- public:
-  static constexpr int kDepth = kSwizzleWidth;
-  using Tile = SwizzledTile<kStripChannels, kDepth>;
-  static constexpr int kUnitBytes = Tile::kBytes;
-
-  BRAZE_FN DenseStream(const Region& region, int first_strip, int strips)
-      : weights_(from(transposed(region.right(0)), first_strip * kStripChannels + me() / 8, me() % 8 * 8)),
-        channels_(op::min<i64>(region.columns() - first_strip * kStripChannels, strips * kStripChannels) - me() / 8),
-        depth_(region.depth() - me() % 8 * 8) {}
-
-  BRAZE_FN void start_loading(char* unit, int slice, int strip, bool exists) const {
-    BRAZE_UNROLL for (int first = 0; first < kStripChannels; first += 4) {
-      const int channel = strip * kStripChannels + first;
-      const u32 to = Tile{shared_address(unit)}.at(me() / 8 % 2 * 8 + me() / 16 + first / 2, me() % 8 * 8);
-      cp_async(to, weights_.at(channel, slice * kDepth), exists && channel < channels_ && slice * kDepth < depth_);
-    }
-  }
-
-  static BRAZE_FN TokenFragments<kDepth> tokens(const Half* slice, int row_stride, int rows) {
-    return {slice, row_stride, rows};
-  }
-
-  static BRAZE_FN void multiply(f32 (&sums)[4], const char* unit, const TokenFragments<kDepth>& tokens) {
-    BRAZE_LANES(kDepth / 16) {
-      u32 a[4];
-      ldmatrix(a, Tile{shared_address(unit)}.at(me() % 16, lane * 16 + me() / 16 * 8));
-      tokens.template multiply<Half>(sums, a, lane);
-    }
-  }
-
- private:
-  static BRAZE_FN int me() { return threadIdx.x % kWarpSize; }
-
-  // All three are from this lane's first element on.
-  Matrix<Half> weights_;
-  int channels_;
-  int depth_;
-};
+template <GemvPackedConfig C, class Region>
+BRAZE_FN void skeleton(const Region& region) {
+  gemv<GemvPackedLoader, C>(region);
+}
 
 }  // namespace braze

@@ -13,6 +13,7 @@ namespace braze {
 using MemberWriter = std::function<PlannedLaunch(KernelWriter&)>;
 
 // One launch, unless its arguments or its code would be too large.
-std::vector<PlannedLaunch> write_horizontal(const Region& fusion, const MemberWriter& write_member);
+std::vector<PlannedLaunch> write_horizontal(const Region& fusion, const ConfigText& config,
+                                            const MemberWriter& write_member);
 
 }  // namespace braze

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "braze/backends/native/kernels/common/platform.cuh"
+#include "braze/backends/native/kernels/gemm/configs.h"
 
 namespace braze {
 
@@ -29,13 +30,13 @@ BRAZE_FN void stage_packed_tile(Wide (&tile)[kDepth][kTile + 4], const Weights& 
   }
 }
 
-template <class Schedule, class Region>
-BRAZE_FN void plain_matmul(const Region& region) {
+template <PlainGemmConfig C, class Region>
+BRAZE_FN void skeleton(const Region& region) {
   using Wide = typename Region::Accumulator;
-  constexpr int kTile = Schedule::kTile;
+  constexpr int kTile = C.tile;
   constexpr int kDepth = 16;
-  constexpr int kSide = 4;
-  static_assert(Schedule::kThreads * kSide * kSide == kTile * kTile && kSide % Region::kLanes == 0);
+  constexpr int kSide = C.kThreadSide, kThreads = C.launch().threads;
+  static_assert(kSide % Region::kLanes == 0);
   __shared__ Wide left_tile[kDepth][kTile + 4];
   __shared__ Wide right_tile[kDepth][kTile + 4];
 
@@ -52,12 +53,12 @@ BRAZE_FN void plain_matmul(const Region& region) {
   Wide sums[kSide][kSide] = {};
   for (i64 start = 0; start < region.depth(); start += kDepth) {
     const i64 depth = region.depth() - start;
-    stage_tile<kTile, kDepth, Schedule::kThreads>(left_tile, from(a, top, start), region.rows() - top, depth);
+    stage_tile<kTile, kDepth, kThreads>(left_tile, from(a, top, start), region.rows() - top, depth);
     const i64 columns = region.columns() - left;
-    if constexpr (kHasPackedWeights<Region>) {
-      stage_packed_tile<kTile, kDepth, Schedule::kThreads>(right_tile, b, left, start, columns, depth);
+    if constexpr (Region::kHasPackedWeights) {
+      stage_packed_tile<kTile, kDepth, kThreads>(right_tile, b, left, start, columns, depth);
     } else {
-      stage_tile<kTile, kDepth, Schedule::kThreads>(right_tile, from(transposed(b), left, start), columns, depth);
+      stage_tile<kTile, kDepth, kThreads>(right_tile, from(transposed(b), left, start), columns, depth);
     }
     __syncthreads();
     BRAZE_UNROLL for (int k = 0; k < kDepth; ++k) {

@@ -9,8 +9,8 @@
 namespace braze {
 
 // Its tables may be long, so this region isn't copied.
-template <class Schedule, class Region>
-BRAZE_FN void pack(const Region& region, i64 task) {
+template <CpuHorizontalConfig C, class Region>
+BRAZE_FN void skeleton(const Region& region, i64 task) {
   region(task);
 }
 

@@ -1,23 +1,21 @@
-// Matmul of packed weights on mma.sync: few_rows_matmul's pipeline, with stages that hold codes, scales and zeros. A
-// warp turns them into A fragments in registers, and uses each for up to 64 tokens.
+// Packed weights in the mma.sync GEMM. Stages hold codes, scales and zeros. A warp turns them into A fragments in
+// registers, and uses each for up to 64 tokens.
 #pragma once
 
 #include "braze/backends/native/kernels/gemm/dequantize.cuh"
-#include "braze/backends/native/kernels/gemm/few_rows_matmul.cuh"
+#include "braze/backends/native/kernels/gemm/mma_gemm.cuh"
 
 namespace braze {
 
 // Copies a block's part of a table that has a row for each kRowDepth of K, and kStripBytes in it for each strip. A
 // stage gets a row for each kRunDepth. What is past an edge becomes zeros.
-template <class Schedule, i64 kRowDepth, int kRunDepth, int kStripBytes>
+template <MmaTiling T, i64 kRowDepth, int kRunDepth, int kStripBytes>
 class StripLoader {
-  static constexpr int kThreads = Schedule::kThreads;
-  static constexpr int kRowPieces = Schedule::kChannels / kStripChannels * kStripBytes / 16;
-  static constexpr int kPieces = Schedule::kDepth / kRunDepth * kRowPieces;
+  static constexpr int kThreads = MmaTiling::kThreads;
+  static constexpr int kRowPieces = T.channels / kStripChannels * kStripBytes / 16;
+  static constexpr int kPieces = T.depth / kRunDepth * kRowPieces;
 
  public:
-  static constexpr int kBytes = kPieces * 16;
-
   BRAZE_FN StripLoader(const void* table, u32 strips, u32 first_strip)
       : table_(static_cast<const char*>(table)),
         row_bytes_(strips * kStripBytes),
@@ -52,33 +50,27 @@ class StripLoader {
   u32 byte_;  // this thread's first, in a row
 };
 
-template <class Schedule, class Region>
-class PackedWeights {
+template <auto C, class Region>
+class MmaPackedLoader {
   using Half = typename Region::Operand;
   using Source = typename Region::Weights;
   using Zero = typename Source::Zero;
   using Group = Dequantizer<Half, Source>;
-  static constexpr int kChannels = Schedule::kChannels, kDepth = Schedule::kDepth;
-  static constexpr int kChunkBytes = chunk_words(Source::kBits) * 4;  // of a strip
-  static constexpr bool kHasZeros = Source::kZeros != Zeros::kMiddle;
-
-  // A stage has codes [chunks, strips], scales [runs, channels] and zeros likewise. A run of K lies within one group.
-  static constexpr int kLongestRun = kDepth < kSlabDepth ? kDepth : kSlabDepth;
-  static constexpr int kRun = Source::kGroup < kLongestRun ? Source::kGroup : kLongestRun;
-  using CodeLoader = StripLoader<Schedule, kChunkDepth, kChunkDepth, kChunkBytes>;
-  template <class T>
-  using GroupLoader = StripLoader<Schedule, Source::kGroup, kRun, kStripChannels * sizeof(T)>;
-  static constexpr int kScalesStart = CodeLoader::kBytes;
-  static constexpr int kZerosStart = kScalesStart + GroupLoader<Half>::kBytes;
+  static constexpr MmaTiling T = C.tiling;
+  static constexpr int kChannels = T.channels, kDepth = T.depth, kRun = C.run_depth();
+  static constexpr int kChunkBytes = C.format.code_bytes(), kScalesStart = C.scales_start(),
+                       kZerosStart = C.zeros_start();
+  static constexpr bool kHasZeros = C.format.zero_bytes > 0;
+  static_assert(C.format.template describes<Source>());
+  using CodeLoader = StripLoader<T, kChunkDepth, kChunkDepth, kChunkBytes>;
+  template <class Element>
+  using GroupLoader = StripLoader<T, Source::kGroup, kRun, kStripChannels * sizeof(Element)>;
 
  public:
-  static constexpr int kStageBytes = (kZerosStart + (kHasZeros ? GroupLoader<Zero>::kBytes : 0) + 127) / 128 * 128;
-  static constexpr int kTurnDepth = kChunkDepth;
-
   static BRAZE_FN int channel_of(int row) { return row % 8 * 2 + row / 8; }
 
-  BRAZE_FN PackedWeights(const Region& region, i64 batch, i64 first_channel, i64 first_k)
-      : PackedWeights(region.right(batch), first_channel / kStripChannels, first_k) {}
+  BRAZE_FN MmaPackedLoader(const Region& region, i64 batch, i64 first_channel, i64 first_k)
+      : MmaPackedLoader(region.right(batch), first_channel / kStripChannels, first_k) {}
 
   BRAZE_FN void start_loading(u32 stage, int depth) {
     codes_.start(stage, next_k_, depth);
@@ -97,7 +89,7 @@ class PackedWeights {
   }
 
   class Turn {
-    static constexpr int kStrips = Schedule::kWarpChannels / kStripChannels;
+    static constexpr int kStrips = T.warp_channels / kStripChannels;
 
    public:
     BRAZE_FN Turn(const char* stage, int channel, int k) : stage_(stage), place_(k / kRun * kChannels + channel) {
@@ -122,7 +114,7 @@ class PackedWeights {
   };
 
  private:
-  BRAZE_FN PackedWeights(const Source& source, u32 first_strip, u32 first_k)
+  BRAZE_FN MmaPackedLoader(const Source& source, u32 first_strip, u32 first_k)
       : codes_(source.codes, source.strips, first_strip),
         scales_(source.scales, source.strips, first_strip),
         zeros_(source.zeros, source.strips, first_strip),
@@ -136,10 +128,9 @@ class PackedWeights {
   u32 next_k_;
 };
 
-template <class Schedule, class Region>
-BRAZE_FN void mma_packed_matmul(const Region& region) {
-  extern __shared__ __align__(128) char shared[];
-  FewRowsMatmul<Schedule, Region, PackedWeights<Schedule, Region>>(region, shared).run();
+template <MmaPackedConfig C, class Region>
+BRAZE_FN void skeleton(const Region& region) {
+  mma_gemm<MmaPackedLoader, C>(region);
 }
 
 }  // namespace braze

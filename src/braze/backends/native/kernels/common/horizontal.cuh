@@ -11,8 +11,8 @@
 
 namespace braze {
 
-template <class Schedule, class Region>
-BRAZE_FN void pack(const Region& region) {
+template <HorizontalConfig C, class Region>
+BRAZE_FN void skeleton(const Region& region) {
   region(blockIdx.x);
 }
 

@@ -1,0 +1,51 @@
+// The configs of the CPU's skeletons.
+#pragma once
+
+#include "braze/backends/codegen/kernels/config.h"
+
+namespace braze {
+
+struct CpuPointwiseConfig {
+  static constexpr SkeletonInfo kSkeleton{"pointwise", "cpu/kernels/pointwise.h"};
+  long long task_vectors;
+};
+BRAZE_CONFIG(CpuPointwiseConfig, task_vectors)
+
+struct CpuRowsConfig {
+  static constexpr SkeletonInfo kSkeleton{"rows", "cpu/kernels/rows.h"};
+  int lanes;
+  long long task_rows;
+};
+BRAZE_CONFIG(CpuRowsConfig, lanes, task_rows)
+
+struct CpuHorizontalConfig {
+  static constexpr SkeletonInfo kSkeleton{"pack", "cpu/kernels/horizontal.h"};
+};
+BRAZE_CONFIG(CpuHorizontalConfig)
+
+struct CpuMatmulConfig {
+  static constexpr SkeletonInfo kSkeleton{"matmul", "cpu/kernels/matmul.h"};
+  long long tile_rows;
+  long long tile_columns;
+};
+BRAZE_CONFIG(CpuMatmulConfig, tile_rows, tile_columns)
+
+struct CpuAttentionConfig {
+  static constexpr SkeletonInfo kSkeleton{"attention", "cpu/kernels/attention.h"};
+  long long tile_rows;
+};
+BRAZE_CONFIG(CpuAttentionConfig, tile_rows)
+
+struct CpuCacheAppendConfig {
+  static constexpr SkeletonInfo kSkeleton{"cache_append", "cpu/kernels/cache_append.h"};
+  long long task_vectors;
+};
+BRAZE_CONFIG(CpuCacheAppendConfig, task_vectors)
+
+struct CpuSampleConfig {
+  static constexpr SkeletonInfo kSkeleton{"sample", "cpu/kernels/sample.h"};
+  int recent_tokens;
+};
+BRAZE_CONFIG(CpuSampleConfig, recent_tokens)
+
+}  // namespace braze

@@ -1,0 +1,30 @@
+// The native GEMMs' candidates, and what they share.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "braze/backends/native/kernels/gemm/configs.h"
+#include "braze/backends/native/native.h"
+
+namespace braze {
+
+// Whether a matmul's operands are 16-bit, with K contiguous and every row on 16 bytes.
+bool suits_dense_loaders(const Region& region);
+// The same of the left operand, if the right one is packed and K is a multiple of 8.
+bool suits_packed_loaders(const Region& region);
+
+PackedFormat packed_format(const Region& region);
+// The buffers that the right operand is in, if it is a weight. A kernel may read those before its PDL wait.
+std::vector<int> right_weights(const Region& region);
+// A cluster for each tile.
+Dim block_count(const Region& region, const TileGrid& grid);
+// For a candidate's name.
+std::string split_k_name(int blocks);
+
+// The only ones that take a prologue.
+std::vector<Candidate> native_gemvs(const Region& region, const Workload& workload);
+std::vector<Candidate> native_mma_gemms(const Region& region, const Workload& workload);
+std::vector<Candidate> native_wgmma_gemms(const Region& region, const Workload& workload);
+
+}  // namespace braze

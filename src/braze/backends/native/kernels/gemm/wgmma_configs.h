@@ -1,0 +1,127 @@
+// The configs of the Hopper GEMM: one for each weight format, around the tiling that all share.
+#pragma once
+
+#include "braze/backends/native/kernels/gemm/configs.h"
+
+namespace braze {
+
+// A tile is m() x n, as wgmma names them. A format decides which of the two the result's rows go along.
+struct WgmmaTiling {
+  int n;
+  int consumers;           // the warpgroups of a team
+  int bands;               // of 64 along M, for each consumer
+  int teams = 1;           // take a block's stages in turn, and so split its K
+  int split_k = 1;         // blocks of a cluster that share a tile's K
+  int multicast = 1;       // or that take neighbours along M, and each load a part of the B operand for all
+  bool ping_pong = false;  // two consumers have a tile each, so that one's epilogue hides behind the other's products
+  int blocks_per_sm = 1;
+  int stages = 0;
+  // The kernel also holds the code for narrower tiles, `width_step` apart, and takes the one that suits the launch.
+  int widths = 1;
+  int width_step = 0;
+  int producer_warps = 4;
+  // What setmaxnreg leaves each side. With 0, all keep what they start with.
+  int producer_registers = 0;
+  int consumer_registers = 0;
+  bool splits_by_warp = false;  // see split_k.cuh
+  bool inbox_in_ring = false;   // split-K's sums take over the stages, at the price of waiting for all to leave them
+  int least_smem_bytes = 0;
+
+  constexpr int sharers() const { return ping_pong ? 1 : consumers; }  // the warpgroups on one tile
+  constexpr int m() const { return sharers() * bands * 64; }
+  constexpr int warpgroups() const { return consumers * teams; }
+  constexpr int parts() const { return teams * split_k; }  // of K
+  constexpr int accumulators() const { return bands * n / 2; }
+  // An item is a warp's 16 x 8 of the sums.
+  constexpr int warp_items() const { return bands * n / 8; }
+  constexpr int team_items() const { return 4 * sharers() * warp_items(); }
+
+  // Shared memory, once it is aligned, has the ring of stages, split-K's inbox, and mbarriers: the pipeline's, and then
+  // split-K's.
+  constexpr int inbox_bytes() const { return parts() > 1 ? teams * m() * n * kFloatBytes : 0; }
+  constexpr int inbox_start(int stage_bytes) const { return inbox_in_ring ? 0 : stages * stage_bytes; }
+  constexpr int mbarriers_start(int stage_bytes) const {
+    return larger(stages * stage_bytes, inbox_start(stage_bytes) + inbox_bytes());
+  }
+  constexpr int inbox_mbarrier_start(int stage_bytes) const {
+    return mbarriers_start(stage_bytes) + 2 * stages * kMbarrierBytes;
+  }
+
+  constexpr LaunchConfig launch(int stage_bytes, int maps_per_width) const {
+    return {
+        .threads = warpgroups() * kWarpgroupThreads + producer_warps * kWarpSize,
+        .blocks_per_sm = blocks_per_sm,
+        .cluster = multicast * split_k,
+        .smem_bytes = larger(kSwizzleAlignment + inbox_mbarrier_start(stage_bytes) + kMbarrierBytes, least_smem_bytes),
+        .tensor_maps = widths * maps_per_width,
+        .defers_pdl_wait = true};
+  }
+};
+BRAZE_CONFIG(WgmmaTiling, n, consumers, bands, teams, split_k, multicast, ping_pong, blocks_per_sm, stages, widths,
+             width_step, producer_warps, producer_registers, consumer_registers, splits_by_warp, inbox_in_ring,
+             least_smem_bytes)
+
+// The same for the `width`th of its tiles, where the 0th is the widest.
+template <class Config>
+constexpr Config narrowed(Config config, int width) {
+  config.tiling.n -= width * config.tiling.width_step;
+  return config;
+}
+
+// 16-bit weights. A stage has the left operand's rows, along M, and then the weights.
+struct WgmmaDenseConfig {
+  static constexpr SkeletonInfo kSkeleton{"wgmma_matmul", "native/kernels/gemm/wgmma_dense_loader.cuh"};
+  enum Map { kLeftMap, kRightMap, kLastRowsMap, kMaps };
+  WgmmaTiling tiling;
+  bool left_is_batched = false;
+  bool right_is_batched = false;
+  bool right_is_weight = false;
+
+  static constexpr int depth() { return kSwizzleWidth; }  // of a stage
+  constexpr int left_bytes() const { return swizzled_bytes(tiling.m(), depth()); }
+  constexpr int right_bytes() const { return swizzled_bytes(tiling.n, depth()); }
+  constexpr int stage_bytes() const { return left_bytes() + right_bytes(); }
+  constexpr TileGrid grid() const {
+    return {.rows = tiling.m(),
+            .columns = tiling.n,
+            .band = 16 / tiling.multicast,
+            .cluster_rows = tiling.multicast,
+            .split_k = tiling.split_k};
+  }
+  constexpr LaunchConfig launch() const { return tiling.launch(stage_bytes(), kMaps); }
+};
+BRAZE_CONFIG(WgmmaDenseConfig, tiling, left_is_batched, right_is_batched, right_is_weight)
+
+// Packed weights, along M. The ring has every stage's rows, which must stay aligned, and then every stage's weights:
+// the codes of each chunk, and the scales and zeros of each group.
+struct WgmmaPackedConfig {
+  static constexpr SkeletonInfo kSkeleton{"wgmma_packed_matmul", "native/kernels/gemm/wgmma_packed_loader.cuh"};
+  enum Map { kRowsMap, kMaps };
+  // One each for rows, codes and groups. With few rows, one thread can't start copies as fast as memory serves them.
+  static constexpr int kProducers = 3;
+  WgmmaTiling tiling;
+  PackedFormat format;
+  int chunks = 1;            // in a stage
+  int batch_steps = 2;       // the wgmmas, of 16 of K each, that are committed together
+  bool scales_sums = false;  // in place of the weights, which for few rows is less work. A stage lies within one group
+
+  constexpr int depth() const { return chunks * kChunkDepth; }
+  constexpr int strips() const { return tiling.m() / kStripChannels; }
+  constexpr int chunk_rows_bytes() const { return swizzled_bytes(tiling.n, kChunkDepth); }
+  constexpr int weight_bytes() const { return strips() * format.strip_bytes(depth()); }
+  constexpr int stage_bytes() const { return chunks * chunk_rows_bytes() + weight_bytes(); }
+  // Each block of a cluster loads a multiple of this many rows, since its share must start where the swizzle does.
+  constexpr int share_unit() const { return tiling.multicast > 1 ? 8 : 1; }
+  constexpr TileGrid grid() const {
+    return {.rows = tiling.n,
+            .columns = tiling.m(),
+            .band = (1024 + tiling.n / 2) / tiling.n,
+            .cluster_columns = tiling.multicast,
+            .split_k = tiling.split_k,
+            .is_often_one_row = true};
+  }
+  constexpr LaunchConfig launch() const { return tiling.launch(stage_bytes(), kMaps); }
+};
+BRAZE_CONFIG(WgmmaPackedConfig, tiling, format, chunks, batch_steps, scales_sums)
+
+}  // namespace braze

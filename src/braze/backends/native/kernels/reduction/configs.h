@@ -1,0 +1,48 @@
+// The configs of the skeletons in this folder.
+#pragma once
+
+#include "braze/backends/native/kernels/common/configs.h"
+
+namespace braze {
+
+struct RowReduceConfig {
+  static constexpr SkeletonInfo kSkeleton{"row_reduce", "native/kernels/reduction/row_reduce.cuh"};
+  int threads;
+  int threads_per_row;
+  int slots;  // the vectors of a row that each thread keeps in registers. With 0, each fold reads the row again
+
+  constexpr int blocks_per_row() const { return (threads_per_row + threads - 1) / threads; }
+  constexpr int rows_per_block() const { return (threads + threads_per_row - 1) / threads_per_row; }
+  constexpr LaunchConfig launch() const {
+    return {.threads = threads, .cluster = blocks_per_row(), .defers_pdl_wait = true};
+  }
+};
+BRAZE_CONFIG(RowReduceConfig, threads, threads_per_row, slots)
+
+struct ColumnReduceConfig {
+  static constexpr SkeletonInfo kSkeleton{"column_reduce", "native/kernels/reduction/column_reduce.cuh"};
+  int warps;
+
+  constexpr LaunchConfig launch() const { return {warps * kWarpSize}; }
+};
+BRAZE_CONFIG(ColumnReduceConfig, warps)
+
+struct ScanConfig {
+  static constexpr SkeletonInfo kSkeleton{"scan", "native/kernels/reduction/scan.cuh"};
+  int warps;
+
+  constexpr LaunchConfig launch() const { return {warps * kWarpSize}; }
+};
+BRAZE_CONFIG(ScanConfig, warps)
+
+struct SampleConfig {
+  static constexpr SkeletonInfo kSkeleton{"sample", "native/kernels/reduction/sample.cuh"};
+  // As many warps as a warp has lanes, so that any warp can fold all their results at once.
+  static constexpr int kThreads = kWarpSize * kWarpSize;
+  int recent_tokens;
+
+  static constexpr LaunchConfig launch() { return {kThreads}; }
+};
+BRAZE_CONFIG(SampleConfig, recent_tokens)
+
+}  // namespace braze
