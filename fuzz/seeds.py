@@ -172,7 +172,7 @@ def compiled_files(folder: Path) -> Iterator[bytes]:
 
 def shrunk(plan: dict[str, Any]) -> dict[str, Any]:
     """Nothing parses a kernel's code or a weight's values, and a few launches show every field."""
-    plan["kernels"] = [[name, 1] for name, _ in plan["kernels"]]
+    plan["kernels"] = [[name, 1, *symbol] for name, _, *symbol in plan["kernels"]]
     for weight in plan["weights"]:
         weight["bytes"] = 1
     del plan["entry_points"][1:]

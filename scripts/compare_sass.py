@@ -1,9 +1,9 @@
 """Compares the GPU code that two builds of Braze make for models that reach every native skeleton. It needs no GPU.
 
-    python scripts/compare_sass.py OLD/bin/braze build/bin/braze [--target sm_80] [--only gemm]
+    python scripts/compare_sass.py OLD/bin/braze build/bin/braze [--only gemm]
 
 A kernel that differs gets its registers, spills and the opcodes of its main loops compared, and makes the status
-1. nvdisasm must be on the PATH.
+1. nvdisasm must be on the PATH, and both programs must find CUTLASS.
 """
 
 import argparse
@@ -41,14 +41,17 @@ GRAPHS = {
         {"gain": (768,)},
     ),
 }
+ELF_MACHINE_CUDA = 190
 F16, INT4 = ["--precision", "f16"], ["--precision", "f16", "--quantize", "int4"]
 CASES = {
     "gemm f32": [],
     "gemm f16": F16,
     "gemm int4": INT4,
     "gemm int4 for cuBLASLt": [*INT4, "--dim", "rows=512", "--backends", "cublaslt"],
+    "gemm int4 for CUTLASS": [*INT4, "--dim", "rows=512", "--backends", "cutlass"],
     "attention f32": [],
     "attention f16": F16,
+    "attention f16 on Ampere": [*F16, "--target", "sm_80"],
     "reductions fused": [],
     "reductions apart": ["--fusion", "vertical"],
     "llama int4": ["--quantize", "int4", "--max-context", "32768"],
@@ -140,7 +143,8 @@ def cubins(program: Path, model: Path, flags: list[str]) -> dict[str, bytes]:
     data, images = artifact.read_bytes(), {}
     at = 64 + struct.unpack_from("<Q", data, 24)[0]
     for kernel in json.loads(listed)["kernels"]:
-        images[kernel["name"]] = data[at : at + kernel["bytes"]]
+        if struct.unpack_from("<H", data, at + 18)[0] == ELF_MACHINE_CUDA:  # and not one of CUTLASS's host libraries
+            images[kernel["name"]] = data[at : at + kernel["bytes"]]
         at += kernel["bytes"]
     return images
 
@@ -148,14 +152,13 @@ def cubins(program: Path, model: Path, flags: list[str]) -> dict[str, bytes]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("programs", type=Path, nargs=2, help="the two `braze` programs")
-    parser.add_argument("--target", default="sm_90")
     parser.add_argument("--only", default="", help="a part of the names of the cases to run")
     arguments = parser.parse_args()
     all_same = True
     with tempfile.TemporaryDirectory() as folder:
         write_models(Path(folder))
         for case in (name for name in CASES if arguments.only in name):
-            flags = ["--target", arguments.target, *CASES[case]]
+            flags = CASES[case] if "--target" in CASES[case] else ["--target", "sm_90", *CASES[case]]
             before, after = (cubins(program, Path(folder, case.split()[0]), flags) for program in arguments.programs)
             for name in before | after:
                 if name in before and name in after:

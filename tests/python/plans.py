@@ -1,5 +1,8 @@
 """Looks into compiled models."""
 
+import json
+import struct
+
 
 def launches(model):
     """Those of the largest shapes."""
@@ -20,3 +23,9 @@ def candidates_in(bucket):
 
 def winners_in(bucket):
     return [launch["rivals"][0]["name"] for launch in bucket["launches"] if launch["rivals"]]
+
+
+def plan_in(artifact):
+    """The plan, and where the kernels start. docs/artifact.md has the layout."""
+    (size,) = struct.unpack_from("<Q", artifact, 24)
+    return json.loads(artifact[64 : 64 + size])["plan"], 64 + size

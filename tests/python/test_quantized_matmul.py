@@ -1,6 +1,5 @@
 """Matmuls with quantized weights: every candidate kernel against float64, element by element."""
 
-import json
 import re
 import struct
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ from bounded import Bounded
 from candidates import Candidates
 from onnx_sketch import Sketch
 from oracle import run_onnxruntime
-from plans import candidates_in, winners_in
+from plans import candidates_in, plan_in, winners_in
 from quantized import Format, QuantizedWeight
 
 F16, BF16, F32 = np.float16, ml_dtypes.bfloat16, np.float32
@@ -242,12 +241,6 @@ def test_the_bound_shows_one_code_that_is_off_by_one():
     assert "columns 3:" in want.flaw_in(x @ weight.dequantized().T)
 
 
-def plan_in(artifact):
-    """The plan, and where the kernels start. docs/artifact.md has the layout."""
-    (size,) = struct.unpack_from("<Q", artifact, 24)
-    return json.loads(artifact[64 : 64 + size])["plan"], 64 + size
-
-
 @pytest.mark.parametrize(("rows", "widths"), [((513, 1024), 4), (1024, 1), ((33, 64), 1)], ids=str)
 def test_only_wide_tiles_over_open_rows_have_narrower_ones(cuda_build, tmp_path, rows, widths):
     layer = Layer(Case(Format(4, 128), F16, (), 4096, 4096))
@@ -261,7 +254,7 @@ def test_only_wide_tiles_over_open_rows_have_narrower_ones(cuda_build, tmp_path,
 def shared_memory_of_launches(artifact):
     """Yields each generated kernel's launch with its bytes, dynamic and static."""
     plan, first = plan_in(artifact)
-    starts = np.cumsum([first, *(length for _, length in plan["kernels"])])
+    starts = np.cumsum([first, *(length for _, length, _ in plan["kernels"])])
     for bucket in plan["entry_points"][0]["buckets"]:
         for launch in bucket["launches"]:
             _, call = launch["call"]

@@ -45,7 +45,7 @@ Plan sample_plan() {
           .precision = "f16",
           .requirements = {13000, {kCublasLtLibrary}},
           .source_nodes = {"not \xFF UTF-8", "é\x1b[2J"},
-          .kernels = {{"kernel", std::string("\0image", 6)}},
+          .kernels = {{"kernel", std::string("\0image", 6), "braze_scan"}},
           .weights = {{"a", 3}, {"b", 300}, {"empty", 0}},
           .entry_points = {{.name = "main",
                             .inputs = {{"x", type, {"rows", ""}}},
@@ -77,6 +77,11 @@ TEST(Serialize, KeepsEverything) {
   EXPECT_EQ(gemm.activation, GemmCall::Activation::kGeluTanh);
   EXPECT_EQ(gemm.bias.value().offset, Dim(128));
   EXPECT_FALSE(gemm.residual);
+}
+
+TEST(Serialize, GivesAKernelWithNoSymbolTheFirstReleases) {
+  EXPECT_EQ(with_metadata_edit("braze_scan", "braze_sample").kernels[0].symbol, "braze_sample");
+  EXPECT_EQ(with_metadata_edit(R"(,"braze_scan")", "").kernels[0].symbol, "braze_kernel");
 }
 
 TEST(Serialize, LetsOnlyAnOptionalFieldBeAbsent) {
