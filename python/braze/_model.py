@@ -81,7 +81,7 @@ class Model:
     ) -> Any:
         """The new ids as `Tokens`, with the stop id that ended them. A list of prompts gives a list of those.
 
-        It is greedy unless `temperature`, `top_k`, `top_p`, `min_p` or `seed` is given. `stop_ids` replaces the model's.
+        Greedy unless `temperature`, `top_k`, `top_p`, `min_p` or `seed` is given. `stop_ids` replaces the model's.
         """
         prompts, is_batch = _generation.prompts_of(ids)
         settings = _generation.settings(max_new_tokens, stop_ids, **sampling)

@@ -110,10 +110,14 @@ def test_zero_points_of_0_as_gptqmodel_stores_them(bits, writer, file, tmp_path)
     assert_agrees(saved)
 
 
+OBSERVED_WEIGHTS = {"num_bits": 4, "group_size": 128, "observer": "mse", "actorder": "weight"}
 # What each program writes beside the keys that matter.
 WRITERS = {
     "autogptq": (save_gptq, {"damp_percent": 0.01, "static_groups": False, "model_file_base_name": "model"}),
-    "optimum": (save_gptq, {"dataset": "c4", "use_cuda_fp16": False, "exllama_config": {"version": 1}, "batch_size": 1}),
+    "optimum": (
+        save_gptq,
+        {"dataset": "c4", "use_cuda_fp16": False, "exllama_config": {"version": 1}, "batch_size": 1},
+    ),
     "gptqmodel": (
         save_gptq,
         {"method": "gptq", "format": "gptq", "lm_head": False, "pack_dtype": "int32", "meta": {"hessian": {"a": 1}}}
@@ -129,9 +133,9 @@ WRITERS = {
         save_compressed_tensors,
         {"version": "0.12.0", "global_compression_ratio": 1.9, "transform_config": {}}
         | {"sparsity_config": {"format": "dense", "global_sparsity": 0.1, "registry_requires_subclass": False}}
-        | {"config_groups": {"g": {"weights": {"num_bits": 4, "group_size": 128, "observer": "mse", "actorder": "weight"}}}},
+        | {"config_groups": {"g": {"weights": OBSERVED_WEIGHTS}}},
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("writer", WRITERS)

@@ -44,7 +44,8 @@ def test_a_concat_of_many_parts_fuses_into_rows_and_epilogues(target, tmp_path, 
 
     sketch.show("Softmax", joined("Tanh"))
     sketch.show("CumSum", joined("Sigmoid"), 1)
-    sketch.show("Add", sketch.step("MatMul", sketch.input("y", ["n", 2]), np.ones((2, sum(widths)), "f")), joined("Neg"))
+    product = sketch.step("MatMul", sketch.input("y", ["n", 2]), np.ones((2, sum(widths)), "f"))
+    sketch.show("Add", product, joined("Neg"))
     checked_sources(sketch, target, tmp_path)
 
 

@@ -31,7 +31,7 @@ _FILTERS = ("temperature", "top_k", "top_p", "min_p")
 _TOP_K, _MAX_LENGTH = 50, 20  # transformers' defaults
 
 # The keys that change transformers' answer and that Braze lacks, with the values at which they change nothing.
-_EMPTY = ([], {})
+_EMPTY: tuple[object, ...] = ([], {})
 _LACKING: dict[str, tuple[object, ...]] = {
     **dict.fromkeys(["num_beams", "num_return_sequences", "guidance_scale", "encoder_repetition_penalty"], (1,)),
     **dict.fromkeys(["no_repeat_ngram_size", "encoder_no_repeat_ngram_size", "min_new_tokens", "token_healing"], (0,)),

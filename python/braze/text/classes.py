@@ -126,7 +126,7 @@ def rebuild(kind: TokenizerClass, architecture: str, config: Json, file: Json) -
         stages = kind.stages(config)
         model = {"type": "BPE", "vocab": file["model"]["vocab"], "merges": file["model"].get("merges", [])}
         file = file | stages | {"model": model | stages["model"], "added_tokens": []}
-    steps = (file.get("pre_tokenizer") or {}).get("pretokenizers")
+    steps = (file.get("pre_tokenizer") or {}).get("pretokenizers", [])
     is_tekken = architecture.startswith("Mistral") and len(file["model"]["vocab"]) > 100_000 and steps
     if config.get("fix_mistral_regex") and is_tekken:
         file = file | {"pre_tokenizer": {"type": "Sequence", "pretokenizers": [_split(_TEKKEN_WORDS), *steps[1:]]}}

@@ -62,7 +62,7 @@ def _special_tokens(files: Files, config: Json) -> tuple[dict[str, AddedToken], 
     # The older files count only where the config is old too.
     older = {} if "added_tokens_decoder" in config else json_object(files, "special_tokens_map.json")
     named = dict.fromkeys(_ROLES) | {key: value for key, value in (config | older).items() if key.endswith("_token")}
-    listed = []
+    listed: list[str | Json] = []
     for group in (
         extra,
         older.get("extra_special_tokens") or [],

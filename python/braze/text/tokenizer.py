@@ -1,8 +1,8 @@
 """Turns a conversation into the ids that transformers gives it, but that only the template can write a special token.
 
 To tell the template's special tokens from their names in a message, the names are hidden while the template runs. Each
-special token that is then found gets a suffix, and the names are put back. A second tokenizer knows the suffixed tokens,
-and takes bare names as text. So it still sees the whole text, and spaces and merges come out as they should.
+special token that is then found gets a suffix, and the names are put back. A second tokenizer knows the suffixed
+tokens, and takes bare names as text. So it still sees the whole text, and spaces and merges come out as they should.
 """
 
 import copy
@@ -105,4 +105,5 @@ class Tokenizer:
                 for token in self._special.values()
             ]
         )
-        return tokenizer, {tokenizer.token_to_id(name + self._mark): id_ for name, id_ in self._ids.items()}
+        new_ids = {token.content: id_ for id_, token in tokenizer.get_added_tokens_decoder().items()}
+        return tokenizer, {new_ids[name + self._mark]: id_ for name, id_ in self._ids.items()}
