@@ -223,7 +223,27 @@ def test_the_cached_copy_is_private_and_outlasts_other_files_in_the_folder(saved
     (folder / "chat.log").write_text("hi")
     status, _, notes = run(*compiling(folder), "-o", folder / "model.braze")
     assert (status, "compiling" in notes) == (0, False)
-    assert (cache.stat().st_mode & 0o77, cached.stat().st_mtime > 0) == (0, True)
+    assert (cache.stat().st_mode & 0o77, cached.stat().st_mode & 0o77, cached.stat().st_mtime > 0) == (0, 0, True)
+
+
+def test_the_cached_copies_stay_within_the_limit(saved, run, empty_cache, monkeypatch):
+    answer = run(*compiling(saved.folder))[1]
+    (cached,) = (empty_cache / "chat").iterdir()
+    # Another model's, which fits beside the kernels but not beside this model as well.
+    kernels = sum(path.stat().st_size for path in empty_cache.glob("binaries/*"))
+    older = cached.with_stem(f"{'0' * 24}-{'0' * 24}")
+    older.write_bytes(bytes(50_000_000 - kernels))
+    os.utime(older, (0, 0))
+    cached.unlink()
+    monkeypatch.setenv("BRAZE_CACHE_MAX_MB", "50")
+    assert run(*compiling(saved.folder))[:2] == (0, answer)
+    assert list((empty_cache / "chat").iterdir()) == [cached]
+
+    cached.unlink()
+    monkeypatch.setenv("BRAZE_CACHE_MAX_MB", "0")
+    status, out, notes = run(*compiling(saved.folder))
+    assert (status, out, "Raise BRAZE_CACHE_MAX_MB" in notes) == (0, answer, True)
+    assert not cached.exists()
 
 
 # generation_config.json

@@ -16,6 +16,8 @@ from braze import _core
 # Of the files that a compile may read. Whatever else is in the folder, such as an artifact or a log, may change freely.
 CHECKPOINT_SUFFIXES = (".json", ".jinja", ".safetensors")
 
+_NOT_KEPT = "the artifact can't be cached, so the next run will compile again: %s"
+
 _log = logging.getLogger("braze")
 
 
@@ -23,13 +25,17 @@ def compile_cached(checkpoint: Path, options: Mapping[str, Any]) -> braze.Model:
     """`options` are braze.compile's. A change to the checkpoint or to Braze replaces the artifact."""
     target = options.get("target", "auto")
     options = {**options, "target": (braze.gpu_target() or "cpu") if target == "auto" else target}
+    try:
+        folder = Path(_core.chat_cache_folder())
+    except braze.Error as error:
+        _log.warning(_NOT_KEPT, error)
+        return braze.compile(checkpoint, **options)
     slot = _digest(str(checkpoint.resolve()), options)
     sources = sorted(each for each in checkpoint.iterdir() if each.suffix in CHECKPOINT_SUFFIXES and each.is_file())
     files = [Path(_core.__file__), *sources]
-    path = _folder() / f"{slot}-{_digest(braze.__version__, *map(_identity, files))}.braze"
+    path = folder / f"{slot}-{_digest(braze.__version__, *map(_identity, files))}.braze"
     if os.path.exists(path):
         with contextlib.suppress(OSError):  # a cache that can only be read still serves
-            _make_private(path.parent)
             os.utime(path)  # the cache drops the oldest first
         try:
             return braze.load(path)
@@ -40,30 +46,23 @@ def compile_cached(checkpoint: Path, options: Mapping[str, Any]) -> braze.Model:
     _log.warning("compiling for %s; this is needed only once", options["target"])
     model = braze.compile(checkpoint, **options)
     try:
-        _make_private(path.parent)
-        for outdated in path.parent.glob(f"{slot}-*.braze"):
+        for outdated in folder.glob(f"{slot}-*.braze"):
             outdated.unlink(missing_ok=True)
-        model.save(path)
+        _keep(model, path)
     except (OSError, braze.Error) as error:
-        _log.warning("the artifact can't be cached, so the next run will compile again: %s", error)
+        _log.warning(_NOT_KEPT, error)
     else:
-        _log.warning("compiled in %.0f s, and kept in %s", time.perf_counter() - start, path.parent)
+        _log.warning("compiled in %.0f s, and kept in %s", time.perf_counter() - start, folder)
     return model
 
 
-def _folder() -> Path:
-    """Inside the cache of kernels and timings."""
-    if named := os.environ.get("BRAZE_CACHE_DIR"):
-        return Path(named, "chat")
-    base = os.environ.get("XDG_CACHE_HOME", "")
-    return Path(base if base.startswith("/") else os.path.expanduser("~/.cache"), "braze", "chat")
-
-
-def _make_private(folder: Path) -> None:
-    """The artifacts hold weights, and their owner never asked for the copies."""
-    folder.parent.mkdir(0o700, parents=True, exist_ok=True)
-    folder.mkdir(0o700, exist_ok=True)
-    folder.chmod(0o700)
+def _keep(model: braze.Model, path: Path) -> None:
+    assert model.compile_report is not None
+    if (size := model.compile_report["artifact_bytes"]) > _core.cache_max_bytes():
+        raise braze.Error(f"it has {size / 1e6:,.1f} MB. Raise BRAZE_CACHE_MAX_MB, or save it with -o.")
+    model.save(path)
+    path.chmod(0o600)  # its folder stays open if the user has files there too
+    _core.trim_cache()
 
 
 def _identity(file: Path) -> tuple[str, str, int, int]:
@@ -73,4 +72,5 @@ def _identity(file: Path) -> tuple[str, str, int, int]:
 
 
 def _digest(*parts: object) -> str:
+    """The core knows the cache's artifacts by their names: two of these."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]

@@ -21,7 +21,6 @@ from braze.text import NO_TOKENIZER, Tokenizer, json_object
 COMPILE_OPTIONS = ("target", "precision", "quantize", "max_context", "tune", "backends")
 INTERRUPTED, PIPE_CLOSED = 130, 141  # as a shell reports those signals
 
-_MAGIC = b"\x89BRAZE\r\n"
 _HUB_ID = re.compile(r"\w([\w.-]*\w)?/\w([\w.-]*\w)?", re.ASCII)
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # all but tabs and newlines
 
@@ -81,17 +80,9 @@ def _check_output(output: Path, model: Path) -> None:
     refusal = f"can't write '{output}':"
     if output.suffix in CHECKPOINT_SUFFIXES:
         raise braze.Error(f"{refusal} it would pass for a file of a checkpoint. Give a name that ends in .braze.")
-    if not os.access(output.parent, os.W_OK | os.X_OK) or not output.parent.is_dir():
-        raise braze.Error(f"{refusal} '{output.parent}' is no folder that you can write in.")
-    if not output.exists():
-        return
-    if model.exists() and output.samefile(model):
+    if output.exists() and model.exists() and output.samefile(model):
         raise braze.Error(f"{refusal} it is the model. Give another path.")
-    if output.is_file():
-        with output.open("rb") as file:
-            if file.read(len(_MAGIC)) in (_MAGIC, b""):
-                return
-    raise braze.Error(f"{refusal} it exists, and isn't an artifact. Give another path.")
+    _core.check_artifact_output(str(output))
 
 
 def _open(name: str, options: dict[str, Any]) -> braze.Model:
