@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import braze
+from braze import chat
 from oracle import relative_error
 
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures/format-1"
@@ -93,6 +94,17 @@ def test_a_language_model_says_which_options_its_sampler_lacks(place, unpack, br
         with pytest.raises(braze.Error, match=f"{name}. Compile the model again"):
             model.generate([1], **{name: 0.5})
     braze_cli("bench", path, "--entry=sample", check=True)
+
+
+def test_chat_goes_without_the_defaults_that_the_sampler_lacks(place, unpack, monkeypatch, capsys):
+    expected, path = np.load(FIXTURES / "llama.npz"), unpack(f"llama.{place}")
+    files = braze.load(path).files | {"generation_config.json": b'{"repetition_penalty": 1.05}'}  # as Qwen2.5's
+    monkeypatch.setattr(braze.Model, "files", files)
+    flags = [str(path), "--prompt", str(expected["question"]), "--max-new-tokens", str(len(expected["new_ids"]))]
+    assert chat.main(flags) == 0
+    answer, notes = capsys.readouterr()
+    assert (answer, "too old for the repetition_penalty" in notes) == (f"{expected['answer']}\n", True)
+    assert chat.main([*flags, "--repetition-penalty", "1.05"]) == 1
 
 
 @pytest.mark.usefixtures("empty_cache")

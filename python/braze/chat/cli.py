@@ -55,7 +55,7 @@ def _chat(arguments: argparse.Namespace) -> int:
     files = model.files
     tokenizer = Tokenizer(files, model.architecture)
     config = {} if arguments.no_generation_config else json_object(files, "generation_config.json")
-    chosen = settings.choose(_given(arguments, settings.RANGES), config)
+    chosen = settings.choose(_given(arguments, settings.RANGES), _within_reach(model, config))
     conversation = Conversation(model, tokenizer, chosen, arguments.system)
     if not tokenizer.has_template:
         _note("the model has no chat template, so it will continue each text that it is given")
@@ -73,6 +73,16 @@ def _chat(arguments: argparse.Namespace) -> int:
                     raise
                 _note(str(error))  # someone is there to try again
     return 0
+
+
+def _within_reach(model: braze.Model, config: dict[str, Any]) -> dict[str, Any]:
+    """An artifact with the first release's sampler still answers, though its own file asks for more."""
+    neutral = {"repetition_penalty": 1, "min_p": 0}
+    asked = [key for key in neutral if config.get(key) not in (None, neutral[key])]
+    if not asked or any(port["name"] == "seen" for port in model.inspect()["entries"]["sample"]["inputs"]):
+        return config
+    _note(f"this artifact is too old for the {' and '.join(asked)} of its generation_config.json; compile it again")
+    return config | dict.fromkeys(asked)
 
 
 def _check_output(output: Path, model: Path) -> None:
