@@ -1,7 +1,6 @@
 """Fetches a checkpoint from the Hugging Face hub: only the files that Braze reads, and so no pickles and no code."""
 
 import contextlib
-import functools
 import glob
 import json
 import logging
@@ -21,6 +20,8 @@ SMALL_FILES = (
     "generation_config.json",
     "quantize_config.json",
     "quant_config.json",
+    "quantization_config.json",
+    "adapter_config.json",
     "tokenizer.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
@@ -33,13 +34,26 @@ SMALL_FILES = (
 _log = logging.getLogger("braze")
 
 
+class _NoProgressBar(tqdm):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options | {"disable": True})  # type: ignore[no-untyped-call]
+
+
 def fetch(repository: str, before_weights: Callable[[Path], None] = lambda _: None) -> Path:
     """Its folder in the hub's cache, completed at the commit that is there. `before_weights` may refuse the folder."""
-    cached = huggingface_hub.try_to_load_from_cache(repository, "config.json")
+    try:
+        cached = huggingface_hub.try_to_load_from_cache(repository, "config.json")
+    except errors.HFValidationError as error:
+        raise Error(f"'{repository}' is neither a path here nor a hub id. {error}") from None
     commit = Path(cached).parent.name if isinstance(cached, str) else None
-    folder = _download(repository, commit, SMALL_FILES, tqdm_class=functools.partial(tqdm, disable=True))
+    folder = _download(repository, commit, SMALL_FILES, tqdm_class=_NoProgressBar)
     if not (folder / "config.json").exists():
         raise Error(f"'{repository}' is neither a path here nor a model on the hub with a config.json. Check the name.")
+    if (folder / "adapter_config.json").exists():
+        raise Error(
+            f"'{repository}' has an adapter_config.json, and Braze applies no adapter. Download it to a folder, and "
+            "merge it with PEFT's merge_and_unload(), or if it is merged already, remove that file."
+        )
     before_weights(folder)
 
     def has(names: Sequence[str]) -> bool:

@@ -107,6 +107,20 @@ def test_a_partly_cached_model_is_completed_or_refused(server, missing):
     assert (hub.fetch(REPOSITORY) / missing).read_bytes() == server.files[missing]
 
 
+@pytest.mark.parametrize("name", ["quantize_config.json", "quant_config.json", "quantization_config.json"])
+def test_each_file_of_quantization_settings_is_fetched_and_so_checked(server, name):
+    config = {"model_type": "llama", "quantization_config": {"quant_method": "gptq", "bits": 4}}
+    settings = {"bits": 4, "quant_method": "gptq", "rotation": "hadamard"}
+    server.files = {"config.json": json.dumps(config).encode(), name: json.dumps(settings).encode(), hub.WEIGHTS: b"w"}
+    (refusal,) = braze.check(hub.fetch(REPOSITORY))
+    assert f"rotation in {name}" in refusal
+
+
+def test_an_id_that_the_hub_forbids_is_an_error(server):
+    with pytest.raises(braze.Error, match="nor a hub id"):
+        hub.fetch("owner/model.git")
+
+
 def test_a_whole_model_needs_no_hub(server, monkeypatch):
     server.files = SMALL | {hub.WEIGHTS: b"w"}
     folder = hub.fetch(REPOSITORY)
@@ -124,6 +138,7 @@ def test_a_whole_model_needs_no_hub(server, monkeypatch):
         (SMALL | index_of("pytorch_model.bin") | {"pytorch_model.bin": b"x"}, "isn't a .safetensors file"),
         (SMALL | index_of("../a.safetensors"), "isn't a .safetensors file beside it"),
         (SMALL | index_of("*.safetensors") | {"a.safetensors": b"x"}, "lacks '*.safetensors'"),
+        (SMALL | {"adapter_config.json": b"{}", "adapter_model.bin": b"x", hub.WEIGHTS: b"x"}, "applies no adapter"),
         ({"config.json": b"{}", hub.WEIGHTS: b"x"}, "no tokenizer.json"),
         ({hub.WEIGHTS: b"x"}, "with a config.json"),
     ],
