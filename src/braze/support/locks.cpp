@@ -32,19 +32,18 @@ void poll_until(const Condition& condition) {
   while (!condition()) std::this_thread::sleep_for(std::chrono::microseconds(50));
 }
 
-// A library may fork from within a delay, as CUDA's driver does when it starts.
-int own_share() { return own_delays > 0 ? 1 : 0; }
-
+// A fork from within a delay is a library's, to run a program, as CUDA's driver does when it starts. It can't wait,
+// since the other delays may be waiting for this one.
 void before_fork() {
   ++forks_waiting;
-  poll_until([] { return threads_delaying == own_share(); });
+  poll_until([] { return threads_delaying == 0 || own_delays > 0; });
 }
 
 void in_parent() { --forks_waiting; }
 
 void in_child() {
   forks_waiting = 0;
-  threads_delaying = own_share();
+  threads_delaying = own_delays > 0 ? 1 : 0;
   forking_thread = this_thread_number();
   numbered_at_fork = threads_numbered;
 }

@@ -43,6 +43,24 @@ TEST(Locks, AForkWaitsForShortWork) {
   }));
 }
 
+// As when two threads ask for the first GPU at once, and the driver forks as it starts.
+TEST(Locks, AForkWithinADelayDoesNotWaitForThoseWhoWaitForIt) {
+  EXPECT_TRUE(holds_in_a_child([] {
+    std::latch delaying(1);
+    std::latch started(1);
+    const ForkDelay delay;
+    const std::jthread other([&] {
+      const ForkDelay own;
+      delaying.count_down();
+      started.wait();
+    });
+    delaying.wait();
+    const bool has_forked = holds_in_a_child([] { return true; });
+    started.count_down();
+    return has_forked;
+  }));
+}
+
 TEST(Locks, AChildKeepsItsOwnLocksAndIsRefusedThoseOfOtherThreads) {
   CallMutex own("mine");
   CallMutex other("theirs");
