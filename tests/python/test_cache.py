@@ -112,23 +112,25 @@ def test_info_and_clear(braze_cli, empty_cache, monkeypatch):
     assert f"{empty_cache}/braze\n" in braze_cli("cache", "info", check=True).stdout
 
 
-def write_chat_artifacts(cache, **sizes):
-    """The first was used longest ago."""
+def write_chat_artifacts(cache, *sizes):
+    """Their names. The first was used longest ago."""
     (cache / "chat").mkdir(parents=True, exist_ok=True)
-    for age, (name, size) in enumerate(sizes.items()):
-        (path := cache / f"chat/{name}.braze").write_bytes(bytes(size))
+    names = [f"{age:024x}-{'f' * 24}.braze" for age in range(len(sizes))]
+    for age, size in enumerate(sizes):
+        (path := cache / "chat" / names[age]).write_bytes(bytes(size))
         os.utime(path, (age, age))
+    return names
 
 
 def test_chats_artifacts_are_counted_shown_and_cleared(braze_cli, empty_cache, monkeypatch):
-    write_chat_artifacts(empty_cache, oldest=400_000, older=400_000, newer=400_000, too_large=1_000_001)
-    (empty_cache / "chat/notes.txt").write_text("not Braze's")
+    _, older, newer, _ = write_chat_artifacts(empty_cache, 400_000, 400_000, 400_000, 1_000_001)
+    (empty_cache / "chat/mine.braze").write_text("not the cache's")
     assert "chat      4, 2.2 MB" in braze_cli("cache", "info", check=True).stdout
     monkeypatch.setenv("BRAZE_CACHE_MAX_MB", "1")
     layer().compile()
-    assert sorted(os.listdir(empty_cache / "chat")) == ["newer.braze", "notes.txt", "older.braze"]
+    assert sorted(os.listdir(empty_cache / "chat")) == [older, newer, "mine.braze"]
     braze_cli("cache", "clear", check=True)
-    assert os.listdir(empty_cache / "chat") == ["notes.txt"]
+    assert os.listdir(empty_cache / "chat") == ["mine.braze"]
 
 
 def open_to_others(cache):
@@ -144,7 +146,7 @@ def open_to_others(cache):
 def test_the_cache_is_private_and_a_users_folder_keeps_its_mode(empty_cache, users_own, left_open):
     layer().compile()
     assert open_to_others(empty_cache) == set()
-    write_chat_artifacts(empty_cache, model=10)
+    write_chat_artifacts(empty_cache, 10)
     for name in users_own:
         (empty_cache / name).touch()
     for path in [empty_cache, *empty_cache.rglob("*")]:

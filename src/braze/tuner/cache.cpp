@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <cerrno>
 #include <charconv>
 #include <filesystem>
@@ -59,8 +60,16 @@ struct File {
   fs::file_time_type last_used;
 };
 
+// braze-chat's names, and no others: a folder called chat may hold artifacts of the user's own.
+bool is_chat_entry(std::string_view name) {
+  std::string form(name.substr(0, name.rfind('.')));
+  std::ranges::replace_if(
+      form, [](unsigned char c) { return std::isxdigit(c) != 0; }, '0');
+  return name.ends_with(".braze") && form == fmt::format("{0:024}-{0:024}", 0);
+}
+
 bool is_entry(Cache::Shelf shelf, std::string_view name) {
-  return shelf == Cache::Shelf::kChat ? name.ends_with(".braze") : Cache::is_key(name);
+  return shelf == Cache::Shelf::kChat ? is_chat_entry(name) : Cache::is_key(name);
 }
 
 // Of a writer that was killed.
