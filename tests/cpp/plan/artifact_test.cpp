@@ -126,7 +126,7 @@ TEST(Inspect, ShowsAnyNameSafely) {
 TEST(Inspect, SaysThatALibrarysCallOverlaps) {
   Plan plan = sample_plan();
   launches_of(plan)[1].call = LibraryCall{.uses_pdl = true};
-  EXPECT_NE(inspect_as_json(plan).find(R"("uses_pdl": true)"), std::string::npos);
+  EXPECT_NE(inspect_as_json(plan).find(R"("overlaps": true)"), std::string::npos);
 }
 
 class ArtifactFile : public testing::Test {
