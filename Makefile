@@ -11,7 +11,7 @@ PYTEST := $(BIN)/python -m pytest --numprocesses $(JOBS) --dist worksteal
 CTEST := ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error
 CXX_FILES = $(shell find src tests examples bench fuzz -regex '.*\.\(cpp\|h\|cu\|cuh\)')
 
-.PHONY: build test test-gpu test-onnx test-package test-threads test-serve fuzz demo bench lint format pins clean setup-system FORCE
+.PHONY: build test test-gpu test-onnx test-opinfo test-package test-threads test-serve fuzz demo bench lint format pins clean setup-system FORCE
 .NOTPARALLEL:
 
 build: build/build.ninja setup-cutlass
@@ -40,6 +40,10 @@ test-threads: setup-build
 
 test-onnx: setup-test build
 	$(PYTEST) -m slow tests/python/test_onnx_*.py $(ARGS)
+
+# Every OpInfo sample takes hours of one core. BRAZE_TEST_SAMPLES=6 takes that many of each case.
+test-opinfo: setup-test build
+	$(PYTEST) -m slow tests/python/test_torch_*.py $(ARGS)
 
 test-serve: setup-serve build
 	$(BIN)/python -m pytest -m slow tests/python/test_serve.py $(ARGS)

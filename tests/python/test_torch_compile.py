@@ -12,6 +12,7 @@ import torch
 from torch.nn import functional as F
 
 import braze
+from architectures import ARCHITECTURES, VOCABULARY, random_model
 from bert_exports import make_feed, tiny_bert
 from oracle import relative_error
 
@@ -80,6 +81,18 @@ def test_bert_matches_eager_at_every_shape_from_one_compile(device, models, free
         assert "aten::view" in operators
         passive = {"view", "to", "empty", "lift_fresh", "item", "_local_scalar_dense", "is_nonzero", "_assert_async"}
         assert operators <= {f"aten::{name}" for name in passive}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_an_architecture_matches_eager_with_its_attention_fused(device, models, architecture):
+    model, call, attentions = random_model(architecture)
+    compiled = compile_(call, dynamic=True)
+    for shape in [(3, 9, [9, 5, 2]), (2, 21, [21, 13])]:
+        feed = make_feed(*shape, vocabulary=VOCABULARY)
+        inputs = [torch.from_numpy(feed[name]).to(device) for name in ("input_ids", "attention_mask")]
+        assert_close(compiled(model.to(device), *inputs), call(model, *inputs))
+        assert attention_launches(models[-1]) == {attentions}
 
 
 def fused_optimizer_step(model, x):

@@ -45,6 +45,7 @@ CASES = [
     for op in op_db
     for form, dtype in FORMS.items()
     if op.supports_dtype(dtype, "cpu") and (form != "in_place" or op.inplace_variant is not None)
+    if not op.name.startswith("jiterator")  # no operators: they compile CUDA source
 ]
 
 
