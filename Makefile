@@ -1,4 +1,4 @@
-# Each goal sets up what it needs, so any of them can be the first command in a fresh clone. See docs/development.md.
+# Each goal sets up what it needs, so any of them can be the first command in a fresh clone. See docs/internals/development.md.
 
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
@@ -59,7 +59,7 @@ demo: setup-demo build
 bench: setup-bench build
 	$(BIN)/python bench/bert.py $(ARGS)
 	$(BIN)/python bench/latency.py --json build/latency.json
-	$(BIN)/python bench/int4.py --json build/int4.json --plot docs/int4.svg
+	$(BIN)/python bench/int4.py --json build/int4.json --plot build/int4.svg
 	$(BIN)/python bench/llama.py --json build/llama.json
 
 # One script of bench/: make bench-norms

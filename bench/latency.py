@@ -21,7 +21,7 @@ TOKENS = 16
 HOST_COST_LIMIT_US = 20
 BURST = 20  # calls between waits: too few to fill the driver's queue, which would make the host wait for the GPU
 LABELS = {
-    "load": "braze.load, which maps and checks the file",
+    "load": "braze.load, which opens and checks the file",
     "first_call": "the first call, which loads the kernels and weights",
     "new_shape": "the first call at a new shape, until it is done",
     "second_call": "the second, which records a GPU's graph",

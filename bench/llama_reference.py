@@ -25,7 +25,7 @@ def load_reference(folder: Path, mode: str | None, activations: torch.dtype, dev
 
 
 def dequantized(weight: torch.Tensor, mode: str, activations: torch.dtype) -> torch.Tensor:
-    """The value of an f32 weight [N, K] once it is quantized, by the rules of docs/quantization.md."""
+    """The value of an f32 weight [N, K] once it is quantized, by the rules of docs/internals/frontends.md."""
 
     def stored(scale: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
         return scale.float().clamp(min=2.0**-20 if dtype == torch.float16 else 2.0**-126).to(dtype).float()

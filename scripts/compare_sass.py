@@ -134,7 +134,7 @@ def differences(before: Sass, after: Sass) -> Iterator[str]:
 
 
 def cubins(program: Path, model: Path, flags: list[str]) -> dict[str, bytes]:
-    """docs/artifact.md has the layout."""
+    """docs/internals/artifact-format.md has the layout."""
     artifact = model.with_suffix(".braze")
     subprocess.run(
         [program, "compile", model, "-o", artifact, "--tune", "off", *flags], capture_output=True, check=True

@@ -26,6 +26,6 @@ def winners_in(bucket):
 
 
 def plan_in(artifact):
-    """The plan, and where the kernels start. docs/artifact.md has the layout."""
+    """The plan, and where the kernels start. docs/internals/artifact-format.md has the layout."""
     (size,) = struct.unpack_from("<Q", artifact, 24)
     return json.loads(artifact[64 : 64 + size])["plan"], 64 + size

@@ -43,7 +43,7 @@ def test_a_dumped_kernel_builds_only_with_a_config_that_fits(compiled, old, new,
         pytest.skip("nvcc is not on the PATH")
     (source,) = compiled.glob("kernels/wgmma_packed_matmul*")
     source.write_text(source.read_text().replace(old, new))
-    command = re.search(r"^nvcc .*?-v ", (ROOT / "docs/kernels.md").read_text(), re.MULTILINE | re.DOTALL)[0]
+    command = re.search(r"^nvcc .*?-v ", (ROOT / "docs/internals/kernels.md").read_text(), re.MULTILINE | re.DOTALL)[0]
     words = [*command.replace("\\", "").split(), source, "-o", compiled / "kernel.cubin"]
     result = subprocess.run(words, cwd=ROOT, capture_output=True, text=True, check=False)
     assert (result.returncode == 0) == (complaint is None), result.stderr
@@ -51,7 +51,9 @@ def test_a_dumped_kernel_builds_only_with_a_config_that_fits(compiled, old, new,
 
 
 def test_the_docs_weight_format_is_real_code():
-    section = (ROOT / "docs/extending.md").read_text().partition("## A weight format")[2].partition("\n## ")[0]
+    section = (
+        (ROOT / "docs/internals/extending.md").read_text().partition("## A weight format")[2].partition("\n## ")[0]
+    )
     shown = [line for block in re.findall(r"```cpp\n(.*?)```", section, re.DOTALL) for line in block.splitlines()]
     folder = ROOT / "src/braze/backends/native/kernels/gemm"
     real = "".join((folder / name).read_text() for name in ("wgmma_configs.h", "wgmma_dense_loader.cuh")).splitlines()

@@ -1,4 +1,4 @@
-"""--quantize, against the formulas of docs/quantization.md."""
+"""--quantize, against the formulas of docs/internals/frontends.md."""
 
 import json
 
