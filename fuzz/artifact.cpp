@@ -1,5 +1,5 @@
 // An input is a whole artifact, or else a plan's JSON, a zero byte and the weights, which are laid out as one here.
-// Either way the checksums are recomputed, so that mutations get past them. The offsets are docs/artifact.md's.
+// Either way the checksums are recomputed, so that mutations get past them. plan/artifact.cpp has the offsets.
 #include "braze/plan/artifact.h"
 
 #include <cstring>

@@ -1,4 +1,4 @@
-// Rounds one matrix of floats to codes. docs/quantization.md has the formulas.
+// Rounds one matrix of floats to codes. docs/internals/frontends.md has the formulas.
 #pragma once
 
 #include <array>

@@ -1,4 +1,4 @@
-// The .braze file: a Plan, its kernels and its weights. docs/artifact.md has the format.
+// The .braze file: a Plan, its kernels and its weights. docs/internals/artifact-format.md has the format.
 #pragma once
 
 #include <cstddef>

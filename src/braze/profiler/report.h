@@ -1,4 +1,4 @@
-// A Profile, for people and for programs. docs/profiling.md lists the fields.
+// A Profile, for people and for programs. docs/internals/diagnostics.md lists the fields.
 #pragma once
 
 #include <string>
