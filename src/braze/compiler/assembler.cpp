@@ -90,10 +90,11 @@ Buffer Assembler::buffer_for(const Graph& graph, const Storage& storage) {
   if (storage.input >= 0) return {Buffer::Space::kInput, storage.input, storage.type};
   if (storage.output >= 0)
     return {Buffer::Space::kOutput, storage.output, graph[graph.outputs[storage.output].value].type};
-  if (storage.state >= 0) {
-    plan_.states.resize(std::max<size_t>(plan_.states.size(), storage.state + 1));
-    plan_.states[storage.state] = {fmt::format("keys and values of layer {}", storage.state), storage.type};
-    return {Buffer::Space::kState, storage.state, storage.type};
+  if (const auto& cache = storage.cache) {
+    plan_.states.resize(std::max<size_t>(plan_.states.size(), cache->index + 1));
+    plan_.states[cache->index] = {fmt::format("keys and values of layer {}", cache->index), storage.type,
+                                  cache->window > 0 ? std::optional(cache->window) : std::nullopt};
+    return {Buffer::Space::kState, cache->index, storage.type};
   }
   if (!storage.weight) return {Buffer::Space::kArena, 0, storage.type};
   const auto [entry, is_new] = weight_ids_.try_emplace(storage.weight.get(), static_cast<int>(weights_.size()));

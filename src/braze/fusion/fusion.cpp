@@ -29,8 +29,8 @@ class StorageTable {
     return entry->second;
   }
 
-  int of_cache(int index, const TensorType& type) {
-    storages_.push_back({.type = type, .state = index});
+  int of_cache(const CacheSpec& spec, const TensorType& type) {
+    storages_.push_back({.type = type, .cache = spec});
     return static_cast<int>(storages_.size()) - 1;
   }
 
@@ -137,7 +137,8 @@ class RegionBuilder {
   void add_cached_attention(const Node& root, CacheSpec spec) {
     const Shape& keys = graph_[root.operands[1]].type.shape;
     const TensorType type{root.type.dtype, {spec.sequences, 2, keys[1], spec.capacity, keys[3]}};
-    bound_.push_back(storages_.of_cache(std::exchange(spec.index, 0), type));
+    bound_.push_back(storages_.of_cache(spec, type));
+    spec.index = 0;
     region_.buffers.push_back({.type = type, .is_written = true, .is_state = true});
     charge_anchor(root);
     // One kernel serves a decoding step at every length, so it is chosen at one that is neither short nor long.

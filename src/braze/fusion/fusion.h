@@ -14,7 +14,7 @@ struct Storage {
   int input = -1;   // its position, if it is one of the graph's inputs
   int output = -1;  // likewise
   ConstantPtr weight;
-  int state = -1;  // its CacheSpec::index, if it is a cache
+  std::optional<CacheSpec> cache;
 };
 
 struct FusedGraph {

@@ -182,7 +182,7 @@ struct Bucket {
 // A place where a kernel reads an index from the user's data.
 struct FaultSite {
   std::string what;  // "node '/embeddings/Gather' (Gather)"
-  Dim extent;        // valid indices are -extent to extent - 1
+  Dim extent;        // of the axis that is indexed
   int input = -1;    // the input that the index comes from, if there is just one
 };
 
@@ -219,6 +219,7 @@ struct Weight {
 struct State {
   std::string name;
   TensorType type;
+  std::optional<int64_t> window;  // the tokens that a query sees, its own included, if not all
 };
 
 struct Attachment {

@@ -64,7 +64,7 @@ BRAZE_FIELDS(Bucket, max_rows, typical, buffers, launches);
 BRAZE_FIELDS(FaultSite, what, extent, input);
 BRAZE_FIELDS(EntryPoint, name, inputs, outputs, symbols, checks, fault_sites, rows, buckets);
 BRAZE_FIELDS(Weight, name, bytes);
-BRAZE_FIELDS(State, name, type);
+BRAZE_FIELDS(State, name, type, window);
 BRAZE_FIELDS(Attachment, name, contents);
 BRAZE_FIELDS(LanguageModel, architecture, vocabulary, max_context, max_sequences, stop_ids, files);
 BRAZE_FIELDS(Requirements, driver_version, libraries, machine);

@@ -124,6 +124,7 @@ std::optional<std::string> find_flaw(const Plan& plan) {
         fail("the state {} has no fixed shape", in_quotes(state.name));
       }
       limits::check_extents(*extents);
+      if (state.window.value_or(1) < 1) fail("the state {} has an empty window", in_quotes(state.name));
     }
     if (plan.entry_points.empty()) fail("it has no entry point");
     for (const EntryPoint& entry : plan.entry_points) check_entry_point(plan, entry);

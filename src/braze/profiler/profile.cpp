@@ -62,16 +62,19 @@ ProfiledLaunch describe(const Launch& launch, const LaunchTime& time, const Plan
 }
 
 // A plan counts attention's work among the new tokens alone, since only a run knows how many are cached.
-void add_cached_work(const TimedInputs& timed, const Launch& launch, const Bucket& bucket, Cost& cost) {
+void add_cached_work(const TimedInputs& timed, const Launch& launch, const Plan& plan, const Bucket& bucket,
+                     Cost& cost) {
   const auto state =
       std::ranges::find(launch.reads, Buffer::Space::kState, [&](int buffer) { return bucket.buffers[buffer].space; });
   if (state == launch.reads.end() || !is_product(launch)) return;
   const TensorType& type = bucket.buffers[*state].type;
   const int64_t token_bytes = bytes_of_rows(type, timed.sequences) / type.shape.at(3).value();
   const int64_t new_tokens = timed.inputs.front().size() / timed.sequences;
-  const double mean_seen = static_cast<double>(new_tokens + 1) / 2;
-  cost.bytes += static_cast<double>(token_bytes * timed.cached);
-  cost.flops *= (mean_seen + static_cast<double>(timed.cached)) / mean_seen;
+  const int64_t window = plan.states[bucket.buffers[*state].index].window.value_or(kMaxExtent);
+  int64_t seen = 0;
+  for (int64_t token = 1; token <= new_tokens; ++token) seen += std::min(timed.cached + token, window);
+  cost.bytes += static_cast<double>(token_bytes * std::min(timed.cached, window - 1));
+  cost.flops *= static_cast<double>(2 * seen) / static_cast<double>(new_tokens * (std::min(new_tokens, window) + 1));
 }
 
 void note_distortion(Profile& profile, int64_t launches) {
@@ -124,15 +127,13 @@ Profile profile_model(const Model& model, const TimedInputs& timed, int ordinal,
   profile.timeline = make_timeline(trace.replays, static_cast<int>(launches.size()));
   for (int i = 0; i < std::ssize(launches); ++i) {
     profile.launches.push_back(describe(launches[i], profile.timeline.launches[i], plan, run));
-    if (timed.cached > 0) add_cached_work(timed, launches[i], run.bucket(), profile.launches.back().cost);
+    if (timed.cached > 0) add_cached_work(timed, launches[i], plan, run.bucket(), profile.launches.back().cost);
     profile.launches.back().kernels = std::move(trace.kernels[i]);
   }
   group_launches(profile);
   if (timed.sequences != 0) {
-    profile.notes.push_back(
-        fmt::format("This is the entry point {} alone, with {} tokens cached. Attention's rates take it to read them "
-                    "all, which it doesn't past a sliding window.",
-                    printable(timed.entry->name), timed.cached));
+    profile.notes.push_back(fmt::format("This is the entry point {} alone, with {} tokens cached.",
+                                        printable(timed.entry->name), timed.cached));
   }
   note_distortion(profile, run.launches());
   return profile;

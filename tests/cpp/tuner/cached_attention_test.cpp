@@ -142,7 +142,7 @@ std::vector<Tensor> run(const Plan& plan, const FusedGraph& fused, const Example
     std::fill_n(tensor.mutable_data(), tensor.byte_size(), std::byte{0xFF});
     const Storage storage = i < storages.size() ? fused.storages[storages[i]] : Storage();
     if (storage.input >= 0) std::ranges::copy(example.inputs[storage.input].bytes(), tensor.mutable_data());
-    if (storage.state >= 0) std::ranges::copy(example.cache_before.bytes(), tensor.mutable_data());
+    if (storage.cache) std::ranges::copy(example.cache_before.bytes(), tensor.mutable_data());
     addresses.push_back(memories.emplace_back(device.allocate(tensor.byte_size(), "a test")).get());
   }
   const std::unique_ptr<Program> program = device.load(plan);
