@@ -23,7 +23,7 @@ import onnx
 from safetensors.numpy import save_file
 
 # In ONNX's text syntax, each with the shapes of its weights.
-GRAPHS = {
+GRAPHS: dict[str, tuple[str, dict[str, tuple[int, ...]]]] = {
     "gemm": (
         "(float[rows, 1024] x, float[rows, 1024] r) => (float[rows, 1024] y)"
         '{ u = MatMul(x, up) b = Add(u, bias) g = Gelu<approximate = "tanh">(b) d = MatMul(g, down) y = Add(d, r) }',

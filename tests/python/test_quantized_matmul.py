@@ -241,12 +241,6 @@ def test_the_bound_shows_one_code_that_is_off_by_one():
     assert "columns 3:" in want.flaw_in(x @ weight.dequantized().T)
 
 
-def plan_in(artifact):
-    """The plan, and where the kernels start. docs/internals/artifact-format.md has the layout."""
-    (size,) = struct.unpack_from("<Q", artifact, 24)
-    return json.loads(artifact[64 : 64 + size])["plan"], 64 + size
-
-
 @pytest.mark.parametrize(("rows", "widths"), [((513, 1024), 4), (1024, 1), ((33, 64), 1)], ids=str)
 def test_only_wide_tiles_over_open_rows_have_narrower_ones(cuda_build, tmp_path, rows, widths):
     layer = Layer(Case(Format(4, 128), F16, (), 4096, 4096))

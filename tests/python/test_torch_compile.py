@@ -156,7 +156,8 @@ def test_numbers_sizes_and_bf16_go_through(device, models):
 
 
 @pytest.mark.parametrize(
-    ("options", "share"), [({"precision": "f16"}, 0), ({"precision": "f16", "freeze": True}, 0.5), ({"quantize": "int8"}, 0.25)]
+    ("options", "share"),
+    [({"precision": "f16"}, 0), ({"precision": "f16", "freeze": True}, 0.5), ({"quantize": "int8"}, 0.25)],
 )
 def test_options_reach_the_compiler(models, options, share):
     linear, x = torch.nn.Linear(256, 64, bias=False), torch.randn(3, 256)
@@ -332,7 +333,7 @@ def with_break(x):
         (lambda x: x.detach().add_(1) * 2, {}, "changes an input or a buffer in place"),
         (lambda x: torch.polar(x, x), {}, "polar|complex"),
         (lambda x: torch.special.zeta(x, x), {}, "zeta.* is not supported"),
-        (lambda x: F.dropout(x), {}, "draws random numbers.*eval"),
+        (lambda x: F.dropout(x, 0.1), {}, "draws random numbers.*eval"),
         (lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=0.1), {}, "dropout_p"),
         (lambda x: x[x > 0], {"fullgraph": True}, "depends on data"),
         (lambda x: -x, {"options": {"quantize": "int8", "freeze": False}}, "freeze can't be False"),

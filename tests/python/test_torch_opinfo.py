@@ -36,7 +36,8 @@ ACCEPTED = {
     "add", "addmm", "arange", "argmax", "bmm", "cat", "clamp", "cumsum", "div.no_rounding_mode", "einsum", "expand",
     "gather", "index_select", "masked_fill", "matmul", "mean", "mul", "nn.functional.embedding", "nn.functional.gelu",
     "nn.functional.layer_norm", "nn.functional.linear", "nn.functional.rms_norm", "nn.functional.silu",
-    "nn.functional.scaled_dot_product_attention", "permute", "pow", "reshape", "softmax", "split", "sum", "tril", "where",
+    "nn.functional.scaled_dot_product_attention", "permute", "pow", "reshape", "softmax", "split", "sum", "tril",
+    "where",
 }  # fmt: skip
 MOST_SAMPLES = int(os.environ.get("BRAZE_TEST_SAMPLES", "1000"))
 

@@ -51,6 +51,23 @@ def _batch_norm(x: Tensor, gain: Any, bias: Any, mean: Tensor, variance: Tensor,
     return results[:3]
 
 
+def _addbmm(x: Tensor, left: Tensor, right: Tensor, **factors: Any) -> Tensor:
+    return torch.addmm(x, left.transpose(0, 1).flatten(1), right.flatten(0, 1), **factors)
+
+
+def _bilinear(left: Tensor, right: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    wide = torch.promote_types(left.dtype, torch.float32) if left.is_floating_point() else left.dtype
+    pairs = (left[..., :, None].to(wide) * right[..., None, :]).flatten(-2)
+    products = torch.nn.functional.linear(pairs, weight.flatten(1).to(wide))
+    return (products if bias is None else products + bias).to(left.dtype)
+
+
+def _diagonal_scatter(x: Tensor, source: Tensor, *place: int) -> Tensor:
+    result = x.clone()
+    result.diagonal(*place).copy_(source)
+    return result
+
+
 def _one_hot(x: Tensor, classes: int = -1) -> Any:
     return NotImplemented if classes == -1 else (x[..., None] == torch.arange(classes, device=x.device)).long()
 
@@ -68,6 +85,9 @@ def _iota(length: int, *, start: int, step: int, dtype: torch.dtype, device: tor
 
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten._native_batch_norm_legit.default: _batch_norm,
+    aten.addbmm.default: _addbmm,
+    aten.bilinear.default: _bilinear,
+    aten.diagonal_scatter.default: _diagonal_scatter,
     aten.index_fill.int_Scalar: _index_fill,
     aten.index_fill.int_Tensor: _index_fill,
     aten.index_put.default: _assign_by_mask,
@@ -76,7 +96,12 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.unbind.int: _unbind,
     prims.broadcast_in_dim.default: _broadcast_in_dim,
     prims.convert_element_type.default: Tensor.to,
+    prims.div.default: lambda a, b: torch.div(a, b, rounding_mode=None if a.is_floating_point() else "trunc"),
+    prims.fmax.default: lambda a, b: torch.where((a > b) | b.isnan(), a, b),
+    prims.fmin.default: lambda a, b: torch.where((a < b) | b.isnan(), a, b),
     prims.iota.default: _iota,
+    prims.mul.default: torch.mul,
+    prims.round.default: torch.round,
     prims.view_of.default: aten.alias,
 }
 
@@ -107,7 +132,7 @@ def conditions(op: Any, arguments: dict[str, Any]) -> Iterator[tuple[str, Tensor
         if is_whole and is_rounded and (isinstance(other, Tensor) or other == 0):
             divisor = torch.as_tensor(other)
             if divisor.is_cpu:  # on a GPU, eager PyTorch doesn't look either
-                yield "ZeroDivisionError", divisor != 0
+                yield "ZeroDivisionError", torch.broadcast_tensors(divisor != 0, torch.as_tensor(x))[0]
 
 
 def _within(message: str, index: Any, lowest: int, size: int) -> tuple[str, Tensor]:

@@ -98,9 +98,9 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
                     return result
         if op._schema.is_mutable:
             return self._mutate(op, args, kwargs)
-        if op in decomposition_table and op not in self._stack:
-            if (result := self._decomposed(op, decomposition_table[op], args, kwargs)) is not None:
-                return result
+        theirs = None if op in self._stack else decomposition_table.get(op)
+        if theirs is not None and (result := self._decomposed(op, theirs, args, kwargs)) is not None:
+            return result
         return self._refuse(op, op(*args, **kwargs))
 
     @contextlib.contextmanager
