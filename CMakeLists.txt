@@ -34,7 +34,7 @@ if(BRAZE_COMPILER)
   braze_layer(backends USES fusion plan)
   braze_layer(tuner USES backends runtime)
   braze_layer(compiler USES frontends passes tuner)
-  target_link_libraries(braze_frontends PRIVATE braze_onnx_proto)
+  target_link_libraries(braze_frontends PRIVATE braze_onnx_proto $<BUILD_INTERFACE:Boost::headers>)
   braze_use_json(frontends tuner compiler)
   braze_embed(braze_backends
     GLOB backends/*/kernels/*.* backends/*/kernels/*/* backends/codegen/scalar.h backends/codegen/packed_matrix.h support/half.h

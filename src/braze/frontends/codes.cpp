@@ -117,26 +117,16 @@ ConstantPtr unpacked_rows(const ConstantPtr& words, const WordFields& fields, in
 }
 
 ConstantPtr unpacked_columns(const ConstantPtr& words, int bits, int64_t columns) {
-  const int64_t rows = words->extents()[0];
-  const int64_t row_bytes = 4 * words->extents()[1];
-  BRAZE_ASSERT(size_of(words->dtype()) == 4 && (bits == 4 || bits == 8) && columns * bits <= 8 * row_bytes);
-  const auto produce = [=] {
-    const Tensor given = words->load();
-    Tensor codes(DType::kU8, {rows, columns});
-    for_each_run(rows, columns, [&](int64_t row, int64_t end) {
-      for (; row < end; ++row) {
-        const uint8_t* from = given.data<uint8_t>() + row * row_bytes;
-        uint8_t* to = codes.mutable_data<uint8_t>() + row * columns;
-        if (bits == 4) {
-          unpack(from, to, columns);
-        } else {
-          std::copy_n(from, columns, to);
-        }
-      }
-    });
-    return codes;
+  const Extents stored{words->extents()[0], words->extents()[1] * 32 / bits};
+  BRAZE_ASSERT(size_of(words->dtype()) == 4 && (bits == 4 || bits == 8) && columns <= stored[1]);
+  const auto as_bytes = [=] {
+    const auto given = std::make_shared<const Tensor>(words->load());
+    return Tensor(DType::kU8, stored, given->data(), given);
   };
-  return Constant::deferred(DType::kU8, {rows, columns}, produce, words->name());
+  const ConstantPtr codes = bits == 4 ? unpacked_nibbles(words, stored[0], stored[1])
+                                      : Constant::deferred(DType::kU8, stored, as_bytes, words->name());
+  const Shape shape{stored[0], columns};
+  return viewed(codes, shape, identity_index(shape));
 }
 
 ConstantPtr sign_extended_nibbles(const ConstantPtr& codes) {
@@ -161,28 +151,9 @@ ConstantPtr reshaped(const ConstantPtr& source, const Shape& shape) {
 }
 
 ConstantPtr transposed(const ConstantPtr& matrix) {
-  const int64_t rows = matrix->extents()[1];
-  const int64_t columns = matrix->extents()[0];
-  const auto produce = [=] {
-    // A band of rows at a time, so that each cache line of the source is read once.
-    constexpr int64_t kBand = 16;
-    const Tensor given = matrix->load();
-    Tensor result(given.dtype(), {rows, columns});
-    visit_dtype(given.dtype(), [&]<class T>(T) {
-      for_each_run(rows, 8 * columns, [&](int64_t first, int64_t end) {
-        const T* from = given.data<T>();
-        T* to = result.mutable_data<T>();
-        for (; first < end; first += kBand) {
-          const int64_t band_end = std::min(first + kBand, end);
-          for (int64_t column = 0; column < columns; ++column) {
-            for (int64_t row = first; row < band_end; ++row) to[row * columns + column] = from[column * rows + row];
-          }
-        }
-      });
-    });
-    return result;
-  };
-  return Constant::deferred(matrix->dtype(), {rows, columns}, produce, matrix->name());
+  const Shape shape{matrix->extents()[1], matrix->extents()[0]};
+  const Index at = identity_index(shape);
+  return viewed(matrix, shape, {at[1], at[0]});
 }
 
 ConstantPtr converted(const ConstantPtr& source, DType dtype) {

@@ -46,7 +46,10 @@ class AttentionMatch {
     builder_.set_origins(root_.origins);
 
     const ZeroedRows zeroed = guarded ? ZeroedRows::kNan : softmax->is_masked ? ZeroedRows::kMasked : ZeroedRows::kNone;
-    Node node{AttentionOp{numbered_steps(), zeroed}, {q, k, v}, root_.type, matcher_.origins()};
+    for (ScoreStep& step : steps_) {
+      for (int& operand : step.operands) operand = operand < 0 ? static_cast<int>(extras_.size()) - operand : operand;
+    }
+    Node node{AttentionOp{steps_, zeroed}, {q, k, v}, root_.type, matcher_.origins()};
     node.operands.insert(node.operands.end(), extras_.begin(), extras_.end());
     return builder_.append(std::move(node));
   }
@@ -125,14 +128,6 @@ class AttentionMatch {
     ScoreStep step{node.as<ElementwiseOp>()->function, node.type.dtype};
     for (size_t i = 0; i < node.operands.size(); ++i) step.operands.push_back(add_steps(matcher_.operand(element, i)));
     return step_at_[position] = add_step(std::move(step));
-  }
-
-  std::vector<ScoreStep> numbered_steps() const {
-    std::vector<ScoreStep> steps = steps_;
-    for (ScoreStep& step : steps) {
-      for (int& operand : step.operands) operand = operand < 0 ? static_cast<int>(extras_.size()) - operand : operand;
-    }
-    return steps;
   }
 
   Builder& builder_;

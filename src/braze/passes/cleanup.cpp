@@ -33,34 +33,6 @@ bool computes_the_same(const Node& a, const Node& b) {
   return std::ranges::equal(x->data->load().bytes(), y->data->load().bytes());
 }
 
-// Closes the gaps that dropped nodes leave. It works in place, since it follows every pass.
-class Compaction {
- public:
-  explicit Compaction(Graph& graph) : graph_(graph), new_values_(graph.nodes.size()) {}
-
-  // The old node `value`, with its operands renumbered.
-  Node& visit(ValueId value) {
-    Node& node = graph_.nodes[value];
-    for (ValueId& operand : node.operands) operand = new_values_[operand];
-    return node;
-  }
-  ValueId keep(ValueId value) {
-    if (kept_ != value) graph_.nodes[kept_] = std::move(graph_.nodes[value]);
-    return new_values_[value] = kept_++;
-  }
-  void replace(ValueId value, ValueId kept) { new_values_[value] = kept; }
-
-  void finish() {
-    graph_.nodes.resize(kept_);
-    renumber_ports(graph_, new_values_);
-  }
-
- private:
-  Graph& graph_;
-  std::vector<ValueId> new_values_;
-  ValueId kept_ = 0;
-};
-
 }  // namespace
 
 Graph remove_dead_nodes(Graph graph) {
@@ -71,21 +43,26 @@ Graph remove_dead_nodes(Graph graph) {
     if (!live[value]) continue;
     for (const ValueId operand : graph[value].operands) live[operand] = true;
   }
-  Compaction compaction(graph);
+  // In place, since it follows every pass.
+  std::vector<ValueId> new_values(graph.nodes.size());
+  ValueId kept = 0;
   for (ValueId value = 0; value < graph.size(); ++value) {
     if (!live[value]) continue;
-    compaction.visit(value);
-    compaction.keep(value);
+    for (ValueId& operand : graph.nodes[value].operands) operand = new_values[operand];
+    if (kept != value) graph.nodes[kept] = std::move(graph.nodes[value]);
+    new_values[value] = kept++;
   }
-  compaction.finish();
+  graph.nodes.resize(kept);
+  renumber_ports(graph, new_values);
   return graph;
 }
 
 Graph merge_common_nodes(Graph graph) {
-  Compaction compaction(graph);
+  std::vector<ValueId> first_twins(graph.nodes.size());
   std::unordered_multimap<uint64_t, ValueId> seen(graph.nodes.size());
   for (ValueId value = 0; value < graph.size(); ++value) {
-    Node& node = compaction.visit(value);
+    Node& node = graph.nodes[value];
+    for (ValueId& operand : node.operands) operand = first_twins[operand];
     // A view of a constant that every layer repeats would charge each launch with all the layers' nodes.
     if (node.is<ViewOp>() && graph[node.operands[0]].is<ConstantOp>()) node.origins.clear();
     const uint64_t hash = hash_of(node);
@@ -93,16 +70,16 @@ Graph merge_common_nodes(Graph graph) {
     const auto twin =
         std::find_if(first, last, [&](const auto& e) { return computes_the_same(graph[e.second], node); });
     if (twin == last) {
-      seen.emplace(hash, compaction.keep(value));
+      seen.emplace(hash, first_twins[value] = value);
       continue;
     }
-    compaction.replace(value, twin->second);
+    first_twins[value] = twin->second;
     Node& kept = graph.nodes[twin->second];
     kept.origins = merge_origins(kept.origins, node.origins);
     kept.idiom = std::max(kept.idiom, node.idiom);
   }
-  compaction.finish();
-  return graph;
+  renumber_ports(graph, first_twins);
+  return remove_dead_nodes(std::move(graph));
 }
 
 }  // namespace braze

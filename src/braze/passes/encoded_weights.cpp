@@ -102,19 +102,6 @@ ValueId copy_weight(Builder& builder, const Graph& graph, ValueId weight) {
   return builder.append(std::move(node));
 }
 
-ConstantPtr packed_codes(const ConstantPtr& codes, int bits) {
-  const Extents extents = packed_code_extents(bits, codes->extents()[0], codes->extents()[1]);
-  const auto produce = [codes, bits] { return pack_codes(codes->load(), bits); };
-  return Constant::deferred(DType::kU32, extents, produce, codes->name());
-}
-
-// Of scales or zeros.
-ConstantPtr packed_groups(const ConstantPtr& values, int64_t group, int64_t depth) {
-  const Extents extents = packed_group_extents(group, values->extents()[0], depth);
-  const auto produce = [values, group, depth] { return pack_groups(values->load(), group, depth); };
-  return Constant::deferred(values->dtype(), extents, produce, values->name());
-}
-
 }  // namespace
 
 ValueId weight_in_type(Builder& builder, ValueId weight, DType dtype) {
@@ -192,7 +179,7 @@ Graph pack_weights(Graph graph) {
     for (size_t i = 0; i < node.operands.size(); ++i) {
       const ConstantPtr plain = defer_value(builder.graph(), node.operands[i]);
       node.operands[i] =
-          builder.constant(i == 0 ? packed_codes(plain, op.format.bits) : packed_groups(plain, group, depth));
+          builder.constant(i == 0 ? pack_codes(plain, op.format.bits) : pack_groups(plain, group, depth));
     }
     op.format.group = packed_group(group, depth).value_or(group);
     op.is_packed = true;

@@ -61,36 +61,38 @@ std::optional<int64_t> packed_group(int64_t group, int64_t depth) {
   return group % kSmallest == 0 ? std::optional(std::gcd(group, kSlabDepth)) : std::nullopt;
 }
 
-Extents packed_code_extents(int bits, int64_t channels, int64_t depth) {
-  return {round_up(depth, kSlabDepth) / kChunkDepth, ceil_divide(channels, kStripChannels), chunk_words(bits)};
+ConstantPtr pack_codes(const ConstantPtr& codes, int bits) {
+  const int64_t strips = ceil_divide(codes->extents()[0], kStripChannels);
+  const Extents extents{round_up(codes->extents()[1], kSlabDepth) / kChunkDepth, strips, chunk_words(bits)};
+  const auto produce = [=] {
+    const Tensor plain = codes->load();
+    Tensor packed(DType::kU32, extents);
+    const auto pack = bits == 4 ? pack_strip<4> : pack_strip<8>;
+    parallel_for(strips, core_count(), [&](int64_t strip) { pack(plain, strip, packed); });
+    return packed;
+  };
+  return Constant::deferred(DType::kU32, extents, produce, codes->name());
 }
 
-Tensor pack_codes(const Tensor& codes, int bits) {
-  Tensor packed(DType::kU32, packed_code_extents(bits, codes.extents()[0], codes.extents()[1]));
-  const auto pack = bits == 4 ? pack_strip<4> : pack_strip<8>;
-  parallel_for(packed.extents()[1], core_count(), [&](int64_t strip) { pack(codes, strip, packed); });
-  return packed;
-}
-
-Extents packed_group_extents(int64_t group, int64_t channels, int64_t depth) {
-  const std::optional<int64_t> step = packed_group(group, depth);
-  BRAZE_ASSERT(step.has_value());
-  return {ceil_divide(round_up(depth, kSlabDepth), *step), round_up(channels, kStripChannels)};
-}
-
-Tensor pack_groups(const Tensor& values, int64_t group, int64_t depth) {
-  const int64_t channels = values.extents()[0];
-  Tensor packed(values.dtype(), packed_group_extents(group, channels, depth));
-  std::fill_n(packed.mutable_data(), packed.byte_size(), std::byte{0});
-  const int64_t step = packed_group(group, depth).value_or(group);
-  visit_dtype(values.dtype(), [&]<class T>(T) {
-    for (int64_t row = 0; row * step < depth; ++row) {
-      const T* from = values.data<T>() + row * step / group;
-      T* to = packed.mutable_data<T>() + row * packed.extents()[1];
-      for (int64_t channel = 0; channel < channels; ++channel) to[channel] = from[channel * values.extents()[1]];
-    }
-  });
-  return packed;
+ConstantPtr pack_groups(const ConstantPtr& values, int64_t group, int64_t depth) {
+  const std::optional<int64_t> packed_size = packed_group(group, depth);
+  BRAZE_ASSERT(packed_size.has_value());
+  const int64_t channels = values->extents()[0];
+  const Extents extents{ceil_divide(round_up(depth, kSlabDepth), *packed_size), round_up(channels, kStripChannels)};
+  const auto produce = [=, step = *packed_size] {
+    const Tensor plain = values->load();
+    Tensor packed(plain.dtype(), extents);
+    std::fill_n(packed.mutable_data(), packed.byte_size(), std::byte{0});
+    visit_dtype(plain.dtype(), [&]<class T>(T) {
+      for (int64_t row = 0; row * step < depth; ++row) {
+        const T* from = plain.data<T>() + row * step / group;
+        T* to = packed.mutable_data<T>() + row * extents[1];
+        for (int64_t channel = 0; channel < channels; ++channel) to[channel] = from[channel * plain.extents()[1]];
+      }
+    });
+    return packed;
+  };
+  return Constant::deferred(values->dtype(), extents, produce, values->name());
 }
 
 }  // namespace braze

@@ -1,10 +1,10 @@
-// A quantized weight's tensors in the form of support/packed_layout.h.
+// Recipes for a quantized weight's tensors in the form of support/packed_layout.h.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 
-#include "braze/support/tensor.h"
+#include "braze/graph/constant.h"
 
 namespace braze {
 
@@ -12,11 +12,9 @@ namespace braze {
 std::optional<int64_t> packed_group(int64_t group, int64_t depth);
 
 // From u8[N, K]. The padding holds the middle code.
-Extents packed_code_extents(int bits, int64_t channels, int64_t depth);
-Tensor pack_codes(const Tensor& codes, int bits);
+ConstantPtr pack_codes(const ConstantPtr& codes, int bits);
 
 // From scales or zeros [N, G], each repeated for the packed groups within its own. The padding holds 0.
-Extents packed_group_extents(int64_t group, int64_t channels, int64_t depth);
-Tensor pack_groups(const Tensor& values, int64_t group, int64_t depth);
+ConstantPtr pack_groups(const ConstantPtr& values, int64_t group, int64_t depth);
 
 }  // namespace braze

@@ -20,7 +20,7 @@ TEST(PackedTensors, CodesSurviveTheRoundTrip) {
     const auto depth = static_cast<int64_t>(1 + random() % 300);
     Tensor codes(DType::kU8, {channels, depth});
     std::generate_n(codes.mutable_data<uint8_t>(), codes.size(), [&] { return random() % (1U << bits); });
-    const Tensor packed = pack_codes(codes, bits);
+    const Tensor packed = pack_codes(Constant::from_tensor(codes), bits)->load();
     EXPECT_EQ(packed.byte_size(), round_up(channels, 16) * round_up(depth, 128) * bits / 8);
     EXPECT_TRUE(std::ranges::equal(unpack_codes(packed, bits, channels, depth).bytes(), codes.bytes())) << trial;
   }
@@ -28,7 +28,7 @@ TEST(PackedTensors, CodesSurviveTheRoundTrip) {
 
 TEST(PackedTensors, PaddingHoldsTheMiddleCode) {
   const Tensor one = Tensor::from_integers(DType::kU8, {1, 1}, std::vector<int64_t>{3});
-  const Tensor padded = unpack_codes(pack_codes(one, 4), 4, 16, 128);
+  const Tensor padded = unpack_codes(pack_codes(Constant::from_tensor(one), 4)->load(), 4, 16, 128);
   EXPECT_EQ(padded.integer_at(0), 3);
   EXPECT_EQ(std::ranges::count(padded.bytes(), std::byte{8}), padded.size() - 1);
 }
@@ -49,7 +49,7 @@ TEST(PackedTensors, EachElementKeepsItsScaleAndPaddingHasNone) {
     const int64_t groups = ceil_divide(kDepth, group);
     Tensor scales(DType::kF32, {kChannels, groups});
     std::iota(scales.mutable_data<float>(), scales.mutable_data<float>() + scales.size(), 1.0F);
-    const Tensor packed = pack_groups(scales, group, kDepth);
+    const Tensor packed = pack_groups(Constant::from_tensor(scales), group, kDepth)->load();
     const int64_t step = packed_group(group, kDepth).value_or(1);
     ASSERT_EQ(packed.extents(), (Extents{ceil_divide(384, step), 32}));
     for (int64_t k = 0; k < 384; ++k) {

@@ -1,6 +1,7 @@
 #include "braze/frontends/checkpoint/config.h"
 
 #include <algorithm>
+#include <boost/algorithm/string/predicate.hpp>
 
 #include "braze/shape/dim.h"
 #include "braze/support/text.h"
@@ -91,17 +92,13 @@ constexpr std::pair<std::string_view, std::string_view> kFixedSettings[] = {
     {"logit_scale", "1"},
 };
 
-bool equal_but_for_case(std::string_view a, std::string_view b) {
-  return std::ranges::equal(a, b, [](unsigned char x, unsigned char y) { return std::tolower(x) == std::tolower(y); });
-}
-
 const Family* find_family(const Json& config, Refusals& refusals) {
   const Json type = config["model_type"];
   const std::vector<Json> named = config["architectures"].items();
   // The first Llama checkpoints say LLaMAForCausalLM.
   const auto is_named = [&](const Family& family) {
     return std::ranges::any_of(named,
-                               [&](const Json& name) { return equal_but_for_case(name.text(), family.architecture); });
+                               [&](const Json& name) { return boost::iequals(name.text(), family.architecture); });
   };
   if (!type && named.empty()) type.reject("the model's family, such as \"llama\"");
   for (const Family& family : kFamilies) {

@@ -1,6 +1,7 @@
 #include "braze/frontends/checkpoint/folder.h"
 
 #include <algorithm>
+#include <boost/algorithm/string/predicate.hpp>
 #include <filesystem>
 
 #include "braze/frontends/model_files.h"
@@ -30,9 +31,7 @@ std::vector<std::string> Folder::names_ending_in(std::string_view suffix) const 
   std::vector<std::string> names;
   std::error_code error;
   for (fs::directory_iterator entry(path_, error); !error && entry != fs::end(entry); entry.increment(error)) {
-    std::string lower = entry->path().filename();
-    std::ranges::transform(lower, lower.begin(), [](unsigned char c) { return std::tolower(c); });
-    if (lower.ends_with(suffix)) names.push_back(entry->path().filename());
+    if (boost::iends_with(entry->path().filename().string(), suffix)) names.push_back(entry->path().filename());
   }
   std::ranges::sort(names);
   return names;

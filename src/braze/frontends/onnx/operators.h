@@ -32,5 +32,6 @@ std::span<const Operator> normalization_operators();
 std::span<const Operator> product_operators();
 std::span<const Operator> quantization_operators();
 std::span<const Operator> reduction_operators();
+std::span<const Operator> runtime_attention_operators();
 
 }  // namespace braze::onnx

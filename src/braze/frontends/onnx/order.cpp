@@ -1,5 +1,7 @@
 #include "braze/frontends/onnx/order.h"
 
+#include <boost/graph/adjacency_list.hpp>
+#include <boost/graph/depth_first_search.hpp>
 #include <unordered_set>
 
 namespace braze::onnx {
@@ -37,26 +39,18 @@ std::vector<int> topological_order(const Nodes& nodes) {
       if (!name.empty()) producers.emplace(name, position);
     }
   }
-  std::vector<int> order;
-  std::vector<bool> is_seen(nodes.size());
-  std::vector<std::pair<int, Names>> waiting;  // each for the names that it has left
-  const auto visit = [&](int position) {
-    if (!is_seen[position]) waiting.emplace_back(position, names_read(nodes[position]));
-    is_seen[position] = true;
-  };
+  boost::adjacency_list<> reads(nodes.size());
   for (int position = 0; position < nodes.size(); ++position) {
-    for (visit(position); !waiting.empty();) {
-      Names& names = waiting.back().second;
-      if (names.empty()) {
-        order.push_back(waiting.back().first);
-        waiting.pop_back();
-        continue;
-      }
-      const auto producer = producers.find(names.back());
-      names.pop_back();
-      if (producer != producers.end()) visit(producer->second);
+    const Names names = names_read(nodes[position]);
+    for (auto name = names.rbegin(); name != names.rend(); ++name) {
+      if (const auto found = producers.find(*name); found != producers.end()) add_edge(position, found->second, reads);
     }
   }
+  // Not topological_sort, which throws at a cycle: the importer finds the value to blame.
+  std::vector<int> order;
+  const auto append =
+      write_property(boost::identity_property_map(), std::back_inserter(order), boost::on_finish_vertex());
+  depth_first_search(reads, visitor(make_dfs_visitor(append)));
   return order;
 }
 

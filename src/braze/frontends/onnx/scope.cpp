@@ -17,10 +17,6 @@ Binding& Scope::find(std::string_view name) {
   for (Scope* scope = this; scope != nullptr; scope = scope->parent_) {
     if (const auto found = scope->bindings_.find(name); found != scope->bindings_.end()) return found->second;
   }
-  fail_to_find(name);
-}
-
-void Scope::fail_to_find(std::string_view name) const {
   for (const Scope* scope = this; scope != nullptr; scope = scope->parent_) {
     for (const proto::NodeProto& node : scope->nodes_) {
       if (std::ranges::count(node.output(), name) == 0) continue;

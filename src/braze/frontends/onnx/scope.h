@@ -34,8 +34,6 @@ class Scope {
   Binding& find(std::string_view name);
 
  private:
-  [[noreturn]] void fail_to_find(std::string_view name) const;
-
   const Nodes& nodes_;
   Scope* parent_;
   std::unordered_map<std::string_view, Binding> bindings_;

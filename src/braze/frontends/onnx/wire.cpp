@@ -32,16 +32,13 @@ uint64_t take_varint(std::string_view& bytes) {
   fail_to_decode();
 }
 
-void skip_value(std::string_view& bytes, uint64_t wire_type) {
-  switch (wire_type) {
-    // clang-format off
-    case kVarint: take_varint(bytes); break;
-    case kFixed64: take(bytes, 8); break;
-    case kDelimited: take(bytes, take_varint(bytes)); break;
-    case kFixed32: take(bytes, 4); break;
-    default: fail_to_decode();
-      // clang-format on
-  }
+// Gives the contents of one that is length-delimited.
+std::string_view take_value(std::string_view& bytes, uint64_t wire_type) {
+  if (wire_type == kDelimited) return take(bytes, take_varint(bytes));
+  if (wire_type == kFixed64 || wire_type == kFixed32) return take(bytes, wire_type == kFixed64 ? 8 : 4);
+  if (wire_type != kVarint) fail_to_decode();
+  take_varint(bytes);
+  return {};
 }
 
 void merge(std::string_view field, google::protobuf::MessageLite& message) {
@@ -59,10 +56,10 @@ std::vector<std::string_view> merge_except(std::string_view bytes, int number, g
   while (!bytes.empty()) {
     const std::string_view start = bytes;
     const uint64_t tag = take_varint(bytes);
+    const std::string_view value = take_value(bytes, tag & 7U);
     if (tag == kept_tag) {
-      kept.push_back(take(bytes, take_varint(bytes)));
+      kept.push_back(value);
     } else {
-      skip_value(bytes, tag & 7U);
       merge(start.substr(0, start.size() - bytes.size()), message);
     }
   }
@@ -73,7 +70,7 @@ int64_t count_fields(std::string_view bytes, int number) {
   int64_t count = 0;
   while (!bytes.empty()) {
     const uint64_t tag = take_varint(bytes);
-    skip_value(bytes, tag & 7U);
+    take_value(bytes, tag & 7U);
     if (tag >> 3U == static_cast<uint64_t>(number)) ++count;
   }
   return count;

@@ -25,7 +25,8 @@ Values unary(Builder& builder, Call& call) {
 
 template <Function function>
 Values binary(Builder& builder, Call& call) {
-  const Values operands{promoted(builder, call, "self"), promoted(builder, call, "other")};
+  const Values operands{promoted(builder, call, "self"),
+                        promoted(builder, call, function == kPow ? "exponent" : "other")};
   return result(builder, call, builder.apply(function, operands));
 }
 
@@ -77,11 +78,6 @@ Values remainder(Builder& builder, Call& call) {
 
 Values fmod(Builder& builder, Call& call) {
   return {builder.apply(kRem, {call.as("self", call.dtype()), call.as("other", call.dtype())})};
-}
-
-Values power(Builder& builder, Call& call) {
-  const Values operands{promoted(builder, call, "self"), promoted(builder, call, "exponent")};
-  return result(builder, call, builder.apply(kPow, operands));
 }
 
 Values reciprocal(Builder& builder, Call& call) {
@@ -220,9 +216,9 @@ constexpr Operator kOperators[] = {
     {"ne.Scalar", not_equal},
     {"ne.Tensor", not_equal},
     {"neg.default", unary<kNeg>},
-    {"pow.Scalar", power},
-    {"pow.Tensor_Scalar", power},
-    {"pow.Tensor_Tensor", power},
+    {"pow.Scalar", binary<kPow>},
+    {"pow.Tensor_Scalar", binary<kPow>},
+    {"pow.Tensor_Tensor", binary<kPow>},
     {"reciprocal.default", reciprocal},
     {"relu.default", relu},
     {"remainder.Scalar", remainder},

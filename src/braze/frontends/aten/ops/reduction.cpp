@@ -18,11 +18,11 @@ std::vector<int> axes_of(const Builder& builder, const Call& call, ValueId x) {
 }
 
 // Along one axis, keeping the shape.
-template <class Step>
-Values along_axis(Builder& builder, Call& call, const Step& step) {
+template <ValueId (*step)(Builder&, ValueId, int)>
+Values along_axis(Builder& builder, Call& call) {
   ValueId x = call.as("self", call.dtype());
   if (builder.rank(x) == 0) x = builder.reshape(x, {1});
-  return {builder.reshape(step(x, call.axis("dim", x)), call.shape())};
+  return {builder.reshape(step(builder, x, call.axis("dim", x)), call.shape())};
 }
 
 template <Reduction reduction>
@@ -78,14 +78,9 @@ Values extreme_and_position(Builder& builder, Call& call) {
 }
 
 template <Reduction reduction>
-Values scan(Builder& builder, Call& call) {
-  if (call.dtype() == DType::kBool) unsupported("a running sum or product must be of numbers. Give another dtype.");
-  return along_axis(builder, call, [&](ValueId x, int axis) { return builder.scan(reduction, x, axis); });
-}
-
-template <ValueId (*normalize)(Builder&, ValueId, int)>
-Values softmax_of(Builder& builder, Call& call) {
-  return along_axis(builder, call, [&](ValueId x, int axis) { return normalize(builder, x, axis); });
+ValueId scan(Builder& builder, ValueId x, int axis) {
+  if (builder.dtype(x) == DType::kBool) unsupported("a running sum or product must be of numbers. Give another dtype.");
+  return builder.scan(reduction, x, axis);
 }
 
 Values normalize_layer(Builder& builder, Call& call) {
@@ -99,9 +94,9 @@ Values normalize_layer(Builder& builder, Call& call) {
 }
 
 constexpr Operator kOperators[] = {
-    {"_log_softmax.default", softmax_of<log_softmax>},
-    {"_safe_softmax.default", softmax_of<masked_softmax>},
-    {"_softmax.default", softmax_of<softmax>},
+    {"_log_softmax.default", along_axis<log_softmax>},
+    {"_safe_softmax.default", along_axis<masked_softmax>},
+    {"_softmax.default", along_axis<softmax>},
     {"amax.default", reduce<Reduction::kMax>},
     {"amin.default", reduce<Reduction::kMin>},
     {"any.default", any},
@@ -109,8 +104,8 @@ constexpr Operator kOperators[] = {
     {"any.dims", any},
     {"argmax.default", position<Reduction::kMax>},
     {"argmin.default", position<Reduction::kMin>},
-    {"cumprod.default", scan<Reduction::kProduct>},
-    {"cumsum.default", scan<Reduction::kSum>},
+    {"cumprod.default", along_axis<scan<Reduction::kProduct>>},
+    {"cumsum.default", along_axis<scan<Reduction::kSum>>},
     {"max.default", reduce<Reduction::kMax>},
     {"max.dim", extreme_and_position<Reduction::kMax>},
     {"mean.default", average},

@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "braze/frontends/onnx/ops/heads.h"
-#include "braze/frontends/onnx/ops/runtime_attention.h"
 
 namespace braze::onnx {
 namespace {
@@ -124,10 +123,6 @@ Values rotary_embedding(Builder& builder, Call& call) {
 constexpr Operator kOperators[] = {
     {"Attention", 23, attention},
     {"RotaryEmbedding", 23, rotary_embedding},
-    {"com.microsoft.Attention", 1, projected_attention},
-    {"com.microsoft.GroupQueryAttention", 1, group_query_attention},
-    {"com.microsoft.MultiHeadAttention", 1, multi_head_attention},
-    {"com.microsoft.RotaryEmbedding", 1, rotary_embedding_by_position},
 };
 
 }  // namespace

@@ -1,5 +1,4 @@
-#include "braze/frontends/onnx/ops/runtime_attention.h"
-
+// ONNX Runtime's operators on heads. Where its providers differ, these follow the CPU's.
 #include <algorithm>
 
 #include "braze/frontends/onnx/ops/heads.h"
@@ -257,8 +256,6 @@ ValueId limit_reach(Builder& builder, Call& call, ValueId scores, ValueId counts
   return keep_scores(builder, scores, builder.apply(kLess, {after_query(-window), key}));
 }
 
-}  // namespace
-
 Values multi_head_attention(Builder& builder, Call& call) {
   refuse_operands(call, 8, {"past_sequence_length", "cache_indirection"});
   Projections projections = multi_head_projections(builder, call);
@@ -369,5 +366,16 @@ Values rotary_embedding_by_position(Builder& builder, Call& call) {
   const Rotation rotation = rotation_at(builder, call, 2, ids, pairs, call.flag("interleaved"));
   return {merge_heads_like(builder, rotate(builder, x, rotation), input)};
 }
+
+constexpr Operator kOperators[] = {
+    {"com.microsoft.Attention", 1, projected_attention},
+    {"com.microsoft.GroupQueryAttention", 1, group_query_attention},
+    {"com.microsoft.MultiHeadAttention", 1, multi_head_attention},
+    {"com.microsoft.RotaryEmbedding", 1, rotary_embedding_by_position},
+};
+
+}  // namespace
+
+std::span<const Operator> runtime_attention_operators() { return kOperators; }
 
 }  // namespace braze::onnx
