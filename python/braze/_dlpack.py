@@ -42,8 +42,8 @@ def gpu_of(value: Any) -> int | None:
 
 def describe(name: str, value: Any, stream: int, keep: list[object]) -> Description:
     """Makes `stream` wait for `value` to be ready. The description holds for as long as `keep` lives."""
-    tensor = _core.ImportedTensor(value.__dlpack__(stream=stream or LEGACY_STREAM))
-    keep.append(tensor)
-    if not tensor.is_contiguous:
+    owner, is_contiguous, address, dtype, shape = _core.import_tensor(value.__dlpack__(stream=stream or LEGACY_STREAM))
+    keep.append(owner)
+    if not is_contiguous:
         refuse_layout(name)
-    return tensor.address, tensor.dtype or refuse_type(name, getattr(value, "dtype", "unknown")), tensor.shape
+    return address, dtype or refuse_type(name, getattr(value, "dtype", "unknown")), shape

@@ -5,7 +5,6 @@ PyTorch is never imported here. Whoever has one of its tensors has imported it.
 
 import functools
 import sys
-from collections.abc import Callable
 from typing import Any
 
 from braze._tensors import LONG_NAMES, SHORT_NAMES, Description, refuse_layout, refuse_type
@@ -38,15 +37,12 @@ class Placement:
         self.tensor_class, self.empty, self.type_name = torch.Tensor, torch.empty, _type_name
         self.device = torch.device("cpu") if gpu is None else torch.device("cuda", gpu)
         # The public function builds a Stream, in microseconds. This is the one that Triton's launches use.
-        stream_of = getattr(torch._C, "_cuda_getCurrentRawStream", current_stream)
-        self.current_stream: Callable[[], int] = (lambda: 0) if gpu is None else functools.partial(stream_of, gpu)
+        self.current_stream = (lambda: 0) if gpu is None else functools.partial(torch._C._cuda_getCurrentRawStream, gpu)
         # What Inductor allocates with. It skips the dispatcher, and takes under half of torch.empty's time.
         guards = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
         self.empty_strided = getattr(guards, f"_empty_strided_{self.device.type}", None)
         self.gpu = gpu
-        self.current_gpu: Callable[[], int | None] = (
-            (lambda: None) if gpu is None else getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
-        )
+        self.current_gpu = (lambda: None) if gpu is None else torch._C._cuda_getDevice
 
     @staticmethod
     def dtype_named(short_name: str) -> object:

@@ -4,7 +4,6 @@
 #include <map>
 #include <optional>
 #include <string>
-#include <variant>
 #include <vector>
 
 #include "braze/compiler/compiler.h"
@@ -86,15 +85,11 @@ struct DoctorCommand {
   int device = 0;
 };
 
-// Parsing has already printed the help, the version or what was wrong.
-struct Exit {
-  int status = 0;
-};
+// Runs the subcommand, or prints the help, the version or what was wrong with the usage. Returns the exit status.
+int run_command_line(int count, const char* const* arguments);
 
-using Command = std::variant<Exit, CompileCommand, CheckCommand, RunCommand, InspectCommand, BenchCommand,
-                             ProfileCommand, CacheCommand, DoctorCommand, GenerateCommand, CompareCommand>;
-
-Command parse_command_line(int count, const char* const* arguments);
+// Fails if standard output doesn't take what has been printed.
+void flush_output();
 
 void execute(const CompileCommand& command);
 void execute(const CheckCommand& command);

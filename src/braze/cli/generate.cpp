@@ -55,8 +55,7 @@ void execute(const GenerateCommand& command) {
     arrivals.add();
     if (!streams) return true;
     fmt::print("{}{}", arrivals.count == 1 ? "" : ",", token.id);
-    if (std::fflush(stdout) != 0)
-      fail("can't write to standard output. Check where it leads, and the free space there.");
+    flush_output();
     return true;
   });
   if (command.json) return fmt::print("{}\n", describe(completions, arrivals).dump(2));

@@ -7,17 +7,6 @@
 namespace braze::cli {
 namespace {
 
-struct Dispatcher {
-  int operator()(const Exit& exit) const { return exit.status; }
-
-  int operator()(const auto& command) const {
-    execute(command);
-    if (std::fflush(stdout) != 0)
-      fail("can't write to standard output. Check where it leads, and the free space there.");
-    return 0;
-  }
-};
-
 int report(const char* message) {
   std::fflush(stdout);
   std::fprintf(stderr, "braze: error: %s\n", message);
@@ -25,12 +14,17 @@ int report(const char* message) {
 }
 
 }  // namespace
+
+void flush_output() {
+  if (std::fflush(stdout) != 0) fail("can't write to standard output. Check where it leads, and the free space there.");
+}
+
 }  // namespace braze::cli
 
 int main(int count, char** arguments) {
   using namespace braze::cli;
   try {
-    return std::visit(Dispatcher(), parse_command_line(count, arguments));
+    return run_command_line(count, arguments);
   } catch (const std::bad_alloc&) {
     return report("out of memory. Free some, or use a smaller model or shape.");
   } catch (const std::exception& error) {

@@ -256,18 +256,19 @@ void describe(CLI::App& app, DoctorCommand& command) {
 }
 
 template <class Subcommand>
-void add_subcommand(CLI::App& app, const std::string& name, const std::string& help, Command& chosen) {
+void add_subcommand(CLI::App& app, const std::string& name, const std::string& help, std::function<void()>& chosen) {
   const auto command = std::make_shared<Subcommand>();
-  describe(*app.add_subcommand(name, help)->callback([command, &chosen] { chosen = *command; }), *command);
+  const auto choose = [command, &chosen] { chosen = [command] { execute(*command); }; };
+  describe(*app.add_subcommand(name, help)->callback(choose), *command);
 }
 
 }  // namespace
 
-Command parse_command_line(int count, const char* const* arguments) {
+int run_command_line(int count, const char* const* arguments) {
   CLI::App app("Braze compiles transformer models ahead of time, and runs them.", "braze");
   app.set_version_flag("--version", "braze " BRAZE_VERSION);
   app.require_subcommand(0, 1);
-  Command chosen;
+  std::function<void()> chosen;
   add_subcommand<CompileCommand>(app, "compile", "Compile a model into one .braze file", chosen);
   add_subcommand<RunCommand>(app, "run", "Run an artifact on .npy files", chosen);
   add_subcommand<GenerateCommand>(app, "generate", "Continue token ids with a language model", chosen);
@@ -284,13 +285,15 @@ Command parse_command_line(int count, const char* const* arguments) {
     app.parse(count, arguments);
     // Not left to CLI11, which would say this of a misspelt subcommand too, rather than name it.
     if (app.get_subcommands().empty()) throw CLI::RequiredError("A subcommand");
-    return chosen;
   } catch (const CLI::ParseError& error) {
-    if (error.get_exit_code() == 0) return Exit{app.exit(error)};
+    if (error.get_exit_code() == 0) return app.exit(error);
     const std::string subcommand = app.get_subcommands().empty() ? "" : app.get_subcommands().front()->get_name() + " ";
     fmt::print(stderr, "braze: {}. See `braze {}--help`.\n", printable(error.what()), subcommand);
-    return Exit{kWrongUsage};
+    return kWrongUsage;
   }
+  chosen();
+  flush_output();
+  return 0;
 }
 
 }  // namespace braze::cli

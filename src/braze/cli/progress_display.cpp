@@ -8,13 +8,9 @@
 #include "braze/support/text.h"
 
 namespace braze::cli {
-namespace {
 
-bool stderr_is_terminal() { return isatty(STDERR_FILENO) != 0 && environment_variable("TERM") != "dumb"; }
-
-}  // namespace
-
-ProgressDisplay::ProgressDisplay() : is_terminal_(stderr_is_terminal()) {}
+ProgressDisplay::ProgressDisplay()
+    : is_terminal_(isatty(STDERR_FILENO) != 0 && environment_variable("TERM") != "dumb") {}
 
 Reporter ProgressDisplay::reporter() {
   return {.on_progress = [this](std::string_view stage, int64_t done, int64_t total) { show(stage, done, total); },

@@ -7,7 +7,7 @@ add_custom_command(
   VERBATIM)
 add_library(braze_profile_page STATIC ${page_source})
 target_include_directories(braze_profile_page PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(braze_profiler PRIVATE braze_profile_page nlohmann_json::nlohmann_json)
+target_link_libraries(braze_profiler PRIVATE braze_profile_page Boost::headers nlohmann_json::nlohmann_json)
 
 # Toolkits keep CUPTI's headers beside the others, or in extras/, or lack them.
 if(BRAZE_HAS_CUDA)

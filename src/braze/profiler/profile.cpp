@@ -104,11 +104,6 @@ Rates rates_of(const Cost& cost, const Limits& limits) {
   return {bytes, flops, part(bytes, limits.bytes_per_second), part(flops, limits.flops_on(cost.unit))};
 }
 
-Profile profile_model(const Model& model, const std::vector<Tensor>& inputs, int ordinal, std::string_view method) {
-  refuse_language_model(model.artifact().plan());
-  return profile_model(model, TimedInputs{&model.entry_point(), inputs}, ordinal, method);
-}
-
 Profile profile_model(const Model& model, const TimedInputs& timed, int ordinal, std::string_view method) {
   check_method(method, model.device());
   // Two at once would each time the other.

@@ -64,9 +64,7 @@ struct Profile {
   double share_of(const Cost& cost) const { return timeline.own() > 0 ? cost.microseconds / timeline.own() : 0; }
 };
 
-// `inputs` are on the host, in the model's order. `ordinal` is the model's GPU, and `method` "auto", "cupti" or
-// "events".
-Profile profile_model(const Model& model, const std::vector<Tensor>& inputs, int ordinal, std::string_view method);
+// `ordinal` is the model's GPU, and `method` "auto", "cupti" or "events".
 Profile profile_model(const Model& model, const TimedInputs& timed, int ordinal, std::string_view method);
 
 // Fills in the kinds from the launches.

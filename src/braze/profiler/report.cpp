@@ -2,28 +2,10 @@
 
 #include <fmt/core.h>
 
-#include <bit>
+#include <boost/locale/utf.hpp>
 #include <cmath>
 
 namespace braze {
-namespace {
-
-// The length of the character that `text` starts with, or 0 if it is malformed or an 8-bit control.
-size_t character_length(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text.front());
-  const auto length = static_cast<size_t>(std::countl_one(lead));
-  if (length == 0) return 1;
-  if (length == 1 || length > 4 || length > text.size()) return 0;
-  char32_t point = lead & (0x7F >> length);
-  for (const char c : text.substr(1, length - 1)) {
-    if ((c & 0xC0) != 0x80) return 0;
-    point = point << 6 | (c & 0x3F);
-  }
-  const char32_t least = length == 2 ? 0xA0 : length == 3 ? 0x800 : 0x10000;
-  return point >= least && point <= 0x10FFFF && (point < 0xD800 || point > 0xDFFF) ? length : 0;
-}
-
-}  // namespace
 
 std::string format_time(double microseconds) {
   return std::abs(microseconds) < 1000 ? fmt::format("{:.1f} us", microseconds)
@@ -41,10 +23,15 @@ std::string describe_method(const Profile& profile) {
 std::string as_unicode(std::string_view name) {
   std::string text;
   while (!name.empty()) {
-    const size_t length = character_length(name);
-    text += length != 0 ? std::string(name.substr(0, length))
-                        : fmt::format("\\x{:02x}", static_cast<unsigned char>(name.front()));
-    name.remove_prefix(length != 0 ? length : 1);
+    const char* end = name.begin();
+    const auto point = boost::locale::utf::utf_traits<char>::decode(end, name.end());
+    if (boost::locale::utf::is_valid_codepoint(point) && (point < 0x80 || point >= 0xA0)) {
+      text.append(name.begin(), end);
+      name = {end, name.end()};
+    } else {
+      text += fmt::format("\\x{:02x}", static_cast<unsigned char>(name.front()));
+      name.remove_prefix(1);
+    }
   }
   return text;
 }

@@ -22,23 +22,22 @@ TimedRun::TimedRun(const Model& model, const TimedInputs& timed)
       entry_(*timed.entry),
       context_(model.make_context(entry_.name, filled_cache(model, timed.sequences))),
       queue_(model.device().make_queue()) {
-  const std::vector<Tensor>& inputs = timed.inputs;
-  const std::vector<Tensor> outputs = context_->run(inputs);
+  for (const Tensor& output : context_->run(timed.inputs)) device_outputs_.push_back(place(output));
   launches_ = context_->counters().direct_launches;
-  tensors_.reserve(inputs.size() + outputs.size());  // the views point into it
   std::vector<Extents> extents;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    extents.push_back(inputs[i].extents());
-    place(convert_input(entry_.inputs[i], inputs[i]), inputs_);
+  for (size_t i = 0; i < timed.inputs.size(); ++i) {
+    extents.push_back(timed.inputs[i].extents());
+    device_inputs_.push_back(place(convert_input(entry_.inputs[i], timed.inputs[i])));
   }
-  for (const Tensor& output : outputs) place(output, outputs_);
+  inputs_ = views_of(device_inputs_);
+  outputs_ = views_of(device_outputs_);
   symbols_ = bind_symbols(entry_, extents);
 }
 
-void TimedRun::place(const Tensor& tensor, std::vector<TensorView>& views) {
-  const Tensor& kept = tensors_.emplace_back(tensor);
-  memory_.push_back(device().place(kept.bytes(), "the inputs and outputs"));
-  views.push_back({memory_.back().get(), kept.dtype(), kept.extents()});
+Tensor TimedRun::place(const Tensor& tensor) {
+  const Memory memory = device().allocate(tensor.byte_size(), "the inputs and outputs");
+  queue_->upload(memory.get(), tensor.bytes());
+  return {tensor.dtype(), tensor.extents(), memory.get(), memory};
 }
 
 const Bucket& TimedRun::bucket() const { return bucket_for(entry_, symbols_); }

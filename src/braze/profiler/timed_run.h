@@ -37,14 +37,14 @@ class TimedRun {
   void sample(const Queue::Work& work, const std::function<void(double)>& on_sample);
 
  private:
-  void place(const Tensor& tensor, std::vector<TensorView>& views);
+  Tensor place(const Tensor& tensor);  // a copy in the device's memory
 
   Model model_;
   const EntryPoint& entry_;
   SymbolValues symbols_;
   int64_t launches_ = 0;
-  std::vector<Tensor> tensors_;
-  std::vector<Memory> memory_;
+  std::vector<Tensor> device_inputs_;
+  std::vector<Tensor> device_outputs_;
   std::vector<TensorView> inputs_;
   std::vector<TensorView> outputs_;
   // Last, so that they wait for the device before anything above is freed.

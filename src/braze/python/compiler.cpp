@@ -82,13 +82,9 @@ std::string compile_interruptibly(nb::handle model, nb::handle output, const nb:
 nb::list check_model(nb::handle model, const nb::dict& dims) {
   const ModelSource source = source_from(model);
   const std::map<std::string, Bounds> bounds = bounds_from(dims);
-  std::vector<std::string> problems;
-  {
-    const nb::gil_scoped_release released;
-    problems = check(source, bounds);
-  }
   nb::list lines;
-  for (const std::string& problem : problems) lines.append(to_python(problem));
+  for (const std::string& problem : without_gil([&] { return check(source, bounds); }))
+    lines.append(to_python(problem));
   return lines;
 }
 

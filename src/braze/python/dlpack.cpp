@@ -10,6 +10,8 @@
 namespace braze::python {
 namespace {
 
+using Imported = nb::ndarray<nb::ro>;
+
 nb::dlpack::dtype to_dlpack(DType dtype) {
   using Code = nb::dlpack::dtype_code;
   Code code = is_unsigned(dtype) ? Code::UInt : Code::Int;
@@ -18,27 +20,29 @@ nb::dlpack::dtype to_dlpack(DType dtype) {
   return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(dtype)), 1};
 }
 
-// Another library's tensor, kept alive.
-struct ImportedTensor {
-  nb::ndarray<nb::ro> array;
-
-  // None for a type that Braze lacks.
-  nb::object dtype() const {
-    for (int i = 0; i <= static_cast<int>(DType::kF64); ++i) {
-      if (to_dlpack(static_cast<DType>(i)) == array.dtype()) return to_python(name_of(static_cast<DType>(i)));
-    }
-    return nb::none();
+// None for a type that Braze lacks.
+nb::object type_name(nb::dlpack::dtype dtype) {
+  for (int i = 0; i <= static_cast<int>(DType::kF64); ++i) {
+    if (to_dlpack(static_cast<DType>(i)) == dtype) return to_python(name_of(static_cast<DType>(i)));
   }
+  return nb::none();
+}
 
-  bool is_contiguous() const {
-    int64_t dense = 1;
-    for (size_t axis = array.ndim(); axis-- > 0 && array.size() != 0;) {
-      if (array.shape(axis) != 1 && array.stride(axis) != dense) return false;
-      dense *= static_cast<int64_t>(array.shape(axis));
-    }
-    return true;
+bool is_contiguous(const Imported& array) {
+  int64_t dense = 1;
+  for (size_t axis = array.ndim(); axis-- > 0 && array.size() != 0;) {
+    if (array.shape(axis) != 1 && array.stride(axis) != dense) return false;
+    dense *= static_cast<int64_t>(array.shape(axis));
   }
-};
+  return true;
+}
+
+// Another library's tensor: what keeps it alive, whether it is contiguous, and its address, element type and shape.
+nb::tuple import_tensor(const Imported& array) {
+  const nb::capsule owner(new Imported(array), [](void* kept) noexcept { delete static_cast<Imported*>(kept); });
+  return nb::make_tuple(owner, is_contiguous(array), reinterpret_cast<uintptr_t>(array.data()),
+                        type_name(array.dtype()), Extents(array.shape_ptr(), array.shape_ptr() + array.ndim()));
+}
 
 // A tensor in GPU memory that Braze allocated.
 struct DeviceTensor {
@@ -64,16 +68,7 @@ DeviceTensor allocate(const Model& model, int ordinal, const std::string& dtype_
 }  // namespace
 
 void bind_dlpack(nb::module_& module) {
-  nb::class_<ImportedTensor>(module, "ImportedTensor")
-      .def(nb::init<nb::ndarray<nb::ro>>())
-      .def_prop_ro("address", [](const ImportedTensor& self) { return reinterpret_cast<uintptr_t>(self.array.data()); })
-      .def_prop_ro("dtype", &ImportedTensor::dtype)
-      .def_prop_ro("shape",
-                   [](const ImportedTensor& self) {
-                     return Extents(self.array.shape_ptr(), self.array.shape_ptr() + self.array.ndim());
-                   })
-      .def_prop_ro("is_contiguous", &ImportedTensor::is_contiguous);
-
+  module.def("import_tensor", import_tensor);
   nb::class_<DeviceTensor>(module, "DeviceTensor")
       .def_static("allocate", allocate, nb::call_guard<nb::gil_scoped_release>())
       .def("to_capsule", &DeviceTensor::to_capsule);

@@ -21,9 +21,7 @@ nb::str chat_cache_folder() {
   }));
 }
 
-struct PythonFolder {
-  std::optional<TemporaryFolder> folder;
-};
+using PythonFolder = std::optional<TemporaryFolder>;
 
 }  // namespace
 
@@ -34,8 +32,8 @@ void bind_files(nb::module_& module) {
   module.def("trim_cache", [] { without_gil([] { Cache::from_environment().trim(); }); });
   nb::class_<PythonFolder>(module, "TemporaryFolder")
       .def(nb::init<>())
-      .def("__enter__", [](PythonFolder& self) { return to_python(self.folder.emplace().path()); })
-      .def("__exit__", [](PythonFolder& self, const nb::args& /*exception*/) { self.folder.reset(); });
+      .def("__enter__", [](PythonFolder& self) { return to_python(self.emplace().path()); })
+      .def("__exit__", [](PythonFolder& self, const nb::args& /*exception*/) { self.reset(); });
 }
 
 }  // namespace braze::python

@@ -20,48 +20,27 @@
 namespace braze::python {
 namespace {
 
-// A tensor as python/braze describes it: (address, element type, shape).
-struct Described {
-  void* data = nullptr;
-  DType dtype = DType::kF32;
-  Extents extents;
-};
-
-struct NamedDescription {
-  std::string name;
-  Described tensor;
-};
-
-std::vector<NamedDescription> read_tensors(const nb::dict& tensors) {
-  std::vector<NamedDescription> items;
+// As python/braze describes each: (address, element type, shape). They own nothing, and may be on the GPU.
+std::vector<NamedTensor> read_tensors(const nb::dict& tensors) {
+  std::vector<NamedTensor> items;
   for (const auto [name, description] : tensors) {
     auto [address, dtype, extents] = nb::cast<std::tuple<uintptr_t, std::string, Extents>>(description);
-    items.push_back(
-        {from_python(name), {reinterpret_cast<void*>(address), dtype_named(dtype).value(), std::move(extents)}});
+    items.push_back({from_python(name),
+                     {dtype_named(dtype).value(), std::move(extents), reinterpret_cast<void*>(address), nullptr}});
   }
   return items;
 }
 
-// A dict of tensors, as views in the model's order.
-class Views {
- public:
-  Views(std::span<const Port> ports, const nb::dict& tensors, std::string_view role)
-      : tensors_(in_port_order(ports, read_tensors(tensors), &NamedDescription::tensor, role)) {
-    for (const Described& tensor : tensors_) views_.push_back({tensor.data, tensor.dtype, tensor.extents});
-  }
-  std::span<const TensorView> get() const { return views_; }
-
- private:
-  std::vector<Described> tensors_;
-  std::vector<TensorView> views_;
-};
+std::vector<Tensor> read_in_order(std::span<const Port> ports, const nb::dict& tensors, std::string_view role) {
+  return in_port_order(ports, read_tensors(tensors), &NamedTensor::tensor, role);
+}
 
 // For a Model or a PythonContext.
 template <class Runner>
 void enqueue(Runner& runner, const nb::dict& inputs, const nb::dict& outputs, uintptr_t stream) {
-  const Views in(runner.entry_point().inputs, inputs, "input");
-  const Views out(runner.entry_point().outputs, outputs, "output");
-  without_gil([&] { runner.enqueue(in.get(), out.get(), reinterpret_cast<Stream>(stream)); });
+  const std::vector<Tensor> in = read_in_order(runner.entry_point().inputs, inputs, "input");
+  const std::vector<Tensor> out = read_in_order(runner.entry_point().outputs, outputs, "output");
+  without_gil([&] { runner.enqueue(views_of(in), views_of(out), reinterpret_cast<Stream>(stream)); });
 }
 
 // Python code can't be trusted to keep a context to one thread, and a race would crash the interpreter.
@@ -70,21 +49,15 @@ class PythonContext {
   explicit PythonContext(const Model& model) : entry_(model.entry_point()), context_(model.make_context()) {}
 
   const EntryPoint& entry_point() const { return entry_; }
+
+  // Calls a method of the context. Only without the GIL.
+  template <auto Method, class... Args>
+  auto call(Args... args) {
+    const std::lock_guard lock(mutex_);
+    return std::invoke(Method, *context_, args...);
+  }
   void enqueue(std::span<const TensorView> inputs, std::span<const TensorView> outputs, Stream stream) {
-    const std::lock_guard lock(mutex_);
-    context_->enqueue(inputs, outputs, stream);
-  }
-  void synchronize() {
-    const std::lock_guard lock(mutex_);
-    context_->synchronize();
-  }
-  void poison_arena() {
-    const std::lock_guard lock(mutex_);
-    context_->poison_arena();
-  }
-  LaunchCounters counters() {
-    const std::lock_guard lock(mutex_);
-    return context_->counters();
+    call<&Context::enqueue>(inputs, outputs, stream);
   }
 
  private:
@@ -94,7 +67,7 @@ class PythonContext {
 };
 
 nb::dict counters_of(PythonContext& context) {
-  return to_python(without_gil([&] { return context.counters(); }));
+  return to_python(without_gil([&] { return context.call<&Context::counters>(); }));
 }
 
 std::vector<NamedTensor> run_entry(const Model& model, std::string_view name, std::span<const NamedTensor> inputs) {
@@ -119,10 +92,7 @@ int lend_bytes(PyObject* self, Py_buffer* view, int flags) {
 
 // Each output as (bytes, element type, shape), since NumPy itself lacks bf16. Tests name an `entry`, to run it alone.
 nb::dict run_on_host(const Model& model, const nb::dict& tensors, std::optional<std::string> entry) {
-  std::vector<NamedTensor> inputs;
-  for (auto& [name, tensor] : read_tensors(tensors)) {
-    inputs.push_back({std::move(name), Tensor(tensor.dtype, std::move(tensor.extents), tensor.data, nullptr)});
-  }
+  const std::vector<NamedTensor> inputs = read_tensors(tensors);
   nb::dict results;
   for (auto& [name, tensor] :
        without_gil([&] { return entry ? run_entry(model, *entry, inputs) : model.run(inputs); })) {
@@ -131,17 +101,13 @@ nb::dict run_on_host(const Model& model, const nb::dict& tensors, std::optional<
   return results;
 }
 
-std::vector<Tensor> on_host(Device& device, const std::vector<Described>& tensors, std::optional<uintptr_t> stream) {
+std::vector<Tensor> copy_to_host(Device& device, const std::vector<Tensor>& tensors, uintptr_t stream) {
   std::vector<Tensor> copies;
   const std::unique_ptr<Queue> queue = device.make_queue();
-  queue->submit(stream ? reinterpret_cast<Stream>(*stream) : queue->own_stream(), [&](Stream target) {
-    for (const Described& tensor : tensors) {
-      if (!stream) {
-        copies.emplace_back(tensor.dtype, tensor.extents, tensor.data, nullptr);
-        continue;
-      }
-      Tensor& copy = copies.emplace_back(tensor.dtype, tensor.extents);
-      queue->copy(copy.mutable_data<std::byte>(), tensor.data, copy.byte_size(), Queue::Direction::kToHost, target);
+  queue->submit(reinterpret_cast<Stream>(stream), [&](Stream target) {
+    for (const Tensor& tensor : tensors) {
+      Tensor& copy = copies.emplace_back(tensor.dtype(), tensor.extents());
+      queue->copy(copy.mutable_data(), tensor.data(), copy.byte_size(), Queue::Direction::kToHost, target);
     }
   });
   queue->synchronize();
@@ -152,10 +118,11 @@ std::vector<Tensor> on_host(Device& device, const std::vector<Described>& tensor
 std::string profile(const Model& model, const nb::dict& tensors, std::optional<uintptr_t> stream, int ordinal,
                     nb::handle method, nb::handle trace_path, nb::handle html_path) {
   if (model.is_language_model()) fail("this is a language model. Save it, and use `braze profile` on the file.");
-  const auto inputs = in_port_order(model.inputs(), read_tensors(tensors), &NamedDescription::tensor, "input");
+  const auto inputs = read_in_order(model.inputs(), tensors, "input");
   return without_gil([&, chosen = from_python(method), trace = from_python(trace_path), html = from_python(html_path)] {
     const ReportFiles files(trace, html);
-    const Profile found = profile_model(model, on_host(model.device(), inputs, stream), ordinal, chosen);
+    const TimedInputs timed{&model.entry_point(), stream ? copy_to_host(model.device(), inputs, *stream) : inputs};
+    const Profile found = profile_model(model, timed, ordinal, chosen);
     files.write(found);
     return profile_as_json(found);
   });
@@ -262,8 +229,8 @@ void bind_runtime(nb::module_& module) {
 
   nb::class_<PythonContext>(module, "Context")
       .def("enqueue", enqueue<PythonContext>)
-      .def("synchronize", &PythonContext::synchronize, ReleasesGil())
-      .def("poison_arena", &PythonContext::poison_arena, ReleasesGil())
+      .def("synchronize", &PythonContext::call<&Context::synchronize>, ReleasesGil())
+      .def("poison_arena", &PythonContext::call<&Context::poison_arena>, ReleasesGil())
       .def("counters", counters_of);
 }
 

@@ -16,14 +16,6 @@ constexpr size_t kMaxSchedules = 128;
 
 int64_t byte_size(const TensorView& view) { return checked_multiply(element_count(view.extents), size_of(view.dtype)); }
 
-std::vector<TensorView> views_of(const std::vector<Tensor>& tensors) {
-  std::vector<TensorView> views;
-  for (const Tensor& tensor : tensors) {
-    views.push_back({const_cast<std::byte*>(tensor.data()), tensor.dtype(), tensor.extents()});
-  }
-  return views;
-}
-
 void check_count(std::string_view role, size_t given, size_t wanted) {
   if (given != wanted) fail("{} {}s are given, but the model has {}. Give each, in order.", given, role, wanted);
 }
@@ -61,6 +53,14 @@ std::shared_ptr<const KvCache> cache_for(const Executable& executable, const Ent
 }
 
 }  // namespace
+
+std::vector<TensorView> views_of(const std::vector<Tensor>& tensors) {
+  std::vector<TensorView> views;
+  for (const Tensor& tensor : tensors) {
+    views.push_back({const_cast<std::byte*>(tensor.data()), tensor.dtype(), tensor.extents()});
+  }
+  return views;
+}
 
 Context::Context(std::shared_ptr<const Executable> executable, const EntryPoint& entry,
                  std::shared_ptr<const KvCache> cache)
@@ -101,10 +101,7 @@ void Context::synchronize() {
 
 void Context::poison_arena() {
   const std::vector<std::byte> poison(static_cast<size_t>(workspace_.bytes), std::byte{0xFF});
-  queue_->submit(own_stream(), [&](Stream stream) {
-    queue_->copy(workspace_.memory.get(), poison.data(), workspace_.bytes, Queue::Direction::kToDevice, stream);
-  });
-  queue_->synchronize();
+  queue_->upload(workspace_.memory.get(), poison);
 }
 
 void Context::check_faults() {

@@ -19,6 +19,8 @@ struct TensorView {
   std::span<const int64_t> extents;
 };
 
+std::vector<TensorView> views_of(const std::vector<Tensor>& tensors);
+
 // For one thread at a time. Its runs happen in order, even on different streams. Once it has seen a shape, running that
 // shape again allocates nothing. Tensors are in the model's order.
 class Context {

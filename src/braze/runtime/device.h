@@ -110,6 +110,12 @@ class Queue {
   virtual void synchronize() = 0;
   // Only generating text needs one.
   virtual std::unique_ptr<Fence> make_fence() { internal_error("this queue has no fences"); }
+  // Copies host memory to the device, and waits. Not on the legacy stream, which would disturb captures.
+  void upload(void* to, std::span<const std::byte> bytes) {
+    submit(own_stream(),
+           [&](Stream stream) { copy(to, bytes.data(), std::ssize(bytes), Direction::kToDevice, stream); });
+    synchronize();
+  }
 
   // These three are only for work that is being submitted.
   virtual void copy(void* to, const void* from, int64_t bytes, Direction direction, Stream stream) = 0;
@@ -137,8 +143,6 @@ class Device {
   virtual Memory allocate(int64_t bytes, std::string_view purpose) = 0;
   // Zeroed memory that the host and the device both reach, at one address.
   virtual Memory allocate_shared(int64_t bytes) = 0;
-  // `bytes` where kernels can read them: a copy on a GPU, and themselves on the CPU.
-  virtual Memory place(std::span<const std::byte> bytes, std::string_view purpose) = 0;
 
   virtual std::unique_ptr<Program> load(const Plan& plan) = 0;
   virtual std::unique_ptr<Queue> make_queue() = 0;

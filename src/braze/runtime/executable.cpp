@@ -17,10 +17,7 @@ Memory copy_weights(Device& device, const Artifact& artifact) {
   artifact.read_weights(0, artifact.weight_block_bytes(), [&](int64_t offset, std::span<const std::byte> piece) {
     if (!device.is_gpu()) return void(std::memcpy(memory.get() + offset, piece.data(), piece.size()));
     const std::lock_guard lock(mutex);
-    queue->submit(queue->own_stream(), [&](Stream stream) {
-      queue->copy(memory.get() + offset, piece.data(), std::ssize(piece), Queue::Direction::kToDevice, stream);
-    });
-    queue->synchronize();
+    queue->upload(memory.get() + offset, piece);
   });
   return memory;
 }

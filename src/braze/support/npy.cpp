@@ -1,9 +1,9 @@
 #include "braze/support/npy.h"
 
 #include <algorithm>
-#include <charconv>
+#include <array>
+#include <boost/spirit/home/x3.hpp>
 #include <cstring>
-#include <optional>
 
 #include "braze/support/arithmetic.h"
 #include "braze/support/file.h"
@@ -29,86 +29,46 @@ struct Header {
   Extents extents;
 };
 
+DType dtype_of(std::string_view descriptor) {
+  const std::string_view code = descriptor.substr(descriptor.find_first_of("<>|=") == 0 ? 1 : 0);
+  for (int i = 0; i <= static_cast<int>(DType::kF64); ++i) {
+    const auto dtype = static_cast<DType>(i);
+    if (dtype != DType::kBF16 && code == type_code(dtype)) return dtype;
+  }
+  fail("its element type is {}. Save it as bool, integers, or float16, float32 or float64", in_quotes(descriptor));
+}
+
 // Reads a Python literal such as {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }.
-class HeaderParser {
- public:
-  explicit HeaderParser(std::string_view text) : rest_(text) {}
+Header parse_header(std::string_view text) {
+  namespace x3 = boost::spirit::x3;
+  std::vector<std::string_view> keys;
+  std::string descriptor;
+  Header header;
+  const auto take_descriptor = [&](auto& match) {
+    descriptor.assign(x3::_attr(match).begin(), x3::_attr(match).end());
+  };
+  const auto refuse_records = [] { fail("it holds records. Save one field, as a plain array"); };
+  const auto take_extent = [&](auto& match) { header.extents.push_back(x3::_attr(match)); };
 
-  Header parse() {
-    std::vector<std::string_view> missing{"descr", "fortran_order", "shape"};
-    expect("{");
-    for_each_item("}", [&] {
-      const std::string_view key = string();
-      if (std::erase(missing, key) == 0) malformed();
-      expect(":");
-      if (key == "descr") read_type();
-      if (key == "fortran_order") read_order();
-      if (key == "shape") read_shape();
-    });
-    if (!missing.empty()) malformed();
-    return header_;
+  const auto quoted = [](auto content) { return x3::lexeme[('\'' >> content >> '\'') | ('"' >> content >> '"')]; };
+  const auto items = [](auto item) { return -((item % ',') >> -x3::lit(',')); };
+  const auto key = [&](const char* name) {
+    return quoted(x3::lit(name))[([&, name] { keys.emplace_back(name); })] >> ':';
+  };
+  const auto type = quoted(x3::raw[*~x3::char_("'\"")][take_descriptor]) | x3::lit('[')[refuse_records];
+  const auto order = x3::lit("True")[([&] { header.fortran_order = true; })] | "False";
+  const auto extent = x3::uint_parser<int64_t>()[take_extent] >> -x3::lit('L');  // Python 2 wrote its long integers so
+  const auto shape = '(' >> items(extent) >> ')';
+  const auto entry = (key("descr") >> type) | (key("fortran_order") >> order) | (key("shape") >> shape);
+
+  if (!x3::phrase_parse(text.begin(), text.end(), '{' >> items(entry) >> '}', x3::char_(" \t\r\n")) ||
+      !std::ranges::is_permutation(keys, std::array<std::string_view, 3>{"descr", "fortran_order", "shape"})) {
+    fail("its header is malformed. Save it again with numpy.save");
   }
-
- private:
-  [[noreturn]] static void malformed() { fail("its header is malformed. Save it again with numpy.save"); }
-
-  bool accept(std::string_view token) {
-    rest_.remove_prefix(std::min(rest_.size(), rest_.find_first_not_of(" \t\r\n")));
-    if (!rest_.starts_with(token)) return false;
-    rest_.remove_prefix(token.size());
-    return true;
-  }
-
-  void expect(std::string_view token) {
-    if (!accept(token)) malformed();
-  }
-
-  void for_each_item(std::string_view closer, const auto& read_item) {
-    while (!accept(closer)) {
-      read_item();
-      if (!accept(",")) return expect(closer);
-    }
-  }
-
-  std::string_view string() {
-    const size_t length = accept("'") ? rest_.find('\'') : accept("\"") ? rest_.find('"') : std::string_view::npos;
-    if (length == std::string_view::npos) malformed();
-    const std::string_view text = rest_.substr(0, length);
-    rest_.remove_prefix(length + 1);
-    return text;
-  }
-
-  void read_type() {
-    if (accept("[")) fail("it holds records. Save one field, as a plain array");
-    const std::string_view descriptor = string();
-    header_.big_endian = descriptor.starts_with('>');
-    const std::string_view code = descriptor.substr(descriptor.find_first_of("<>|=") == 0 ? 1 : 0);
-    for (int i = 0; i <= static_cast<int>(DType::kF64); ++i) {
-      header_.dtype = static_cast<DType>(i);
-      if (header_.dtype != DType::kBF16 && code == type_code(header_.dtype)) return;
-    }
-    fail("its element type is {}. Save it as bool, integers, or float16, float32 or float64", in_quotes(descriptor));
-  }
-
-  void read_order() {
-    header_.fortran_order = accept("True");
-    if (!header_.fortran_order) expect("False");
-  }
-
-  void read_shape() {
-    expect("(");
-    for_each_item(")", [&] {
-      int64_t& extent = header_.extents.emplace_back();
-      const auto [end, error] = std::from_chars(rest_.begin(), rest_.end(), extent);
-      if (error != std::errc() || extent < 0) malformed();
-      rest_ = {end, rest_.end()};
-      accept("L");  // Python 2 wrote its long integers so
-    });
-  }
-
-  std::string_view rest_;
-  Header header_;
-};
+  header.dtype = dtype_of(descriptor);
+  header.big_endian = descriptor.starts_with('>');
+  return header;
+}
 
 // Takes the header off the front of `file`.
 Header take_header(std::string_view& file) {
@@ -126,7 +86,7 @@ Header take_header(std::string_view& file) {
   const std::string_view length_field = take(version == 1 ? 2 : 4);
   uint32_t length = 0;
   std::memcpy(&length, length_field.data(), length_field.size());
-  return HeaderParser(take(length)).parse();
+  return parse_header(take(length));
 }
 
 void copy_from_fortran_order(std::string_view from, Tensor& tensor) {

@@ -27,15 +27,15 @@ std::string unique_path_of(int descriptor) {
 
 }  // namespace
 
-std::optional<SharedLibrary> SharedLibrary::open(const std::vector<std::string>& names, std::string& why_not) {
-  why_not.clear();
+SharedLibrary SharedLibrary::open(const std::vector<std::string>& names, fmt::format_string<std::string&> failure) {
+  std::string why_not;
   for (const std::string& name : names) {
     // Never closed: these libraries start threads and register exit handlers.
     if (void* handle = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL)) return SharedLibrary({handle, [](void*) {}});
     const char* reason = dlerror();
     if (why_not.empty()) why_not = reason;
   }
-  return std::nullopt;
+  fail(failure, why_not);
 }
 
 SharedLibrary SharedLibrary::from_bytes(std::span<const std::byte> image) {

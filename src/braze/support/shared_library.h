@@ -1,9 +1,10 @@
 // A shared library opened at run time, so that Braze starts on machines that lack it.
 #pragma once
 
+#include <fmt/core.h>
+
 #include <cstddef>
 #include <memory>
-#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -12,8 +13,8 @@ namespace braze {
 
 class SharedLibrary {
  public:
-  // The first of `names` that loads. If none does, `why_not` gets the loader's reason for the first.
-  static std::optional<SharedLibrary> open(const std::vector<std::string>& names, std::string& why_not);
+  // The first of `names` that loads. If none does, `failure` is the message, with the loader's reason for the first.
+  static SharedLibrary open(const std::vector<std::string>& names, fmt::format_string<std::string&> failure);
   // A library held in memory, such as a kernel from an artifact.
   static SharedLibrary from_bytes(std::span<const std::byte> image);
 

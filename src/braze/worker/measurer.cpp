@@ -14,11 +14,6 @@ namespace {
 
 using enum Event::Kind;
 
-// Whoever then asks for the library by name gets this one.
-void preload(const std::string& path) {
-  if (std::string why_not; !SharedLibrary::open({path}, why_not)) fail("{}", why_not);
-}
-
 }  // namespace
 
 // A plan, ready to launch.
@@ -48,7 +43,8 @@ struct Measurer::Runner {
 void Measurer::measure(const MeasureRequest& request) {
   suspect_.reset();
   try {
-    for (const std::string& path : request.library_paths) preload(path);
+    // Whoever then asks for a library by name gets this one.
+    for (const std::string& path : request.library_paths) SharedLibrary::open({path}, "{}");
     if (!bench_) bench_.emplace(Device::for_plan(request.plans.front(), 0));
     MeasurementData data(*bench_, request);
     check_and_time(request, data);

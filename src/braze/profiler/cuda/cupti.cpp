@@ -38,10 +38,7 @@ const Cupti& cupti() {
     for (const std::string& folder : cuda_toolkit_folders()) {
       names.push_back(folder + "/extras/CUPTI/lib64/libcupti.so.13");
     }
-    std::string why_not;
-    const std::optional<SharedLibrary> library = SharedLibrary::open(names, why_not);
-    if (!library) fail("it can't be loaded ({})", why_not);
-    return new Cupti{*library};
+    return new Cupti{SharedLibrary::open(names, "it can't be loaded ({})")};
   }();
   return *api;
 }

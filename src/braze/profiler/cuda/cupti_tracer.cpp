@@ -1,7 +1,5 @@
-#include <cxxabi.h>
-
 #include <algorithm>
-#include <cstdlib>
+#include <boost/core/demangle.hpp>
 #include <unordered_set>
 
 #include "braze/profiler/cuda/cupti.h"
@@ -47,13 +45,6 @@ class NodeCounter final : public LaunchObserver {
   std::vector<int> node_launches_;
 };
 
-std::string demangled(const std::string& name) {
-  if (!name.starts_with("_Z")) return name;
-  const std::unique_ptr<char, void (*)(void*)> text(abi::__cxa_demangle(name.c_str(), nullptr, nullptr, nullptr),
-                                                    std::free);
-  return text ? text.get() : name;
-}
-
 // PyTorch's profiler gives CUPTI a clock that doesn't count nanoseconds, and may leave it there.
 void check_clock(const std::vector<Replay>& replays, const std::vector<double>& event_times) {
   double by_cupti = 0;
@@ -80,7 +71,7 @@ Trace interpret(const TimedRun& run, std::span<const DeviceRecord> records, cons
     if (call != nullptr && kernel.name != run.plan().kernels[call->kernel].symbol) {
       fail("its records are out of order: launch {} would be the kernel {}", launch, kernel.name);
     }
-    kernel.name = demangled(kernel.name);
+    if (kernel.name.starts_with("_Z")) kernel.name = boost::core::demangle(kernel.name.c_str());
     trace.kernels[launch].push_back(std::move(kernel));
   }
   return trace;

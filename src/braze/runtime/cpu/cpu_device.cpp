@@ -131,9 +131,6 @@ class CpuDevice final : public Device {
     std::memset(memory.get(), 0, static_cast<size_t>(bytes));
     return memory;
   }
-  Memory place(std::span<const std::byte> bytes, std::string_view /*purpose*/) override {
-    return {Memory(), const_cast<std::byte*>(bytes.data())};
-  }
 
   std::unique_ptr<Program> load(const Plan& plan) override { return std::make_unique<CpuProgram>(plan); }
   std::unique_ptr<Queue> make_queue() override { return std::make_unique<CpuQueue>(); }

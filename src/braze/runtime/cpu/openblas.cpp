@@ -27,16 +27,13 @@ struct OpenBlas {
 
 const OpenBlas& openblas() {
   static const OpenBlas loaded = [] {
-    std::string why_not;
-    const std::optional<SharedLibrary> library = SharedLibrary::open({kOpenBlasLibrary}, why_not);
-    if (!library) {
-      fail("matmuls on the CPU need OpenBLAS, which can't be loaded ({}). Install it: apt install libopenblas0",
-           why_not);
-    }
-    library->function<void(int)>("openblas_set_num_threads")(1);
+    const auto library = SharedLibrary::open(
+        {kOpenBlasLibrary},
+        "matmuls on the CPU need OpenBLAS, which can't be loaded ({}). Install it: apt install libopenblas0");
+    library.function<void(int)>("openblas_set_num_threads")(1);
     return OpenBlas{
-        *library,
-        {library->function<CblasGemm<float>>("cblas_sgemm"), library->function<CblasGemm<double>>("cblas_dgemm")}};
+        library,
+        {library.function<CblasGemm<float>>("cblas_sgemm"), library.function<CblasGemm<double>>("cblas_dgemm")}};
   }();
   return loaded;
 }

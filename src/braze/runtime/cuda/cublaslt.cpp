@@ -9,17 +9,9 @@
 namespace braze::cuda {
 
 const CublasLt& cublaslt() {
-  static const CublasLt* const api = [] {
-    std::string why_not;
-    const std::optional<SharedLibrary> library = SharedLibrary::open(cuda_library_names(kCublasLtLibrary), why_not);
-    if (!library) {
-      fail(
-          "cuBLASLt can't be loaded ({}). Install CUDA 13's cuBLAS and set CUDA_HOME, or compile with --backends "
-          "native.",
-          why_not);
-    }
-    return new CublasLt{*library};
-  }();
+  static const auto* const api = new CublasLt{SharedLibrary::open(
+      cuda_library_names(kCublasLtLibrary),
+      "cuBLASLt can't be loaded ({}). Install CUDA 13's cuBLAS and set CUDA_HOME, or compile with --backends native.")};
   return *api;
 }
 

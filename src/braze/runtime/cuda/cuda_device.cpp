@@ -53,17 +53,6 @@ class CudaDevice final : public Device {
     return {static_cast<std::byte*>(address), Destroyer<void*>{context_, driver().cuMemFreeHost}};
   }
 
-  // Not cuMemcpyHtoD: it may return before the bytes arrive, and its stream, the legacy one, disturbs captures.
-  Memory place(std::span<const std::byte> bytes, std::string_view purpose) override {
-    Memory memory = allocate(std::ssize(bytes), purpose);
-    const std::unique_ptr<Queue> queue = make_queue();
-    queue->submit(queue->own_stream(), [&](Stream stream) {
-      queue->copy(memory.get(), bytes.data(), std::ssize(bytes), Queue::Direction::kToDevice, stream);
-    });
-    queue->synchronize();
-    return memory;
-  }
-
   std::unique_ptr<Program> load(const Plan& plan) override { return load_program(plan, device_, context_); }
   std::unique_ptr<Queue> make_queue() override { return cuda::make_queue(context_); }
 

@@ -23,17 +23,15 @@ std::string describe(const Driver& api, CUresult result) {
 }
 
 Driver load_driver() {
-  std::string why_not;
-  const std::optional<SharedLibrary> library = SharedLibrary::open({"libcuda.so.1"}, why_not);
-  if (!library) fail("this machine has no NVIDIA driver ({})", why_not);
+  const auto library = SharedLibrary::open({"libcuda.so.1"}, "this machine has no NVIDIA driver ({})");
   // First, since an old driver lacks some of the functions.
   int version = 0;
-  library->function<decltype(cuDriverGetVersion)>("cuDriverGetVersion")(&version);
+  library.function<decltype(cuDriverGetVersion)>("cuDriverGetVersion")(&version);
   if (version < kOldestDriver) {
     fail("this machine's NVIDIA driver is for CUDA {}, and must be upgraded to one for CUDA {}",
          cuda_version_text(version), cuda_version_text(kOldestDriver));
   }
-  Driver api{*library};
+  Driver api{library};
   const CUresult started = api.cuInit(0);
   if (started != CUDA_SUCCESS) fail("the NVIDIA driver finds no GPU that it can use ({})", describe(api, started));
   return api;

@@ -1,4 +1,5 @@
 // NVRTC, loaded at run time. It needs no GPU and no driver.
+#include <dlfcn.h>
 #include <nvrtc.h>
 
 #include <vector>
@@ -74,22 +75,17 @@ class Nvrtc final : public Toolchain {
 }  // namespace
 
 std::unique_ptr<Toolchain> find_nvrtc() {
-  std::string why_not;
-  std::optional<SharedLibrary> library = SharedLibrary::open(cuda_library_names("libnvrtc.so.13"), why_not);
-  if (!library) {
-    fail(
-        "GPU kernels are built with NVRTC, which can't be loaded ({}). Install the CUDA 13 toolkit or set CUDA_HOME, "
-        "or use --target cpu.",
-        why_not);
-  }
+  SharedLibrary library = SharedLibrary::open(
+      cuda_library_names("libnvrtc.so.13"),
+      "GPU kernels are built with NVRTC, which can't be loaded ({}). Install the CUDA 13 toolkit or set CUDA_HOME, "
+      "or use --target cpu.");
   // NVRTC opens its built-ins by name alone, which fails unless its folder is on the loader's path.
-  const std::string path = library->path();
+  const std::string path = library.path();
   int major = 0;
   int minor = 0;
-  library->function<decltype(nvrtcVersion)>("nvrtcVersion")(&major, &minor);
-  SharedLibrary::open({fmt::format("{}/libnvrtc-builtins.so.{}.{}", path.substr(0, path.rfind('/')), major, minor)},
-                      why_not);
-  return std::make_unique<Nvrtc>(std::move(*library));
+  library.function<decltype(nvrtcVersion)>("nvrtcVersion")(&major, &minor);
+  dlopen(fmt::format("{}/libnvrtc-builtins.so.{}.{}", path.substr(0, path.rfind('/')), major, minor).c_str(), RTLD_NOW);
+  return std::make_unique<Nvrtc>(std::move(library));
 }
 
 }  // namespace braze
