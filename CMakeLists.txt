@@ -35,6 +35,9 @@ if(BRAZE_COMPILER)
   braze_layer(tuner USES backends runtime)
   braze_layer(compiler USES frontends passes tuner)
   target_link_libraries(braze_frontends PRIVATE braze_onnx_proto $<BUILD_INTERFACE:Boost::headers>)
+  target_link_libraries(braze_compiler PRIVATE $<BUILD_INTERFACE:Boost::headers>)
+  # Its matmul needs vectorising.
+  set_source_files_properties(src/braze/compiler/compare/reference.cpp PROPERTIES COMPILE_OPTIONS -O3)
   braze_use_json(frontends tuner compiler)
   braze_embed(braze_backends
     GLOB backends/*/kernels/*.* backends/*/kernels/*/* backends/codegen/scalar.h backends/codegen/packed_matrix.h support/half.h

@@ -30,7 +30,29 @@ void prepend_prologue(std::span<Candidate> matmuls, const Region& prologue, cons
   }
 }
 
+// Two pointwise launches. The first numbers the rows, and the second raises those that are updated.
+Candidate scatter_candidate(const Region& region, const Workload& workload, decltype(Backend::propose) propose) {
+  const int buffer = region.body.back().as<Store>()->buffer;
+  const Shape& rows = region.buffers[buffer].type.shape;
+  const Dim row = Dim::index(0, rows[0]);
+  const Region numbering{.domain = rows,
+                         .buffers = region.buffers,
+                         .body = {{Position{row}, DType::kI64}, {Store{buffer, row}, DType::kI64, {0}}}};
+  Region raising = region;
+  raising.kind = Pointwise{};
+
+  Candidate candidate = propose(numbering, workload).front();
+  candidate.name = "scatter";
+  candidate.launches.front().suffix = " (fill)";
+  candidate.launches.front().instructions.clear();
+  const Candidate second = propose(raising, workload).front();
+  candidate.launches.push_back(second.launches.front());
+  candidate.estimate_us += second.estimate_us;
+  return candidate;
+}
+
 std::vector<Candidate> proposals(const Backend& backend, const Region& region, const Workload& workload) {
+  if (region.is<Scatter>() && backend.is_complete) return {scatter_candidate(region, workload, backend.propose)};
   if (region.prologue() == nullptr) return backend.propose(region, workload);
   std::vector<Candidate> found = backend.propose(without_prologue(region), workload);
   prepend_prologue(found, *region.prologue(), workload);

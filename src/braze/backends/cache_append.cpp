@@ -7,35 +7,36 @@
 
 namespace braze {
 
-Region with_stored_queries(Region region) {
+std::vector<Candidate> attend_after_append(Region region, const Workload& workload,
+                                           decltype(Backend::propose) propose) {
+  const auto queries = static_cast<int>(region.buffers.size());
   region.buffers.push_back({{region.matrix_type(), region.domain}});
-  return region;
-}
-
-void prepend_append(Candidate& attention, const Region& attended, const Workload& workload) {
   const bool is_gpu = workload.target.is_gpu();
   const int each = is_gpu ? 256 : 2048;  // vectors, for a block or a task
-  const CachedAttention& cache = attended.cached_attention();
-  const Dim elements = floor_div(product(attended.domain), cache.heads) * (cache.heads + 2 * cache.key_heads);
+  const CachedAttention& cache = region.cached_attention();
+  const Dim elements = floor_div(product(region.domain), cache.heads) * (cache.heads + 2 * cache.key_heads);
 
-  KernelWriter writer(attended);
+  KernelWriter writer(region);
   write_cache(writer, true);
   write_new_tokens(writer);
-  writer.add_member(fmt::format("  BRAZE_FN Operand* queries() const {{ return {}; }}\n",
-                                writer.written_buffer(static_cast<int>(attended.buffers.size()) - 1)));
-  const KernelCall call{.blocks = ceil_div(elements, int64_t{each} * new_token_lanes(attended))};
+  writer.add_pointer("queries", writer.written_buffer(queries));
+  const KernelCall call{.blocks = ceil_div(elements, int64_t{each} * new_token_lanes(region))};
   PlannedLaunch append = is_gpu ? native_launch(writer, CacheAppendConfig{each}, call)
                                 : writer.finish(ToolchainKind::kHost, CpuCacheAppendConfig{each}, call);
   append.suffix = " (append)";
   append.instructions.clear();
   append.runs_anchor = false;
   append.flops = elements;
-  append.bytes = 2 * elements * size_of(attended.matrix_type());
+  append.bytes = 2 * elements * size_of(region.matrix_type());
 
-  for (PlannedLaunch& launch : attention.launches) launch.runs_prologue = false;
-  attention.estimate_us += workload.estimate_us(append.bytes, 0.8);
-  attention.launches.insert(attention.launches.begin(), std::move(append));
-  attention.workspaces.insert(attention.workspaces.begin(), attended.buffers.back().type);
+  std::vector<Candidate> candidates = propose(region, workload);
+  for (Candidate& attention : candidates) {
+    for (PlannedLaunch& launch : attention.launches) launch.runs_prologue = false;
+    attention.estimate_us += workload.estimate_us(append.bytes, 0.8);
+    attention.launches.insert(attention.launches.begin(), append);
+    attention.workspaces.insert(attention.workspaces.begin(), region.buffers[queries].type);
+  }
+  return candidates;
 }
 
 }  // namespace braze

@@ -6,10 +6,7 @@
 
 namespace braze {
 
-// The region with one more buffer, for the queries.
-Region with_stored_queries(Region region);
-
-// `attention` is a candidate for `attended`, which with_stored_queries made.
-void prepend_append(Candidate& attention, const Region& attended, const Workload& workload);
+// Each candidate of `propose`, after that launch. It is given the region with one more buffer, for the queries.
+std::vector<Candidate> attend_after_append(Region region, const Workload& workload, decltype(Backend::propose) propose);
 
 }  // namespace braze

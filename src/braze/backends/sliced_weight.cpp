@@ -83,8 +83,7 @@ PlannedLaunch SlicedWeight::rewriting(Slice slice) const {
   operands.body.clear();
   KernelWriter writer(operands);
   write_matmul(writer, 1);
-  writer.add_member(fmt::format("  BRAZE_FN Operand* workspace() const {{ return {}; }}\n",
-                                writer.written_buffer(unsliced_.matmul().right.buffer)));
+  writer.add_pointer("workspace", writer.written_buffer(unsliced_.matmul().right.buffer));
   writer.add_size("workspace_channels", width_);
   const Dim strips = ceil_div(Dim(slice.channels), kStripChannels);
   const Dim blocks = strips * ceil_div(Dim(padded_depth_ / kChunkDepth), StripWalkConfig::kBlockChunks);

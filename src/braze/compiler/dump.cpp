@@ -1,7 +1,5 @@
 #include "braze/compiler/dump.h"
 
-#include <fmt/core.h>
-
 #include <filesystem>
 
 #include "braze/support/file.h"
@@ -28,10 +26,6 @@ Dump::Dump(std::string folder, OutputGuard& guard) : folder_(std::move(folder)),
 void Dump::kernel(const std::string& name, const KernelSource& source) {
   const char* extension = source.toolchain == ToolchainKind::kHost ? "cpp" : "cu";
   if (!folder_.empty()) write(fmt::format("kernels/{}.{}", name, extension), source.text);
-}
-
-void Dump::write_stage(std::string_view name, const std::string& text) {
-  write(fmt::format("{:02}_{}.txt", count_++, name), text);
 }
 
 void Dump::write(const std::string& name, const std::string& text) {

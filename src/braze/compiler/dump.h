@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fmt/core.h>
+
 #include <string>
 #include <string_view>
 
@@ -15,12 +17,11 @@ class Dump {
 
   template <class Stage>
   void stage(std::string_view name, const Stage& result) {
-    if (!folder_.empty()) write_stage(name, to_text(result));
+    if (!folder_.empty()) write(fmt::format("{:02}_{}.txt", count_++, name), to_text(result));
   }
   void kernel(const std::string& name, const KernelSource& source);
 
  private:
-  void write_stage(std::string_view name, const std::string& text);
   void write(const std::string& name, const std::string& text);
 
   std::string folder_;

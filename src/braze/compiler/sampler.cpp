@@ -1,6 +1,5 @@
 #include "braze/compiler/sampler.h"
 
-#include <algorithm>
 #include <array>
 
 #include "braze/backends/cpu/kernels/configs.h"
@@ -25,16 +24,6 @@ constexpr const char* kRegion = R"(struct Region {
   i64 vocabulary;
 };
 )";
-
-// None does if the target can't, or if the user said that none may.
-bool any_launch_uses_pdl(const EntryPoint& entry) {
-  return std::ranges::any_of(entry.buckets, [](const Bucket& bucket) {
-    return std::ranges::any_of(bucket.launches, [](const Launch& launch) {
-      const bool* uses_pdl = pdl_of(launch.call);
-      return uses_pdl != nullptr && *uses_pdl;
-    });
-  });
-}
 
 int add_kernel(Plan& plan, const Target& target, KernelBuilder& builder) {
   const KernelSource source = target.is_gpu()
@@ -67,7 +56,7 @@ void add_sampler(Plan& plan, const Target& target, KernelBuilder& builder) {
 
   KernelCall call{.kernel = add_kernel(plan, target, builder), .blocks = batch};
   if (target.is_gpu()) call = native_call(SampleConfig::launch(), std::move(call));
-  call.uses_pdl = any_launch_uses_pdl(entry_named(plan, kDecodeEntry));
+  call.uses_pdl = target.has_pdl;
   Launch launch{.name = "sample",
                 .backend = target.is_gpu() ? "native" : "cpu",
                 .flops = batch * model.vocabulary,

@@ -1,7 +1,6 @@
 #include "braze/compiler/tuning_device.h"
 
-#include <algorithm>
-#include <cctype>
+#include <boost/algorithm/string/predicate.hpp>
 #include <set>
 
 #include "braze/runtime/gpu.h"
@@ -14,11 +13,6 @@
 
 namespace braze {
 namespace {
-
-std::string lower_case(std::string text) {
-  for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return text;
-}
 
 std::string list_of(const std::set<Processor>& gpus) {
   return join(gpus, ", ", [](const Processor& gpu) { return fmt::format("{} ({})", in_quotes(gpu.name), gpu.target); });
@@ -59,8 +53,8 @@ Processor gpu_named(const std::string& name, const Target* target, const Cache& 
   std::set<Processor> partial;
   for (const Processor& gpu : known) {
     if (target != nullptr && gpu.target != target->name) continue;
-    if (lower_case(gpu.name) == lower_case(name)) whole.insert(gpu);
-    if (lower_case(gpu.name).find(lower_case(name)) != std::string::npos) partial.insert(gpu);
+    if (boost::iequals(gpu.name, name)) whole.insert(gpu);
+    if (boost::icontains(gpu.name, name)) partial.insert(gpu);
   }
   const std::set<Processor>& matches = whole.empty() ? partial : whole;
   if (matches.size() == 1) return *matches.begin();

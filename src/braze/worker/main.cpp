@@ -6,7 +6,6 @@
 
 #include <csignal>
 #include <cstdio>
-#include <cstdlib>
 
 #include "braze/worker/measurer.h"
 
@@ -23,9 +22,5 @@ int main() {
   const rlimit no_core{};
   setrlimit(RLIMIT_CORE, &no_core);
 
-  const Channel channel = Channel::to_parent();
-  channel.send(worker_greeting());
-  worker::Measurer measurer(channel);
-  while (const std::optional<MeasureRequest> request = receive_request(channel)) measurer.measure(*request);
-  std::_Exit(0);  // unloading kernels one by one would gain nothing
+  worker::serve(Channel::to_parent());
 }

@@ -1,28 +1,29 @@
 // Prints a skeleton's config as C++.
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <string_view>
 #include <type_traits>
 #include <vector>
 
 #include "braze/backends/codegen/kernels/config.h"
+#include "braze/support/text.h"
 
 namespace braze {
 
-// `names` are separated by commas.
-std::string designated_initializer(std::string_view type, std::string_view names,
-                                   const std::vector<std::string>& values);
-
 template <class T>
 std::string initializer_of(const T& value) {
-  if constexpr (std::is_same_v<T, bool>) {
-    return value ? "true" : "false";
-  } else if constexpr (std::is_integral_v<T>) {
-    return std::to_string(value);
+  if constexpr (std::is_integral_v<T>) {
+    return fmt::format("{}", value);
   } else {
     return visit_fields(value, [](std::string_view type, std::string_view names, const auto&... fields) {
-      return designated_initializer(type, names, {initializer_of(fields)...});
+      const auto designated = [&](const std::string& field) {
+        const std::string_view name = names.substr(0, names.find(", "));
+        names.remove_prefix(std::min(names.size(), name.size() + 2));
+        return fmt::format(".{} = {}", name, field);
+      };
+      return fmt::format("{}{{{}}}", type, join(std::vector<std::string>{initializer_of(fields)...}, ", ", designated));
     });
   }
 }

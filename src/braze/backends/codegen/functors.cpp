@@ -293,8 +293,7 @@ void write_attention(KernelWriter& writer, int lanes) {
   if (region.is<CachedAttention>()) {
     write_cache(writer, false);
     write_epilogue(writer, lanes);
-    const std::string queries = writer.read_buffer(static_cast<int>(region.buffers.size()) - 1);
-    return writer.add_member(fmt::format("  BRAZE_FN const Operand* queries() const {{ return {}; }}\n", queries));
+    return writer.add_pointer("queries", writer.read_buffer(static_cast<int>(region.buffers.size()) - 1));
   }
   write_operands(writer, std::array<std::string_view, 3>{"q", "k", "v"}, lanes);
   write_finish(writer, "", whole_body(writer, 2, lanes));

@@ -48,6 +48,11 @@ std::vector<int> write_prologue(KernelWriter& writer, Region rows, int lanes, in
 // kernels/zeroed_rows.h, and kOnlyScales, which says that the score is the product times the positive kScale.
 void write_attention(KernelWriter& writer, int lanes);
 
+// kHidesKeys and, if that is true, hides(i0, first_query, last_query, i2): true only if each of those queries gives the
+// key a score of kHiddenScore or less, whatever finite number their product is. It sees through masks that depend on
+// the key alone, comparisons of positions, and any logic over those.
+void write_hidden_keys(KernelWriter& writer);
+
 // What kernels/kv_cache.h asks of a region with a cache: its sizes, kScale, places() and cache(), which is to be
 // written if it `appends`. With a cache, write_attention gives that, queries() from the region's last buffer, and
 // finish().

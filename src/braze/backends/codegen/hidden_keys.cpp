@@ -1,7 +1,7 @@
-#include "braze/backends/codegen/hidden_keys.h"
-
+// Finds, in attention's score program, a test for keys that are masked for a whole band of queries.
 #include <algorithm>
 
+#include "braze/backends/codegen/functors.h"
 #include "braze/backends/codegen/program_printer.h"
 #include "braze/support/text.h"
 

@@ -94,6 +94,10 @@ void KernelWriter::add_size(std::string_view name, Dim value) {
   members_ += fmt::format("  BRAZE_FN i64 {}() const {{ return {}; }}\n", name, variable(value));
 }
 
+void KernelWriter::add_pointer(std::string_view name, std::string_view buffer) {
+  members_ += fmt::format("  BRAZE_FN auto* {}() const {{ return {}; }}\n", name, buffer);
+}
+
 PlannedLaunch KernelWriter::finish(ToolchainKind toolchain, const ConfigText& config, KernelCall call) const {
   const std::string region = fmt::format("struct Region {{\n{}\n{}}};\n", fields_, members_);
   KernelSource source = role_ == Role::kMember

@@ -39,6 +39,8 @@ class KernelWriter {
   void add_member(const std::string& text) { members_ += text; }
   // `i64 name() const`
   void add_size(std::string_view name, Dim value);
+  // `auto* name() const`, for what read_buffer or written_buffer gave
+  void add_pointer(std::string_view name, std::string_view buffer);
 
   // The launch covers the whole region.
   PlannedLaunch finish(ToolchainKind toolchain, const ConfigText& config, KernelCall call) const;

@@ -6,7 +6,6 @@
 #include "braze/backends/codegen/horizontal_writer.h"
 #include "braze/backends/codegen/program_printer.h"
 #include "braze/backends/cpu/kernels/configs.h"
-#include "braze/backends/scatter.h"
 
 namespace braze {
 namespace {
@@ -76,20 +75,22 @@ PlannedLaunch launch_for(KernelWriter& writer) {
   return region.multiplies_matrices() ? attention(writer) : rows(writer);
 }
 
-}  // namespace
-
-std::vector<Candidate> propose_cpu(const Region& region, const Workload& workload) {
-  if (region.is<Scatter>()) return {scatter_candidate(region, workload, propose_cpu)};
-  const Region attended = region.is<CachedAttention>() ? with_stored_queries(region) : Region();
-  KernelWriter writer(region.is<CachedAttention>() ? attended : region);
+std::vector<Candidate> only_candidate(const Region& region, const Workload& workload) {
+  KernelWriter writer(region);
   Candidate candidate{.launches = region.is<HorizontalFusion>()
                                       ? write_horizontal(region, CpuHorizontalConfig{}, launch_for)
                                       : std::vector{launch_for(writer)}};
   candidate.name = candidate.launches[0].source->skeleton;
   candidate.estimate_us = workload.estimate_us(region.bytes(), 1, region.flops(), workload.target.f32_flops);
   if (region.multiplies_matrices() && is_float(region.matrix_type())) candidate.libraries = {kOpenBlasLibrary};
-  if (region.is<CachedAttention>()) prepend_append(candidate, attended, workload);
   return {candidate};
+}
+
+}  // namespace
+
+std::vector<Candidate> propose_cpu(const Region& region, const Workload& workload) {
+  if (region.is<CachedAttention>()) return attend_after_append(region, workload, only_candidate);
+  return only_candidate(region, workload);
 }
 
 }  // namespace braze

@@ -1,7 +1,6 @@
 // nvcc and CUTLASS's headers. CUTLASS prepares a launch in host code, so each kernel is a shared library.
 #include <algorithm>
 #include <filesystem>
-#include <mutex>
 
 #include "braze/backends/backend.h"
 #include "braze/backends/embedded_files.h"
@@ -154,13 +153,11 @@ class Nvcc final : public Toolchain {
   }
 
   std::string fingerprint(const Target& target) const override {
-    const std::scoped_lock lock(mutex_);
-    if (identity_.empty()) {
-      identity_ = fmt::format("nvcc {} with {} for {}, CUTLASS {:016x}", version_, line_of({host_, "--version"}),
-                              line_of({host_, "-dumpmachine"}), digest_of(cutlass_));
-    }
+    const std::string identity =
+        fmt::format("nvcc {} with {} for {}, CUTLASS {:016x}", version_, line_of({host_, "--version"}),
+                    line_of({host_, "-dumpmachine"}), digest_of(cutlass_));
     // nvcc reads more flags from these variables.
-    return fmt::format("{} {} {} {}", identity_, environment_variable("NVCC_PREPEND_FLAGS"), join(flags(target), " "),
+    return fmt::format("{} {} {} {}", identity, environment_variable("NVCC_PREPEND_FLAGS"), join(flags(target), " "),
                        environment_variable("NVCC_APPEND_FLAGS"));
   }
 
@@ -201,8 +198,6 @@ class Nvcc final : public Toolchain {
   std::string host_ = find_nvcc_host_compiler();
   Headers cutlass_ = find_headers();
   std::string version_ = line_of({path_, "--version"}, "release ");
-  mutable std::mutex mutex_;
-  mutable std::string identity_;
 };
 
 }  // namespace

@@ -3,7 +3,6 @@
 #include <array>
 
 #include "braze/backends/codegen/functors.h"
-#include "braze/backends/codegen/hidden_keys.h"
 #include "braze/backends/codegen/program_printer.h"
 #include "braze/backends/native/kernels/attention/configs.h"
 #include "braze/backends/native/native.h"

@@ -19,13 +19,13 @@ std::string variant_name(const DecodeAttentionConfig& config) {
 
 class DecodePlanner {
  public:
-  DecodePlanner(const Region& region, const CachedAttention& cache, const Workload& workload)
+  DecodePlanner(const Region& region, const Workload& workload)
       : region_(region),
-        cache_(cache),
+        cache_(region.cached_attention()),
         workload_(workload),
         size_(region.depth().value()),
-        gqa_group_(cache.heads / cache.key_heads),
-        groups_(floor_div(region.domain[0], cache.heads) * cache.key_heads) {}
+        gqa_group_(cache_.heads / cache_.key_heads),
+        groups_(floor_div(region.domain[0], cache_.heads) * cache_.key_heads) {}
 
   // The kernel holds a head in registers, and a GQA group's queries in one fragment.
   bool applies() const {
@@ -61,7 +61,8 @@ class DecodePlanner {
     KernelWriter writer(region);
     write_cache(writer, true);
     write_new_tokens(writer);
-    config.parts > 1 ? write_parts(writer, true) : write_epilogue(writer, lanes());
+    config.parts > 1 ? writer.add_pointer("parts", writer.written_buffer(partials_buffer()))
+                     : write_epilogue(writer, lanes());
     const int cache = cache_.cache;
     Candidate result = native_candidate(writer, config, variant_name(config),
                                         {.blocks = groups_ * config.blocks(), .early_reads = {cache_.places, cache}},
@@ -77,18 +78,13 @@ class DecodePlanner {
 
  private:
   int lanes() const { return widest_vector(region_.body, size_, 4); }
-
-  static void write_parts(KernelWriter& writer, bool writes) {
-    const auto buffer = static_cast<int>(writer.region().buffers.size()) - 1;
-    writer.add_member(fmt::format("  BRAZE_FN auto* parts() const {{ return {}; }}\n",
-                                  writes ? writer.written_buffer(buffer) : writer.read_buffer(buffer)));
-  }
+  int partials_buffer() const { return static_cast<int>(region_.buffers.size()); }
 
   PlannedLaunch merging(const Region& region, int parts) const {
     KernelWriter writer(region);
     write_cache(writer, false);
     write_epilogue(writer, lanes());
-    write_parts(writer, false);
+    writer.add_pointer("parts", writer.read_buffer(partials_buffer()));
     const Dim blocks = ceil_div(region.domain[0] * (size_ / 4), MergeAttentionConfig::kThreads);
     PlannedLaunch launch = native_launch(writer, MergeAttentionConfig{parts}, {.blocks = blocks});
     launch.suffix = " (merge)";
@@ -121,13 +117,10 @@ class DecodePlanner {
 }  // namespace
 
 std::vector<Candidate> native_cached_attentions(const Region& region, const Workload& workload) {
-  const CachedAttention& cache = region.cached_attention();
-  const DecodePlanner decode(region, cache, workload);
-  const Region attended = with_stored_queries(region);
-  std::vector<Candidate> candidates = native_attentions(attended, workload);
-  if (decode.applies()) candidates.resize(1);  // the reference
-  for (Candidate& candidate : candidates) prepend_append(candidate, attended, workload);
+  std::vector<Candidate> candidates = attend_after_append(region, workload, native_attentions);
+  const DecodePlanner decode(region, workload);
   if (!decode.applies()) return candidates;
+  candidates.resize(1);                                       // the reference
   candidates[0].estimate_us += workload(region.keys()) / 10;  // a warp takes the keys in turn
   for (const auto& [split, parts] : decode.shares()) {
     for (const auto& [warps, stages] : {std::pair{8, 1}, {4, 2}, {8, 2}}) {

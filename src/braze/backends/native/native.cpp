@@ -4,7 +4,6 @@
 
 #include "braze/backends/codegen/functors.h"
 #include "braze/backends/codegen/program_printer.h"
-#include "braze/backends/scatter.h"
 
 namespace braze {
 
@@ -57,7 +56,6 @@ std::vector<Candidate> propose_native(const Region& region, const Workload& work
   if (region.is<Reduce>()) return native_reductions(region, workload);
   if (region.is<Scan>()) return {native_scan(region, workload)};
   if (region.is<HorizontalFusion>()) return {native_horizontal(region, workload)};
-  if (region.is<Scatter>()) return {scatter_candidate(region, workload, propose_native)};
   if (region.is<MatMul>()) return native_matmuls(region, workload);
   if (region.is<CachedAttention>()) return native_cached_attentions(region, workload);
   return native_attentions(region, workload);

@@ -21,45 +21,38 @@ T take_last(std::set<T>& items) {
 
 bool has_nan_or_plus_inf(const Difference& difference) { return difference.nans + difference.positive_infinities > 0; }
 
-class Diagnosis {
+class Diagnosis : Evidence {
  public:
-  explicit Diagnosis(const Evidence& evidence)
-      : graph_(evidence.graph),
-        artifact_(evidence.artifact),
-        run_(evidence.run),
-        matches_(evidence.matches),
-        ranges_(evidence.ranges),
-        tolerance_(evidence.tolerance),
-        too_large_(too_large_for_f16(graph_, ranges_)) {}
+  explicit Diagnosis(const Evidence& evidence) : Evidence(evidence) {}
 
   std::optional<NumericalFault> first_fault() const {
     if (const std::vector<size_t> faulty = faulty_tensors(); !faulty.empty()) {
       // A NaN must not hide behind the error that quantizing has built up by then.
-      const auto is_ruined = [&](size_t i) { return has_nan_or_plus_inf(matches_[i]->difference); };
-      const auto is_not_finite = [&](size_t i) { return matches_[i]->difference.non_finite() > 0; };
+      const auto is_ruined = [&](size_t i) { return has_nan_or_plus_inf(matches[i]->difference); };
+      const auto is_not_finite = [&](size_t i) { return matches[i]->difference.non_finite() > 0; };
       const size_t tensor =
           std::ranges::any_of(faulty, is_ruined) ? *std::ranges::find_if(faulty, is_not_finite) : faulty.front();
       for (const size_t i : std::set{faulty.front(), tensor}) {
-        require_same_weights(graph_, artifact_, run_.bucket, region_of(i));
+        require_same_weights(graph, artifact, run.bucket, region_of(i));
       }
       return fault_at(tensor);
     }
-    for (const GraphPort& output : graph_.outputs) {
-      if (ranges_[output.value].has_nan_or_inf) return fault_in_model(output.value);
+    for (const GraphPort& output : graph.outputs) {
+      if (ranges[output.value].has_nan_or_inf) return fault_in_model(output.value);
     }
     return std::nullopt;
   }
 
  private:
-  const ObservedRegion& region_of(size_t tensor) const { return run_.regions[run_.tensors[tensor].region]; }
+  const ObservedRegion& region_of(size_t tensor) const { return run.regions[run.tensors[tensor].region]; }
 
   std::vector<size_t> faulty_tensors() const {
     const std::vector<bool> spreads = differences_that_reach_an_output();
     const bool output_differs = std::ranges::count(spreads, true) > 0;
     std::vector<size_t> faulty;
-    for (size_t i = 0; i < matches_.size(); ++i) {
-      if (!matches_[i] || !matches_[i]->difference.exceeds(tolerance_.error)) continue;
-      const Difference& difference = matches_[i]->difference;
+    for (size_t i = 0; i < matches.size(); ++i) {
+      if (!matches[i] || !matches[i]->difference.exceeds(tolerance.error)) continue;
+      const Difference& difference = matches[i]->difference;
       // A -inf that does no harm is a mask. Another NaN or Inf is a fault even if these inputs let it vanish.
       const bool is_alarming = output_differs || has_nan_or_plus_inf(difference);
       if (spreads[i] || (is_alarming && difference.error < kUnrecognizable)) faulty.push_back(i);
@@ -69,29 +62,29 @@ class Diagnosis {
 
   // Walks back from the outputs, through the tensors that are not known to agree.
   std::vector<bool> differences_that_reach_an_output() const {
-    std::vector<bool> spreads(matches_.size());
+    std::vector<bool> spreads(matches.size());
     std::set<int> suspects;
-    for (size_t i = matches_.size(); i-- > 0;) {
-      const StoredTensor& tensor = run_.tensors[i];
-      const bool is_output = run_.bucket.buffers[tensor.buffer].space == Buffer::Space::kOutput;
-      const bool may_differ = matches_[i] ? matches_[i]->difference.exceeds(tolerance_.error) : !is_output;
+    for (size_t i = matches.size(); i-- > 0;) {
+      const StoredTensor& tensor = run.tensors[i];
+      const bool is_output = run.bucket.buffers[tensor.buffer].space == Buffer::Space::kOutput;
+      const bool may_differ = matches[i] ? matches[i]->difference.exceeds(tolerance.error) : !is_output;
       spreads[i] = may_differ && (is_output || suspects.contains(tensor.buffer));
-      const std::vector<int>& reads = run_.regions[tensor.region].reads;
+      const std::vector<int>& reads = run.regions[tensor.region].reads;
       if (spreads[i]) suspects.insert(reads.begin(), reads.end());
     }
     return spreads;
   }
 
   NumericalFault fault_of(Kind kind, ValueId value) const {
-    const SourceNode source = source_of(graph_, value);
-    return {.kind = kind, .node = source.name, .op_type = source.op_type, .magnitude = ranges_[value].magnitude()};
+    const SourceNode source = source_of(graph, value);
+    return {.kind = kind, .node = source.name, .op_type = source.op_type, .magnitude = ranges[value].magnitude()};
   }
 
   NumericalFault fault_in_model(ValueId value) const {
     for (bool has_cause = true; has_cause;) {
-      const std::vector<ValueId>& operands = graph_[value].operands;
-      const auto cause = std::ranges::find_if(operands, [&](ValueId x) { return ranges_[x].has_nan_or_inf; });
-      has_cause = cause != operands.end() && !graph_[base_of(graph_, *cause)].origins.empty();
+      const std::vector<ValueId>& operands = graph[value].operands;
+      const auto cause = std::ranges::find_if(operands, [&](ValueId x) { return ranges[x].has_nan_or_inf; });
+      has_cause = cause != operands.end() && !graph[base_of(graph, *cause)].origins.empty();
       if (has_cause) value = *cause;
     }
     return fault_of(Kind::kNonFiniteInModel, value);
@@ -102,7 +95,7 @@ class Diagnosis {
     std::optional<ValueId> found;
     for (std::set<ValueId> pending{stored}; !pending.empty();) {
       const ValueId value = take_last(pending);
-      const Node& node = graph_[value];
+      const Node& node = graph[value];
       if (value != stored && !node.is<ViewOp>() && !is_computed_by(node, region.nodes)) continue;
       pending.insert(node.operands.begin(), node.operands.end());
       const bool reads_large = node.is<MatMulOp>() && (too_large_[node.operands[0]] || too_large_[node.operands[1]]);
@@ -112,7 +105,7 @@ class Diagnosis {
   }
 
   NumericalFault fault_at(size_t tensor) const {
-    const Match& match = *matches_[tensor];
+    const Match& match = *matches[tensor];
     const ValueId stored = match.values.front();
     const bool is_finite = match.difference.non_finite() == 0;
     const auto overflow = is_finite || !uses_f16() ? std::nullopt : overflow_behind(stored, region_of(tensor));
@@ -121,24 +114,24 @@ class Diagnosis {
                                                : Kind::kNonFinite,
                                     overflow.value_or(stored));
     if (overflow) {
-      for (const ValueId operand : graph_[*overflow].operands) {
-        fault.magnitude = std::max(fault.magnitude, too_large_[operand] ? ranges_[operand].magnitude() : 0);
+      for (const ValueId operand : graph[*overflow].operands) {
+        fault.magnitude = std::max(fault.magnitude, too_large_[operand] ? ranges[operand].magnitude() : 0);
       }
     }
     fault.tensor = tensor;
-    for (const int node : nodes_of(tensor)) fault.fused.push_back(graph_.sources[node].name);
+    for (const int node : nodes_of(tensor)) fault.fused.push_back(graph.sources[node].name);
 
     std::set<int> nodes = overflow ? cure_for_overflow(*overflow) : std::set<int>();
     if (nodes.empty()) {
       nodes = nearest_roundings(tensor);
-      nodes.merge(nearest_among(graph_, tolerance_.quantized_nodes, match.values));
+      nodes.merge(nearest_among(graph, tolerance.quantized_nodes, match.values));
     }
     if (nodes.empty()) return fault;
-    fault.keep_f32 = pattern_for(graph_, nodes);
+    fault.keep_f32 = pattern_for(graph, nodes);
     // --keep-f32 changes the model's own 16-bit types only as part of lowering.
     const bool needs_precision =
-        artifact_.plan().precision == "keep" &&
-        std::ranges::any_of(graph_.nodes, [](const Node& node) { return is_half(node.type.dtype); });
+        artifact.plan().precision == "keep" &&
+        std::ranges::any_of(graph.nodes, [](const Node& node) { return is_half(node.type.dtype); });
     fault.flags = fmt::format("{}--keep-f32 {}",
                               !needs_precision ? ""
                               : uses_f16()     ? "--precision f16 "
@@ -151,22 +144,22 @@ class Diagnosis {
   // its horizontal fusion, and other layers' nodes where they share a mask with it.
   std::set<int> nodes_of(size_t tensor) const {
     const std::vector<int>& listed = region_of(tensor).nodes;
-    if (!matches_[tensor]) return {listed.begin(), listed.end()};
+    if (!matches[tensor]) return {listed.begin(), listed.end()};
     std::set<ValueId> stored_before;
-    for (size_t i = 0; run_.tensors[i].region < run_.tensors[tensor].region; ++i) {
-      if (matches_[i]) stored_before.insert(matches_[i]->values.begin(), matches_[i]->values.end());
+    for (size_t i = 0; run.tensors[i].region < run.tensors[tensor].region; ++i) {
+      if (matches[i]) stored_before.insert(matches[i]->values.begin(), matches[i]->values.end());
     }
-    std::set pending(matches_[tensor]->values.begin(), matches_[tensor]->values.end());
+    std::set pending(matches[tensor]->values.begin(), matches[tensor]->values.end());
     // The match may be a step too early, where the last changes as little as a bias near 0 does.
-    for (ValueId value = *pending.begin(); value < graph_.size(); ++value) {
+    for (ValueId value = *pending.begin(); value < graph.size(); ++value) {
       const auto is_pending = [&](ValueId x) { return pending.contains(x); };
-      if (is_computed_by(graph_[value], listed) && std::ranges::any_of(graph_[value].operands, is_pending)) {
+      if (is_computed_by(graph[value], listed) && std::ranges::any_of(graph[value].operands, is_pending)) {
         pending.insert(value);
       }
     }
     std::set<int> nodes;
     while (!pending.empty()) {
-      const Node& node = graph_[take_last(pending)];
+      const Node& node = graph[take_last(pending)];
       std::ranges::set_intersection(node.origins, listed, std::inserter(nodes, nodes.end()));
       for (const ValueId operand : node.operands) {
         if (!stored_before.contains(operand)) pending.insert(operand);
@@ -178,17 +171,17 @@ class Diagnosis {
   // A region computes in f32, so what it loses, it loses in its result's rounding or its operands'. Where those are all
   // wide, as after an earlier cure, the loss is further back.
   std::set<int> nearest_roundings(size_t tensor) const {
-    const auto is_rounded = [&](int buffer) { return is_half(run_.bucket.buffers[buffer].type.dtype); };
-    std::set<int> nodes = is_rounded(run_.tensors[tensor].buffer) ? nodes_of(tensor) : std::set<int>();
+    const auto is_rounded = [&](int buffer) { return is_half(run.bucket.buffers[buffer].type.dtype); };
+    std::set<int> nodes = is_rounded(run.tensors[tensor].buffer) ? nodes_of(tensor) : std::set<int>();
     for (std::set pending{tensor}; !pending.empty();) {
       const size_t reader = take_last(pending);
       const std::vector<int>& reads = region_of(reader).reads;
       const bool rounds = std::ranges::any_of(reads, is_rounded);
       if (rounds) nodes.merge(nodes_of(reader));
       for (size_t i = 0; i < reader; ++i) {
-        if (!std::ranges::binary_search(reads, run_.tensors[i].buffer)) continue;
+        if (!std::ranges::binary_search(reads, run.tensors[i].buffer)) continue;
         if (!rounds) pending.insert(i);
-        if (is_rounded(run_.tensors[i].buffer)) nodes.merge(nodes_of(i));
+        if (is_rounded(run.tensors[i].buffer)) nodes.merge(nodes_of(i));
       }
     }
     return nodes;
@@ -196,25 +189,19 @@ class Diagnosis {
 
   bool uses_f16() const {
     const auto is_f16 = [](const auto& value) { return value.type.dtype == DType::kF16; };
-    return std::ranges::any_of(run_.bucket.buffers, is_f16) || std::ranges::any_of(graph_.nodes, is_f16);
+    return std::ranges::any_of(run.bucket.buffers, is_f16) || std::ranges::any_of(graph.nodes, is_f16);
   }
 
   // For the later ones too, which this one's NaNs hide in the artifact, but not in the model.
   std::set<int> cure_for_overflow(ValueId first) const {
     std::vector<ValueId> stored{first};
-    for (const std::optional<Match>& match : matches_) {
+    for (const std::optional<Match>& match : matches) {
       if (match) stored.insert(stored.end(), match->values.begin(), match->values.end());
     }
-    return nodes_to_widen(graph_, too_large_, std::move(stored));
+    return nodes_to_widen(graph, too_large_, std::move(stored));
   }
 
-  const Graph& graph_;
-  const Artifact& artifact_;
-  const ObservedRun& run_;
-  std::span<const std::optional<Match>> matches_;
-  std::span<const Range> ranges_;
-  const Tolerance& tolerance_;
-  std::vector<bool> too_large_;
+  std::vector<bool> too_large_ = too_large_for_f16(graph, ranges);
 };
 
 }  // namespace

@@ -13,19 +13,6 @@ namespace {
 
 Tensor widened(const Tensor& tensor) { return is_half(tensor.dtype()) ? tensor.cast(DType::kF32) : tensor; }
 
-// In runs of a fixed length, which are all that -O2 vectorizes.
-template <class T>
-void add_multiple(T* sums, T factor, const T* terms, int64_t count) {
-  constexpr int64_t kRun = 4;
-  int64_t i = 0;
-  for (; i + kRun <= count; i += kRun) {
-    std::array<T, kRun> run{};
-    for (int64_t j = 0; j < kRun; ++j) run[j] = sums[i + j] + factor * terms[i + j];
-    std::ranges::copy(run, sums + i);
-  }
-  for (; i < count; ++i) sums[i] += factor * terms[i];
-}
-
 // A task takes a few rows, so that each row of the right operand serves them all from the cache.
 template <class T>
 Tensor multiply(const Tensor& left, const Tensor& right, const Extents& extents) {
@@ -44,7 +31,9 @@ Tensor multiply(const Tensor& left, const Tensor& right, const Extents& extents)
     for (int64_t k = 0; k < depth; ++k) {
       const T* terms = right.data<T>() + (matrix * depth + k) * columns;
       for (int64_t row = first; row < end; ++row) {
-        add_multiple(result.mutable_data<T>() + row * columns, left.data<T>()[row * depth + k], terms, columns);
+        T* const sums = result.mutable_data<T>() + row * columns;
+        const T factor = left.data<T>()[row * depth + k];
+        for (int64_t i = 0, count = columns; i < count; ++i) sums[i] += factor * terms[i];
       }
     }
   });

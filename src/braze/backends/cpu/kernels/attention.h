@@ -20,12 +20,11 @@ BRAZE_FN void skeleton(const Region given, Task task) {
   const i64 keys = region.keys();
   const i64 width = region.columns();
 
-  Scratch scratch(task);
-  Wide* weights = scratch.take<Wide>(height * keys);
-  Wide* mixed = scratch.take<Wide>(height * width);
-  const auto q = widened<Wide>(from(region.q(batch), top, 0), height, region.depth(), scratch);
-  const auto v = widened<Wide>(region.v(batch), keys, width, scratch);
-  multiply_dense(task, q, transposed(region.k(batch)), weights, height, keys, region.depth(), scratch);
+  Wide* weights = task.take_scratch<Wide>(height * keys);
+  Wide* mixed = task.take_scratch<Wide>(height * width);
+  const auto q = widened<Wide>(from(region.q(batch), top, 0), height, region.depth(), task);
+  const auto v = widened<Wide>(region.v(batch), keys, width, task);
+  multiply_dense(task, q, transposed(region.k(batch)), weights, height, keys, region.depth());
 
   for (i64 row = 0; row < height; ++row) {
     Wide* line = weights + row * keys;

@@ -42,13 +42,12 @@ BRAZE_FN void multiply_by_dots(Matrix<f32> a, Matrix<T> b, f32* result, i64 m, i
 
 // result[m, n] = a[m, k] b[k, n], dense, by whichever way suits the operands.
 template <class Wide, class T>
-BRAZE_FN void multiply_dense(const Task& task, Matrix<Wide> a, Matrix<T> b, Wide* result, i64 m, i64 n, i64 k,
-                             Scratch& scratch) {
+BRAZE_FN void multiply_dense(Task& task, Matrix<Wide> a, Matrix<T> b, Wide* result, i64 m, i64 n, i64 k) {
   if constexpr (kSame<Wide, f32>) {
     const auto work = [=]() BRAZE_INLINE { multiply_by_dots(a, b, result, m, n, k); };
     if (m <= kMaxDotRows && a.column_stride == 1 && b.row_stride == 1 && try_wide_vectors(work)) return;
   }
-  multiply(task, a, widened<Wide>(b, k, n, scratch), result, m, n, k);
+  multiply(task, a, widened<Wide>(b, k, n, task), result, m, n, k);
 }
 
 }  // namespace braze

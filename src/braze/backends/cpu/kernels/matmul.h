@@ -17,15 +17,13 @@ BRAZE_FN void skeleton(const Region region, Task task) {
   const i64 height = op::min<i64>(C.tile_rows, region.rows() - top);
   const i64 width = op::min<i64>(C.tile_columns, region.columns() - left);
 
-  Scratch scratch(task);
-  Wide* products = scratch.take<Wide>(height * width);
+  Wide* products = task.take_scratch<Wide>(height * width);
   const auto rows = from(region.left(batch), top, 0);
   if constexpr (Region::kHasPackedWeights) {
-    multiply_packed<C.tile_columns>(task, rows, region.right(batch), left, products, height, width, region.depth(),
-                                    scratch);
+    multiply_packed<C.tile_columns>(task, rows, region.right(batch), left, products, height, width, region.depth());
   } else {
-    const auto a = widened<Wide>(rows, height, region.depth(), scratch);
-    multiply_dense(task, a, from(region.right(batch), 0, left), products, height, width, region.depth(), scratch);
+    const auto a = widened<Wide>(rows, height, region.depth(), task);
+    multiply_dense(task, a, from(region.right(batch), 0, left), products, height, width, region.depth());
   }
   for (i64 row = 0; row < height; ++row) {
     for (i64 column = 0; column < width; column += Region::kLanes) {

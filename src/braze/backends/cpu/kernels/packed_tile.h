@@ -87,10 +87,10 @@ BRAZE_FN void packed_gemv(Matrix<T> a, const Weights& b, i64 first_strip, f32* r
 
 // Whole strips and whole chunks, in scratch memory.
 template <class Weights>
-BRAZE_FN Matrix<f32> dequantized(const Weights& b, i64 first_strip, i64 n, i64 k, Scratch& scratch) {
+BRAZE_FN Matrix<f32> dequantized(const Weights& b, i64 first_strip, i64 n, i64 k, Task& task) {
   const i64 strips = ceil_div(n, kStripChannels);
   const i64 stride = ceil_div(k, kChunkDepth) * kChunkDepth;
-  f32* tile = scratch.take<f32>(strips * kStripChannels * stride);
+  f32* tile = task.take_scratch<f32>(strips * kStripChannels * stride);
   for (i64 chunk = 0; chunk * kChunkDepth < k; ++chunk) {
     for (i64 strip = 0; strip < strips; ++strip) {
       dequantize_chunk(b, chunk, first_strip + strip, [&](int channel, const Floats* w) BRAZE_INLINE {
@@ -107,11 +107,10 @@ BRAZE_FN Matrix<f32> dequantized(const Weights& b, i64 first_strip, i64 n, i64 k
 
 // result[m, n] = a[m, k] b[k, left : left + n], dense. The rows of `a` are contiguous, and `left` starts a strip.
 template <int kTileColumns, class T, class Weights>
-BRAZE_FN void multiply_packed(const Task& task, Matrix<T> a, Weights b, i64 left, f32* result, i64 m, i64 n, i64 k,
-                              Scratch& scratch) {
+BRAZE_FN void multiply_packed(Task& task, Matrix<T> a, Weights b, i64 left, f32* result, i64 m, i64 n, i64 k) {
   const i64 first_strip = left / kStripChannels;
   if (m > kFewRows) {
-    return multiply(task, widened<f32>(a, m, k, scratch), dequantized(b, first_strip, n, k, scratch), result, m, n, k);
+    return multiply(task, widened<f32>(a, m, k, task), dequantized(b, first_strip, n, k, task), result, m, n, k);
   }
   const auto work = [=]() BRAZE_INLINE { packed_gemv<kTileColumns>(a, b, first_strip, result, m, n, k); };
   if (!try_wide_vectors(work)) work();

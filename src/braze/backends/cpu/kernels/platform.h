@@ -60,10 +60,17 @@ BRAZE_FN void keep_greatest(i64* to, i64 value) {
 
 struct Task {
   i64 index;
-  void* scratch;
+  void* scratch;  // what is left of it
   const HostServices& services;
 
   BRAZE_FN operator i64() const { return index; }  // for skeletons that need no more
+
+  template <class T>
+  BRAZE_FN T* take_scratch(i64 count) {
+    T* taken = static_cast<T*>(scratch);
+    scratch = taken + count;
+    return taken;
+  }
 };
 
 }  // namespace braze

@@ -5,32 +5,16 @@
 
 namespace braze {
 
-// Hands out a task's scratch memory.
-class Scratch {
- public:
-  explicit Scratch(const Task& task) : next_(static_cast<char*>(task.scratch)) {}
-
-  template <class T>
-  BRAZE_FN T* take(i64 count) {
-    T* taken = reinterpret_cast<T*>(next_);
-    next_ += count * i64(sizeof(T));
-    return taken;
-  }
-
- private:
-  char* next_;
-};
-
 // The tile as Wide: in place if it is that already, else converted into scratch memory.
 template <class Wide, class T>
-BRAZE_FN Matrix<Wide> widened(Matrix<T> tile, i64 rows, i64 columns, Scratch& scratch) {
+BRAZE_FN Matrix<Wide> widened(Matrix<T> tile, i64 rows, i64 columns, Task& task) {
   if constexpr (kSame<Wide, T>) {
     return tile;
   } else {
     const bool by_rows = tile.column_stride == 1;
     const i64 lines = by_rows ? rows : columns;
     const i64 length = by_rows ? columns : rows;
-    Wide* copy = scratch.take<Wide>(rows * columns);
+    Wide* copy = task.take_scratch<Wide>(rows * columns);
     for (i64 line = 0; line < lines; ++line) {
       const T* source = tile.data + line * (by_rows ? tile.row_stride : tile.column_stride);
       for (i64 i = 0; i < length; ++i) copy[line * length + i] = read(source + i);

@@ -40,26 +40,24 @@ BRAZE_FN f32 sum_of_lanes(const Floats& values) {
   return sum;
 }
 
-// Calls `work`, built for the processor's wide vectors, if it has them. The operations and their order are the same as
-// without, and so are the bits.
 #ifdef __x86_64__
 template <class Work>
 __attribute__((target("avx2"))) void with_avx2(const Work& work) {
   work();
 }
+#endif
 
+// Calls `work`, built for the processor's wide vectors, if it has them. The operations and their order are the same as
+// without, and so are the bits.
 template <class Work>
 BRAZE_FN bool try_wide_vectors(const Work& work) {
+#ifdef __x86_64__
   if (!__builtin_cpu_supports("avx2")) return false;
   with_avx2(work);
-  return true;
-}
 #else
-template <class Work>
-BRAZE_FN bool try_wide_vectors(const Work& work) {
   work();
+#endif
   return true;
 }
-#endif
 
 }  // namespace braze
