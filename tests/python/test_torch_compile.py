@@ -259,6 +259,14 @@ def test_numbers_may_come_from_sizes_and_from_data(device, models):
     assert len(models) == 1
 
 
+def test_rows_of_no_elements_read_nothing(device):
+    def fold(vector, rows):
+        return vector.cumprod(0), vector.sum(), rows.cumsum(1), rows.sum(1), rows.prod(1), rows.softmax(1)
+
+    inputs = torch.empty(0, device=device), torch.empty(3, 0, device=device)
+    torch.testing.assert_close(compile_(fold)(*inputs), fold(*inputs), rtol=0, atol=0)
+
+
 def test_autocast_is_followed(device):
     linear, x = torch.nn.Linear(32, 8).to(device), torch.randn(3, 32, device=device)
     with torch.autocast(device, torch.bfloat16):

@@ -59,16 +59,18 @@ class Sample:
         self.tensors = [leaf for leaf in self.leaves if isinstance(leaf, torch.Tensor)]
         self.text = sample.summary()
 
-    def __call__(self, *tensors):
+    def __call__(self, *tensors, widen=False):
         given = iter(tensors)
         leaves = [next(given) if isinstance(leaf, torch.Tensor) else leaf for leaf in self.leaves]
+        if widen:
+            leaves = [torch.float64 if isinstance(x, torch.dtype) and x.is_floating_point else x for x in leaves]
         first, args, kwargs = pytree.tree_unflatten(leaves, self.spec)
         return [leaf for leaf in pytree.tree_leaves(self.function(first, *args, **kwargs)) if leaf is not None]
 
     def eager(self, widen=False):
         """None if PyTorch rejects the sample."""
         try:
-            return self(*(x.double() if widen and x.is_floating_point() else x for x in self.tensors))
+            return self(*(x.double() if widen and x.is_floating_point() else x for x in self.tensors), widen=widen)
         except (RuntimeError, TypeError, ValueError, IndexError):
             return None
 

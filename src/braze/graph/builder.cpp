@@ -190,6 +190,8 @@ ValueId Builder::slice(ValueId value, int axis, Dim start, Dim count, int64_t st
 ValueId Builder::reduce(Reduction reduction, ValueId value, std::span<const int> axes, bool keep_axes) {
   for (const int axis : axes) check_axis(axis, type(value));
   if (axes.empty()) return value;
+  // An index on an empty axis simplifies to 0, so its load would leave the loop that never runs.
+  if (product(shape(value)) == 0) value = broadcast(scalar(dtype(value), 0), Shape(shape(value)));
   std::vector<int> order;
   Shape rows;
   Shape kept = shape(value);
@@ -210,6 +212,7 @@ ValueId Builder::reduce(Reduction reduction, ValueId value, std::span<const int>
 }
 
 ValueId Builder::scan(Reduction reduction, ValueId value, int axis) {
+  if (product(shape(value)) == 0) return value;
   const int last = rank(value) - 1;
   const ValueId operand = move_axis(value, axis, last);
   return move_axis(add(ScanOp{reduction}, {operand}, type(operand)), last, axis);

@@ -32,7 +32,7 @@ std::string variant_name(const WgmmaTiling& tiling, const TileGrid& grid, std::s
 }
 
 template <class Config>
-Candidate wgmma_gemm(const Region& region, const Config& config, int lanes, std::vector<TensorMap> maps,
+Candidate wgmma_gemm(const Region& region, const Config& config, int lanes, const std::vector<TensorMap>& maps,
                      std::string_view of_format, double estimate_us) {
   // A persistent grid has work for as many blocks as the narrowest tile makes.
   const bool is_persistent = config.tiling.parts() == 1;
@@ -41,7 +41,7 @@ Candidate wgmma_gemm(const Region& region, const Config& config, int lanes, std:
   write_pipelined_matmul(writer, lanes);
   return native_candidate(writer, config, variant_name(config.tiling, config.grid(), of_format),
                           {.blocks = block_count(region, grid),
-                           .tensor_maps = std::move(maps),
+                           .tensor_maps = maps,
                            .is_persistent = is_persistent,
                            .early_reads = right_weights(region)},
                           estimate_us);

@@ -13,7 +13,10 @@ struct SkeletonInfo {
   const char* header;  // below backends/. It defines `skeleton` for that config
 };
 
-constexpr long long larger(long long a, long long b) { return a > b ? a : b; }
+template <class A, class B>
+constexpr auto larger(A a, B b) {
+  return a > b ? a : b;
+}
 constexpr long long padded(long long size, long long multiple) { return (size + multiple - 1) / multiple * multiple; }
 
 }  // namespace braze
