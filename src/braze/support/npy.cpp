@@ -50,8 +50,10 @@ Header parse_header(std::string_view text) {
   const auto refuse_records = [] { fail("it holds records. Save one field, as a plain array"); };
   const auto take_extent = [&](auto& match) { header.extents.push_back(x3::_attr(match)); };
 
-  const auto quoted = [](auto content) { return x3::lexeme[('\'' >> content >> '\'') | ('"' >> content >> '"')]; };
-  const auto items = [](auto item) { return -((item % ',') >> -x3::lit(',')); };
+  const auto quoted = [](const auto& content) {
+    return x3::lexeme[('\'' >> content >> '\'') | ('"' >> content >> '"')];
+  };
+  const auto items = [](const auto& item) { return -((item % ',') >> -x3::lit(',')); };
   const auto key = [&](const char* name) {
     return quoted(x3::lit(name))[([&, name] { keys.emplace_back(name); })] >> ':';
   };

@@ -35,10 +35,11 @@ struct GemvTiling {
   constexpr long long rows_bytes(GemvUnit unit) const { return rows * row_stride(unit) * kHalfBytes; }
 
   constexpr LaunchConfig launch(GemvUnit unit) const {
+    const int rings_bytes = warps * ring_bytes(unit);
     return {.threads = threads(),
             .blocks_per_sm = blocks_per_sm,
             .cluster = split_k,
-            .smem_bytes = larger(warps * ring_bytes(unit) + rows_bytes(unit), least_smem_bytes),
+            .smem_bytes = larger(rings_bytes + rows_bytes(unit), least_smem_bytes),
             .defers_pdl_wait = true};
   }
 };
