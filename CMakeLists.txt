@@ -18,10 +18,12 @@ include(Layers)
 braze_layer(support)
 braze_layer(shape USES support)
 braze_layer(plan USES shape)
-braze_layer(runtime USES plan)
+braze_layer(engine USES plan)
+braze_layer(runtime USES engine)
 target_link_libraries(braze_support PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS}
   PRIVATE braze::isal braze::md $<BUILD_INTERFACE:Boost::headers>)
 braze_use_json(plan runtime)
+set_source_files_properties(src/braze/runtime/cpu/short_gemm.cpp PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=fast" SKIP_PRECOMPILE_HEADERS ON)
 add_library(braze::runtime ALIAS braze_runtime)
 
 if(BRAZE_COMPILER)
@@ -36,12 +38,13 @@ if(BRAZE_COMPILER)
   braze_layer(compiler USES frontends passes tuner)
   target_link_libraries(braze_frontends PRIVATE braze_onnx_proto $<BUILD_INTERFACE:Boost::headers>)
   target_link_libraries(braze_compiler PRIVATE $<BUILD_INTERFACE:Boost::headers>)
-  # Its matmul needs vectorising.
-  set_source_files_properties(src/braze/compiler/compare/reference.cpp PROPERTIES COMPILE_OPTIONS -O3)
+  # Their loops need vectorising.
+  set_source_files_properties(src/braze/compiler/compare/reference.cpp src/braze/compiler/calibration/gptq.cpp
+    src/braze/compiler/calibration/rounding.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math" SKIP_PRECOMPILE_HEADERS ON)
   braze_use_json(frontends tuner compiler)
   braze_embed(braze_backends
     GLOB backends/*/kernels/*.* backends/*/kernels/*/* backends/codegen/scalar.h backends/codegen/packed_matrix.h support/half.h
-         support/packed_layout.h plan/host_abi.h)
+         support/packed_layout.h support/small_float.h plan/host_abi.h plan/step_abi.h)
   add_library(braze::compiler ALIAS braze_compiler)
 
   add_subdirectory(src/braze/profiler)
@@ -59,8 +62,11 @@ else()
 endif()
 if(BRAZE_TESTS)
   enable_testing()
+  add_subdirectory(bench/estimates)
   add_subdirectory(tests/cpp)
+  target_link_libraries(compiler_tests PRIVATE braze_estimates)
   add_dependencies(tuner_tests braze-worker)
+  add_subdirectory(bench)
 endif()
 if(BRAZE_FUZZ)
   add_subdirectory(fuzz)

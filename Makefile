@@ -11,7 +11,7 @@ PYTEST := $(BIN)/python -m pytest --numprocesses $(JOBS) --dist worksteal
 CTEST := ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error
 CXX_FILES = $(shell find src tests examples bench fuzz -regex '.*\.\(cpp\|h\|cu\|cuh\)')
 
-.PHONY: build test test-gpu test-onnx test-opinfo test-package test-threads test-serve fuzz demo bench lint format pins clean setup-system FORCE
+.PHONY: build test test-gpu test-onnx test-opinfo test-package test-threads test-serve fuzz demo bench estimates lint format pins clean setup-system FORCE
 .NOTPARALLEL:
 
 build: build/build.ninja setup-cutlass
@@ -26,7 +26,7 @@ test: setup-test build/build.ninja setup-cutlass
 # Every kernel, on this machine's GPU. Nothing is skipped, and no model is downloaded. Only the files with the marker
 # are collected, since every worker imports them all.
 test-gpu: setup-test build
-	@$(NINJA) --target tuner_tests
+	@$(NINJA) --target runtime_tests tuner_tests
 	BRAZE_REQUIRE_GPU=1 $(CTEST) --tests-regex '/[Gg]pu'
 	BRAZE_REQUIRE_GPU=1 $(PYTEST) -m 'gpu and kernels' $$(grep -l mark.kernels tests/python/test_*.py) $(ARGS)
 
@@ -34,9 +34,9 @@ test-gpu: setup-test build
 test-threads: setup-build
 	cmake -S . -B build-threads -G Ninja -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" -DBRAZE_PYTHON=OFF -DBRAZE_CUDA=OFF \
 	  -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG='-g1 -fsanitize=thread'
-	cmake --build build-threads --parallel $(JOBS) --target runtime_tests
-	BRAZE_NUM_THREADS=4 TSAN_OPTIONS=halt_on_error=1:allocator_may_return_null=1 \
-	  $$(setarch -R true 2>/dev/null && echo setarch -R) build-threads/tests/cpp/runtime_tests
+	cmake --build build-threads --parallel $(JOBS) --target engine_tests runtime_tests
+	for layer in engine runtime; do BRAZE_NUM_THREADS=4 TSAN_OPTIONS=halt_on_error=1:allocator_may_return_null=1 \
+	  $$(setarch -R true 2>/dev/null && echo setarch -R) build-threads/tests/cpp/$${layer}_tests || exit; done
 
 test-onnx: setup-test build
 	$(PYTEST) -m slow tests/python/test_onnx_*.py $(ARGS)
@@ -46,11 +46,11 @@ test-opinfo: setup-test build
 	$(PYTEST) -m slow tests/python/test_torch_*.py $(ARGS)
 
 test-serve: setup-serve build
-	$(BIN)/python -m pytest -m slow tests/python/test_serve.py $(ARGS)
+	$(BIN)/python -m pytest -m slow tests/python/test_serve*.py $(ARGS)
 
 # Builds the last commit four ways outside the checkout, so it is too slow for CI.
 test-package: setup-test setup-lint
-	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(BIN)/python -m pytest tests/package $(ARGS)
+	CMAKE_CXX_COMPILER_LAUNCHER=$$(command -v ccache) CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(BIN)/python -m pytest tests/package $(ARGS)
 
 demo: setup-demo build
 	$(BIN)/python examples/embed.py $(ARGS)
@@ -61,6 +61,15 @@ bench: setup-bench build
 	$(BIN)/python bench/latency.py --json build/latency.json
 	$(BIN)/python bench/int4.py --json build/int4.json --plot build/int4.svg
 	$(BIN)/python bench/llama.py --json build/llama.json
+
+bench-attention: setup-bench build
+	@$(NINJA) --target attention_kernels
+	$(BIN)/python bench/attention.py $(ARGS)
+
+# The matmuls' cost model beside stored timings. ARGS='measure FILE' takes new ones on a GPU, and ARGS=fit fits it.
+estimates: build/build.ninja
+	@$(NINJA) --target braze-estimates
+	build/bin/braze-estimates $(ARGS)
 
 # One script of bench/: make bench-norms
 bench-%: setup-bench build

@@ -7,7 +7,7 @@ import platform
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +17,7 @@ import torch._inductor.config
 
 import braze
 from bert_model import OUTPUT, SIZES, Bert
+from contenders import enqueuer, fastest_backend, relative_error, with_backend
 from timing import Call, race_cpu_us, race_gpu_us
 
 Inputs = dict[str, torch.Tensor]
@@ -47,22 +48,17 @@ class Row:
 
 def gpu_contenders(bert: Bert, model: braze.Model, with_torch_compile: bool) -> dict[str, Contender]:
     def in_braze(inputs: Inputs) -> Call:
-        context = model.context()
-        output = torch.zeros(*inputs["input_ids"].shape, bert.size.hidden, dtype=bert.module.dtype, device=bert.device)
-
-        def call() -> torch.Tensor:
-            context.enqueue(inputs, {OUTPUT: output}, stream=torch.cuda.current_stream().cuda_stream)
-            return output
-
-        return call
+        return enqueuer(model, inputs, OUTPUT, bert.forward(**inputs))
 
     def eager(inputs: Inputs) -> Call:
-        return partial(bert.forward, **inputs)
+        call = partial(bert.forward, **inputs)
+        return with_backend(fastest_backend(call), call)
 
     def compiled(inputs: Inputs) -> Call:
         torch.compiler.reset()
         torch._inductor.config.freezing = True  # weights become constants, so Inductor may merge Q, K and V
-        return partial(torch.compile(bert.forward, dynamic=False, fullgraph=True), **inputs)
+        backend = fastest_backend(partial(bert.forward, **inputs))
+        return with_backend(backend, partial(torch.compile(bert.forward, dynamic=False, fullgraph=True), **inputs))
 
     return {"Braze": in_braze, "PyTorch eager": eager} | ({"torch.compile": compiled} if with_torch_compile else {})
 
@@ -86,10 +82,9 @@ def cpu_contenders(source: Path, model: braze.Model) -> dict[str, Contender]:
 def measure(bert: Bert, contenders: dict[str, Contender], setting: Setting, batch: int, tokens: int) -> Row:
     inputs = bert.make_inputs(batch, tokens)
     calls = {name: prepare(inputs) for name, prepare in contenders.items()}
-    want = bert.forward(**inputs).float()
-    got = torch.as_tensor(calls["Braze"]()).float()
+    error = relative_error(torch.as_tensor(calls["Braze"]()), bert.forward(**inputs))
     times = setting.race_us(list(calls.values()))
-    return Row(batch, tokens, float((got - want).norm() / want.norm()), dict(zip(calls, times, strict=True)))
+    return Row(batch, tokens, error, dict(zip(calls, times, strict=True)))
 
 
 def print_header(names: list[str]) -> None:
@@ -114,6 +109,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", choices=SIZES, help="default: large on a GPU, small on the CPU")
     parser.add_argument("--shapes", nargs="+", type=shape, metavar="BATCHxTOKENS")
+    parser.add_argument("--f32", action="store_true", help="on a GPU, in place of f16")
     parser.add_argument("--mask", action="store_true", help="the usual export, with a padding mask and padded rows")
     parser.add_argument("--torch-compile", action="store_true", help="race torch.compile too: about 20 s a shape")
     parser.add_argument("--tune", default="fast", help="as for braze compile")
@@ -130,6 +126,8 @@ def main() -> None:
         if not torch.cuda.is_available():
             sys.exit(f"Braze found a GPU, but PyTorch {torch.__version__} can't use it.")
         setting, machine = GPU, torch.cuda.get_device_name()
+        if arguments.f32:
+            setting = replace(GPU, dtype=torch.float32, tolerance=CPU.tolerance)
     else:
         if arguments.torch_compile:
             sys.exit("--torch-compile needs a GPU, and none was found.")

@@ -22,7 +22,7 @@ SIZES = {"large": Size(24, 1024, 16), "base": Size(12, 768, 12), "small": Size(6
 
 
 class Bert:
-    """Without a padding mask this is PyTorch's fastest case: attention runs as FlashAttention."""
+    """Without a padding mask this is PyTorch's fastest case: any attention backend takes it."""
 
     def __init__(self, size: Size, device: str, dtype: torch.dtype, masked: bool = False) -> None:
         self.size, self.device, self.masked = size, device, masked

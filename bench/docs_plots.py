@@ -22,15 +22,14 @@ def read(name: str) -> list[Row]:
 
 
 def draw_bert(table: list[Row]) -> str:
-    columns = {"Braze": "braze_us", "PyTorch eager": "pytorch_eager_us"}
-    curves = {name: [(row["tokens"], row[column]) for row in table] for name, column in columns.items()}
-    slowest = max(us for curve in curves.values() for _, us in curve)
+    curve = [(row["tokens"], row["braze_us"]) for row in table]
+    slowest = max(us for _, us in curve)
     return chart(
         "BERT-large on one sequence, with no --opt-shape",
         f"f16, in CUDA graphs. Lower is better. {MACHINE}",
         Axis("tokens", range(0, 513, 64)),
         Axis("microseconds", [500 * step for step in range(math.ceil(slowest / 500) + 1)]),
-        curves,
+        {"Braze": curve},
     )
 
 

@@ -12,7 +12,6 @@ import timeit
 import traceback
 from collections.abc import Generator, Iterator
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -89,7 +88,7 @@ class Benchmark:
 
     def prefill(self) -> Figures:
         artifact = self._artifact(self.int4)
-        us = bench(artifact, "prefill", tokens=PROMPT)["median_us"] + bench(artifact, "head", rows=1)["median_us"]
+        us = bench(artifact, "prefill", tokens=PROMPT, rows=1)["median_us"]
         yield Figure(f"int4 prefill of {PROMPT:,} tokens, and the head on the last", us, "us")
         yield from self._beside_peer("f16 prefill", us, least=0.9)
 
@@ -99,7 +98,11 @@ class Benchmark:
         model = braze.load(artifact)
 
         def seconds(prompt: int, new: int, **sampling: Any) -> float:
-            call = partial(model.generate, self._ids(prompt), max_new_tokens=new, stop_ids=[], **sampling)
+            ids = self._ids(prompt)
+
+            def call() -> Any:  # with a new salt, so that the prompt is computed each time
+                return model.generate(ids, new, stop_ids=[], cache_salt=str(time.time_ns()), **sampling)
+
             if len(call()) != new:
                 raise RuntimeError(f"generate didn't give the {new} tokens that were asked for")
             return statistics.median(timeit.repeat(call, number=1, repeat=3))
@@ -180,8 +183,7 @@ class Benchmark:
         return self.store.artifact(recipe)
 
     def _step(self, name: str, recipe: Recipe, cached: int = CACHED, batch: int = 1) -> Generator[Figure, None, float]:
-        dims = {"batch": batch} if recipe.sequences > 1 else {}  # or else it has no such dimension
-        us: float = bench(self._artifact(recipe), "decode", cached, **dims)["median_us"]
+        us: float = bench(self._artifact(recipe), "decode", cached, batch=batch)["median_us"]
         yield Figure(name, us, "us")
         yield Figure("  its rate", batch * 1e6 / us, "tokens/s")
         return us

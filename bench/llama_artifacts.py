@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from llama_checkpoint import Shape, link_checkpoint, write_checkpoint
-from llama_peers import gpu_turn
 from program import PROGRAM
+from timing import gpu_turn
 
 PREFIX = "llama-bench-"  # of every file that is ours to delete
 SPARE_BYTES = 2 * 10**9
@@ -29,15 +29,24 @@ class Recipe:
     int4: bool
     context: int
     sequences: int = 1
+    precision: str = "keep"
 
     @property
     def name(self) -> str:
-        return f"{self.shape.name}x{self.shape.layers}-{'int4' if self.int4 else 'f16'}-{self.sequences}x{self.context}"
+        weights = "int4" if self.int4 else self.precision.replace("keep", "f16")
+        return f"{self.shape.name}x{self.shape.layers}-{weights}-{self.sequences}x{self.context}"
 
     @property
     def flags(self) -> list[str]:
-        room = ["--max-context", str(self.context), "--max-sequences", str(self.sequences)]
-        return [*room, "--quantize", "int4"] if self.int4 else room
+        room = [
+            "--max-context",
+            str(self.context),
+            "--max-sequences",
+            str(self.sequences),
+            "--precision",
+            self.precision,
+        ]
+        return [*room, "--quantize", "int4", "--calibrate", "none"] if self.int4 else room
 
 
 def run_braze(*arguments: object, watch: Watch | None = None) -> str:

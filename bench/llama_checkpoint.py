@@ -148,4 +148,7 @@ def _describe(folder: Path, shape: Shape) -> None:
     weight_map = {name: file for file, shard in _shards(shape).items() for name in shard}
     index = {"metadata": {"total_size": shape.stored_bytes()}, "weight_map": weight_map}
     (folder / "model.safetensors.index.json").write_text(json.dumps(index), encoding="utf-8")
+    words = {"type": "WordLevel", "unk_token": "w0", "vocab": {f"w{i}": i for i in range(shape.vocabulary)}}
+    (folder / "tokenizer.json").write_text(json.dumps({"model": words}), encoding="utf-8")
+    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "PreTrainedTokenizerFast"}', encoding="utf-8")
     (folder / "config.json").write_text(json.dumps(config, indent=2), encoding="utf-8")

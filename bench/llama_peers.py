@@ -3,13 +3,11 @@
 torch.compile is slow, so each peer has a process of its own. They compile at once, and then wait to be timed.
 """
 
-import fcntl
 import json
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -18,22 +16,16 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
+from blocks import rotate
+from contenders import fastest_backend, with_backend
 from llama_checkpoint import DEVIATION, GROUP, Shape
-from timing import Call, race_gpu_us
+from timing import Call, gpu_turn, race_gpu_us
 
 CACHED, PROMPT = 512, 2048
 DEVICE = "cuda"
 ANSWER = "peer: "  # sets the answers apart from whatever PyTorch prints
 
 Weight = tuple[torch.Tensor, ...]
-
-
-@contextmanager
-def gpu_turn(lock: Path) -> Iterator[None]:
-    """Keeps off the GPU every other thread and process that asks for a turn."""
-    with lock.open("a") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        yield
 
 
 class Peer:
@@ -91,9 +83,9 @@ def decode(shape: Shape, int4: bool) -> Call:
     def layer(x: torch.Tensor, weights: list[Weight], gain: torch.Tensor, *cache: torch.Tensor) -> torch.Tensor:
         (qkv, out, gate_up, down), (keys, values) = weights, cache
         q, k, v = linear(F.rms_norm(x, (width,), gain, 1e-5), qkv).view(3, 1, heads, 1, head_size)
-        keys[:, :, position] = _rotate(k, cos, sin)
+        keys[:, :, position] = rotate(k, cos, sin)
         values[:, :, position] = v
-        x = x + linear(F.scaled_dot_product_attention(_rotate(q, cos, sin), keys, values).view(1, width), out)
+        x = x + linear(F.scaled_dot_product_attention(rotate(q, cos, sin), keys, values).view(1, width), out)
         gate, up = linear(F.rms_norm(x, (width,), gain, 1e-5), gate_up).chunk(2, -1)
         return x + linear(F.silu(gate) * up, down)
 
@@ -101,7 +93,9 @@ def decode(shape: Shape, int4: bool) -> Call:
     cos, sin, cached = angle.cos(), angle.sin(), partial(new, 1, heads, CACHED, head_size)
     layers = [([weight(*each) for each in shape.matrices], new(width), cached(), cached()) for _ in range(shape.layers)]
     compiled = torch.compile(layer, dynamic=False, fullgraph=True, options={"coordinate_descent_tuning": True})
-    return partial(_next_token, new(1, width), compiled, layers, new(shape.vocabulary, width) * DEVIATION)
+    backend = fastest_backend(partial(F.scaled_dot_product_attention, new(1, heads, 1, head_size), cached(), cached()))
+    head = new(shape.vocabulary, width) * DEVIATION
+    return with_backend(backend, partial(_next_token, new(1, width), compiled, layers, head))
 
 
 def prefill(shape: Shape) -> Call:
@@ -113,7 +107,7 @@ def prefill(shape: Shape) -> Call:
         qkv, out, gate_up, down = weights
         projected = F.linear(F.rms_norm(x, (width,), gain, 1e-5), qkv)
         q, k, v = projected.view(1, PROMPT, 3, heads, head_size).permute(2, 0, 3, 1, 4)
-        mixed = F.scaled_dot_product_attention(_rotate(q, cos, sin), _rotate(k, cos, sin), v, is_causal=True)
+        mixed = F.scaled_dot_product_attention(rotate(q, cos, sin), rotate(k, cos, sin), v, is_causal=True)
         x = x + F.linear(mixed.transpose(1, 2).reshape(PROMPT, width), out)
         gate, up = F.linear(F.rms_norm(x, (width,), gain, 1e-5), gate_up).chunk(2, -1)
         return x + F.linear(F.silu(gate) * up, down)
@@ -122,7 +116,11 @@ def prefill(shape: Shape) -> Call:
     cos, sin = angle.cos(), angle.sin()
     layers = [([new(*each) * DEVIATION for each in shape.matrices], new(width)) for _ in range(shape.layers)]
     compiled = torch.compile(layer, dynamic=False, fullgraph=True)
-    return partial(_next_token, new(PROMPT, width), compiled, layers, new(shape.vocabulary, width) * DEVIATION)
+    backend = fastest_backend(
+        partial(F.scaled_dot_product_attention, *new(3, 1, heads, PROMPT, head_size), is_causal=True)
+    )
+    head = new(shape.vocabulary, width) * DEVIATION
+    return with_backend(backend, partial(_next_token, new(PROMPT, width), compiled, layers, head))
 
 
 JOBS: dict[str, Callable[[Shape], Call]] = {
@@ -130,11 +128,6 @@ JOBS: dict[str, Callable[[Shape], Call]] = {
     "f16 decode": partial(decode, int4=False),
     "f16 prefill": prefill,
 }
-
-
-def _rotate(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.Tensor:
-    low, high = x.chunk(2, -1)
-    return x * cos + torch.cat([-high, low], -1) * sin
 
 
 def _next_token(x: torch.Tensor, layer: Callable[..., Any], layers: list[Any], head: torch.Tensor) -> torch.Tensor:

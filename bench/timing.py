@@ -1,14 +1,25 @@
 """The one timing method for every figure: the contenders take turns, and each one's median counts."""
 
+import fcntl
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 import torch
 
 Call = Callable[[], object]
 
 COLD_BYTES = 200e6  # data that rotates through this much never comes from L2: four times an H100's
+
+
+@contextmanager
+def gpu_turn(lock: Path) -> Iterator[None]:
+    """Keeps off the GPU every other thread and process that asks for a turn."""
+    with lock.open("a") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
 
 
 def race_gpu_us(calls: list[Call], budget_ms: float = 200) -> list[float]:

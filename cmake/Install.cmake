@@ -11,7 +11,7 @@ function(braze_install_component component)
   install(EXPORT ${component} NAMESPACE braze:: FILE braze-${component}.cmake DESTINATION ${package_folder})
 endfunction()
 
-set(runtime_layers support shape plan runtime)
+set(runtime_layers support shape plan engine runtime)
 braze_install_component(runtime ${runtime_layers})
 foreach(layer IN LISTS runtime_layers)
   file(GLOB headers CONFIGURE_DEPENDS ${braze_sources}/${layer}/*.h)

@@ -15,11 +15,6 @@ endif()
 # The compiler's own speed gains nothing from -O3, and its build time loses.
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
-find_program(BRAZE_CCACHE ccache)
-if(BRAZE_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${BRAZE_CCACHE})
-endif()
-
 # What every target made of Braze's own code is built with.
 add_library(braze_settings INTERFACE)
 target_compile_options(braze_settings INTERFACE

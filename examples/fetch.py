@@ -4,10 +4,11 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from embed import REPOSITORY, SENTENCES, tokenize
+from embed import SENTENCES
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
+REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 CHAT_REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CHAT_FILES = ["config.json", "generation_config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
 
@@ -29,9 +30,10 @@ def main() -> None:
 
     tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
     tokenizer.enable_padding()
-    for name, array in zip(["ids.npy", "mask.npy", "types.npy"], tokenize(tokenizer, SENTENCES).values(), strict=True):
+    encodings = tokenizer.encode_batch(SENTENCES)
+    for name, field in {"ids.npy": "ids", "mask.npy": "attention_mask", "types.npy": "type_ids"}.items():
         if is_missing(name):
-            np.save(folder / name, array)
+            np.save(folder / name, [getattr(encoding, field) for encoding in encodings])
 
 
 if __name__ == "__main__":

@@ -48,7 +48,6 @@ CASES = {
     "gemm f16": F16,
     "gemm int4": INT4,
     "gemm int4 for cuBLASLt": [*INT4, "--dim", "rows=512", "--backends", "cublaslt"],
-    "gemm int4 for CUTLASS": [*F16, "--quantize", "int4-channel", "--dim", "rows=512", "--backends", "cutlass"],
     "attention f32": [],
     "attention f16": F16,
     "attention f16 on Ampere": [*F16, "--target", "sm_80"],

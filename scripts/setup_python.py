@@ -22,8 +22,8 @@ PYTHON = VENV / "bin/python"
 CUTLASS = VENV / "cutlass"
 BORROWED = "borrowed.pth"
 # -P keeps the working folder, which may be a stranger's checkpoint, off Python's path.
-CHAT_LAUNCHER = """#!/bin/sh
-exec "$(dirname "$(readlink -f "$0")")/python" -P -m braze.chat "$@"
+LAUNCHER = """#!/bin/sh
+exec "$(dirname "$(readlink -f "$0")")/python" -P -m braze.{package} "$@"
 """
 
 
@@ -54,9 +54,9 @@ def link_build_outputs() -> None:
     if not program.is_symlink():
         program.unlink(missing_ok=True)
         program.symlink_to("../../build/bin/braze")
-    chat = VENV / "bin/braze-chat"
-    chat.write_text(CHAT_LAUNCHER, encoding="utf-8")
-    chat.chmod(0o755)
+    for name, package in (("braze-chat", "chat"), ("braze-helper", "helper"), ("braze-serve", "server")):
+        (VENV / "bin" / name).write_text(LAUNCHER.format(package=package), encoding="utf-8")
+        (VENV / "bin" / name).chmod(0o755)
 
 
 def register_entry_points() -> None:
@@ -160,11 +160,11 @@ def provide(group: Path) -> None:
     borrow()
     absent = lacking(PYTHON, names)
     remedy = f"Run:\n    pip install -c {PINS} {' '.join(absent)}"
-    dispensable = package_names(REQUIREMENTS / "chat.txt") if group.stem == "build" else ["expecttest"]
+    dispensable = package_names(REQUIREMENTS / "text.txt") + package_names(REQUIREMENTS / "oracles.txt")
     if set(absent) - set(dispensable):
         sys.exit(f"setup: {obstacle}, and these aren't installed. {remedy}")
     if absent:
-        loser = "braze-chat" if group.stem == "build" else "the tests of PyTorch's operator samples"
+        loser = "`braze chat` or `braze serve`" if group.stem == "build" else "some of the tests"
         say(f"{loser} won't work without some more packages. {remedy}")
     say(f"{obstacle}, so going on with the Python packages that are installed, whatever their versions")
 

@@ -52,7 +52,6 @@ else
   need python3-dev python_says 'os.path.exists(sysconfig.get_path("include") + "/Python.h")'
   need python3-venv python_says 'importlib.util.find_spec("ensurepip") or importlib.util.find_spec("pip")'
   ((${#missing[@]})) || exit 0
-  need ccache has_command ccache # only makes rebuilds quicker, so it is never the sole reason to call apt
 fi
 
 give_up() {

@@ -4,6 +4,7 @@ import argparse
 import hashlib
 import json
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -19,8 +20,9 @@ INCLUDE_ROOTS = [ROOT / "src", ROOT / "tests/cpp"]
 COMMAND = [
     "clang-tidy",
     "--quiet",
-    f"-p={BUILD}",
+    f"-p={PASSED}",
     "--extra-arg=-w",  # warnings are the compiler's job, and its flags are g++'s
+    "--extra-arg=-fdelayed-template-parsing",  # a fifth quicker, since most of the libraries' templates go unused
 ]
 
 
@@ -55,15 +57,19 @@ def main() -> None:
     version = subprocess.run([COMMAND[0], "--version"], capture_output=True, text=True, check=True).stdout
     settings = version + " ".join(COMMAND) + (ROOT / ".clang-tidy").read_text(encoding="utf-8")
     stamps = {}
-    for entry in json.loads((BUILD / "compile_commands.json").read_bytes()):
+    entries = json.loads((BUILD / "compile_commands.json").read_bytes())
+    for entry in entries:
         source = Path(entry["file"]).resolve()
-        ours = source.is_relative_to(ROOT / "src") or source.is_relative_to(ROOT / "tests")
+        ours = any(source.is_relative_to(ROOT / folder) for folder in ("src", "tests", "bench"))
+        # g++'s precompiled header means nothing to clang, and would hide a missing include.
+        entry["command"] = re.sub(r" -include \S+/cmake_pch.hxx", "", entry["command"])
         if ours and any(source.is_relative_to(path.resolve()) for path in arguments.paths):
             stamps[source] = PASSED / fingerprint(source, settings + entry["command"])
     if not stamps:
         sys.exit("clang-tidy: the build has no C++ file under those paths")
 
     PASSED.mkdir(exist_ok=True)
+    (PASSED / "compile_commands.json").write_text(json.dumps(entries), encoding="utf-8")
     due = {source: stamp for source, stamp in stamps.items() if not stamp.exists()}
     with ThreadPoolExecutor(arguments.jobs) as pool:
         failed = list(pool.map(check, due, due.values())).count(False)

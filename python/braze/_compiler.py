@@ -7,8 +7,9 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Protocol, TypeAlias
 
-from braze import _core
-from braze._model import Model, PathLike
+from braze import _core, _numpy, _sources
+from braze._generation import capacity
+from braze._model import Model, PathLike, Tensors
 
 _log = logging.getLogger("braze")
 
@@ -30,6 +31,9 @@ def compile(
     tune: str = "fast",
     backends: str | Iterable[str] | None = None,
     *,
+    calibrate: PathLike | Tensors | Iterable[Tensors] | None = None,
+    kv_cache: str = "keep",
+    device: int | None = None,
     fusion: str = "all",
     gpu: str | None = None,
     require_tuned: bool = False,
@@ -40,20 +44,25 @@ def compile(
     dump: PathLike | None = None,
     max_context: int | None = None,
     max_sequences: int | None = None,
+    progress: bool = False,
 ) -> Model:
-    """Compiles an .onnx file, a checkpoint folder or an onnx.ModelProto. The options are those of `braze compile`.
+    """Compiles an .onnx file, a checkpoint folder, a hub id or an onnx.ModelProto, with `braze compile`'s options.
 
+    `calibrate` is "self", "none" or a text file, or for an ONNX model a dict of sample inputs, or a list of them.
     `dims` pins or bounds dimensions: {"seq": 128, "batch": (1, 32)}. `opt_shape` is one shape to tune on, or several.
-    Notes go to the logger "braze". No GPU is needed until the model runs.
+    `device` is the GPU to compile for, to tune on, and to run host arrays on. Without it, no GPU is needed until the
+    model runs. Notes go to the logger "braze". With `progress`, standard error shows how far it has come.
     """
     if not isinstance(quantize, str | None):
         raise _core.Error(f"quantize can't be {quantize!r}. Give the name of a mode, such as 'int4', or None.")
     shapes = [opt_shape] if isinstance(opt_shape, Mapping) else list(opt_shape or [])
     if not all(isinstance(shape, Mapping) for shape in shapes):
         raise _core.Error(f"opt_shape can't be {opt_shape!r}. Give a dict such as {{'batch': 8}}, or a list of them.")
-    settings = {
+    settings: dict[str, Any] = {
         "target": target,
+        "device": None if device is None else _size("device", device, bits=32),
         "precision": precision,
+        "kv_cache": kv_cache,
         "quantize": quantize or "",
         "dims": _bounds(dims),
         "fusion": fusion,
@@ -64,16 +73,30 @@ def compile(
         "backends": backends.split(",") if isinstance(backends, str) else list(backends or []),
         "opt_shapes": [{name: _size(f"opt_shape[{name!r}]", size) for name, size in shape.items()} for shape in shapes],
         "keep_f32": keep_f32 or "",
+        "progress": _flag("progress", progress),
         "jobs": _size("jobs", jobs or 0, bits=32),
         "dump": os.fsdecode(dump or ""),
-        "max_context": _capacity("max_context", max_context),
-        "max_sequences": _capacity("max_sequences", max_sequences),
+        "max_context": capacity("max_context", max_context),
+        "max_sequences": capacity("max_sequences", max_sequences),
+    }
+    model = _for_core(source)
+    samples = _samples(calibrate)
+    is_mode = isinstance(calibrate, str) and calibrate in ("self", "none")
+    file = os.fsdecode(calibrate) if isinstance(calibrate, str | os.PathLike) and not is_mode else None
+    settings |= {
+        "calibrate": calibrate if is_mode else "",
+        "calibration_text": []
+        if file is None
+        else _sources.calibration_text(model if isinstance(model, str) else "", file),
+        "calibration_inputs": [
+            {name: _numpy.describe(name, array) for name, array in each.items()} for each in samples
+        ],
     }
     # The artifact outlives the file's name, so nothing is left to clean up.
     with _core.TemporaryFolder() as folder:
         path = os.path.join(folder, "model.braze")
-        report = _core.compile(_for_core(source), path, settings, _log.warning)
-        return Model(_core.Artifact.open(path), compile_report=json.loads(report))
+        report = _core.compile(model, path, settings, _log.warning)
+        return Model(_core.Artifact.open(path), device=operator.index(device or 0), compile_report=json.loads(report))
 
 
 def check(source: Source, *, dims: Dims | None = None) -> list[str]:
@@ -85,10 +108,21 @@ def _for_core(source: Source) -> Any:
     if isinstance(source, _core.AtenProgram):
         return source
     if isinstance(source, str | os.PathLike):
-        return os.fsdecode(source)
+        return _sources.model_path(source) if isinstance(source, str) else os.fsdecode(source)
     if not hasattr(source, "SerializeToString"):
         raise _core.Error(f"the model is a {type(source).__name__}. Give a path or an onnx.ModelProto.")
     return source.SerializeToString()
+
+
+def _samples(calibrate: Any) -> list[dict[str, Any]]:
+    if calibrate is None or isinstance(calibrate, str | os.PathLike):
+        return []
+    samples = list(calibrate) if isinstance(calibrate, Iterable) and not isinstance(calibrate, Mapping) else [calibrate]
+    if not samples or not all(isinstance(each, Mapping) for each in samples):
+        raise _core.Error("calibrate takes 'self', 'none', a text file, a dict of inputs, or a list of such dicts.")
+    if any(getattr(value, "is_cuda", False) for each in samples for value in each.values()):
+        raise _core.Error("calibrate has a tensor on the GPU. Move it to the CPU.")
+    return [{name: _numpy.dense(name, value, lambda _: None) for name, value in each.items()} for each in samples]
 
 
 def _bounds(dims: Dims | None) -> dict[str, tuple[int, int]]:
@@ -103,14 +137,6 @@ def _flag(what: str, value: Any) -> bool:
     if value not in (True, False):  # "off" is true to Python
         raise _core.Error(f"{what} is {value!r}. Give True or False.")
     return bool(value)
-
-
-def _capacity(what: str, value: Any) -> int:
-    if value is None:
-        return 0
-    if not hasattr(value, "__index__") or not 1 <= operator.index(value) < 2**31:
-        raise _core.Error(f"{what} is {value!r}. Give a whole number from 1 to 2**31 - 1, or None.")
-    return operator.index(value)
 
 
 def _size(what: str, value: Any, bits: int = 64) -> int:

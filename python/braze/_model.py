@@ -1,5 +1,6 @@
 """Compiled models, and the contexts that they run in."""
 
+import functools
 import json
 import operator
 import os
@@ -12,16 +13,55 @@ import numpy.typing as npt
 
 from braze import _core, _dlpack, _generation, _numpy, _torch
 from braze._core import Error
-from braze._generation import Ids, Sampling, Session, Stream, Tokens
+from braze._encoder import Encoder, text_list
+from braze._generation import Ids, Options, Session, Stream, Tokens
 from braze._tensors import Description
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Tensors: TypeAlias = Mapping[str, Any]
 
 
-def load(path: PathLike, *, device: int = 0) -> "Model":
-    """Opens and checks an artifact. Its weights are read when it first runs: to the GPU `device`, for NumPy arrays."""
-    return Model(_core.Artifact.open(os.fsdecode(path)), device=device)
+def load(
+    path: PathLike,
+    *,
+    device: int = 0,
+    max_context: int | None = None,
+    max_sequences: int | None = None,
+    kv_cache_tokens: int | None = None,
+    draft: "PathLike | Model | None" = None,
+    draft_tokens: int | None = None,
+) -> "Model":
+    """Opens and checks an artifact. Its weights are read when it first runs: to the GPU `device`, for NumPy arrays.
+
+    The others are for a language model: docs/generation.md has their defaults. `draft` is "lookup", a smaller model,
+    or its artifact's path.
+    """
+    artifact = _core.Artifact.open(os.fsdecode(path))
+    return for_running(artifact, device, max_context, max_sequences, kv_cache_tokens, draft, draft_tokens)
+
+
+def for_running(
+    artifact: _core.Artifact,
+    device: int = 0,
+    max_context: int | None = None,
+    max_sequences: int | None = None,
+    kv_cache_tokens: int | None = None,
+    draft: "PathLike | Model | None" = None,
+    draft_tokens: int | None = None,
+) -> "Model":
+    artifact = artifact.with_capacity(
+        _generation.capacity("max_context", max_context),
+        _generation.capacity("max_sequences", max_sequences),
+        _generation.capacity("kv_cache_tokens", kv_cache_tokens),
+    )
+    model, looks_up = Model(artifact, device=device), draft == "lookup"
+    if not isinstance(draft, str | os.PathLike | Model | None):
+        raise Error(f"draft is a {type(draft).__name__}. Give 'lookup', a model, or an artifact's path.")
+    smaller = None if looks_up or draft is None else draft if isinstance(draft, Model) else load(draft, device=device)
+    tokens = _generation.capacity("draft_tokens", draft_tokens)
+    artifact.check_draft(looks_up, smaller._artifact if smaller else None, tokens)
+    model._draft = (looks_up, smaller, tokens)
+    return model
 
 
 def gpu_target(device: int = 0) -> str | None:
@@ -39,6 +79,7 @@ class Model:
         self.compile_report = compile_report  # what `braze compile --json` prints; None for a loaded model
         self._artifact = artifact
         self._device = device
+        self._draft: tuple[bool, Model | None, int] = (False, None, 0)  # by lookup, by a model, and how many tokens
         self._input_types: dict[str, str] | None = None
         self._loaded: dict[int, _core.Model] = {}
         self._loading: dict[int, threading.RLock] = {}
@@ -77,36 +118,76 @@ class Model:
         max_new_tokens: int = 32,
         *,
         stop_ids: Ids | None = None,
-        **sampling: Unpack[Sampling],
+        cache_salt: str | None = None,
+        **options: Unpack[Options],
     ) -> Any:
         """The new ids as `Tokens`, with the stop id that ended them. A list of prompts gives a list of those.
 
         Greedy unless `temperature`, `top_k`, `top_p`, `min_p` or `seed` is given. `stop_ids` replaces the model's.
+        Calls from many threads share steps, and those with the same `cache_salt` share cached prefixes.
         """
         prompts, is_batch = _generation.prompts_of(ids)
-        settings = _generation.settings(max_new_tokens, stop_ids, **sampling)
-        results = [Tokens(*result) for result in _core.generate(self._on(self._device), prompts, settings)]
+        settings = _generation.settings(max_new_tokens, stop_ids, **options)
+        settings["cache_salt"] = _generation.salt(cache_salt)
+        results = [Tokens()._add(result) for result in _core.generate(self._on(self._device), prompts, settings)]
         return results if is_batch else results[0]
 
     def stream(
-        self, ids: Ids, max_new_tokens: int = 32, *, stop_ids: Ids | None = None, **sampling: Unpack[Sampling]
+        self,
+        ids: Ids,
+        max_new_tokens: int = 32,
+        *,
+        stop_ids: Ids | None = None,
+        cache_salt: str | None = None,
+        **options: Unpack[Options],
     ) -> Stream:
         """As `generate` for one prompt, but one id at a time."""
         prompt = _generation.id_list(ids)
         if not prompt:
             raise Error("the prompt is empty. Give at least one id, such as the tokenizer's start of text.")
-        settings = _generation.settings(max_new_tokens, stop_ids, **sampling)
-        session = _core.Session.open(self._on(self._device))
-        session.append(prompt)
-        return Stream(session, settings)
+        settings = _generation.settings(max_new_tokens, stop_ids, **options)
+        return Stream(_core.Session.open(self._on(self._device), _generation.salt(cache_salt)), settings, prompt)
 
-    def session(self) -> Session:
-        """An empty sequence with a KV cache of its own, which lasts between calls."""
-        return Session(_core.Session.open(self._on(self._device)))
+    def session(self, *, cache_salt: str | None = None) -> Session:
+        """An empty sequence whose KV cache lasts between calls."""
+        return Session(_core.Session.open(self._on(self._device), _generation.salt(cache_salt)))
+
+    def embed(
+        self, texts: str | Iterable[str], *, prompt: str | None = None, prompt_name: str | None = None
+    ) -> npt.NDArray[np.float32]:
+        """An embedder's vectors, [texts, width], pooled and normalized as its files say. One string gives [width].
+
+        A text is cut to the model's longest input. `prompt_name` picks one of the model's prompts, such as "query".
+        """
+        encoder = self._encoder
+        encoder.check_embeds()
+        items = [texts] if isinstance(texts, str) else text_list(texts, "texts")
+        rows = encoder.rows.of_texts(items, encoder.rows.prompt(prompt, prompt_name), encoder.max_tokens)
+        encoder.check(rows)
+        vectors = encoder.encode(self._run_on_host, rows)
+        return vectors[0] if isinstance(texts, str) else vectors
+
+    def rerank(
+        self, query: str, texts: Iterable[str], *, prompt: str | None = None, prompt_name: str | None = None
+    ) -> npt.NDArray[np.float32]:
+        """A cross-encoder's logit for the query with each text, [texts]. The longer of a pair is cut first."""
+        encoder = self._encoder
+        encoder.check_reranks()
+        if not isinstance(query, str):
+            raise Error(f"query is a {type(query).__name__}. Give a string.")
+        start = encoder.rows.prompt(prompt, prompt_name)
+        rows = encoder.rows.of_pairs(query, text_list(texts, "texts"), start, encoder.max_tokens)
+        encoder.check(rows)
+        return encoder.encode(self._run_on_host, rows)[:, 0]
+
+    @property
+    def is_encoder(self) -> bool:
+        """Whether it is an embedder or a classifier that came from a checkpoint."""
+        return self._artifact.text_encoder() is not None
 
     @property
     def is_language_model(self) -> bool:
-        """Whether it came from a checkpoint. The properties below raise for one that didn't."""
+        """Whether it generates. The properties below raise for one that doesn't, but an encoder has `files` too."""
         return self._artifact.is_language_model
 
     @property
@@ -125,6 +206,7 @@ class Model:
 
     @property
     def max_sequences(self) -> int:
+        """The most in one step. Others wait their turn."""
         return int(self._artifact.language_model()["max_sequences"])
 
     @property
@@ -138,7 +220,7 @@ class Model:
 
     @property
     def generation_counters(self) -> dict[str, int]:
-        """Those of `Session.counters`, and caches_allocated, over the calls and sessions that have ended."""
+        """What the model's engine has done so far, and what it holds now."""
         return _core.generation_counters(self._on(self._device))
 
     def output_shapes(self, input_shapes: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]:
@@ -190,6 +272,10 @@ class Model:
     def __repr__(self) -> str:
         return f"<braze.Model for {self.target}>"
 
+    @functools.cached_property
+    def _encoder(self) -> Encoder:
+        return Encoder(self._artifact)
+
     def _type_of_input(self, name: str) -> str | None:
         if self._input_types is None:
             self._input_types = {port["name"]: port["dtype"] for port in self.inspect()["inputs"]}
@@ -200,7 +286,10 @@ class Model:
             # A forked child needs a lock of its own, and a signal handler may come here while its thread holds one.
             with self._loading.setdefault(os.getpid(), threading.RLock()):
                 if device not in self._loaded:
-                    self._loaded.setdefault(device, self._artifact.load(device))
+                    looks_up, draft, tokens = self._draft
+                    self._loaded.setdefault(
+                        device, self._artifact.load(device, looks_up, draft._on(device) if draft else None, tokens)
+                    )
         return self._loaded[device]
 
     def _gpu_holding(self, inputs: Tensors) -> int | None:

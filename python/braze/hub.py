@@ -13,6 +13,7 @@ from huggingface_hub import errors
 from huggingface_hub.utils.tqdm import tqdm
 
 from braze._core import Error
+from braze._sources import module_files
 
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 SMALL_FILES = (
@@ -21,7 +22,11 @@ SMALL_FILES = (
     "quantize_config.json",
     "quant_config.json",
     "quantization_config.json",
+    "hf_quant_config.json",
     "adapter_config.json",
+    "modules.json",
+    "sentence_bert_config.json",
+    "config_sentence_transformers.json",
     "tokenizer.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
@@ -55,6 +60,8 @@ def fetch(repository: str, before_weights: Callable[[Path], None] = lambda _: No
             "merge it with PEFT's merge_and_unload(), or if it is merged already, remove that file."
         )
     before_weights(folder)
+    if modules := module_files(folder):
+        _download(repository, folder.name, modules, tqdm_class=_NoProgressBar)
 
     def has(names: Sequence[str]) -> bool:
         return all((folder / name).exists() for name in names)

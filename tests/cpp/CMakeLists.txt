@@ -12,6 +12,9 @@ foreach(layer IN LISTS folders)
   target_include_directories(${layer}_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(${layer}_tests PRIVATE braze_${layer} braze_settings GTest::gtest_main)
   target_compile_options(${layer}_tests PRIVATE -O0)
+  if(NOT layer STREQUAL "compiler") # It has macros of its own.
+    braze_precompile(${layer}_tests tests <gtest/gtest.h>)
+  endif()
   # mallinfo2 counts the freed blocks in glibc's per-thread caches as in use, so their filling would look like a leak.
   gtest_discover_tests(${layer}_tests DISCOVERY_MODE PRE_TEST
                        PROPERTIES ENVIRONMENT GLIBC_TUNABLES=glibc.malloc.tcache_count=0)

@@ -35,3 +35,8 @@ def hub_file(repository, name):
     if not _hub_is_reachable():
         skip_on_any_machine(f"huggingface.co can't be reached, and $BRAZE_TEST_MODELS has no {repository}/{name}")
     return Path(hf_hub_download(repository, name))
+
+
+def smollm_folder():
+    names = ["generation_config.json", "tokenizer_config.json", "tokenizer.json", "model.safetensors", "config.json"]
+    return [hub_file("HuggingFaceTB/SmolLM2-135M-Instruct", name) for name in names][-1].parent

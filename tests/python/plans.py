@@ -29,3 +29,10 @@ def plan_in(artifact):
     """The plan, and where the kernels start. docs/internals/artifact-format.md has the layout."""
     (size,) = struct.unpack_from("<Q", artifact, 24)
     return json.loads(artifact[64 : 64 + size])["plan"], 64 + size
+
+
+def kernel_images(artifact):
+    plan, start = plan_in(artifact)
+    for _, size, *_ in plan["kernels"]:
+        yield artifact[start : start + size]
+        start += size

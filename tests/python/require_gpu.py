@@ -12,6 +12,12 @@ def skip_on_any_machine(reason):
     pytest.skip(f"{reason} ({_UNRELATED})")
 
 
+def require_sm_90(target, reason):
+    """Where BRAZE_GPU_TARGET asks for another plan, no GPU would cure the skip."""
+    if target != "sm_90":
+        (skip_on_any_machine if os.environ.get("BRAZE_GPU_TARGET") else pytest.skip)(reason)
+
+
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_makereport(item):
     report = yield

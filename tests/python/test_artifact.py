@@ -99,7 +99,7 @@ except braze.Error as error:
 
 
 def test_the_wrong_gpu_is_named(gpu):
-    other = "sm_80" if gpu == "sm_90" else "sm_90"
+    other = "sm_90" if gpu in ("sm_100", "sm_120") else "sm_120"
     model = braze.compile(pointwise("Neg", TensorProto.FLOAT, [1]), target=other)
     with pytest.raises(braze.Error, match=f"compiled for {other}, which GPU 0 .* can't run.* --target {gpu}"):
         model.run({"x": [1]})

@@ -1,10 +1,13 @@
 """Attention, fused, against float64."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
 from onnx import TensorProto
 
+import braze
 from onnx_sketch import Sketch
 from oracle import relative_error
 from plans import attention_count, launches
@@ -69,13 +72,14 @@ def reference(inputs, heads=3, change=lambda scores: scores):
 @pytest.mark.parametrize(
     ("dtype", "depth", "columns"),
     [
-        *((np.float16, depth, None) for depth in (32, 40, 64, 80, 96, 128)),
+        *((np.float16, depth, None) for depth in (8, 40, 64, 80, 128, 160, 256, 512)),
         (np.float16, 64, 32),
         (np.float16, 20, None),
-        (np.float16, 160, None),
+        (np.float16, 192, 328),
         (ml_dtypes.bfloat16, 64, None),
         (ml_dtypes.bfloat16, 128, None),
         (np.float32, 64, None),
+        (np.float32, 136, 24),
         (np.float32, 7, 130),
         (np.float64, 16, None),
     ],
@@ -90,11 +94,15 @@ def test_every_head_size_is_one_launch_and_right(target, dtype, depth, columns):
         assert relative_error(model.run(inputs)["y"], reference(inputs)) < TOLERANCE[dtype], shape
 
 
-@pytest.mark.parametrize(("depth", "is_plain"), [(32, False), (72, False), (128, False), (20, True), (160, True)])
-def test_tensor_cores_take_the_head_sizes_that_suit_them(cuda_build, depth, is_plain):
+@pytest.mark.parametrize(
+    ("dtype", "depth", "is_plain"),
+    [(np.float16, 72, False), (np.float16, 512, False), (np.float32, 64, False), (np.float16, 20, True)],
+)
+def test_tensor_cores_take_the_head_sizes_that_suit_them(cuda_build, dtype, depth, is_plain):
     for target in ("sm_86", "sm_90"):
-        (launch,) = launches(attention(np.float16, depth).compile(target))
+        (launch,) = launches(attention(dtype, depth).compile(target, dims={"batch": 1, "queries": 3, "keys": 3}))
         assert launch["reason"].startswith("plain") == is_plain
+        assert not any(candidate["outcome"] == "dropped" for candidate in launch["rivals"])
 
 
 def padding(value):
@@ -125,7 +133,6 @@ def selection(sketch, scores):
     return sketch.step("Where", sketch.input("keep", ["batch", 1, 1, "keys"], np.bool_), scores, -np.inf)
 
 
-# On a GPU, f32 runs on the CUDA cores and the others on the tensor cores.
 @pytest.mark.parametrize("precision", ["f32", "f16", "bf16"])
 @pytest.mark.parametrize("softmax", [plain_softmax, masked_softmax, guarded_softmax])
 def test_nan_and_infinity_give_zeros_only_where_the_source_does(target, precision, softmax):
@@ -197,6 +204,94 @@ def test_causal_masks_biases_and_soft_caps_are_computed_in_place(target):
             assert relative_error(model.run(inputs)["y"], want) < tolerance
 
 
+def band(before, after, value, adds, from_the_top):
+    """Masks the keys more than `before` behind a query's position, or more than `after` ahead of it."""
+
+    def masking(sketch, scores):
+        queries, keys = (sketch.step("Gather", sketch.step("Shape", scores), axis) for axis in (2, 3))
+        first = 0 if from_the_top else sketch.step("Sub", keys, queries)
+        row = sketch.step("Unsqueeze", sketch.step("Range", first, queries if from_the_top else keys, 1), [1])
+        column = sketch.step("Range", 0, keys, 1)
+        tests = [sketch.step("Greater", column, sketch.step("Add", row, after))] if after is not None else []
+        tests += [sketch.step("Less", column, sketch.step("Sub", row, before))] if before is not None else []
+        is_hidden = sketch.step("Or", *tests) if len(tests) == 2 else tests[0]
+        if adds:
+            return sketch.step("Add", scores, sketch.step("Where", is_hidden, np.float32(value), np.float32(0)))
+        return sketch.step("Where", sketch.step("Not", is_hidden), scores, np.float32(value))
+
+    return masking
+
+
+def heading_in(dump):
+    """Of the one attention region."""
+    (heading,) = re.findall("^attention over.*", next(dump.glob("*_regions.txt")).read_text(), re.MULTILINE)
+    return heading
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "value", "adds", "from_the_top", "found"),
+    [
+        (None, 0, -np.inf, False, False, "keys to 0 after"),
+        (70, 0, -np.inf, True, False, "keys from 70 before to 0 after"),
+        (3, -2, -np.inf, False, False, "keys from 3 before to -2 after"),
+        (40, None, LOWEST, True, False, "keys from 40 before"),
+        (None, 0, -np.inf, True, True, "keys to "),
+        (None, 0, LOWEST, True, False, None),  # with more queries than keys, the first see all keys alike
+        (None, 0, -1e4, True, True, None),
+    ],
+)
+@pytest.mark.kernels
+def test_masks_of_positions_become_a_band(target, tmp_path, before, after, value, adds, from_the_top, found):
+    sketch = attention(np.float32, 32, masking=band(before, after, value, adds, from_the_top))
+    model = sketch.compile(target, dump=tmp_path)
+    assert found in heading_in(tmp_path) if found else "keys," not in heading_in(tmp_path)
+    for queries, keys in [(1, 1), (1, 200), (200, 200), (70, 333), (150, 20)]:
+        inputs = feed(sketch, 2, queries, keys)
+        ahead = np.arange(keys) - (np.arange(queries)[:, None] + (0 if from_the_top else keys - queries))
+        seen = (ahead <= (np.inf if after is None else after)) & (-ahead <= (np.inf if before is None else before))
+        want = reference(inputs, change=lambda scores, seen=seen: scores + np.where(seen, 0, value))
+        got = model.run(inputs)["y"]
+        np.testing.assert_array_equal(np.isnan(got), np.isnan(want))
+        assert relative_error(np.nan_to_num(got), np.nan_to_num(want)) < 2e-6
+
+
+@pytest.mark.parametrize(("window", "hole", "found"), [(50, False, "from 49 before to 0 after"), (50, True, None)])
+@pytest.mark.parametrize("as_bools", [False, True])
+def test_a_constant_mask_becomes_a_band_only_if_it_is_one(target, tmp_path, window, hole, found, as_bools):
+    behind = np.arange(90)[:, None] - np.arange(90)
+    seen = (behind >= 0) & (behind < window)
+    seen[80, 70] = not hole
+    addend = np.where(seen, 0, LOWEST).astype(np.float32)
+
+    def masking(sketch, scores):
+        return (
+            sketch.step("Where", seen, scores, np.float32(LOWEST)) if as_bools else sketch.step("Add", scores, addend)
+        )
+
+    sketch = attention(np.float32, 32, masking=masking)
+    model = sketch.compile(target, dims={"queries": 90, "keys": 90}, dump=tmp_path)
+    assert found in heading_in(tmp_path) if found else "keys," not in heading_in(tmp_path)
+    inputs = feed(sketch, 2, 90, 90)
+    assert relative_error(model.run(inputs)["y"], reference(inputs, change=lambda scores: scores + addend)) < 2e-6
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_the_torchscript_exporters_causal_attention_in_f16_is_one_launch_with_a_band(target, tmp_path):
+    torch = pytest.importorskip("torch")
+
+    class Causal(torch.nn.Module):
+        def forward(self, q, k, v):
+            return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+    qkv = tuple(torch.randn(3, 2, 2, 70, 32, generator=torch.Generator().manual_seed(0)).half())
+    axes = {name: {2: "tokens"} for name in "qkv"}
+    torch.onnx.export(Causal(), qkv, tmp_path / "m.onnx", dynamo=False, input_names=[*"qkv"], dynamic_axes=axes)
+    model = braze.compile(tmp_path / "m.onnx", target, dump=tmp_path / "dump")
+    assert len(launches(model)) == 1 and "as f16, tokens keys, keys to 0 after" in heading_in(tmp_path / "dump")
+    (got,) = model.run({name: x.numpy() for name, x in zip("qkv", qkv, strict=True)}).values()
+    assert relative_error(got, Causal()(*(x.double() for x in qkv)).numpy()) < 1e-3
+
+
 def window_and_padding(sketch, scores):
     """Each query sees itself and the 100 keys before it, less the padding. Masked scores get a finite number added."""
     positions = sketch.step("Range", 0, sketch.step("Gather", sketch.step("Shape", scores), 3), 1)
@@ -226,11 +321,11 @@ def test_skipping_masked_tiles_changes_nothing(target):
 @pytest.mark.kernels
 def test_masked_tiles_are_not_read(gpu):
     sketch = attention(np.float32, 64, masking=padding(-np.inf))
-    inputs = feed(sketch, 1, 40, 512)
-    inputs["keep"][:] = np.arange(512) // 128 == 1
+    inputs = feed(sketch, 1, 40, 1024)
+    inputs["keep"][:] = np.arange(1024) // 128 == 3
     model = sketch.compile(gpu, precision="f16")
     want = model.run(inputs)["y"]
-    inputs["v"][:, :128] = inputs["v"][:, 256:] = np.nan
+    inputs["v"][:, :128] = inputs["v"][:, 768:] = np.nan  # more than any tile away
     np.testing.assert_array_equal(model.run(inputs)["y"], want)
     assert np.isfinite(want).all()
 

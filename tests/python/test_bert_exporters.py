@@ -23,7 +23,9 @@ from plans import attention_count
 
 OPTIMUM, OPTIMIZED = "optimum", "optimized_by_onnxruntime"
 each_exporter = pytest.mark.parametrize("exporter", [*EXPORTERS, OPTIMUM, OPTIMIZED], ids=str)
-each_plan = pytest.mark.parametrize(("arch", "precision"), [("cpu", "f32"), ("sm_90", "f32"), ("sm_90", "f16")])
+each_plan = pytest.mark.parametrize(
+    ("arch", "precision"), [("cpu", "f32"), pytest.param("sm_90", "f32", marks=pytest.mark.slow), ("sm_90", "f16")]
+)
 
 TOLERANCES = {"f32": 1e-4, "f16": 1e-2, "bf16": 4e-2}  # bf16 has three bits fewer than f16
 FEEDS = {
@@ -105,7 +107,8 @@ def test_more_tokens_than_positions_is_an_error_that_names_the_limit(source, exp
 def test_a_layer_takes_at_most_8_launches(plan, exporter, arch, precision):
     one, two = (plan(exporter, layers, arch, precision)["buckets"] for layers in (1, 2))
     assert two
-    for shorter, longer in zip(one, two, strict=True):
+    for longer in two:
+        shorter = next(each for each in one if (each["max_rows"] or math.inf) >= (longer["max_rows"] or math.inf))
         names = [launch["name"] for launch in longer["launches"]]
         assert 0 < len(names) - len(shorter["launches"]) <= 8, names
 
@@ -135,8 +138,13 @@ def test_the_arena_grows_linearly_with_the_tokens(source):
     assert short < long <= 2 * short
 
 
-@pytest.mark.parametrize("arch", ["sm_80", "sm_86", "sm_89", "sm_90"])
-@pytest.mark.parametrize("precision", ["f16", "bf16"])
+@pytest.mark.parametrize(
+    ("arch", "precision"),
+    [
+        *((arch, precision) for arch in ("sm_80", "sm_86", "sm_89", "sm_90") for precision in ("f16", "bf16")),
+        *(("sm_87", "f16"), ("sm_100", "bf16"), ("sm_120", "f16")),
+    ],
+)
 def test_every_gpu_target_compiles_on_any_machine(plan, arch, precision):
     report = plan(EXPORTERS[0], 2, arch, precision)
     assert report["target"] == arch

@@ -15,8 +15,8 @@ import transformers
 import braze
 from braze import chat
 from braze.chat.conversation import Conversation
-from braze.chat.settings import Settings, choose
 from braze.text import Tokenizer
+from braze.text.settings import Settings, choose
 from checkpoints import edit_config, save_float
 from small_tokenizers import TEMPLATE, byte_level, their_ids, tokenizer_files, user, write
 
@@ -146,7 +146,7 @@ def test_the_artifact_is_cached_until_the_checkpoint_or_an_option_changes(saved,
     assert len(cached() - others) == 1
     assert not first.exists()
 
-    assert "compiling" in run(*compiling(folder), "--max-context", 64)[2]
+    assert "compiling" in run(*compiling(folder), "--fusion", "vertical")[2]
     assert len(cached() - others) == 2
 
 

@@ -34,10 +34,10 @@ def assert_fails(folder, cause, kind=braze.Error, **options):
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        ({"model_type": "gemma2", "architectures": ["Gemma2ForCausalLM"]}, "Gemma2ForCausalLM.*LlamaForCausalLM"),
-        ({"model_type": "granite", "architectures": None}, "granite"),
+        ({"model_type": "falcon", "architectures": ["FalconForCausalLM"]}, "FalconForCausalLM.*llama"),
+        ({"model_type": "cohere", "architectures": None}, "cohere"),
         ({"architectures": ["LlamaForSequenceClassification"]}, "LlamaForSequenceClassification"),
-        ({"hidden_act": "gelu"}, 'hidden_act .* "gelu"'),
+        ({"hidden_act": "relu2"}, 'hidden_act .* "relu2"'),
         ({"rope_parameters": {"rope_type": "spiral"}}, 'rope_parameters.rope_type .* "spiral"'),
         ({"rope_scaling": {"type": "dynamic", "factor": 2.0}}, 'rope_scaling.type .* "dynamic"'),
         ({"rope_parameters": {"full_attention": {"rope_theta": 1e6}}}, "rope_parameters.full_attention"),
@@ -101,10 +101,10 @@ def test_wrong_tensors(changes, cause, kind, folder):
 
 def test_check_lists_everything_at_once(folder, braze_cli):
     assert braze_cli("check", folder).returncode == 0
-    edit_config(folder, hidden_act="relu", partial_rotary_factor=0.25, quantization_config={"quant_method": "fp8"})
+    edit_config(folder, hidden_act="relu2", partial_rotary_factor=0.25, quantization_config={"quant_method": "hqq"})
     result = braze_cli("check", folder)
     assert result.returncode == 1
-    assert all(name in result.stdout + result.stderr for name in ("hidden_act", "partial_rotary_factor", "fp8"))
+    assert all(name in result.stdout + result.stderr for name in ("hidden_act", "partial_rotary_factor", "hqq"))
 
 
 def test_a_context_beyond_the_models(folder):

@@ -122,7 +122,7 @@ def test_a_profile_charges_attention_only_for_its_window(tmp_path, braze_cli):
     saved = save_float(tmp_path / "model", "qwen2", **SLIDING, max_window_layers=1)
     braze.compile(saved.folder, "cpu").save(tmp_path / "model.braze")
     profile = json.loads(braze_cli("profile", tmp_path / "model.braze", "--cached=39", "--json", check=True).stdout)
-    whole, sliding = (launch for launch in profile["launches"] if launch["name"] == "cached_attention")
+    whole, sliding = (launch for launch in profile["launches"] if launch["name"] == "attention")
     assert whole["flops"] / sliding["flops"] == pytest.approx(40 / 5)
     token_bytes = 2 * 2 * 16 * 4
     assert whole["bytes"] - sliding["bytes"] == (40 - 5) * token_bytes

@@ -215,7 +215,7 @@ def weights(**settings):
             {"config_groups": {"g": {"input_activations": {"num_bits": 8}}}},
             "input_activations",
         ),
-        (save_compressed_tensors, weights(type="float"), 'type .* "float"'),
+        (save_compressed_tensors, weights(type="float"), "floats must have 8 bits"),
         (save_compressed_tensors, weights(strategy="block"), 'strategy .* "block"'),
     ],
 )

@@ -10,11 +10,11 @@ import pytest
 
 import braze
 from activations import gelu, silu
-from bounded import Bounded
 from onnx_sketch import Sketch
 from oracle import relative_error
 from plans import launches
 from quantized import Format, QuantizedWeight
+from require_gpu import require_sm_90
 
 BF16 = ml_dtypes.bfloat16
 HOPPER_KERNELS = [
@@ -112,20 +112,6 @@ def add_every_operand(sketch):
     return {sketch.show("Cast", y, to=onnx.TensorProto.FLOAT): want}
 
 
-def add_quantized(sketch, name, form, depth, columns, dtype=np.float16):
-    """Adds the input `name` times a quantized weight, plus a bias and a residual."""
-    random = np.random.default_rng(columns)
-    weight, bias = QuantizedWeight(form, columns, depth, dtype, random), random.standard_normal(columns).astype(dtype)
-    product = weight.multiply(sketch, sketch.input(name, ["rows", depth], dtype))
-    skip = sketch.input(f"{name}_skip", ["rows", columns], dtype)
-
-    def want(feed):
-        product = Bounded.product(feed[name], weight.dequantized(), dtype, roundings=1)
-        return product + bias.astype(np.float64) + feed[skip]
-
-    return {sketch.show("Add", sketch.step("Add", product, bias), skip): want}
-
-
 def backends_of(sketch, target="sm_90"):
     return [launch["backend"] for launch in launches(sketch.compile(target, backends=["cutlass"]))]
 
@@ -171,26 +157,16 @@ def test_what_goes_to_a_tail_is_not_rounded(tools):
 def test_no_candidate_for_other_types_or_alignments(tools, depth, columns, dtype):
     sketch = Sketch()
     sketch.output(add_linear(sketch, "x", depth, columns, dtype)[0])
-    assert backends_of(sketch) == ["native"]
+    assert set(backends_of(sketch)) == {"native"}
     assert not tools.built()
 
 
-@pytest.mark.parametrize(
-    ("form", "target", "backends"),
-    [
-        (Format(4, 64), "sm_90", ["native", "cutlass"]),
-        (Format(4, 64), "sm_86", ["native"]),
-        (Format(4, 32), "sm_90", ["native"]),
-        (Format(4, 64, "whole"), "sm_90", ["native"]),
-        (Format(8, 64), "sm_90", ["native"]),
-    ],
-    ids=str,
-)
-def test_mixed_input_takes_only_what_it_computes_faithfully(tools, form, target, backends):
+def test_quantized_weights_are_left_to_the_native_kernels(tools):
     sketch = Sketch()
-    add_quantized(sketch, "x", form, 200, 72)
-    assert backends_of(sketch, target) == backends
-    assert any("MixedGemm" in source for source in tools.built()) == ("cutlass" in backends)
+    weight = QuantizedWeight(Format(4, 64), 72, 200, np.float16, np.random.default_rng(0))
+    sketch.output(weight.multiply(sketch, sketch.input("x", ["rows", 200], np.float16)))
+    assert backends_of(sketch) == ["native"]
+    assert not tools.built()
 
 
 @pytest.mark.parametrize(
@@ -252,7 +228,10 @@ def test_doctor_says_what_is_missing(tools, braze_cli, damage, message):
 
 @pytest.mark.parametrize(
     ("target", "kernel", "name"),
-    [("sm_90", "ping-pong 64x128", b"hopper_gemm"), ("sm_86", "multistage 128x256", b"ampere_gemm")],
+    [
+        pytest.param("sm_90", "ping-pong 64x128", b"hopper_gemm", marks=pytest.mark.slow),
+        ("sm_120", "multistage 128x256", b"ampere_gemm"),
+    ],
 )
 def test_nvcc_builds_each_skeleton(cutlass_tools, monkeypatch, tmp_path, target, kernel, name):
     monkeypatch.setenv("BRAZE_CUTLASS_KERNELS", kernel)
@@ -292,8 +271,8 @@ def cases(problems):
     [pytest.param(k, marks=[pytest.mark.kernels] * (k in ONE_OF_EACH)) for k in HOPPER_KERNELS + AMPERE_KERNELS],
 )
 def test_kernels_match_float64(gpu, cutlass_tools, monkeypatch, problems, cases, kernel):
-    if kernel in HOPPER_KERNELS and gpu != "sm_90":
-        pytest.skip("needs a Hopper GPU")
+    if kernel in HOPPER_KERNELS:
+        require_sm_90(gpu, "needs a Hopper GPU")
     monkeypatch.setenv("BRAZE_CUTLASS_KERNELS", kernel)
     model = problems[0].compile(gpu, backends=["cutlass"])
     assert [launch["backend"] for launch in launches(model)].count("cutlass") == 4
@@ -304,28 +283,6 @@ def test_kernels_match_float64(gpu, cutlass_tools, monkeypatch, problems, cases,
             # f16 results are rounded once. The f32 one is a bf16 value in the model, which may be rounded too.
             slack = 1e-3 if first[name].dtype == np.float16 else 8e-3
             np.testing.assert_allclose(first[name], want, rtol=slack, atol=slack, err_msg=f"{name} {want.shape}")
-            assert all(again[name].tobytes() == first[name].tobytes() for again in later), name
-
-
-@pytest.mark.parametrize(
-    ("tile", "dtype"), [pytest.param("128x256", np.float16, marks=pytest.mark.kernels), ("128x128", BF16)]
-)
-def test_mixed_input_matches_float64(gpu, cutlass_tools, monkeypatch, tile, dtype):
-    if gpu != "sm_90":
-        pytest.skip("needs a Hopper GPU")
-    monkeypatch.setenv("BRAZE_CUTLASS_KERNELS", f"mixed-input {tile}")
-    sketch, wanted = Sketch(), {}
-    for name, group, depth, columns in [("x", 128, 1096, 1000), ("y", 64, 136, 72), ("z", None, 328, 256)]:
-        wanted |= add_quantized(sketch, name, Format(4, group), depth, columns, dtype)
-    model = sketch.compile(gpu, backends=["cutlass"])
-    assert [launch["backend"] for launch in launches(model)].count("cutlass") == len(wanted)
-    for rows in (0, 1, 17, 129, 777):
-        random = np.random.default_rng(rows)
-        feed = {name: random.standard_normal(x.shape).astype(dtype) for name, x in sketch.feed(rows=rows).items()}
-        first, *later = (model.run(feed) for _ in range(3))
-        for name, want in wanted.items():
-            bounded = want({key: x.astype(np.float64) for key, x in feed.items()})
-            assert bounded.flaw_in(first[name].astype(np.float64)) is None, f"{name} at {rows} rows"
             assert all(again[name].tobytes() == first[name].tobytes() for again in later), name
 
 

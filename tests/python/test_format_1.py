@@ -13,6 +13,7 @@ import pytest
 import braze
 from braze import chat
 from oracle import relative_error
+from require_gpu import require_sm_90
 
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures/format-1"
 
@@ -33,8 +34,8 @@ def unpack(tmp_path):
 
 @pytest.fixture
 def place(target):
-    if target != "sm_90" and (target, platform.machine()) != ("cpu", "x86_64"):
-        pytest.skip("the fixtures are for x86-64 and for sm_90")
+    if (target, platform.machine()) != ("cpu", "x86_64"):
+        require_sm_90(target, "the fixtures are for x86-64 and for sm_90")
     return target
 
 
@@ -90,10 +91,29 @@ def test_a_language_model_says_which_options_its_sampler_lacks(place, unpack, br
     path = unpack(f"llama.{place}")
     model = braze.load(path)
     assert model.generate([1], 4, temperature=0, min_p=0, repetition_penalty=1) == model.generate([1], 4)
-    for name in ("repetition_penalty", "min_p"):
+    numbers = dict.fromkeys(["repetition_penalty", "min_p", "frequency_penalty", "presence_penalty"], 0.5)
+    others = {"logit_bias": {1: 2.0}, "allowed_ids": [1], "logprobs": 0, "prompt_logprobs": 0}
+    for name, value in (numbers | others).items():
         with pytest.raises(braze.Error, match=f"{name}. Compile the model again"):
-            model.generate([1], **{name: 0.5})
-    braze_cli("bench", path, "--entry=sample", check=True)
+            model.generate([1], **{name: value})
+    with pytest.raises(braze.Error, match="max_context is 100000.*Compile the model again"):
+        braze.load(path, max_context=100_000)
+    for entry in ("prefill", "decode", "head", "sample"):
+        braze_cli("bench", path, f"--entry={entry}", check=True)
+
+
+def test_a_language_model_serves_more_callers_than_it_has_sequences(place, unpack):
+    model = braze.load(unpack(f"llama.{place}"))
+    calls = [([1 + i] * (1 + i), {"temperature": 1 + i % 3, "seed": i}) for i in range(2 * model.max_sequences + 1)]
+    alone = [model.generate(prompt, 12, stop_ids=[], **options) for prompt, options in calls]
+    sessions = [model.session() for _ in calls]
+    for session, (prompt, _) in zip(sessions, calls, strict=True):
+        session.append(prompt)
+    streams = [
+        session.stream(12, stop_ids=[], **options) for session, (_, options) in zip(sessions, calls, strict=True)
+    ]
+    assert [list(stream) for stream in streams] == alone
+    assert model.generation_counters["preemptions"] > 0
 
 
 def test_chat_goes_without_the_defaults_that_the_sampler_lacks(place, unpack, monkeypatch, capsys):

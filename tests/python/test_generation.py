@@ -82,8 +82,8 @@ def test_steps_and_chunks_equal_one_prefill(model, saved):
 
 def test_a_prompt_longer_than_a_chunk(saved, target):
     model = braze.compile(saved.folder, target, tune="off")
-    assert (model.max_context, model.max_sequences) == (4096, 1)
-    chunk = model.inspect()["entries"]["prefill"]["symbols"][0]["max"]
+    assert (model.max_context, model.max_sequences) == (8192, 512)
+    chunk = model.inspect()["entries"]["forward"]["symbols"][0]["max"]
     prompt = saved.prompt(chunk + 3)
     wanted = saved.logits(prompt)
     # Angles in f32 round by 1e-4 at such positions, in transformers too.
@@ -103,17 +103,8 @@ def test_a_batch_gives_what_its_prompts_give_alone(model, saved, sampling, steps
     assert model.generate(prompts[::-1], 12, stop_ids=stop_ids, **sampling) == alone[::-1]
     # A CPU, too, can be made to run past a stop as a GPU does.
     settings = {"max_new_tokens": 12, "stop_ids": stop_ids, "steps_ahead": steps_ahead, **sampling}
-    assert _core.generate(model._on(0), prompts, settings) == [(new, new.finish_reason) for new in alone]
-
-
-def test_a_prompt_has_the_same_logits_alone_and_in_a_batch(model):
-    def decode(ids, sequences):
-        inputs = {"ids": np.int32(ids), "places": np.int32([[sequence, 0] for sequence in sequences])}
-        return model._run_on_host(inputs, "decode")["logits"]
-
-    together = decode([5, 9, 200], [2, 0, 1])
-    for row, token in enumerate([5, 9, 200]):
-        np.testing.assert_allclose(together[row], model.logits([token])[0], **CLOSE)
+    together = _core.generate(model._on(0), prompts, settings)
+    assert [completion[:2] for completion in together] == [(new, new.finish_reason) for new in alone]
 
 
 def test_truncating_and_appending_equals_starting_afresh(model, saved):
@@ -225,23 +216,21 @@ def test_ctrl_c_interrupts(artifact, press_ctrl_c):
     rounds = 1000
     one_round = [[1, 2]] * SEQUENCES
 
-    def launches():
-        return model.generation_counters["direct_launches"] + model.generation_counters["graph_replays"]
-
     def interrupt_the_runtime():
-        while model.generation_counters["caches_allocated"] == 0:  # until the call has left Python
+        while model.generation_counters["steps"] == 0:  # until the call has left Python
             time.sleep(0.001)
         press_ctrl_c()
 
     threading.Thread(target=interrupt_the_runtime, daemon=True).start()
     with pytest.raises(KeyboardInterrupt):
         model.generate(one_round * rounds, CONTEXT, stop_ids=[])
-    until_interrupted = launches()
 
     after = model.generate(one_round, CONTEXT, stop_ids=[])
     assert after == braze.load(artifact).generate(one_round, CONTEXT, stop_ids=[])
     # A call that ran to its end would have raised too, on its return.
-    assert until_interrupted < (launches() - until_interrupted) * rounds / 2
+    counters = model.generation_counters
+    assert counters["steps"] < rounds * CONTEXT / 2
+    assert (counters["requests_waiting"], counters["kv_cache_tokens_held"]) == (0, 0)
 
 
 def test_a_signal_handler_reads_the_session_that_it_interrupts_and_cannot_change_it(model):
@@ -303,6 +292,16 @@ def test_arrays_are_prompts_too(model):
         ([1], {"top_p": 1.5}, "top_p is 1.5"),
         ([1], {"min_p": 1.5}, "min_p is 1.5"),
         ([1], {"repetition_penalty": 0}, "repetition_penalty is 0"),
+        ([1], {"frequency_penalty": float("inf")}, "frequency_penalty is inf"),
+        ([1], {"presence_penalty": float("nan")}, "presence_penalty is nan"),
+        ([1], {"logit_bias": {211: 1}}, "logit_bias has the id 211"),
+        ([1], {"logit_bias": {3: float("inf")}}, "logit_bias has inf for the id 3"),
+        ([1], {"logit_bias": [3]}, r"logit_bias is \[3\]"),
+        ([1], {"allowed_ids": []}, "allowed_ids is empty"),
+        ([1], {"allowed_ids": [211]}, "allowed_ids has the id 211"),
+        ([1], {"logprobs": 21}, "logprobs is 21. Give 0 to 20"),
+        ([1], {"prompt_logprobs": -1}, "prompt_logprobs is -1"),
+        ([1], {"cache_salt": 5}, "cache_salt is a int"),
         ([1], {"seed": -1}, "seed is -1"),
         ([1], {"stop_ids": [500]}, "stop_ids has the id 500"),
     ],
@@ -341,14 +340,12 @@ def test_nan_logits_are_an_error(target, tmp_path):
         model.generate(prompt, 8)
     assert model.generate(prompt, 1) == new[:1]  # on the cache that the NaNs were left in
 
-
-@pytest.mark.alone
-def test_a_cache_that_does_not_fit_is_explained(gpu, tmp_path):
-    saved = checkpoints.save_float(tmp_path, num_hidden_layers=4, max_position_embeddings=2**22)
-    model = braze.compile(tmp_path, gpu, tune="off", max_context=2**21, max_sequences=256)  # 2 GB each
-    with pytest.raises(braze.Error, match=r"out of memory: .* GB is needed for the KV cache.*--max-context"):
-        model.generate([[1]] * 256)
-    assert model.generate([1, 2], 3, stop_ids=[]) == saved.greedy([1, 2], 3)
+    healthy = next(ids for ids in ([3, i] for i in range(211)) if new[0] not in ids + saved.greedy(ids, 12))
+    beside, failing = model.stream(healthy, 12, stop_ids=[]), model.stream(prompt, 8)
+    assert next(failing) == new[0]
+    with pytest.raises(braze.Error, match="logits after 3 tokens hold NaN"):
+        next(failing)
+    assert list(beside) == saved.greedy(healthy, 12)
 
 
 def test_facts_and_memory(model, artifact, braze_cli):
@@ -358,10 +355,11 @@ def test_facts_and_memory(model, artifact, braze_cli):
     assert model.files["tokenizer_config.json"] == '{"chat_template": "é"}'.encode()
 
     report = model.inspect()
-    assert report["entry_points"] == list(report["entries"]) == ["prefill", "decode", "head", "sample"]
-    assert report["buckets"] == report["entries"]["decode"]["buckets"]
+    assert report["entry_points"] == list(report["entries"]) == ["forward", "feed", "sample"]
+    assert report["buckets"] == report["entries"]["forward"]["buckets"]
     memory = report["memory"]
-    assert memory["kv_cache_bytes"] == 4 * SEQUENCES * 2 * 2 * CONTEXT * 16 * 4
+    assert memory["kv_cache_bytes_per_token"] == 4 * 2 * 2 * 16 * 4
+    assert memory["kv_cache_bytes"] == SEQUENCES * 320 * memory["kv_cache_bytes_per_token"]  # in whole pages
     assert memory["total_bytes"] == report["weight_bytes"] + memory["kv_cache_bytes"] + memory["working_bytes"]
     text = braze_cli("inspect", artifact, check=True).stdout
     assert "for 3 sequences of 300 tokens" in text
@@ -371,9 +369,9 @@ def test_facts_and_memory(model, artifact, braze_cli):
 def test_a_decode_layer_takes_at_most_six_launches(cuda_build, tmp_path):
     shape = {"hidden_size": 512, "intermediate_size": 1024, "num_attention_heads": 4, "num_key_value_heads": 4}
     checkpoints.save_float(tmp_path, dtype="f16", num_hidden_layers=3, max_position_embeddings=4096, **shape)
-    model = braze.compile(tmp_path, "sm_90", quantize="int4", tune="off")
+    model = braze.compile(tmp_path, "sm_90", quantize="int4", calibrate="none", tune="off")
     names = [launch["name"] for launch in model.inspect()["buckets"][0]["launches"]]
-    _, second, third = (i for i, name in enumerate(names) if name == "cached_attention")
+    _, second, third = (i for i, name in enumerate(names) if name == "attention")
     assert third - second <= 6, names
 
 
@@ -396,12 +394,17 @@ def test_the_generate_command(model, artifact, braze_cli, saved):
 
 def test_one_sequence_is_still_a_batch(saved, braze_cli, tmp_path):
     path = tmp_path / "one.braze"
-    flags = ["--target=cpu", f"--max-context=0{CONTEXT}", "--opt-shape=batch=1,tokens=8"]  # and not octal
+    flags = [
+        "--target=cpu",
+        f"--max-context=0{CONTEXT}",
+        "--max-sequences=1",
+        "--opt-shape=batch=1,tokens=8",
+    ]  # and not octal
     braze_cli("compile", saved.folder, "-o", path, *flags, check=True)
     assert braze.load(path).max_context == CONTEXT
     assert json.loads(braze_cli("bench", path, "--dim=batch=1", "--json", check=True).stdout)["dims"] == {"batch": 1}
     assert "--max-sequences 1" in braze_cli("bench", path, "--dim=batch=2").stderr
-    assert "--max-sequences 1" in braze_cli("compile", saved.folder, "-o", path, "--opt-shape=batch=2").stderr
+    assert "1 to 2048 tokens" in braze_cli("compile", saved.folder, "-o", path, "--opt-shape=batch=2049").stderr
 
 
 def test_bench_and_profile_take_an_entry_point(model, artifact, braze_cli, tmp_path):
@@ -410,15 +413,19 @@ def test_bench_and_profile_take_an_entry_point(model, artifact, braze_cli, tmp_p
 
     step = report("bench", "--dim=batch=1", "--cached=299")
     assert (step["entry"], step["cached"], step["dims"]) == ("decode", 299, {"batch": 1})
-    assert step["launches"] == len(model.inspect()["buckets"][0]["launches"]) + 1
-    assert report("bench", "--entry=prefill", "--dim=tokens=20", "--cached=280")["median_us"] > 0
+    assert step["launches"] == len(model.inspect()["buckets"][0]["launches"]) + 2
+    chunk = ("bench", "--entry=prefill", "--dim=tokens=20", "--cached=280")
+    assert report(*chunk)["launches"] < report(*chunk, "--dim=rows=1")["launches"]
+    assert report("bench", "--entry=sample", "--dim=batch=2")["launches"] == 1
     profile = report("profile", "--dim=batch=3", "--cached=100")
-    read = [launch["bytes"] for launch in profile["launches"] if launch["name"] == "cached_attention"]
+    read = [launch["bytes"] for launch in profile["launches"] if launch["name"] == "attention"]
     assert read == pytest.approx([3 * 2 * 2 * 100 * 16 * 4] * 4, rel=0.05)
     for arguments, message in [
         (["bench", "--cached=300"], "--max-context"),
         (["bench", "--dim=batch=4"], "at most 3"),
         (["bench", "--entry=main"], "'prefill', 'decode'"),
+        (["bench", "--entry=head"], "part of 'decode'"),
+        (["bench", "--dim=tokens=4"], "Its dimension is 'batch'"),
         (["run", "--output-dir", tmp_path], "braze generate"),
     ]:
         result = braze_cli(arguments[0], artifact, *arguments[1:])

@@ -5,12 +5,15 @@ import numpy as np
 import pytest
 
 from activations import gelu, gelu_tanh
+from candidates import Candidates
 from onnx_sketch import Sketch
 from oracle import relative_error
-from plans import launches
+from plans import launches, winners_in
 
 # The result's rounding, and that of a product handed from a library's GEMM to a second launch.
 TOLERANCE = {np.float64: 1e-13, np.float32: 2e-6, np.float16: 1e-3, ml_dtypes.bfloat16: 8e-3}
+
+QUICK = ["--backends", "native,cublaslt"]  # to build
 
 # Each is the steps after x @ weight + bias, the same in NumPy, and whether cuBLASLt can do them all.
 EPILOGUES = {
@@ -96,6 +99,62 @@ def test_batched_transposed_and_broadcast_operands(target, dtype):
         want = inputs["a"].astype(np.float64).swapaxes(2, 3) @ inputs["b"].astype(np.float64).swapaxes(1, 2)
         (got,) = model.run(inputs).values()
         assert relative_error(got, want) <= TOLERANCE.get(dtype, 0)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("transposes", [False, True])
+@pytest.mark.kernels
+def test_every_candidate_for_batches_in_any_layout(gpu, braze_cli, tmp_path, dtype, transposes):
+    """Transposed, both operands are staged and the right one is broadcast. Otherwise neither is."""
+    sketch, (m, n, k) = Sketch(), (70, 67, 133) if transposes else (70, 72, 136)
+    a = sketch.input("a", [3, k, m] if transposes else [3, m, k], dtype)
+    b = sketch.input("b", [1, k, n] if transposes else [3, n, k], dtype)
+    swapped = sketch.step("Transpose", a if transposes else b, perm=[0, 2, 1])
+    sketch.show("MatMul", *((swapped, b) if transposes else (a, swapped)), results=["y"])
+    inputs = sketch.feed()
+    a, b = (value.astype(np.float64) for value in inputs.values())
+    want = a.swapaxes(1, 2) @ b if transposes else a @ b.swapaxes(1, 2)
+    for model in Candidates(braze_cli, tmp_path, sketch.model, ["--target", gpu, *QUICK]).winning_in_turn():
+        assert relative_error(model.run(inputs)["y"], want) < TOLERANCE[dtype], winners_in(
+            model.inspect()["buckets"][0]
+        )
+
+
+def product_of_inputs(rows, channels, depth):
+    sketch = Sketch()
+    a, b = sketch.input("a", [rows, depth]), sketch.input("b", [channels, depth])
+    sketch.show("MatMul", a, sketch.step("Transpose", b), results=["y"])
+    return sketch
+
+
+@pytest.mark.kernels
+def test_f32_is_as_accurate_as_sums_in_f32(target):
+    """Positive terms show a sum that truncates: TF32 is 1e-4 off, and the tensor cores' own f32 sums 4e-5."""
+    random = np.random.default_rng(4)
+    a, b = random.random((2, 256, 8192), np.float32)
+    model = product_of_inputs(256, 256, 8192).compile(target, backends=each_backend(target)[0])
+    assert relative_error(model.run({"a": a, "b": b})["y"], a.astype(np.float64) @ b.T) < TOLERANCE[np.float32]
+
+
+@pytest.mark.kernels
+def test_f32_keeps_every_bit_and_every_special_value(target):
+    model = product_of_inputs(64, 64, 64).compile(target, backends=each_backend(target)[0])
+    random, identity = np.random.default_rng(4), np.eye(64, dtype=np.float32)
+    a = np.ldexp(random.uniform(1, 2, (64, 64)), random.integers(-100, 127, (64, 64))).astype(np.float32)
+    a[0, 0] = np.finfo(np.float32).max
+    np.testing.assert_array_equal(model.run({"a": a, "b": identity})["y"], a)
+    np.testing.assert_array_equal(model.run({"a": identity, "b": -a})["y"], -a.T)
+    a = np.zeros((64, 64), np.float32)
+    a[:, 37] = np.resize([np.inf, -np.inf, np.nan, 0, 1, -1.2345678, 3e-10, 7.7e10], 64)
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(model.run({"a": a, "b": a})["y"], np.outer(a[:, 37], a[:, 37]), rtol=3e-7)
+
+
+def test_a_weight_whose_rows_are_misaligned_is_padded_once(cuda_build):
+    sketch, _ = linear(np.float16, 301, 200, "bias")
+    model = sketch.compile("sm_90", backends="native", dims={"rows": 300})
+    assert [launch["name"] for launch in launches(model)] == ["matmul+add (left operand)", "matmul+add"]
+    assert model.inspect()["weight_bytes"] == 2 * (200 * 304 + 200)
 
 
 def test_products_of_one_input_are_one_launch(target):

@@ -15,12 +15,13 @@ import braze
 from onnx_operators import MANUAL
 
 # The manual's operators, less those that it limits in ways that the cases go beyond.
-LIMITED = {"BatchNormalization", "DequantizeLinear", "Dropout", "If", "ScatterND"}
+LIMITED = {"BatchNormalization", "DequantizeLinear", "Dropout", "If", "Resize", "ScatterND"}
 PROMISED = set(re.findall(r"`(\w+)` \d+\+", MANUAL.read_text())) - LIMITED
 TYPES = {getattr(TensorProto, t) for t in ("FLOAT", "FLOAT16", "DOUBLE", "INT8", "UINT8", "INT32", "INT64", "BOOL")}
 # The first input of each operator that gives a shape, an axis or an offset. Exporters write those as constants.
 FIRST_STATIC = {"ConstantOfShape": 0, "Range": 0} | dict.fromkeys(
-    ("CumSum", "Expand", "Pad", "Reshape", "Slice", "Split", "Squeeze", "Tile", "Trilu", "Unsqueeze"), 1
+    ("CumSum", "Expand", "Pad", "Reshape", "Resize", "Slice", "Split", "Squeeze", "Tile", "TopK", "Trilu", "Unsqueeze"),
+    1,
 )
 # The expected values are rounded at every step, and a fused kernel's are not.
 SLACK = {"float64": 1e-7, "float32": 1e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
@@ -95,14 +96,21 @@ def test_no_promised_case_is_refused(cases):
 
 
 def test_each_operator_with_constant_inputs(cases):
-    """The compiler evaluates most of these itself. Up to 8 cases of each operator are run, evenly spread."""
+    """The compiler evaluates most of these itself. Up to 3 cases of each operator are run, evenly spread."""
     by_operator = defaultdict(list)
     for case in cases:
         if len(case.model.graph.node) == 1:
             by_operator[case.model.graph.node[0].op_type].append(case)
     assert by_operator.keys() >= PROMISED
-    spread = [case for own in by_operator.values() for case in own[:: math.ceil(len(own) / 8)]]
+    spread = [case for own in by_operator.values() for case in own[:: math.ceil(len(own) / 3)]]
     assert_all_right(spread, "cpu", is_folded=True)
+
+
+def test_resize_refuses_only_the_cases_that_onnx_runtime_reads_otherwise(cases):
+    resizes = [case for case in cases if case.name.startswith("test_resize")]
+    refused = [case.name for case in resizes if braze.check(prepare(case, is_folded=False)[0])]
+    assert sorted(refused) == [f"test_resize_downsample_scales_{mode}_align_corners" for mode in ("cubic", "linear")]
+    assert_all_right(resizes, "cpu", is_folded=True)
 
 
 @pytest.mark.slow

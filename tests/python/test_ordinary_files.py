@@ -60,7 +60,7 @@ def test_a_checkpoint_whose_json_went_through_a_windows_editor(braze_cli, tmp_pa
     assert model.inspect()["language_model"]["stop_ids"] == [5, 7]
 
     model.save(tmp_path / "lm.braze")
-    assert "takes only ONNX models" in braze_cli("compare", saved.folder, tmp_path / "lm.braze").stderr
+    assert "is close to the f32 model" in braze_cli("compare", saved.folder, tmp_path / "lm.braze").stdout
     (saved.folder / "model.safetensors.index.json").unlink()
     for path in list(saved.folder.glob("*.safetensors")):
         path.rename(path.with_suffix(".SAFETENSORS"))

@@ -38,7 +38,7 @@ def test_a_thousand_overlapped_runs_give_the_bits_of_plain_ones(gpu, torch, batc
     sketch = transformer()
     overlapped, plain = (sketch.compile(gpu, overlap=overlap) for overlap in (True, False))
     assert all(launch["overlaps"] for launch in launches(overlapped) if launch["backend"] == "native") == (
-        gpu == "sm_90"
+        gpu in ("sm_90", "sm_100", "sm_120")
     )
     assert not any(launch["overlaps"] for launch in launches(plain))
     first = {name: torch.from_numpy(value).cuda() for name, value in sketch.feed(batch=batch, tokens=tokens).items()}
@@ -54,7 +54,7 @@ def test_a_thousand_overlapped_runs_give_the_bits_of_plain_ones(gpu, torch, batc
     assert context.counters["graph_replays"] >= 999
 
 
-def test_only_hopper_overlaps_launches(cuda_build):
+def test_only_a_target_with_pdl_overlaps_launches(cuda_build):
     sketch = transformer(layers=1)
     for target, overlap, expected in [("sm_90", True, True), ("sm_90", False, False), ("sm_89", True, False)]:
         model = sketch.compile(target, overlap=overlap, backends=["native"], dims={"batch": 1, "tokens": 32})
@@ -76,4 +76,7 @@ def test_every_native_candidate_agrees_with_the_plain_kernels(gpu, dtype, width,
     )
     candidates = [candidate for launch in launches(model) for candidate in launch["rivals"]]
     assert [candidate for candidate in candidates if candidate["outcome"] == "dropped"] == []
-    assert sum(candidate["outcome"] == "measured" for candidate in candidates) > 20
+    measured = [candidate["name"] for candidate in candidates if candidate["outcome"] == "measured"]
+    assert any(name.startswith(("flash_attention", "wgmma_attention")) for name in measured)
+    if gpu == "sm_90":  # other targets leave matmuls of many rows to cuBLASLt
+        assert len(measured) > 20

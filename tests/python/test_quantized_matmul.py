@@ -16,7 +16,7 @@ from bounded import Bounded
 from candidates import Candidates
 from onnx_sketch import Sketch
 from oracle import run_onnxruntime
-from plans import candidates_in, plan_in, winners_in
+from plans import candidates_in, launches, plan_in, winners_in
 from quantized import Format, QuantizedWeight
 
 F16, BF16, F32 = np.float16, ml_dtypes.bfloat16, np.float32
@@ -68,8 +68,22 @@ SMALL = [
     Case(Format(8, 32, "fractional"), BF16, (65, 100), 75, 264, "bias gelu cast", MANY),
     Case(Format(8, None, "whole"), F16, (129, 256), 130, 136, "multiply"),
     Case(Format(4, 128, "whole", act_order=True), BF16, (257, 333), 272, 384, "bias add", MANY),
-    Case(Format(4, 32, "whole"), F16, (0, 1, 7, 17, 129), 37, 101, "bias"),
-    Case(Format(4, 64, "fractional"), F32, (0, 1, 7, 17, 129), 21, 150, "bias add"),
+    Case(Format(4, 32, "whole"), F16, (0, 1), 37, 101, "bias", ("streaming_matmul.* on staged",)),
+    Case(Format(4, 64, "fractional"), F32, (9, 16), 21, 150, "bias add", ("wgmma_f32_matmul.* on staged",)),
+]
+IN_F32 = [
+    Case(None, F32, (1, 5), 200, 1096, "norm gate", ("wgmma_f32_matmul 8x64, 2 teams", "wgmma_f32_matmul.*K over")),
+    Case(None, F32, (65, 100, 223), 333, 2054, "bias add", ("wgmma_f32_matmul.*K over.* on staged",)),
+    Case(None, F32, (3950, 4032), 776, 328, "bias gelu", ("wgmma_f32_matmul 112x128",)),
+    Case(Format(4, 32, "whole"), F32, (65, 128), 264, 1096, "gate", ("wgmma_f32_matmul",)),
+    Case(Format(8, None), F32, (17, 32), 75, 264, "add", ("wgmma_f32_matmul",)),
+]
+# Sizes that leave lines misaligned, and each width of the epilogue's vectors.
+ODD = [
+    Case(None, F16, (65, 130), 333, 301, "bias add", ("wgmma_matmul.* on staged", "few_rows_matmul.* on staged")),
+    Case(None, BF16, (300, 400), 324, 328, "bias add", ("wgmma_matmul",)),
+    Case(None, F16, (1100,), 1000, 1000, "bias add", ("wgmma_matmul 128x96",)),
+    Case(Format(4, 128), F16, (33, 48), 2050, 1029, "bias add", ("wgmma_packed_matmul 48x.* on staged",)),
 ]
 SANITIZED = [
     Case(Format(4, 128), F16, (0, 1, 7), 200, 328, "norm bias add", FEW),
@@ -173,7 +187,14 @@ def as_tensor(array):
 
 @pytest.mark.parametrize(
     "case",
-    [*LARGE, *BETWEEN_TILES, *(pytest.param(case, marks=pytest.mark.sanitize) for case in SANITIZED), *SMALL],
+    [
+        *IN_F32,
+        *ODD,
+        *LARGE,
+        *BETWEEN_TILES,
+        *(pytest.param(case, marks=pytest.mark.sanitize) for case in SANITIZED),
+        *SMALL,
+    ],
     ids=str,
 )
 @pytest.mark.kernels
@@ -249,6 +270,13 @@ def test_only_wide_tiles_over_open_rows_have_narrower_ones(cuda_build, tmp_path,
     (launch,) = plan["entry_points"][0]["buckets"][-1]["launches"]
     assert launch["rivals"][0]["name"].startswith("wgmma_packed_matmul")
     assert len({tuple(each["box"]) for each in launch["call"][1]["tensor_maps"]}) == widths
+
+
+@pytest.mark.parametrize("case", [IN_F32[0], IN_F32[3], ODD[0]], ids=str)
+def test_f32_and_odd_sizes_build_for_hopper_with_their_epilogues(cuda_build, case):
+    model = Layer(case).compile("sm_90", backends="native", dims={"rows": case.rows[-1]})
+    (winner,) = winners_in(model.inspect()["buckets"][0])
+    assert not winner.startswith("plain") and len(launches(model)) == 1 + ("norm" in case.steps or case in ODD)
 
 
 def shared_memory_of_launches(artifact):

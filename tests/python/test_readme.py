@@ -1,4 +1,4 @@
-"""The README's commands and its Python, run as they are written, on the demo's models."""
+"""The commands and the Python of the README and of the pages for tasks, run as they are written."""
 
 import os
 import re
@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from hub import MINILM, hub_file
 from oracle import relative_error, run_onnxruntime
@@ -14,19 +15,23 @@ from oracle import relative_error, run_onnxruntime
 ROOT = Path(__file__).resolve().parents[2]
 
 
-def blocks(language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / "README.md").read_text(), re.MULTILINE | re.DOTALL)
+def blocks(language, page="README.md"):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
 
 
-def test_the_readme_works_as_written(braze_program, tmp_path):
+@pytest.fixture
+def options(braze_program):
+    path = os.pathsep.join([str(braze_program.parent), str(Path(sys.executable).parent), os.environ["PATH"]])
+    # On a GPU, tuning the models would take minutes.
+    return {"env": os.environ | {"PATH": path, "CUDA_VISIBLE_DEVICES": ""}, "text": True}
+
+
+def test_the_readme_works_as_written(options, tmp_path):
     source = hub_file(*MINILM)
     hub_file("HuggingFaceTB/SmolLM2-135M-Instruct", "model.safetensors")
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    path = os.pathsep.join([str(braze_program.parent), str(Path(sys.executable).parent), os.environ["PATH"]])
-    # On a GPU, tuning both models would take minutes.
-    options = {"env": os.environ | {"PATH": path, "CUDA_VISIBLE_DEVICES": ""}, "text": True}
 
-    [commands] = [block for block in blocks("sh") if not block.startswith("make")]
+    [commands] = [block for block in blocks("sh") if not block.startswith(("make", "braze serve"))]
     question = "Name the capital of France in one word.\n"
     printed = subprocess.check_output(["bash", "-ec", commands], cwd=tmp_path, input=question, **options)
     assert "input   token_type_ids: i64[batch_size, sequence_length]" in printed and "Paris" in printed
@@ -42,3 +47,19 @@ def test_the_readme_works_as_written(braze_program, tmp_path):
     results = np.load(folder / "results.npz")
     assert relative_error(results["last_hidden_state"], expected["last_hidden_state"]) < 1e-2
     assert len(results["new_ids"]) > 0
+
+
+def test_the_page_on_search_works_as_written_and_without_pytorch(options, tmp_path):
+    hub_file("cross-encoder/ms-marco-MiniLM-L6-v2", "model.safetensors")
+    [program] = blocks("python", "docs/search.md")
+    program = "import sys; sys.modules.update(torch=None, transformers=None)\n" + program
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, **options)
+    assert printed == "The cat is asleep on the sofa.\n"
+
+
+def test_the_page_on_exporting_works_as_written(options, tmp_path):
+    [program], [commands] = (blocks(language, "docs/exporting.md") for language in ("python", "sh"))
+    program += "np.save('y.npy', model(example).detach())"
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True, **options)
+    subprocess.run(["bash", "-ec", commands], cwd=tmp_path, check=True, **options)
+    assert relative_error(np.load(tmp_path / "out/y.npy"), np.load(tmp_path / "y.npy")) < 1e-2

@@ -15,41 +15,60 @@ import braze
 import checkpoints
 
 TINY = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
+PAGE, SLOT = 32, 2
+
+# As plan/step_abi.h has them.
+SETTINGS = np.dtype(
+    [(name, "f8") for name in ("temperature", "top_p", "min_p")]
+    + [("seed", "u8")]
+    + [(name, "f4") for name in ("penalty", "frequency", "presence")]
+    + [(name, "i4") for name in ("top_k", "position", "prompt_length", "given_id", "logprobs", "pages", "mask")]
+    + [(name, "i4") for name in ("biases", "bias_count", "slot", "unused")]
+)
+RESULT = np.dtype([("id", "i4"), ("logprob", "f4"), ("top_ids", "i4", 20), ("top_logprobs", "f4", 20)])
+DEFAULTS = {"top_p": 1, "penalty": 1, "given_id": -1, "logprobs": -1, "slot": SLOT}
 
 
 class Sampler:
     def __init__(self, folder, target, vocabulary, rows):
         checkpoints.save_float(folder, vocab_size=vocabulary, num_key_value_heads=1, tie_word_embeddings=True, **TINY)
-        self.model = braze.compile(folder, target, tune="off", max_context=8, max_sequences=rows)
+        self.model = braze.compile(folder, target, tune="off")
         self.vocabulary, self.rows = vocabulary, rows
 
-    def __call__(
-        self, logits, temperature=0.0, top_k=0, top_p=1.0, min_p=0.0, penalty=1.0, seen=(), seeds=None, positions=None
-    ):
+    def __call__(self, logits, **options):
         """The id for each row, or -1."""
-        rows = np.arange(len(logits))
-        places = np.int32([rows, rows * 0 if positions is None else positions]).T
-        bits = np.zeros((len(rows), -(-self.vocabulary // 32) * 32), bool)
-        bits[:, list(seen)] = True
+        return self.results(logits, **options)["id"]
+
+    def results(self, logits, seen=(), generated=(), bias=None, allowed=None, seeds=None, positions=None, **fields):
+        """Each of `fields` is a number for all rows, or one for each. `seen` is the prompt."""
+        ids, bias = [*seen, *generated], dict(sorted((bias or {}).items()))
+        history = np.zeros((len(ids) // PAGE + 1, PAGE), np.int32)
+        history.flat[: len(ids)] = ids
+        pages = np.arange(len(history), dtype=np.int32)[::-1]
+        bits = np.isin(np.arange(0 if allowed is None else -(-self.vocabulary // 32) * 32), allowed or [])
+        mask = np.packbits(bits, bitorder="little").view(np.int32)
+        lists = [pages, np.int32(list(bias)), np.float32(list(bias.values())).view(np.int32), mask]
+        fields |= {
+            "seed": np.arange(len(logits)) if seeds is None else seeds,
+            "position": len(ids) if positions is None else positions,
+            "prompt_length": len(seen),
+            "biases": len(pages),
+            "bias_count": len(bias),
+            "mask": -1 if allowed is None else len(pages) + 2 * len(bias),
+        }
+        settings = np.zeros((len(logits), 1), SETTINGS)
+        for name, value in (DEFAULTS | fields).items():
+            settings[name][:, 0] = value
         inputs = {
             "logits": np.float32(logits),
-            "places": places,
-            "seeds": np.uint64(rows if seeds is None else seeds),
-            "settings": np.float64([temperature, top_k, top_p, min_p, penalty]),
-            "seen": words_of(bits),
+            "settings": settings.view(np.int32),
+            "lists": np.concatenate(lists),
+            "history": history[::-1],
         }
         outputs = self.model._run_on_host(inputs, "sample")
-        np.testing.assert_array_equal(outputs["next_places"], places + np.int32([0, 1]))
-        ids = outputs["recent"][rows, (places[:, 1] + 1) % outputs["recent"].shape[1]]
-        np.testing.assert_array_equal(outputs["ids"], np.maximum(ids, 0))
-        if penalty != 1:
-            bits[rows, ids] = True
-            np.testing.assert_array_equal(outputs["next_seen"], words_of(bits))
-        return ids
-
-
-def words_of(bits):
-    return np.packbits(bits, axis=1, bitorder="little").view(np.uint32)
+        results = outputs["results"].view(RESULT)[:, SLOT, 0]
+        np.testing.assert_array_equal(outputs["sampled"][:, SLOT], np.maximum(results["id"], 0))
+        return results
 
 
 @pytest.fixture(scope="module")
@@ -171,3 +190,48 @@ def test_extreme_settings_are_greedy_or_uniform(small):
     for settings in ({"temperature": 1e-300}, {"temperature": 1.0, "top_p": 1e-300}, {"temperature": 9.0, "top_k": 1}):
         assert set(draw(small, logits, 64, **settings)) == {logits.argmax()}
     assert_follows(draw(small, logits, 1600, temperature=1e300), probabilities(logits, 1e300), cells=15)
+
+
+@pytest.mark.kernels
+def test_the_mask_the_biases_and_the_penalties_act_in_that_order(large):
+    rng = np.random.default_rng(6)
+    few = rng.permutation(large.vocabulary)[:60]
+    logits = rng.normal(-9, 1, (large.rows, large.vocabulary)).astype(np.float32)
+    logits[:, few] = rng.normal(0, 1, (large.rows, len(few)))
+    seen, generated = rng.choice(few, 40).tolist(), rng.choice(few, 70).tolist()
+    bias = dict(zip(few[::2].tolist(), rng.normal(0, 1, 30), strict=True)) | {int(logits[0].argmax()): -np.inf}
+    allowed = sorted(set(range(large.vocabulary)) - set(few[::5]))
+    penalty, frequency, presence = rng.uniform([[0.5], [-0.5], [-1]], [[2], [0.5], [1]], (3, large.rows))
+
+    scores = np.float64(logits)
+    scores[:, list(bias)] += list(bias.values())
+    counts, history = np.bincount(generated, minlength=large.vocabulary), torch.tensor([seen + generated])
+    for row in range(large.rows):
+        scores[row] = RepetitionPenaltyLogitsProcessor(penalty[row])(history, torch.tensor(scores[row][None])).numpy()
+        scores[row] -= frequency[row] * counts + presence[row] * (counts > 0)
+    scores[:, few[::5]] = -np.inf
+    options = {"penalty": penalty, "frequency": frequency, "presence": presence}
+    ids = large(logits, seen=seen, generated=generated, bias=bias, allowed=allowed, **options)
+    assert ids.tolist() == scores.argmax(1).tolist() != logits.argmax(1).tolist()
+
+
+@pytest.mark.kernels
+def test_logprobs_are_of_the_raw_logits_and_ties_come_in_the_order_of_ids(large):
+    logits = np.random.default_rng(7).normal(0, 3, (4, large.vocabulary)).astype(np.float32)
+    logits[:, [5, 6, 4101, large.vocabulary - 1]] = logits.max()
+    wanted = torch.tensor(logits).double().log_softmax(1).numpy()
+    counts = [20, 0, 3, 20]
+    results = large.results(logits, logprobs=counts, given_id=[-1, -1, 77, 0], temperature=2.0, allowed=[8, 9])
+    assert {*results["id"][:2]} <= {8, 9}
+    assert results["id"][2:].tolist() == [77, 0]
+    for result, row, count in zip(results, wanted, counts, strict=True):
+        best = np.argsort(-row, kind="stable")[:count]
+        assert result["top_ids"][:count].tolist() == best.tolist()
+        np.testing.assert_allclose(result["top_logprobs"][:count], row[best], rtol=0, atol=1e-5)
+        assert result["logprob"] == pytest.approx(row[result["id"]], abs=1e-5)
+
+
+def test_a_mask_hides_no_nan(small):
+    logits = np.zeros((2, small.vocabulary), np.float32)
+    logits[0, 9] = np.nan
+    assert small(logits, allowed=[3]).tolist() == [-1, 3]

@@ -1,32 +1,26 @@
-"""examples/serve.py on a local Ray cluster. `make test-serve` installs Ray and runs this."""
+"""The examples of replicas, on a local Ray cluster. `make test-serve` installs Ray and runs this."""
 
+import contextlib
 import importlib
-import json
 import runpy
 import socket
-import urllib.error
-import urllib.request
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
 import pytest
-import torch
 
 import braze
-from bert_exports import Exporter, export, tiny_bert
-from oracle import relative_error
+from checkpoints import save_float
+from servers import NAME, Server, openai
+from small_tokenizers import byte_level, tokenizer_files, write
 
 pytestmark = pytest.mark.slow
 
-EXAMPLE = Path(__file__).resolve().parents[2] / "examples/serve.py"
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 HOST = "127.0.0.1"
 REPLICAS = 2
-
-
-@pytest.fixture(scope="module")
-def bert():
-    return tiny_bert(1, "eager").eval().requires_grad_(False)
 
 
 @pytest.fixture(scope="module")
@@ -48,64 +42,78 @@ def serve(tmp_path_factory):
             ray.shutdown()
 
 
-@pytest.fixture(scope="module")
-def post(serve, bert, tmp_path_factory):
-    """Sends a body to the running service, and returns the status and the reply."""
-    folder = tmp_path_factory.mktemp("serve")
-    braze.compile(export(bert, Exporter(False, 17, "eager"), folder / "bert.onnx"), "cpu").save(folder / "bert.braze")
+@contextlib.contextmanager
+def deployed(serve, example, **arguments):
+    """Gives its URL."""
     with socket.create_server((HOST, 0)) as probe:
         port = probe.getsockname()[1]
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-    def send(body):
-        data = body if isinstance(body, bytes) else json.dumps(body).encode()
-        try:
-            with opener.open(f"http://{HOST}:{port}/", data, timeout=120) as response:
-                return response.status, json.load(response)
-        except urllib.error.HTTPError as response:
-            return response.code, json.load(response)
-
     serve.start(http_options={"host": HOST, "port": port})
-    build = runpy.run_path(str(EXAMPLE))["build"]
-    serve.run(build({"artifact": str(folder / "bert.braze"), "replicas": str(REPLICAS)}))
-    yield send
-    serve.shutdown()
+    try:
+        serve.run(runpy.run_path(str(EXAMPLES / example))["build"](arguments | {"replicas": str(REPLICAS)}))
+        yield f"http://{HOST}:{port}"
+    finally:
+        serve.shutdown()
 
 
-def sentences(count):
-    random = np.random.default_rng(0)
-    return [{"input_ids": random.integers(0, 1000, random.integers(1, 200)).tolist()} for _ in range(count)]
+@pytest.fixture
+def replicas(serve, tmp_path, monkeypatch):
+    save_float(tmp_path, vocab_size=270, num_hidden_layers=1, max_position_embeddings=2**15)
+    braze.compile(write(tmp_path, tokenizer_files(byte_level)), "cpu").save(tmp_path / "model.braze")
+    monkeypatch.setenv("BRAZE_API_KEY", "secret")
+    with deployed(serve, "replicas.py", artifact=str(tmp_path / "model.braze"), name=NAME) as url:
+        yield Server(None, url, "secret")
 
 
-def assert_embeds(bert, request, status, reply):
-    assert status == 200, reply
-    want = bert(torch.tensor([request["input_ids"]])).last_hidden_state[0].mean(0).numpy()
-    assert relative_error(np.float32(reply["embedding"]), want) < 1e-4
+def ask(replicas, topic, ending="", **options):
+    """The replica that answers, and the answer."""
+    create = replicas.client.completions.with_raw_response.create
+    options = {"max_tokens": 4, "extra_body": {"ignore_eos": True}} | options
+    response = create(model=NAME, prompt=f"On topic {topic}. " * 30 + ending, **options)
+    return response.headers["x-replica"], response.parse()
 
 
-def test_replicas_share_the_requests_and_batch_them(bert, post):
-    requests = sentences(200)
-    with ThreadPoolExecutor(32) as pool:
-        results = list(pool.map(post, requests))
-    for request, result in zip(requests, results, strict=True):
-        assert_embeds(bert, request, *result)
-    assert len({reply["replica"] for _, reply in results}) == REPLICAS
-    assert max(reply["batch_size"] for _, reply in results) > 1
+def test_a_prefix_stays_on_one_replica(replicas):
+    homes = [ask(replicas, topic)[0] for topic in range(24)]
+    assert len(set(homes)) == REPLICAS
+    for topic, home in enumerate(homes):
+        replica, answer = ask(replicas, topic, "More")
+        assert replica == home and answer.usage.prompt_tokens_details.cached_tokens >= 256
+    chunks = list(ask(replicas, 0, stream=True)[1])
+    assert "".join(chunk.choices[0].text for chunk in chunks) == ask(replicas, 0)[1].choices[0].text
+    with pytest.raises(openai.AuthenticationError):
+        replicas.openai("wrong").models.list()
+    assert replicas.http.post("/v1/completions", json=[1]).status_code == 400
+    assert replicas.http.post("/v1/completions", json={"prompt": "x" * 2**23}).status_code == 413
 
 
-def test_a_bad_request_fails_alone(bert, post):
-    bad = [
-        ({"input_ids": [1, 1000]}, "index 1000 is out of range"),
-        ({"input_ids": [1] * 513}, "at most 512"),
-        ({"input_ids": []}, "one or more token ids"),
-        ({"input_ids": [1.5]}, "one or more token ids"),
-        (b"not JSON", "send JSON"),
-    ] * 4
-    good = sentences(len(bad))
-    with ThreadPoolExecutor(2 * len(bad)) as pool:
-        pairs = [(pool.submit(post, fine), pool.submit(post, body)) for fine, (body, _) in zip(good, bad, strict=True)]
-    for request, (_, message), (served, refused) in zip(good, bad, pairs, strict=True):
-        assert_embeds(bert, request, *served.result())
-        status, reply = refused.result()
-        assert status == 400
-        assert message in reply["error"]
+def test_a_killed_replica_fails_only_its_own_requests_and_comes_back(replicas):
+    ray = importlib.import_module("ray")
+    streams = [ask(replicas, topic, max_tokens=30_000, stream=True) for topic in range(16)]
+    victim, has_killed = streams[0][0], threading.Event()
+
+    def survives(stream):
+        """Until another request, sent after the kill, has its answer."""
+        with contextlib.suppress(Exception), stream:
+            for _ in stream:
+                if has_killed.is_set():
+                    break
+            return sum(1 for _ in zip(range(300), stream, strict=False)) == 300
+        return False
+
+    with ThreadPoolExecutor(len(streams)) as readers:
+        outcomes = [readers.submit(survives, stream) for _, stream in streams]
+        (actor,) = [each for each in ray.util.list_named_actors(all_namespaces=True) if victim in each["name"]]
+        ray.kill(ray.get_actor(**actor))
+        meanwhile = {ask(replicas, topic)[0] for topic in range(16)}
+        has_killed.set()
+    assert [outcome.result() for outcome in outcomes] == [replica != victim for replica, _ in streams]
+    assert victim not in meanwhile and any(outcome.result() for outcome in outcomes)
+
+    for topic in range(1200):
+        meanwhile.add(ask(replicas, topic)[0])
+        if len(meanwhile) == REPLICAS:
+            break
+        time.sleep(0.1)
+    assert len(meanwhile - {victim}) == REPLICAS
+    for _ in range(20):  # the streams that were closed have left both
+        replicas.wait_until(num_requests_running=0)

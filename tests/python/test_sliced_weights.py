@@ -1,4 +1,4 @@
-"""Quantized weights too large for the workspace that the libraries read them from."""
+"""Quantized weights too large for the workspace that cuBLASLt reads them from."""
 
 import numpy as np
 import pytest
@@ -9,15 +9,9 @@ from plans import launches
 from quantized import Format, QuantizedWeight
 
 
-@pytest.mark.parametrize(
-    ("backend", "form", "channels"), [("cublaslt", Format(4, 64, "whole"), 8392), ("cutlass", Format(4, 128), 32840)]
-)
 @pytest.mark.kernels
-def test_each_slice_reaches_its_own_columns(gpu, request, backend, form, channels):
-    if backend == "cutlass":
-        request.getfixturevalue("cutlass_tools")
-        if gpu != "sm_90":
-            pytest.skip("needs a Hopper GPU")
+def test_each_slice_reaches_its_own_columns(gpu):
+    form, channels = Format(4, 64, "whole"), 8392
     rows, depth, random = 17, 8136, np.random.default_rng(0)
     weight, sketch = QuantizedWeight(form, channels, depth, np.float16, random), Sketch()
     x, skip, bias = (
@@ -25,8 +19,8 @@ def test_each_slice_reaches_its_own_columns(gpu, request, backend, form, channel
     )
     y = sketch.step("Add", weight.multiply(sketch, sketch.input("x", x.shape, np.float16)), bias)
     y = sketch.show("Add", y, sketch.input("skip", skip.shape, np.float16))
-    model = sketch.compile(gpu, backends=[backend])
-    assert [launch["backend"] for launch in launches(model)] == ["native", backend] * 2
+    model = sketch.compile(gpu, backends=["cublaslt"])
+    assert [launch["backend"] for launch in launches(model)] == ["native", "cublaslt"] * 2
 
     some = slice(None, None, -13)  # at least one of every strip
     product = Bounded.product(x.astype(np.float64), weight.dequantized(some), np.float16, roundings=1)

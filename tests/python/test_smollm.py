@@ -8,16 +8,14 @@ import transformers
 import braze
 from braze import chat
 from braze.text import Tokenizer
-from hub import hub_file
+from hub import smollm_folder
 
-REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
-FILES = ["generation_config.json", "tokenizer_config.json", "tokenizer.json", "model.safetensors", "config.json"]
 QUESTION = "Explain how a rainbow forms."
 
 
 @pytest.fixture(scope="module")
 def folder():
-    return [hub_file(REPOSITORY, name) for name in FILES][-1].parent
+    return smollm_folder()
 
 
 @pytest.fixture(scope="module")

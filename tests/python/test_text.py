@@ -169,6 +169,9 @@ SETTINGS = [
         ("Qwen2", "Qwen2Tokenizer", merging_bytes),
         ("Qwen2", "LlamaTokenizerFast", merging_bytes),
         ("Qwen3", None, merging_bytes),
+        ("Qwen3_5", "Qwen3_5Tokenizer", merging_bytes),
+        ("Gemma2", "GemmaTokenizer", sentence_piece),
+        ("Phi3", "LlamaTokenizer", sentence_piece),
         ("Qwen3", "PreTrainedTokenizerFast", merging_bytes),
     ],
 )

@@ -9,8 +9,10 @@ from dataclasses import dataclass
 
 import braze
 from braze._generation import FinishReason
-from braze.chat.settings import Settings
+from braze.chat.transcript import Transcript
+from braze.commands.opening import stop_ids
 from braze.text import Message, Tokenizer
+from braze.text.settings import Settings
 
 
 @dataclass
@@ -34,13 +36,11 @@ class Conversation:
         self._settings = settings
         self._capacity = min(model.max_context, settings.max_length or model.max_context)
         self._remedy = (
-            "compile with a larger --max-context"
+            "give a larger --max-context"
             if self._capacity == model.max_context
             else "give --max-new-tokens, which replaces the max_length of generation_config.json"
         )
-        self._stop_ids = set(model.stop_ids)
-        if tokenizer.end_id is not None and tokenizer.end_id < model.vocabulary:
-            self._stop_ids.add(tokenizer.end_id)
+        self._stop_ids = stop_ids(model, tokenizer)
         self._system = [] if system is None else [{"role": "system", "content": system}]
         self._history: list[Message] = []  # questions and answers, by turns
 
@@ -52,14 +52,8 @@ class Conversation:
         question = {"role": "user", "content": text}
         prompt, history = self._fit(question)
         answer = Answer(prompt_tokens=len(prompt), forgotten_turns=(len(self._history) - len(history)) // 2)
-        # A completion goes on from its prompt, maybe with a space. An answer starts afresh.
-        stream = self._tokenizer.stream(after=[] if self._tokenizer.has_template else prompt)
+        transcript = Transcript(self._tokenizer, prompt, show)
         most = min(self._settings.max_new_tokens, (self._settings.max_length or sys.maxsize) - len(prompt))
-
-        def emit(piece: str) -> None:
-            answer.text += piece
-            show(piece)
-
         start = time.perf_counter()
         try:
             answer.reused_tokens = self._rewind_to(prompt)
@@ -72,11 +66,12 @@ class Conversation:
                     answer.later_seconds = elapsed - answer.first_token_seconds
                     answer.new_tokens += 1
                     if token not in self._stop_ids:
-                        emit(stream.add(token))
+                        transcript.add(token)
                 answer.ending = tokens.finish_reason
-            emit(stream.rest())
+            transcript.finish()
         except KeyboardInterrupt:
             answer.ending = "cancelled"
+        answer.text = transcript.text
         if self._tokenizer.has_template:
             self._history = [*history, question, {"role": "assistant", "content": answer.text}]
         return answer

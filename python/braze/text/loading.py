@@ -1,7 +1,7 @@
 """Builds the tokenizer that transformers' AutoTokenizer builds from a model's files, without transformers."""
 
 import json
-from typing import Any
+from typing import Any, NamedTuple
 
 import tokenizers
 from tokenizers import AddedToken
@@ -15,8 +15,13 @@ _ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
-def load(files: Files, architecture: str) -> tuple[tokenizers.Tokenizer, dict[str, str]]:
-    """The tokenizer, and its special tokens by their roles, such as "eos_token"."""
+class Loaded(NamedTuple):
+    tokenizer: tokenizers.Tokenizer
+    roles: dict[str, str]  # its special tokens, by keys such as "eos_token"
+    gives_types: bool  # whether the model is told which text of a pair a token is in
+
+
+def load(files: Files, architecture: str) -> Loaded:
     if "tokenizer.json" not in files:
         raise Error(NO_TOKENIZER)
     try:
@@ -30,7 +35,7 @@ def load(files: Files, architecture: str) -> tuple[tokenizers.Tokenizer, dict[st
         ) from None
 
 
-def _load(files: Files, architecture: str) -> tuple[tokenizers.Tokenizer, dict[str, str]]:
+def _load(files: Files, architecture: str) -> Loaded:
     file, config = json_object(files, "tokenizer.json"), json_object(files, "tokenizer_config.json")
     kind = class_for(architecture, config, file)
     tokenizer = tokenizers.Tokenizer.from_str(json.dumps(rebuild(kind, architecture, config, file)))
@@ -48,12 +53,15 @@ def _load(files: Files, architecture: str) -> tuple[tokenizers.Tokenizer, dict[s
     if kind.resets_special_tokens:
         tokenizer.add_tokens([AddedToken(token.content, special=True) for token in special])
 
-    if kind.adds_bos is not None:
-        first = [roles["bos_token"]] if kind.adds_bos and "bos_token" in roles else []
-        ids = [(name, tokenizer.token_to_id(name)) for name in first]
-        tokenizer.post_processor = tokenizers.processors.TemplateProcessing([*first, "$A"], special_tokens=ids)
+    if kind.frames is not None:
+        ids = [(role, tokenizer.token_to_id(roles[role])) for role in _ROLES if role in roles]
+        single, pair = (
+            [each for each in frame.split() if "$" in each or each.partition(":")[0] in roles] for frame in kind.frames
+        )
+        tokenizer.post_processor = tokenizers.processors.TemplateProcessing(single, pair, special_tokens=ids)
     tokenizer.encode_special_tokens = bool(config.get("split_special_tokens"))
-    return tokenizer, roles
+    names = config.get("model_input_names")
+    return Loaded(tokenizer, roles, kind.gives_types if names is None else "token_type_ids" in names)
 
 
 def _special_tokens(files: Files, config: Json) -> tuple[dict[str, AddedToken], list[AddedToken]]:

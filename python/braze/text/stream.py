@@ -28,3 +28,15 @@ class TextStream:
     def rest(self) -> str:
         """What `add` is holding back: a character that isn't whole."""
         return str(self._tokenizer.decode(self._waiting))
+
+
+def held_back(text: str, markers: Sequence[str]) -> int:
+    """The length of the longest end of `text` that one of them starts with."""
+    longest = 0
+    for marker in markers:
+        start = max(len(text) - len(marker) + 1, 0)
+        while 0 <= (start := text.find(marker[0], start)) < len(text) - longest:
+            if marker.startswith(text[start:]):
+                longest = len(text) - start
+            start += 1
+    return longest

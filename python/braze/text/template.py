@@ -1,13 +1,20 @@
 """Renders a chat template, which is a stranger's program, as transformers would.
 
 Jinja's sandbox keeps a template from Python's internals, but not from taking all the time and memory that there is.
-So this file also runs as a process of its own, within limits. It imports nothing of Braze's, and so starts quickly.
+So this file also runs as a process of its own, within limits, which renders one template after another until it breaks
+one. It imports nothing of Braze's, and so starts quickly.
 """
 
+import atexit
+import contextlib
+import functools
 import json
+import math
+import os
 import resource
 import subprocess
 import sys
+import time
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, NoReturn
@@ -28,15 +35,49 @@ class TemplateFailure(Exception):
 
 
 def render(template: str, variables: Mapping[str, object]) -> str:
+    """Calls that overlap each have a process."""
     request = json.dumps([template, variables, MOST_SECONDS])
-    command = [sys.executable, "-P", __file__]
-    result = subprocess.run(command, input=request, capture_output=True, text=True, errors="replace", check=False)
-    if result.returncode < 0:
-        raise TemplateFailure(f"was stopped, having taken over {MOST_SECONDS} s")
-    if result.returncode != 0:
-        raise TemplateFailure(result.stderr.strip())
-    text: str = json.loads(result.stdout)
-    return text
+    worker = _take_worker()
+    assert worker.stdin is not None and worker.stdout is not None
+    try:
+        print(request, file=worker.stdin, flush=True)
+        if not (reply := worker.stdout.readline()):
+            raise TemplateFailure(f"was stopped, having taken over {MOST_SECONDS} s")
+    except BaseException:
+        _end(worker)
+        raise
+    _idle.append(worker)
+    text, failure = json.loads(reply)
+    if failure:
+        raise TemplateFailure(failure)
+    return str(text)
+
+
+_idle: list["subprocess.Popen[str]"] = []
+os.register_at_fork(after_in_child=_idle.clear)
+
+
+def _take_worker() -> "subprocess.Popen[str]":
+    with contextlib.suppress(IndexError):
+        while (worker := _idle.pop()).poll() is not None:
+            _end(worker)
+        return worker
+    # In a session of its own, it outlasts a Ctrl-C that only ends an answer.
+    pipe = subprocess.PIPE
+    return subprocess.Popen(
+        [sys.executable, "-P", __file__], stdin=pipe, stdout=pipe, text=True, start_new_session=True
+    )
+
+
+def _end(worker: "subprocess.Popen[str]") -> None:
+    with contextlib.suppress(BrokenPipeError), worker:
+        worker.kill()
+
+
+@atexit.register
+def _end_idle_workers() -> None:
+    while _idle:
+        _end(_idle.pop())
 
 
 class _GenerationTag(jinja2.ext.Extension):
@@ -66,34 +107,45 @@ def _to_json(
 
 def _limit(kind: int, most: int) -> None:
     _, hard = resource.getrlimit(kind)
-    resource.setrlimit(kind, (most if hard == resource.RLIM_INFINITY else min(most, hard),) * 2)
+    resource.setrlimit(kind, (most if hard == resource.RLIM_INFINITY else min(most, hard), hard))
 
 
-def _serve() -> None:
-    request = sys.stdin.read()
-    template, variables, seconds = json.loads(request)
-    _limit(resource.RLIMIT_CPU, seconds)
-    _limit(resource.RLIMIT_AS, MOST_BYTES)
+@functools.lru_cache(8)
+def _compiled(template: str) -> jinja2.Template:
     sandbox = jinja2.sandbox.ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, jinja2.ext.loopcontrols]
     )
     sandbox.filters["tojson"] = _to_json
-    sandbox.globals.update(raise_exception=_refuse, strftime_now=datetime.now().strftime)
+    sandbox.globals.update(raise_exception=_refuse, strftime_now=lambda form: datetime.now().strftime(form))
+    return sandbox.from_string(template)
+
+
+def _answer(request: str) -> tuple[str, str]:
+    """The text, or the failure."""
+    template, variables, seconds = json.loads(request)
+    _limit(resource.RLIMIT_CPU, math.ceil(time.process_time()) + seconds)
     try:
-        text = sandbox.from_string(template).render(variables)
+        text = _compiled(template).render(variables)
     except _Refusal as refusal:
-        sys.exit(f"refuses this conversation: {refusal}")
+        return "", f"refuses this conversation: {refusal}"
     except jinja2.exceptions.SecurityError as error:
-        sys.exit(f"tried something that the sandbox forbids: {error}")
+        return "", f"tried something that the sandbox forbids: {error}"
     except jinja2.TemplateSyntaxError as error:
-        sys.exit(f"has an error in line {error.lineno}: {error.message}")
+        return "", f"has an error in line {error.lineno}: {error.message}"
     except MemoryError:
-        sys.exit(f"was stopped, having asked for over {MOST_BYTES // 2**20} MiB")
+        return "", f"was stopped, having asked for over {MOST_BYTES // 2**20} MiB"
     except Exception as error:
-        sys.exit(f"failed with {type(error).__name__}: {error}")
+        return "", f"failed with {type(error).__name__}: {error}"
     if len(text) > 2 * len(request) + MOST_ADDED_CHARACTERS:
-        sys.exit(f"wrote {len(text):,} characters, far more than the conversation has")
-    json.dump(text, sys.stdout)
+        return "", f"wrote {len(text):,} characters, far more than the conversation has"
+    return text, ""
+
+
+def _serve() -> None:
+    _limit(resource.RLIMIT_AS, MOST_BYTES)
+    _limit(resource.RLIMIT_CORE, 0)  # which would hold the conversation
+    for request in sys.stdin:
+        print(json.dumps(_answer(request)), flush=True)
 
 
 if __name__ == "__main__":

@@ -9,8 +9,8 @@ import copy
 import functools
 import re
 import secrets
-from collections.abc import Sequence
-from typing import TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import tokenizers
 
@@ -20,14 +20,14 @@ from braze.text.files import Files, chat_template
 from braze.text.stream import TextStream
 from braze.text.template import TemplateFailure, render
 
-Message: TypeAlias = dict[str, str]  # "role" and "content"
+Message: TypeAlias = dict[str, Any]  # "role", "content", and whatever else the template reads
 
 
 class Tokenizer:
     def __init__(self, files: Files, architecture: str) -> None:
         """From a model's `files` and `architecture`."""
-        self._tokenizer, self._roles = loading.load(files, architecture)
-        self._template = chat_template(files)
+        self._tokenizer, self._roles, _ = loading.load(files, architecture)
+        self.template = chat_template(files)
         added = self._tokenizer.get_added_tokens_decoder()
         self._special = {id_: token for id_, token in added.items() if token.special}
         self._ids = {token.content: id_ for id_, token in self._special.items()}
@@ -37,22 +37,54 @@ class Tokenizer:
 
     @property
     def has_template(self) -> bool:
-        return self._template is not None
+        return self.template is not None
 
     @property
     def end_id(self) -> int | None:
-        """Of the token that ends a turn. Some models' configs list only the one that ends a document."""
+        """Of the token that ends a turn."""
         token = self._roles.get("eos_token")
         return None if token is None else self._tokenizer.token_to_id(token)
 
-    def encode_chat(self, messages: Sequence[Message]) -> list[int]:
-        """Up to where the assistant's next answer starts. With no template, the last message as plain text."""
-        hidden = [message | {"content": self._hide(message["content"])} for message in messages]
-        if self._template is None:
-            return self._encode(hidden[-1]["content"], add_special_tokens=True)
-        variables = {"messages": hidden, "tools": None, "documents": None, "add_generation_prompt": True}
+    @functools.cached_property
+    def size(self) -> int:
+        return int(self._tokenizer.get_vocab_size())
+
+    @property
+    def variable_names(self) -> set[str]:
+        """Of those that a template gets from here, whatever its caller adds."""
+        return {"messages", "tools", "add_generation_prompt", "raise_exception", "strftime_now", *self._roles}
+
+    @functools.cached_property
+    def added_tokens(self) -> dict[int, str]:
+        """Those that are matched whole in a text, special or not."""
+        return {id_: token.content for id_, token in self._tokenizer.get_added_tokens_decoder().items()}
+
+    @functools.cached_property
+    def longest_token(self) -> int:
+        """In characters, of which a byte-level vocabulary counts more than the text has."""
+        return max(map(len, self._tokenizer.get_vocab()))
+
+    def to_json(self) -> str:
+        return str(self._tokenizer.to_str())
+
+    def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
+        """For a prompt that its author has laid out: a special token's name is that token."""
+        return list(encodings(self._tokenizer, [text], add_special_tokens)[0].ids)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """With the special tokens' names."""
+        return str(self._tokenizer.decode_batch([list(ids)], skip_special_tokens=False)[0])
+
+    def encode_chat(self, messages: Sequence[Message], variables: Mapping[str, Any] | None = None) -> list[int]:
+        """Up to where the assistant's next answer starts. With no template, the last message as plain text.
+
+        `variables` are more of the template's, such as "tools".
+        """
+        hidden = self._hide({"tools": None, "documents": None, **(variables or {}), "messages": messages})
+        if self.template is None:
+            return self._encode(hidden["messages"][-1]["content"], add_special_tokens=True)
         try:
-            text = render(self._template, self._roles | variables)
+            text = render(self.template, hidden | self._roles | {"add_generation_prompt": True})
         except TemplateFailure as failure:
             raise Error(f"the model's chat template {failure}") from None
         return self._encode(text, add_special_tokens=False)  # the template has put in those that it wants
@@ -61,18 +93,19 @@ class Tokenizer:
         """For the ids that follow those of `after`."""
         return TextStream(self._tokenizer, after)
 
-    def _hide(self, text: str) -> str:
-        return self._names.sub(lambda name: f"{self._mark}{self._ids[name[0]]:010}", text)
+    def _hide(self, value: Any) -> Any:
+        """In every string of a JSON value."""
+        if isinstance(value, str):
+            return self._names.sub(lambda name: f"{self._mark}{self._ids[name[0]]:010}", value)
+        if isinstance(value, dict):
+            return {self._hide(key): self._hide(item) for key, item in value.items()}
+        return [*map(self._hide, value)] if isinstance(value, list | tuple) else value
 
     def _reveal(self, text: str) -> str:
         return re.sub(self._mark + "([0-9]{10})", lambda found: self._special[int(found[1])].content, text)
 
     def _encode(self, text: str, add_special_tokens: bool) -> list[int]:
-        try:
-            text.encode()
-        except UnicodeEncodeError:
-            raise Error("the message has bytes that aren't UTF-8. Convert it, with iconv for instance.") from None
-        encoding = self._tokenizer.encode(text, add_special_tokens=add_special_tokens)
+        (encoding,) = encodings(self._tokenizer, [text], add_special_tokens)
         spans = zip(encoding.ids, encoding.offsets, encoding.special_tokens_mask, strict=True)
         found = [(self._special[id_].content, span) for id_, span, added in spans if id_ in self._special and not added]
         # A normalizer may have made a name of something else, which is text as well.
@@ -83,7 +116,7 @@ class Tokenizer:
         pieces = (text[start:end] for start, end in zip([0, *ends], [*ends, None], strict=True))
         text = self._mark.join(map(self._reveal, pieces))
         tokenizer, originals = self._suffixed
-        encoding = tokenizer.encode(text, add_special_tokens=add_special_tokens)
+        (encoding,) = encodings(tokenizer, [text], add_special_tokens)
         ids = []
         for id_, added in zip(encoding.ids, encoding.special_tokens_mask, strict=True):
             # A name may be a piece of the vocabulary too. But the unknown token also stands for what has no piece.
@@ -107,3 +140,14 @@ class Tokenizer:
         )
         new_ids = {token.content: id_ for id_, token in tokenizer.get_added_tokens_decoder().items()}
         return tokenizer, {new_ids[name + self._mark]: id_ for name, id_ in self._ids.items()}
+
+
+def encodings(
+    tokenizer: tokenizers.Tokenizer, texts: Sequence[str], add_special_tokens: bool
+) -> list[tokenizers.Encoding]:
+    try:
+        for text in texts:
+            text.encode()
+    except UnicodeEncodeError:
+        raise Error("the text has bytes that aren't UTF-8. Convert it, with iconv for instance.") from None
+    return list(tokenizer.encode_batch(list(texts), add_special_tokens=add_special_tokens))  # a batch releases the GIL

@@ -15,19 +15,18 @@ from typing import Any
 
 import torch
 
-from braze import _compiler
+from braze import _compiler, _core
 from braze._core import Error, UnsupportedError
-from braze._model import gpu_target
 from braze.torch_backend.export import export
 from braze.torch_backend.runner import Runner
 from braze.torch_backend.trace import Trace
 
 _log = logging.getLogger("braze")
 
-# The tensors say what the target and the dimensions are, and the rest are for checkpoints.
+# The tensors say what the device and the dimensions are, and the rest are for checkpoints.
 _OPTIONS = sorted(
     {*inspect.signature(_compiler.compile).parameters, "allow_graph_breaks", "freeze"}
-    - {"source", "target", "dims", "max_context", "max_sequences"}
+    - {"source", "target", "device", "dims", "calibrate", "kv_cache", "max_context", "max_sequences"}
 )
 _TUNE_OF_MODE = {"default": "fast", "reduce-overhead": "fast", "max-autotune": "full"}
 
@@ -77,7 +76,7 @@ class CompiledGraph:
             raise Error("quantize works on frozen weights, so freeze can't be False with it. Leave one of them out.")
 
         self._trace = Trace(module, example_inputs)
-        self._options = {"tune": _TUNE_OF_MODE[mode], **options, "target": _target_of(self._trace.device)}
+        self._options = {"tune": _TUNE_OF_MODE[mode], **options, **_placement(self._trace.device)}
         self._frozen = self._trace.weights if freezes else []
         self._compiled: dict[tuple[object, ...], _Compiled] = {}  # by the frozen weights' ids and the numbers
         self._compiling = threading.Lock()
@@ -123,9 +122,13 @@ def _refuse_graph_break(module: torch.fx.GraphModule) -> None:
         )
 
 
-def _target_of(device: torch.device) -> str:
+def _placement(device: torch.device) -> dict[str, Any]:
     if device.type == "cpu":
-        return "cpu"
-    if device.type == "cuda" and (target := gpu_target(device.index)):
-        return target
+        return {"target": "cpu"}
+    try:
+        target = _core.automatic_target(device.index) if device.type == "cuda" else "cpu"
+    except Error as error:
+        raise UnsupportedError(f"{error} Or in PyTorch, move the model and its inputs to the CPU.") from None
+    if target != "cpu":
+        return {"target": target, "device": device.index}
     raise UnsupportedError(f"Braze can't run on the device {device}. Use the CPU, or a GPU that `braze doctor` finds.")

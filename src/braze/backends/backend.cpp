@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "braze/backends/delta_rule.h"
 #include "braze/backends/native/native.h"
+#include "braze/backends/staged_operands.h"
 
 namespace braze {
 namespace {
@@ -53,8 +55,17 @@ Candidate scatter_candidate(const Region& region, const Workload& workload, decl
 
 std::vector<Candidate> proposals(const Backend& backend, const Region& region, const Workload& workload) {
   if (region.is<Scatter>() && backend.is_complete) return {scatter_candidate(region, workload, backend.propose)};
-  if (region.prologue() == nullptr) return backend.propose(region, workload);
-  std::vector<Candidate> found = backend.propose(without_prologue(region), workload);
+  if (region.is<DeltaRule>() || region.is_grouped()) {
+    if (!backend.is_complete) return {};
+    return region.is_grouped() ? backend.propose(region, workload)
+                               : std::vector{delta_rule_candidate(region, workload)};
+  }
+  if (region.prologue() == nullptr) {
+    std::vector<Candidate> found = backend.propose(region, workload);
+    std::ranges::move(with_staged_operands(backend, region, workload), std::back_inserter(found));
+    return found;
+  }
+  std::vector<Candidate> found = proposals(backend, without_prologue(region), workload);
   prepend_prologue(found, *region.prologue(), workload);
   if (backend.takes_prologues) std::ranges::move(backend.propose(region, workload), std::back_inserter(found));
   return found;
@@ -62,14 +73,19 @@ std::vector<Candidate> proposals(const Backend& backend, const Region& region, c
 
 }  // namespace
 
+double Workload::roofline_us(Dim bytes, double memory_share, Dim flops, double flops_per_second) const {
+  const double memory = (*this)(bytes) / (target.bytes_per_second * memory_share);
+  return 1e6 * std::max(memory, (*this)(flops) / flops_per_second);
+}
+
 double Workload::estimate_us(Dim bytes, double memory_share, Dim flops, double flops_per_second) const {
   constexpr double kLaunchUs = 2;
-  const double memory = (*this)(bytes) / (target.bytes_per_second * memory_share);
-  return kLaunchUs + 1e6 * std::max(memory, (*this)(flops) / flops_per_second);
+  return kLaunchUs + roofline_us(bytes, memory_share, flops, flops_per_second);
 }
 
 std::vector<Candidate> Backend::candidates(const Region& region, const Workload& workload) const {
   std::vector<Candidate> found = proposals(*this, region, workload);
+  if (is_complete && is_for_gpu && region.multiplies_matrices()) found.front().is_plain = true;
   for (Candidate& candidate : found) {
     candidate.backend = name;
     for (PlannedLaunch& launch : candidate.launches) {
@@ -82,13 +98,18 @@ std::vector<Candidate> Backend::candidates(const Region& region, const Workload&
 
 std::span<const Backend> all_backends() {
   static constexpr auto kBackends = std::to_array<Backend>({
-      {.name = "native", .is_for_gpu = true, .is_complete = true, .propose = propose_native, .takes_prologues = true},
+      {.name = "native",
+       .is_for_gpu = true,
+       .is_complete = true,
+       .propose = propose_native,
+       .takes_prologues = true,
+       .operands = Backend::Operands::kAlignedAlongDepth},
       {.name = "cutlass",
        .is_for_gpu = true,
        .propose = propose_cutlass,
        .why_missing = why_cutlass_is_missing,
        .is_slow_to_build = true},
-      {.name = "cublaslt", .is_for_gpu = true, .propose = propose_cublaslt},
+      {.name = "cublaslt", .is_for_gpu = true, .propose = propose_cublaslt, .operands = Backend::Operands::kAligned},
       {.name = "cpu", .is_complete = true, .propose = propose_cpu},
   });
   return kBackends;

@@ -39,19 +39,31 @@ struct Candidate {
   std::vector<std::string> libraries;  // that the runtime must load
   std::string backend;                 // filled in by Backend::candidates
   bool rewrites_weights = false;       // into a workspace, on every run
+  bool is_plain = false;               // a GPU's matmul or attention for every case. Filled in by Backend::candidates
 };
+
+struct GemmCosts;
+extern const GemmCosts kGemmCosts;
 
 // The shape to choose for.
 struct Workload {
   const Target& target;
   const SymbolValues& symbols;
+  const GemmCosts& costs = kGemmCosts;
+  // If set, the matmuls' configs are those for this other shape, and only their estimates are for `symbols`.
+  const SymbolValues* configured_for = nullptr;
 
+  Workload for_configs() const { return {target, configured_for != nullptr ? *configured_for : symbols, costs}; }
   double operator()(Dim dim) const { return static_cast<double>(dim.evaluate(symbols)); }
-  // A roofline: the launch, plus the slower of memory and arithmetic, each at the given share of the target's peak.
+  // The slower of memory, at the given share of the target's peak, and arithmetic.
+  double roofline_us(Dim bytes, double memory_share, Dim flops = 0, double flops_per_second = 1) const;
+  // That, and the launch.
   double estimate_us(Dim bytes, double memory_share, Dim flops = 0, double flops_per_second = 1) const;
 };
 
 struct Backend {
+  enum class Operands : uint8_t { kAsTheyAre, kAligned, kAlignedAlongDepth };
+
   std::string_view name;
   bool is_for_gpu;
   // Whether it has a candidate for every region. Its first is then the plainest, which others are checked against.
@@ -63,6 +75,8 @@ struct Backend {
   bool is_slow_to_build = false;
   // Whether `propose` takes a region with a prologue. It then gives only the candidates that run it inside the matmul.
   bool takes_prologues = false;
+  // What its fast matmuls need. Where the operands aren't so, it is also asked about staged copies of them.
+  Operands operands = Operands::kAsTheyAre;
 
   // For a region with a prologue, they start with those of the matmul alone, each after a launch of the prologue.
   std::vector<Candidate> candidates(const Region& region, const Workload& workload) const;

@@ -1,4 +1,4 @@
-// Cached attention in two launches. The first adds the new keys and values to the cache and stores the queries, and
+// Paged attention in two launches. The first adds the new keys and values to the cache and stores the queries, and
 // then any attention kernel can do the rest.
 #pragma once
 

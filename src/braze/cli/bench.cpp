@@ -7,6 +7,7 @@
 #include "braze/plan/inspect.h"
 #include "braze/profiler/report.h"
 #include "braze/profiler/timed_run.h"
+#include "braze/runtime/generation/runner.h"
 #include "braze/runtime/sample_inputs.h"
 #include "braze/runtime/signature.h"
 #include "braze/support/error.h"
@@ -31,15 +32,14 @@ SymbolValues choose_dims(const EntryPoint& entry, SymbolValues dims) {
 
 Result time_run(const Model& model, const TimedInputs& timed) {
   TimedRun run(model, timed);
-  return {run.time(), run.symbols(), run.launches()};
+  return {run.time(), timed.name.empty() ? run.symbols() : timed.dims, run.launches()};
 }
 
 // With the sampler, as generating runs it.
 Result time_step(const Model& model, const TimedInputs& timed) {
-  const int64_t batch = timed.inputs.front().size();
-  Decoder decoder(model.executable(), batch);
-  return {decoder.time_step(timed.cached, TimedRun::kBudgetSeconds), symbols_for_rows(*timed.entry, batch),
-          decoder.launches_per_step()};
+  const auto [timing, launches] = make_runner(model.executable(), model.capacity())
+                                      ->time_step(timed.sequences, timed.cached, TimedRun::kBudgetSeconds);
+  return {timing, timed.dims, launches};
 }
 
 }  // namespace
@@ -49,8 +49,8 @@ TimedInputs choose_inputs(const Model& model, const BenchCommand& command) {
   if (model.is_language_model()) {
     if (!command.inputs.empty())
       fail("a language model is timed on made-up inputs. Give --dim and --cached, not --input.");
-    const EntryPoint& entry = entry_named(plan, command.entry.empty() ? kDecodeEntry : command.entry);
-    return language_inputs(plan, entry, choose_dims(entry, command.dims), command.cached.value_or(0));
+    return language_inputs(plan, command.entry.empty() ? kDecodeEntry : command.entry, command.dims,
+                           command.cached.value_or(0));
   }
   if (command.cached) fail("--cached is for a language model, and this model has no KV cache. Leave it out.");
   const EntryPoint& entry = command.entry.empty() ? model.entry_point() : entry_named(plan, command.entry);
@@ -61,15 +61,13 @@ TimedInputs choose_inputs(const Model& model, const BenchCommand& command) {
 void execute(const BenchCommand& command) {
   const Model model = Model::load(command.artifact, command.device);
   const TimedInputs timed = choose_inputs(model, command);
-  const bool is_step = model.is_language_model() && timed.entry->name == kDecodeEntry;
+  const bool is_step = timed.name == kDecodeEntry;
   const auto [timing, symbols, launches] = is_step ? time_step(model, timed) : time_run(model, timed);
 
   const std::string device = device_name(model.device(), command.device);
   const char* method = model.device().is_gpu() ? "CUDA graph replays between device events" : "wall clock";
   if (!command.json) {
-    const std::string run = is_step                     ? "step"
-                            : model.is_language_model() ? "run of " + printable(timed.entry->name)
-                                                        : "run";
+    const std::string run = is_step ? "step" : model.is_language_model() ? "run of " + timed.name : "run";
     fmt::print("{} a {}{}{}{}, on {}\n", format_time(timing.median), run, symbols.empty() ? "" : " at ",
                to_string(symbols), timed.sequences == 0 ? "" : fmt::format(" with {} tokens cached", timed.cached),
                device);
@@ -86,7 +84,7 @@ void execute(const BenchCommand& command) {
                         {"median_us", timing.median},
                         {"min_us", timing.fastest},
                         {"max_us", timing.slowest}};
-  if (model.is_language_model()) report.update({{"entry", timed.entry->name}, {"cached", timed.cached}});
+  if (model.is_language_model()) report.update({{"entry", timed.name}, {"cached", timed.cached}});
   fmt::print("{}\n", report.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
 }
 

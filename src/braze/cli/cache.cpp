@@ -17,6 +17,7 @@ void show_shelf(const Cache& cache, std::string_view name, Cache::Shelf shelf) {
 void show(const Cache& cache) {
   fmt::print("folder    {}\nlimit     {}\n", printable(cache.folder()), format_bytes(cache.max_bytes()));
   show_shelf(cache, "binaries", Cache::Shelf::kBinaries);
+  show_shelf(cache, "weights", Cache::Shelf::kCalibrations);
   show_shelf(cache, "chat", Cache::Shelf::kChat);
   show_shelf(cache, "timings", Cache::Shelf::kTimings);
   for (const auto& [gpu, count] : timed_processors(cache)) {

@@ -19,7 +19,8 @@ struct InputFile {
 struct CompileCommand {
   std::string model;
   std::string output;
-  CompileOptions options;
+  CompileOptions options;  // its `calibrate` may still be a text file
+  std::vector<InputFile> samples;
   bool json = false;
 };
 
@@ -28,41 +29,34 @@ struct CheckCommand {
   std::map<std::string, Bounds> dims;
 };
 
-struct RunCommand {
+struct ArtifactCommand {
   std::string artifact;
+  int device = 0;
+  bool json = false;
+};
+
+struct RunCommand : ArtifactCommand {
   std::vector<InputFile> inputs;
   std::string output_folder;
-  int device = 0;
 };
 
-struct CompareCommand {
+struct CompareCommand : ArtifactCommand {
   std::string model;
-  std::string artifact;
   std::vector<InputFile> inputs;
+  std::vector<TokenIds> text;
   std::optional<double> tolerance;
-  int device = 0;
-  bool json = false;
 };
 
-struct GenerateCommand {
-  std::string artifact;
+struct GenerateCommand : ArtifactCommand {
   std::vector<TokenIds> prompts;
   GenerateOptions options;
-  int device = 0;
-  bool json = false;
 };
 
-struct InspectCommand {
-  std::string artifact;
-  bool json = false;
-};
+struct InspectCommand : ArtifactCommand {};
 
-struct BenchCommand {
-  std::string artifact;
+struct BenchCommand : ArtifactCommand {
   SymbolValues dims;
   std::vector<InputFile> inputs;
-  int device = 0;
-  bool json = false;
   // For a language model.
   std::string entry;  // empty: decode
   std::optional<int64_t> cached;
@@ -80,10 +74,7 @@ struct CacheCommand {
   std::string file;
 };
 
-struct DoctorCommand {
-  std::string artifact;  // may be empty
-  int device = 0;
-};
+struct DoctorCommand : ArtifactCommand {};  // its artifact may be empty
 
 // Runs the subcommand, or prints the help, the version or what was wrong with the usage. Returns the exit status.
 int run_command_line(int count, const char* const* arguments);

@@ -15,39 +15,38 @@
 namespace braze::cli {
 namespace {
 
-void show(const ToolStatus& status) {
-  fmt::print("{:<8} {:<14} {}\n", status.found ? "ok" : "missing", status.name, printable(status.detail));
+void show(std::string_view state, std::string_view name, std::string_view detail) {
+  fmt::print("{:<8} {:<14} {}\n", state, name, printable(detail));
 }
 
-void probe(const char* name, std::string (*describe)()) {
-  try {
-    show({name, true, describe()});
-  } catch (const Error& error) {
-    show({name, false, error.what()});
-  }
-}
+void show(const ToolStatus& status) { show(status.found ? "ok" : "missing", status.name, status.detail); }
 
 void show_gpu(int ordinal) {
-  std::string why_not;
-  const std::optional<GpuInfo> gpu = find_gpu(ordinal, why_not);
-  if (!gpu) return show({"GPU", false, why_not + ". Models can be compiled for a GPU here, but run only on the CPU."});
-  const Target* target = best_target_for(gpu->compute_capability);
-  show({"GPU", target != nullptr,
-        fmt::format("{}, sm_{}, {} SMs, {}; {}", gpu->name, gpu->compute_capability, gpu->sm_count,
-                    format_bytes(gpu->memory_bytes),
-                    target != nullptr ? fmt::format("target {}", target->name) : "Braze has no target for it")});
-  show({"driver", true, "for CUDA " + cuda_version_text(gpu->driver_version)});
+  try {
+    const GpuInfo gpu = query_gpu(ordinal);
+    const Target& target = target_for(gpu);
+    show("ok", "GPU",
+         fmt::format("{}, sm_{}, {} SMs, {}; target {}{}", gpu.name, gpu.compute_capability, gpu.sm_count,
+                     format_bytes(gpu.memory_bytes), target.name,
+                     target.has_machine_code_for(gpu.compute_capability) ? "" : ", through PTX"));
+    show("ok", "driver", "for CUDA " + cuda_version_text(gpu.driver_version));
+  } catch (const NoGpu& absence) {
+    show("missing", "GPU",
+         fmt::format("{}. Models can be compiled for a GPU here, but run only on the CPU.", absence.what()));
+  } catch (const Error& error) {
+    show("unusable", "GPU", fmt::format("{}. For the CPU instead, give --target cpu.", error.what()));
+  }
 }
 
 }  // namespace
 
 void execute(const DoctorCommand& command) {
   show({"braze", true, BRAZE_VERSION});
-  probe("CPU", [] { return fmt::format("{} threads", cpu_thread_count()); });
-  probe("OpenBLAS", describe_openblas);
+  show(probe_tool("CPU", [] { return fmt::format("{} threads", cpu_thread_count()); }));
+  show(probe_tool("OpenBLAS", describe_openblas));
   show_gpu(command.device);
 #ifdef BRAZE_HAS_CUDA
-  probe("cuBLASLt", cuda::describe_cublaslt);
+  show(probe_tool("cuBLASLt", cuda::describe_cublaslt));
 #endif
   for (const ToolStatus& tool : find_tools()) show(tool);
   if (command.artifact.empty()) return;

@@ -63,7 +63,7 @@ void execute(const GenerateCommand& command) {
     fmt::print("{}\n", streams ? "" : join(completion.ids, ","));
     if (completion.reason != FinishReason::kContextFull) continue;
     fmt::print(stderr, "braze: it stopped at the end of the model's context of {} tokens, which --max-context sets.\n",
-               model.language_model().max_context);
+               model.capacity().max_context);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "braze/cli/commands.h"
+#include "braze/cli/helper.h"
 #include "braze/support/target.h"
 #include "braze/support/text.h"
 
@@ -100,26 +101,53 @@ CLI::Option* add_number(CLI::App& app, const std::string& flag, Field& field, co
   return app.add_option_function<std::string>(flag, read, help)->type_name(std::is_integral_v<T> ? "N" : "X");
 }
 
+// "1,2,3"
+TokenIds read_ids(const std::string& flag, std::string_view text) {
+  TokenIds ids;
+  for (size_t start = 0, end = 0; !text.empty() && start <= text.size(); start = end + 1) {
+    end = std::min(text.find(',', start), text.size());
+    start = std::min(text.find_first_not_of(' ', start), end);
+    ids.push_back(read_number<int64_t>(flag, text.substr(start, end - start)));
+  }
+  return ids;
+}
+
+CLI::Option* add_ids(CLI::App& app, std::vector<TokenIds>& sequences, const std::string& help) {
+  return Assignments{"--ids", "ID,..."}.add(app, help, [&](const Assignments& option, const std::string& text) {
+    sequences.push_back(read_ids(option.flag, text));
+  });
+}
+
+void add_model(CLI::App& app, std::string& model) {
+  app.add_option("MODEL", model, "An .onnx file, a checkpoint folder or a hub id")->required();
+}
+
 void describe(CLI::App& app, CompileCommand& command) {
   CompileOptions& options = command.options;
-  app.add_option("MODEL", command.model, "An .onnx file or a checkpoint folder")->required();
+  add_model(app, command.model);
   app.add_option("-o,--output", command.output, "The artifact to write")->type_name("OUT.braze")->required();
-  app.add_option("--target", options.target, "auto (default): this machine's GPU, else the CPU")
+  app.add_option("--target", options.target, "auto (default): this machine's GPU, or the CPU if it has none")
       ->type_name("auto|" + join(all_targets(), "|", [](const Target& target) { return target.name; }));
+  add_number<int>(app, "--device", options.device, "The GPU to compile for and tune on, as a CUDA ordinal (default 0)");
   app.add_option("--precision", options.precision, "The type to compute in (default keep)")
       ->type_name("keep|f32|f16|bf16");
   app.add_option("--quantize", options.quantize, "Quantize matmuls' float weights; int4 has groups of 128")
-      ->type_name("int4|int4-g32|int4-g64|int4-channel|int8");
+      ->type_name("int4|int4-g32|int4-g64|int4-channel|int8|fp8");
+  app.add_option("--kv-cache", options.kv_cache, "The type of a language model's keys and values. fp8 is for the CPU")
+      ->type_name("keep|fp8");
+  app.add_option("--calibrate", options.calibrate,
+                 "The text that a language model is quantized on (default self for int4). none rounds to nearest")
+      ->type_name("self|none|FILE.txt");
+  add_inputs(app, command.samples)->description("A sample of an ONNX model's input, to calibrate on; repeatable");
   add_bounds(app, options.dims);
   Assignments{"--opt-shape", "NAME=N,..."}.add(app, "A shape to choose kernels for; repeatable",
                                                [&](const Assignments& option, const std::string& text) {
                                                  option.read_sizes(text, options.opt_shapes.emplace_back());
                                                });
   add_number<int64_t>(app, "--max-context", options.max_context,
-                      "The tokens that a sequence may have (default 4096, or the model's limit if that is less)")
+                      "The tokens that a sequence may have (default the model's limit)")
       ->check(CLI::Range(int64_t{1}, kMaxExtent).description(""));
-  add_number<int64_t>(app, "--max-sequences", options.max_sequences,
-                      "The sequences that may be decoded at once (default 1)")
+  add_number<int64_t>(app, "--max-sequences", options.max_sequences, "The sequences that a step may have (default 512)")
       ->check(CLI::Range(int64_t{1}, kMaxExtent).description(""));
   app.add_option("--keep-f32", options.keep_f32,
                  "Nodes that --precision and --quantize leave alone: a name from a report, or a pattern")
@@ -146,7 +174,7 @@ void describe(CLI::App& app, CompileCommand& command) {
 }
 
 void describe(CLI::App& app, CheckCommand& command) {
-  app.add_option("MODEL", command.model, "An .onnx file or a checkpoint folder")->required();
+  add_model(app, command.model);
   add_bounds(app, command.dims);
 }
 
@@ -158,35 +186,21 @@ void describe(CLI::App& app, RunCommand& command) {
 }
 
 void describe(CLI::App& app, CompareCommand& command) {
-  app.add_option("MODEL", command.model, "An .onnx file")->required();
+  add_model(app, command.model);
   app.add_option("ARTIFACT", command.artifact, "A .braze file that was compiled from it")->required();
   add_inputs(app, command.inputs);
+  add_ids(app, command.text, "A language model's text, as token ids; repeatable (default text that it samples)");
   add_number<double>(app, "--tolerance", command.tolerance,
-                     "The relative error that an output may have (default by the artifact's types, at most 0.05)");
+                     "The relative error that an output may have (default by the artifact's types, at most 0.05), or "
+                     "a language model's KL divergence (default 0.05)");
   add_device(app, command.device);
   app.add_flag("--json", command.json, "Print the fault and every tensor's error as JSON");
-}
-
-// "1,2,3"
-TokenIds read_ids(const std::string& flag, std::string_view text) {
-  TokenIds ids;
-  for (size_t start = 0, end = 0; !text.empty() && start <= text.size(); start = end + 1) {
-    end = std::min(text.find(',', start), text.size());
-    start = std::min(text.find_first_not_of(' ', start), end);
-    ids.push_back(read_number<int64_t>(flag, text.substr(start, end - start)));
-  }
-  return ids;
 }
 
 void describe(CLI::App& app, GenerateCommand& command) {
   GenerateOptions& options = command.options;
   app.add_option("ARTIFACT", command.artifact, "A .braze file, compiled from a checkpoint")->required();
-  Assignments{"--ids", "ID,..."}
-      .add(app, "A prompt's token ids; repeat it for a batch",
-           [&](const Assignments& option, const std::string& text) {
-             command.prompts.push_back(read_ids(option.flag, text));
-           })
-      ->required();
+  add_ids(app, command.prompts, "A prompt's token ids; repeat it for a batch")->required();
   add_number<int64_t>(app, "--max-new-tokens", options.max_new_tokens, "The most tokens to add (default 32)");
   add_number<double>(app, "--temperature", options.sampling.temperature,
                      "Divides the logits. It is greedy if this is 0, or with none of this and the next four");
@@ -198,6 +212,10 @@ void describe(CLI::App& app, GenerateCommand& command) {
   add_number<uint64_t>(app, "--seed", options.sampling.seed, "Makes sampling repeatable");
   add_number<double>(app, "--repetition-penalty", options.sampling.repetition_penalty,
                      "Above 1, makes the ids so far less likely");
+  add_number<double>(app, "--frequency-penalty", options.sampling.frequency_penalty,
+                     "Comes off a logit for each time that its id has been generated");
+  add_number<double>(app, "--presence-penalty", options.sampling.presence_penalty,
+                     "Comes off a logit if its id has been generated");
   app.add_option_function<std::string>(
          "--stop-ids",
          [&](const std::string& text) {
@@ -220,8 +238,8 @@ void describe(CLI::App& app, BenchCommand& command) {
       .add(app, "A dimension of the made-up inputs; repeatable",
            [&](const Assignments& option, const std::string& text) { option.read_sizes(text, command.dims); })
       ->excludes(add_inputs(app, command.inputs));
-  app.add_option("--entry", command.entry, "A language model's entry point (default decode)")
-      ->type_name("prefill|decode|head|sample");
+  app.add_option("--entry", command.entry, "The part of a language model to time (default decode)")
+      ->type_name("prefill|decode|sample");
   add_number<int64_t>(app, "--cached", command.cached, "The tokens already in each sequence's KV cache (default 0)");
   add_device(app, command.device);
   app.add_flag("--json", command.json, "Print the result as JSON");
@@ -243,7 +261,7 @@ void describe(CLI::App& app, CacheCommand& command) {
   };
   app.require_subcommand(1);
   add("info", kInfo, "Show where the cache is and what it holds");
-  add("clear", kClear, "Remove all binaries, timings and braze-chat's artifacts");
+  add("clear", kClear, "Remove all binaries, timings, calibrated weights, and the artifacts of chat and serve");
   add("export", kExport, "Write all timings to a file")
       ->add_option("FILE", command.file, "The file to write")
       ->required();
@@ -272,6 +290,11 @@ int run_command_line(int count, const char* const* arguments) {
   add_subcommand<CompileCommand>(app, "compile", "Compile a model into one .braze file", chosen);
   add_subcommand<RunCommand>(app, "run", "Run an artifact on .npy files", chosen);
   add_subcommand<GenerateCommand>(app, "generate", "Continue token ids with a language model", chosen);
+  for (const auto& [name, help] : {std::pair("chat", "Talk with a language model"),
+                                   std::pair("serve", "Serve a language model behind OpenAI's API")}) {
+    if (count > 1 && std::string_view(arguments[1]) == name) hand_over({arguments, static_cast<size_t>(count)});
+    app.add_subcommand(name, help);
+  }
   add_subcommand<CheckCommand>(app, "check", "List all that is unsupported in a model, compiling nothing", chosen);
   add_subcommand<InspectCommand>(app, "inspect", "Show an artifact's inputs, outputs, memory and launches", chosen);
   add_subcommand<CompareCommand>(app, "compare", "Find the first node where an artifact departs from its model",

@@ -3,37 +3,28 @@
 #include <algorithm>
 #include <set>
 
+#include "braze/plan/language_model.h"
+#include "braze/plan/schema.h"
+
 namespace braze {
 namespace {
 
 // From a candidate's numbering of buffers and fault sites to the bucket's.
-struct Renumbering {
-  const std::vector<int>& buffers;
-  const std::vector<IndexSite>& sites;
-
-  void operator()(BufferRef& reference) const { reference.buffer = buffers[reference.buffer]; }
-  void operator()(FaultSlot& slot) const { slot.site = sites[slot.site].id; }
-  void operator()(Dim& /*size*/) const {}
-  void operator()(KernelCall& call) const {
-    for (Argument& argument : call.arguments) std::visit(*this, argument);
-    for (TensorMap& map : call.tensor_maps) (*this)(map.data);
-    call.early_reads = (*this)(call.early_reads);
-    for (Member& member : call.members) member = {member.blocks, (*this)(member.reads), (*this)(member.writes)};
-  }
-  void operator()(LibraryCall& call) const {
-    for (Argument& argument : call.arguments) std::visit(*this, argument);
-  }
-  void operator()(GemmCall& call) const {
-    for (MatrixRef* matrix : {&call.left, &call.right, &call.result}) (*this)(matrix->data);
-    if (call.residual) (*this)(call.residual->data);
-    if (call.bias) (*this)(*call.bias);
-    call.workspace = buffers[call.workspace];
-  }
-  std::vector<int> operator()(std::vector<int> ids) const {
+void renumber(Launch& launch, const std::vector<int>& buffers, const std::vector<IndexSite>& sites) {
+  const auto renumber_all = [&](std::vector<int>& ids) {
     for (int& id : ids) id = buffers[id];
-    return ids;
-  }
-};
+  };
+  renumber_all(launch.reads);
+  renumber_all(launch.writes);
+  for_each_part<BufferRef>(launch.call, [&](BufferRef& address) { address.buffer = buffers[address.buffer]; });
+  for_each_part<FaultSlot>(launch.call, [&](FaultSlot& slot) { slot.site = sites[slot.site].id; });
+  for_each_part<Member>(launch.call, [&](Member& member) {
+    renumber_all(member.reads);
+    renumber_all(member.writes);
+  });
+  if (auto* call = std::get_if<KernelCall>(&launch.call)) renumber_all(call->early_reads);
+  if (auto* call = std::get_if<GemmCall>(&launch.call)) call->workspace = buffers[call->workspace];
+}
 
 std::vector<int> source_nodes(const Region& region, const PlannedLaunch& launch) {
   std::set<int> nodes;
@@ -43,12 +34,13 @@ std::vector<int> source_nodes(const Region& region, const PlannedLaunch& launch)
   for (const int id : launch.instructions) nodes.insert(region.body[id].origins.begin(), region.body[id].origins.end());
   for (const int member : launch.members) add_all(region.as<HorizontalFusion>()->members[member].region.body);
   if (launch.runs_prologue && region.prologue() != nullptr) add_all(region.prologue()->body);
-  if (launch.runs_prologue && region.is<CachedAttention>()) {
-    std::ranges::for_each(region.cached_attention().new_tokens, add_all);
-  }
+  if (launch.runs_prologue && region.paged() != nullptr) std::ranges::for_each(region.paged()->new_tokens, add_all);
   if (launch.runs_anchor) {
     nodes.insert(region.anchor_origins.begin(), region.anchor_origins.end());
-    if (region.is<Attention>()) add_all(region.attention().score);
+    if (const auto* attention = region.as<Attention>()) {
+      add_all(attention->score);
+      add_all(attention->sink);
+    }
   }
   return {nodes.begin(), nodes.end()};
 }
@@ -73,12 +65,10 @@ std::vector<Port> ports(const Graph& graph, const std::vector<GraphPort>& of) {
 }  // namespace
 
 EntryPoint& Assembler::add_entry_point(std::string name, const Graph& graph, const FusedGraph& fused) {
-  plan_.source_nodes.clear();
   for (const SourceNode& source : graph.sources) plan_.source_nodes.push_back(source.name);
   EntryPoint& entry = plan_.entry_points.emplace_back(EntryPoint{
       std::move(name), ports(graph, graph.inputs), ports(graph, graph.outputs), graph.symbols, graph.checks});
-  std::vector<Buffer>& buffers = buffers_.emplace_back();
-  for (const Storage& storage : fused.storages) buffers.push_back(buffer_for(graph, storage));
+  for (const Storage& storage : fused.storages) buffers_.push_back(buffer_for(graph, storage));
   for (const BoundRegion& bound : fused.regions) {
     for (const IndexSite& site : bound.region.fault_sites)
       entry.fault_sites.push_back({site.what, site.extent, site.input});
@@ -92,8 +82,8 @@ Buffer Assembler::buffer_for(const Graph& graph, const Storage& storage) {
     return {Buffer::Space::kOutput, storage.output, graph[graph.outputs[storage.output].value].type};
   if (const auto& cache = storage.cache) {
     plan_.states.resize(std::max<size_t>(plan_.states.size(), cache->index + 1));
-    plan_.states[cache->index] = {fmt::format("keys and values of layer {}", cache->index), storage.type,
-                                  cache->window > 0 ? std::optional(cache->window) : std::nullopt};
+    State& state = plan_.states[cache->index] = {.type = storage.type, .window = cache->window};
+    state.name = fmt::format("{} of layer {}", is_kv_cache(state) ? "keys and values" : "snapshots", cache->index);
     return {Buffer::Space::kState, cache->index, storage.type};
   }
   if (!storage.weight) return {Buffer::Space::kArena, 0, storage.type};
@@ -114,9 +104,8 @@ int Assembler::kernel_for(const KernelSource& source) {
   return entry->second;
 }
 
-void Assembler::fill(Bucket& bucket, std::span<const BoundRegion> regions, std::span<const Choice* const> choices,
-                     size_t entry_point) {
-  bucket.buffers = buffers_[entry_point];
+void Assembler::fill(Bucket& bucket, std::span<const BoundRegion> regions, std::span<const Choice* const> choices) {
+  bucket.buffers = buffers_;
   for (size_t i = 0; i < choices.size(); ++i) {
     const auto& [region, storages] = regions[i];
     const Candidate& winner = choices[i]->winner;
@@ -125,7 +114,6 @@ void Assembler::fill(Bucket& bucket, std::span<const BoundRegion> regions, std::
       buffers.push_back(static_cast<int>(bucket.buffers.size()));
       bucket.buffers.push_back({Buffer::Space::kArena, 0, workspace});
     }
-    const Renumbering renumber{buffers, region.fault_sites};
     for (const PlannedLaunch& planned : winner.launches) {
       const bool is_first = &planned == &winner.launches.front();
       Launch& launch = bucket.launches.emplace_back(
@@ -133,8 +121,8 @@ void Assembler::fill(Bucket& bucket, std::span<const BoundRegion> regions, std::
                  .backend = planned.runs_anchor || winner.backend == "cpu" ? winner.backend : "native",
                  .nodes = source_nodes(region, planned),
                  .call = planned.call,
-                 .reads = renumber(planned.reads),
-                 .writes = renumber(planned.writes),
+                 .reads = planned.reads,
+                 .writes = planned.writes,
                  .flops = planned.flops,
                  .bytes = planned.bytes,
                  .reason = is_first              ? fmt::format("{}: {}", winner.name, choices[i]->reason)
@@ -142,7 +130,7 @@ void Assembler::fill(Bucket& bucket, std::span<const BoundRegion> regions, std::
                                                  : "finishes the launch before it",
                  .candidates = is_first ? choices[i]->candidates : std::vector<CandidateSummary>(),
                  .is_product = planned.runs_anchor && region.multiplies_matrices()});
-      std::visit(renumber, launch.call);
+      renumber(launch, buffers, region.fault_sites);
       if (planned.source) *kernel_of(launch.call) = kernel_for(*planned.source);
     }
     std::vector<std::string>& libraries = plan_.requirements.libraries;

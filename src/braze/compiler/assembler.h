@@ -14,12 +14,11 @@ class Assembler {
  public:
   explicit Assembler(Plan& plan) : plan_(plan) {}
 
-  // It has no buckets yet. Entry points have the same sources, and share weights, caches and kernels.
+  // It has no buckets yet. Call it once, before `fill`.
   EntryPoint& add_entry_point(std::string name, const Graph& graph, const FusedGraph& fused);
 
   // `regions` are the fused graph's, or horizontal fusions of them. `choices` has one for each, and must outlive this.
-  void fill(Bucket& bucket, std::span<const BoundRegion> regions, std::span<const Choice* const> choices,
-            size_t entry_point);
+  void fill(Bucket& bucket, std::span<const BoundRegion> regions, std::span<const Choice* const> choices);
 
   // For each of the plan's kernels, whose images are left empty, and for each of its weights.
   const std::vector<const KernelSource*>& kernel_sources() const { return sources_; }
@@ -30,7 +29,7 @@ class Assembler {
   int kernel_for(const KernelSource& source);
 
   Plan& plan_;
-  std::vector<std::vector<Buffer>> buffers_;  // for each entry point, one for each storage
+  std::vector<Buffer> buffers_;  // one for each storage
   std::vector<const KernelSource*> sources_;
   std::map<std::string_view, int> kernel_ids_;
   std::vector<ConstantPtr> weights_;

@@ -2,10 +2,14 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <map>
 #include <set>
 #include <utility>
 
+#include "braze/compiler/matmul_estimates.h"
+#include "braze/compiler/step_shapes.h"
+#include "braze/plan/language_model.h"
 #include "braze/runtime/signature.h"
 
 namespace braze {
@@ -14,9 +18,6 @@ namespace {
 constexpr std::array<int64_t, 5> kRowLimits{16, 64, 256, 1024, 4096};
 // The best kernel for packed weights changes sooner, since a few rows make them bound by arithmetic.
 constexpr std::array<int64_t, 11> kFineRowLimits{1, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 4096};
-// A short prompt is run once for many steps of decoding, and a head is run on one token or on many.
-constexpr std::array<int64_t, 6> kPrefillRowLimits{16, 64, 128, 256, 512, 1024};
-constexpr std::array<int64_t, 1> kHeadRowLimits{1};
 constexpr int64_t kLargestTypicalRows = 16384;
 // A sequence grows to this before the batch does. It is also the size of a symbol that the rows don't depend on.
 constexpr int64_t kUsualTokens = 128;
@@ -29,6 +30,8 @@ bool mentions(Dim dim, const std::string& name) {
 
 // A shape with about `rows` rows, and no more if that can be helped. Models name the batch first and the tokens last.
 SymbolValues shape_with_rows(const EntryPoint& entry, int64_t rows) {
+  if (entry.name == kForwardEntry) return typical_step(entry, std::min(rows, most_rows(entry)));
+  if (entry.name == kEncodeEntry) return typical_batch(entry, std::min(rows, most_rows(entry)));
   SymbolValues values;
   for (const SymbolInfo& symbol : entry.symbols) {
     const int64_t usual = mentions(entry.rows, symbol.name) ? 1 : kUsualTokens;
@@ -36,16 +39,23 @@ SymbolValues shape_with_rows(const EntryPoint& entry, int64_t rows) {
   }
   const auto grow = [&](const SymbolInfo& symbol, int64_t most) {
     int64_t& value = values[symbol.name];
-    while (mentions(entry.rows, symbol.name) && value < std::min(most, symbol.bounds.max)) {
-      const int64_t before = std::exchange(value, std::min({2 * value, most, symbol.bounds.max}));
-      if (entry.rows.evaluate(values) <= rows) continue;
-      value = before;
-      return;
+    if (!mentions(entry.rows, symbol.name)) return;
+    for (auto step = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(most))); step > 0; step /= 2) {
+      if (step > std::min(most, symbol.bounds.max) - value) continue;
+      value += step;
+      if (entry.rows.evaluate(values) > rows) value -= step;
     }
   };
   if (!entry.symbols.empty()) grow(entry.symbols.back(), kUsualTokens);
   for (const SymbolInfo& symbol : entry.symbols) grow(symbol, rows);
   return values;
+}
+
+// The next place below `rows` where a bucket might end: a multiple of the tiles that are of use for so many rows.
+int64_t rung_below(int64_t rows) {
+  const auto octave = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(rows - 1)));
+  const int64_t step = std::max<int64_t>(octave / (octave >= 256 ? 8 : 4), 16);
+  return (rows - 1) / step * step;
 }
 
 }  // namespace
@@ -70,11 +80,39 @@ Dim bucket_key(const FusedGraph& fused) {
 }
 
 std::span<const int64_t> row_limits(std::string_view entry_point, const FusedGraph& fused) {
-  if (entry_point == "prefill") return kPrefillRowLimits;
-  if (entry_point == "head") return kHeadRowLimits;
   const auto is_packed = [](const BoundRegion& bound) { return bound.region.packed() != nullptr; };
-  if (entry_point == "decode" || std::ranges::any_of(fused.regions, is_packed)) return kFineRowLimits;
+  if (entry_point == kForwardEntry || std::ranges::any_of(fused.regions, is_packed)) return kFineRowLimits;
   return kRowLimits;
+}
+
+std::vector<int64_t> refined_limits(const EntryPoint& entry, const FusedGraph& fused, const Target& target,
+                                    std::span<const int64_t> ends) {
+  // Of the matmuls' time. A bucket costs builds, measurements and a list of launches.
+  constexpr double kLeastGain = 0.05;
+  constexpr double kLeastGainUs = 4;
+  constexpr double kLeastGainUsPerRow = 0.004;
+  constexpr int64_t kHighestRung = 6144;  // past this, any tile makes many waves
+  std::set<int64_t> limits(ends.begin(), ends.end());
+  const Bounds rows = entry.rows.bounds();
+  if (!target.is_gpu() || ends.size() < 2 || rows.min == rows.max) return {ends.begin(), ends.end()};
+  const MatmulEstimates estimates(fused, target);
+  for (size_t i = 0; i < ends.size() && ends[i] < rows.max; ++i) {
+    const int64_t end = std::min(i + 1 < ends.size() ? ends[i + 1] : kLargestTypicalRows, rows.max);
+    MatmulEstimates::Choices above = estimates.choose(shape_with_rows(entry, end));
+    const double least_us = estimates.choose(shape_with_rows(entry, ends[i])).microseconds;
+    for (int64_t rung = std::min(rung_below(end), kHighestRung); rung > ends[i] && rung >= rows.min;
+         rung = rung_below(rung)) {
+      const double least_gain_us = std::max(kLeastGainUs, kLeastGainUsPerRow * static_cast<double>(rung));
+      if (above.microseconds - least_us < least_gain_us) continue;
+      MatmulEstimates::Choices own = estimates.choose(shape_with_rows(entry, rung));
+      if (own.winners == above.winners) continue;
+      const double gain = estimates.microseconds_of(above, own.shape) - own.microseconds;
+      if (gain < std::max(kLeastGain * own.microseconds, least_gain_us)) continue;
+      limits.insert(rung);
+      above = std::move(own);
+    }
+  }
+  return {limits.begin(), limits.end()};
 }
 
 std::vector<Bucket> make_buckets(const EntryPoint& entry, const Target& target, std::span<const SymbolValues> preferred,

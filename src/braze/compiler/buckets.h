@@ -22,4 +22,9 @@ std::span<const int64_t> row_limits(std::string_view entry_point, const FusedGra
 std::vector<Bucket> make_buckets(const EntryPoint& entry, const Target& target, std::span<const SymbolValues> preferred,
                                  std::span<const int64_t> ends);
 
+// Those ends, and others between them: wherever the matmuls' kernels for more rows would, by estimate, lose much to
+// kernels of its own. So a small model gains none, and a large one has no steps in its time.
+std::vector<int64_t> refined_limits(const EntryPoint& entry, const FusedGraph& fused, const Target& target,
+                                    std::span<const int64_t> ends);
+
 }  // namespace braze

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,6 +11,7 @@
 #include "braze/passes/quantize_report.h"
 #include "braze/shape/dim.h"
 #include "braze/support/progress.h"
+#include "braze/support/tensor.h"
 
 namespace braze {
 
@@ -41,9 +43,15 @@ struct CompileOptions {
   std::string dump_folder;
   Reporter reporter;
   std::string quantize;  // empty: weights stay as the model has them
-  // For a checkpoint: the room in the KV cache. 0: 4,096 tokens or the model's limit if that is less, and one sequence.
+  // For a checkpoint: the defaults of its Capacity. 0: the model's limit, and 512 sequences.
   int64_t max_context = 0;
   int64_t max_sequences = 0;
+  std::optional<int> device;  // the GPU to compile for and tune on, as a CUDA ordinal. By default 0, if there is one
+  // For `quantize`: "self" or "none". By default a language model's int4 is calibrated, and so is whatever has samples.
+  std::string calibrate;
+  std::vector<std::vector<int64_t>> calibration_text;             // a language model's samples: sequences of ids
+  std::vector<std::map<std::string, Tensor>> calibration_inputs;  // an ONNX model's: sets of its inputs
+  std::string kv_cache = "keep";                                  // or "fp8"
 };
 
 struct CompileReport {
@@ -73,6 +81,8 @@ struct ToolStatus {
   bool found = false;
   std::string detail;  // its version and path, or what needs it and how to get it
 };
+// `describe` fails if it is missing.
+ToolStatus probe_tool(std::string name, std::string (*describe)());
 std::vector<ToolStatus> find_tools();
 
 }  // namespace braze

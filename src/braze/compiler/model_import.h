@@ -5,18 +5,21 @@
 #include <optional>
 #include <string>
 
-#include "braze/compiler/settings.h"
-#include "braze/graph/module.h"
+#include "braze/compiler/compiler.h"
+#include "braze/graph/graph.h"
+#include "braze/plan/plan.h"
 
 namespace braze {
 
 struct ImportedModel {
-  Module module;  // with no entries, the whole graph is one
+  Graph graph;
   std::optional<LanguageModel> language_model;
+  std::optional<int64_t> start_id;  // of a text
+  std::optional<TextEncoder> text_encoder;
 };
 
 // Fails on an option that is for the other kind. `on_file` hears of each file that holds the model's data.
-ImportedModel import_model(const ModelSource& source, const CompileOptions& options, const Settings& settings,
+ImportedModel import_model(const ModelSource& source, const CompileOptions& options,
                            const std::function<void(const std::string& path)>& on_file);
 
 }  // namespace braze

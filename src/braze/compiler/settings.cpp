@@ -16,17 +16,27 @@ void expect_one_of(std::string_view option, const std::string& value, const std:
   }
 }
 
-const Target& automatic_target(const Reporter& reporter) {
+const Target& announced_target(int ordinal, const Reporter& reporter) {
+  std::string reason;
+  const Target& target = automatic_target(ordinal, reason);
+  reporter.note(target.is_gpu() ? fmt::format("compiling for {}, this machine's {}", target.name, reason)
+                                : "compiling for the CPU: " + reason);
+  return target;
+}
+
+// `target` and `timed` are what --target and --gpu ask for, if anything.
+void check_device(int ordinal, const Target* target, const std::optional<Processor>& timed) {
+  if (target != nullptr && !target->is_gpu()) fail("--device names a GPU, and --target is cpu. Leave out one.");
   std::string why_not;
-  const std::optional<GpuInfo> gpu = find_gpu(0, why_not);
-  const Target* target = gpu ? best_target_for(gpu->compute_capability) : nullptr;
-  if (target != nullptr) {
-    reporter.note(fmt::format("compiling for {}, this machine's {}", target->name, gpu->name));
-    return *target;
+  const std::optional<GpuInfo> gpu = find_gpu(ordinal, why_not);
+  if (!gpu) fail("--device {} can't be used: {}. To compile with no GPU, give only --target.", ordinal, why_not);
+  if (timed && timed->name != gpu->name) {
+    fail("--device {} is the {}, and --gpu names the {}. Leave out one.", ordinal, gpu->name, printable(timed->name));
   }
-  if (gpu) why_not = fmt::format("Braze has no target for the {} (sm_{})", gpu->name, gpu->compute_capability);
-  reporter.note("compiling for the CPU: " + why_not);
-  return target_named("cpu");
+  if (target != nullptr && !target->runs_on(gpu->compute_capability)) {
+    fail("--device {} is the {} (sm_{}), which can't run --target {}. Leave out one.", ordinal, gpu->name,
+         gpu->compute_capability, target->name);
+  }
 }
 
 PrecisionOptions resolve_precision(const CompileOptions& options) {
@@ -87,21 +97,29 @@ Settings resolve(const CompileOptions& options, const Cache& cache) {
   PrecisionOptions precision = resolve_precision(options);
   const Fusion fusion = resolve_fusion(options.fusion);
   const QuantizeMode* quantize = resolve_quantize(options.quantize);
+  expect_one_of("--kv-cache", options.kv_cache, {"keep", "fp8"});
+  if (!options.calibrate.empty()) expect_one_of("--calibrate", options.calibrate, {"self", "none"});
+  if (quantize == nullptr &&
+      (options.calibrate == "self" || !options.calibration_text.empty() || !options.calibration_inputs.empty())) {
+    fail("calibration is for quantizing. Give --quantize too.");
+  }
 
+  const int ordinal = options.device.value_or(0);
   const Target* asked = options.target == "auto" ? nullptr : &target_named(options.target);
   const std::optional<Processor> gpu =
-      options.gpu.empty() ? std::nullopt : std::optional(gpu_named(options.gpu, asked, cache));
+      options.gpu.empty() ? std::nullopt : std::optional(gpu_named(options.gpu, asked, ordinal, cache));
+  if (options.device) check_device(ordinal, asked, gpu);
   if (gpu) options.reporter.note(fmt::format("compiling for {}, with timings on the {}", gpu->target, gpu->name));
   const Target& target = gpu                ? target_named(gpu->target)
                          : asked != nullptr ? *asked
-                                            : automatic_target(options.reporter);
+                                            : announced_target(ordinal, options.reporter);
 
   TuneOptions tuning{.backends = resolve_backends(options, target),
                      .backends_were_named = !options.backends.empty(),
                      .require_tuned = options.require_tuned};
   if (options.tune != "off") {
     tuning.effort = options.tune == "fast" ? kFastEffort : kFullEffort;
-    tuning.device = find_tuning_device(target, gpu, cache, options.reporter);
+    tuning.device = find_tuning_device(target, gpu, options.device, cache, options.reporter);
   }
   const int jobs = options.jobs > 0 ? options.jobs : core_count();
   return {target, std::move(precision), fusion, std::move(tuning), jobs, quantize};

@@ -16,6 +16,7 @@ struct Settings {
   TuneOptions tuning;
   int jobs = 1;
   const QuantizeMode* quantize = nullptr;
+  bool has_buckets = true;  // without them, a model that is run once builds few kernels
 };
 
 // Fails on a value that isn't one of the option's, and says which target `auto` has chosen.

@@ -6,20 +6,19 @@
 
 namespace braze {
 
+ToolStatus probe_tool(std::string name, std::string (*describe)()) {
+  try {
+    return {name, true, describe()};
+  } catch (const Error& error) {
+    return {std::move(name), false, error.what()};
+  }
+}
+
 std::vector<ToolStatus> find_tools() {
-  std::vector<ToolStatus> tools;
-  const auto probe = [&](const char* name, const auto& describe) {
-    try {
-      tools.push_back({name, true, describe()});
-    } catch (const Error& error) {
-      tools.push_back({name, false, error.what()});
-    }
-  };
-  probe("NVRTC", [] { return find_toolchain(ToolchainKind::kNvrtc)->description(); });
-  probe("nvcc", [] { return find_toolchain(ToolchainKind::kNvcc)->description(); });
-  probe("C++ compiler", [] { return find_toolchain(ToolchainKind::kHost)->description(); });
-  probe("worker", find_worker);
-  return tools;
+  return {probe_tool("NVRTC", [] { return find_toolchain(ToolchainKind::kNvrtc)->description(); }),
+          probe_tool("nvcc", [] { return find_toolchain(ToolchainKind::kNvcc)->description(); }),
+          probe_tool("C++ compiler", [] { return find_toolchain(ToolchainKind::kHost)->description(); }),
+          probe_tool("worker", find_worker)};
 }
 
 }  // namespace braze

@@ -26,8 +26,9 @@ std::set<Processor> timed_gpus(const Cache& cache, const Target* target) {
   return gpus;
 }
 
-TuningDevice local_tuning_device(const GpuInfo& gpu, const Target& target) {
+TuningDevice local_tuning_device(const GpuInfo& gpu, int ordinal, const Target& target) {
   TuningDevice device{{gpu.name, std::string(target.name)}, true, fmt::format("driver {}", gpu.driver_version)};
+  device.ordinal = ordinal;
 #ifdef BRAZE_HAS_CUDA
   try {
     device.libraries += fmt::format(", cuBLASLt {}", cuda::cublaslt_version());
@@ -41,11 +42,11 @@ TuningDevice local_tuning_device(const GpuInfo& gpu, const Target& target) {
 
 }  // namespace
 
-Processor gpu_named(const std::string& name, const Target* target, const Cache& cache) {
+Processor gpu_named(const std::string& name, const Target* target, int ordinal, const Cache& cache) {
   if (target != nullptr && !target->is_gpu()) fail("--gpu doesn't go with --target {}. Leave out one.", target->name);
   std::set<Processor> known = timed_gpus(cache, nullptr);
   std::string why_not;
-  if (const std::optional<GpuInfo> local = find_gpu(0, why_not)) {
+  if (const std::optional<GpuInfo> local = find_gpu(ordinal, why_not)) {
     const Target* own = target != nullptr ? target : best_target_for(local->compute_capability);
     if (own != nullptr && own->runs_on(local->compute_capability)) known.insert({local->name, std::string(own->name)});
   }
@@ -65,13 +66,16 @@ Processor gpu_named(const std::string& name, const Target* target, const Cache& 
        known.empty() ? "There are none" : "The known ones are " + list_of(known));
 }
 
-TuningDevice find_tuning_device(const Target& target, const std::optional<Processor>& gpu, const Cache& cache,
-                                const Reporter& reporter) {
+TuningDevice find_tuning_device(const Target& target, const std::optional<Processor>& gpu, std::optional<int> ordinal,
+                                const Cache& cache, const Reporter& reporter) {
   if (!target.is_gpu()) return {{"CPU", std::string(target.name)}, true};
   std::string why_not;
-  const std::optional<GpuInfo> local = find_gpu(0, why_not);
+  const std::optional<GpuInfo> local = find_gpu(ordinal.value_or(0), why_not);
   if (local && target.runs_on(local->compute_capability) && (!gpu || gpu->name == local->name)) {
-    return local_tuning_device(*local, target);
+    // A later generation's times say little of the target's own cards, so it measures for them only if it is named.
+    const bool is_its_kind =
+        target.has_machine_code_for(local->compute_capability) || &target == best_target_for(local->compute_capability);
+    if (is_its_kind || gpu || ordinal) return local_tuning_device(*local, ordinal.value_or(0), target);
   }
   if (gpu) return {*gpu};
   const std::set<Processor> timed = timed_gpus(cache, &target);

@@ -9,11 +9,11 @@
 namespace braze {
 
 // The GPU that `name` is all or part of the name of. `target` may be null. Fails, listing those known, unless there is
-// just one.
-Processor gpu_named(const std::string& name, const Target* target, const Cache& cache);
+// just one. This machine's GPU `ordinal` is known too.
+Processor gpu_named(const std::string& name, const Target* target, int ordinal, const Cache& cache);
 
-// `gpu` is from gpu_named, if the user named one.
-TuningDevice find_tuning_device(const Target& target, const std::optional<Processor>& gpu, const Cache& cache,
-                                const Reporter& reporter);
+// `gpu` is from gpu_named, and `ordinal` is --device, if the user gave them.
+TuningDevice find_tuning_device(const Target& target, const std::optional<Processor>& gpu, std::optional<int> ordinal,
+                                const Cache& cache, const Reporter& reporter);
 
 }  // namespace braze

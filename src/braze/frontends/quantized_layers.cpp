@@ -115,7 +115,7 @@ QuantizedLayers::Layer QuantizedLayers::make_layer(QuantizedWeight weight) {
   Layer layer{.depth = weight.codes->extents()[1]};
   const bool is_odd_sized = weight.group % 16 != 0 && weight.group < layer.depth;
   if (weight.group_indices || is_odd_sized) layer.order = sort_by_group(weight);
-  const WeightFormat format{weight.bits, weight.group, kind_of_zeros(weight)};
+  const WeightFormat format{weight.bits, weight.group, kind_of_zeros(weight), weight.is_float};
   if (format.zeros == Zeros::kFractional && weight.zeros->dtype() != weight.scales->dtype()) {
     weight.zeros = converted(weight.zeros, DType::kF32);
     weight.scales = converted(weight.scales, DType::kF32);

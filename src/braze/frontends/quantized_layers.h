@@ -22,6 +22,7 @@ struct QuantizedWeight {
   ConstantPtr scales;         // floats [N, ceil(K / group)]
   ConstantPtr zeros;          // u8 or floats, of the scales' shape. Null: the middle of the codes' range
   ConstantPtr group_indices;  // with act-order, K integers: the group of each position. Null: k / group
+  bool is_float = false;      // as in WeightFormat
 };
 
 // Those of one graph. Layers share what they can: a weight that is used twice is stored once, and those that sort K
@@ -33,6 +34,9 @@ class QuantizedLayers {
   // x [..., K] times the weight's transpose. Equal keys stand for one weight, and `describe` is called for the first.
   // What doesn't fit is an Error that names the tensor.
   ValueId multiply(ValueId x, const std::string& key, const std::function<QuantizedWeight()>& describe);
+
+  // [N, K], for a weight that needs no sorting of K.
+  ValueId weight(QuantizedWeight described) { return make_layer(std::move(described)).weight; }
 
  private:
   // How activations are sorted along K.

@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "braze/fusion/grouping.h"
+#include "braze/fusion/key_band.h"
 #include "braze/support/text.h"
 
 namespace braze {
@@ -29,8 +30,8 @@ class StorageTable {
     return entry->second;
   }
 
-  int of_cache(const CacheSpec& spec, const TensorType& type) {
-    storages_.push_back({.type = type, .cache = spec});
+  int of_cache(const PagedKv& cache, const TensorType& type) {
+    storages_.push_back({.type = type, .cache = cache});
     return static_cast<int>(storages_.size()) - 1;
   }
 
@@ -57,9 +58,10 @@ class RegionBuilder {
     if (root.is<ScanOp>()) region_.kind = Scan{};
     if (root.is<MatMulOp>()) add_matmul(root);
     if (const auto* attention = root.as<AttentionOp>()) add_attention(root, *attention);
-    if (const auto* attention = root.as<CachedAttentionOp>()) add_cached_attention(root, attention->cache);
     if (const auto* scatter = root.as<ScatterOp>()) {
       add_scatter(root, scatter->negative);
+    } else if (const auto* rule = root.as<DeltaRuleOp>()) {
+      add_delta_rule(root, *rule);
     } else {
       add_stores();
     }
@@ -101,61 +103,83 @@ class RegionBuilder {
                        op->format.zeros == Zeros::kMiddle ? -1 : buffer_of(weight.operands[2])};
       charge_anchor(weight);
     }
+    matmul.groups = root.as<MatMulOp>()->groups;
+    if (matmul.groups > 0) matmul.group_ends = buffer_of(base_of(graph_, root.operands[2]));
     region_.kind = std::move(matmul);
   }
 
-  void add_attention(const Node& root, const AttentionOp& attention) {
+  int add_cache(const PagedKv& cache, const TensorType& type) {
+    bound_.push_back(storages_.of_cache(cache, type));
+    region_.buffers.push_back({.type = type, .is_written = true, .is_state = true});
+    return static_cast<int>(bound_.size()) - 1;
+  }
+
+  void add_delta_rule(const Node& root, const DeltaRuleOp& op) {
     charge_anchor(root);
-    region_.kind = Attention{.q = matrix_of(root.operands[0]),
-                             .k = matrix_of(root.operands[1]),
-                             .v = matrix_of(root.operands[2]),
-                             .depth = graph_[root.operands[0]].type.shape.back(),
-                             .keys = batched_shape(graph_[root.operands[1]].type.shape)[1],
-                             .zeroed_rows = attention.zeroed_rows,
-                             .is_narrowed = attention.is_narrowed};
-    std::vector<int> values{emit(Accumulated{}, compute_type(region_.matrix_type()))};
-    for (size_t i = 3; i < root.operands.size(); ++i) {
-      values.push_back(read({root.operands[i], batched_index(graph_[root.operands[i]].type.shape)}, kNoGuard));
+    const Shape& shape = root.type.shape;
+    const Dim window = (graph_[root.operands[1]].type.shape[1] - 1) * (2 * op.key_size + shape[2]);
+    const TensorType type{DType::kF32, {op.pages, shape[1], op.key_size * shape[2] + window}};
+    DeltaRule rule{{}, buffer_of(group_.root), add_cache({op.cache}, type), op.page_tokens, op.key_heads, op.key_size};
+    for (const ValueId operand : root.operands) {
+      // Its kernels take their sizes from these shapes.
+      rule.operands.push_back(buffer_of(base_of(graph_, operand)));
+      region_.buffers[rule.operands.back()].type = graph_[operand].type;
     }
+    region_.kind = std::move(rule);
+  }
+
+  void add_attention(const Node& root, const AttentionOp& op) {
+    charge_anchor(root);
+    const std::vector<ValueId>& x = root.operands;
+    Attention attention{.depth = graph_[x[0]].type.shape.back(),
+                        .keys = scores_shape(graph_, op, x).back(),
+                        .band = op.band,
+                        .zeroed_rows = op.zeroed_rows,
+                        .is_narrowed = op.is_narrowed};
+    const DType arithmetic = compute_type(op.paged() != nullptr ? root.type.dtype : graph_[x[0]].type.dtype);
+    if (op.paged() != nullptr) {
+      attention.operands = paged_operands(root, op);
+    } else {
+      attention.operands = StoredOperands{matrix_of(x[0]), matrix_of(x[1]), matrix_of(x[2])};
+    }
+    if (!std::holds_alternative<DenseKeys>(op.keys)) attention.cu_seqlens = buffer_of(x[3]);
+    if (op.has_sinks) attention.sink = take_program(read_batched(x[op.sinks()]), arithmetic);
+
+    std::vector<int> values{emit(Accumulated{}, arithmetic)};
+    for (const ValueId extra : std::span(x).subspan(op.first_extra())) values.push_back(read_batched(extra));
     int score = values[0];
-    for (const ScoreStep& step : attention.score) {
+    for (const ScoreStep& step : op.score) {
       std::vector<int> operands;
       for (const int operand : step.operands) operands.push_back(values[operand]);
       score = values.emplace_back(apply(step.function, step.dtype, operands));
     }
-    if (score + 1 != std::ssize(program_) || type_of(score) != type_of(values[0])) {
-      emit(Apply{Function::kCast}, type_of(values[0]), {score});
-    }
-    std::get<Attention>(region_.kind).score = take_program();
+    attention.score = take_program(score, arithmetic);
+    region_.kind = std::move(attention);
+    find_key_band(region_);
   }
 
-  ScalarProgram take_program() {
+  PagedOperands paged_operands(const Node& root, const AttentionOp& op) {
+    const std::vector<ValueId>& x = root.operands;
+    const Shape& keys = graph_[x[1]].type.shape;
+    const TensorType type{op.paged()->is_fp8 ? DType::kU8 : root.type.dtype,
+                          {op.paged()->pages, 2, keys[0], op.paged()->page_tokens, keys[2]}};
+    const std::optional<int64_t> window = op.band.before ? (*op.band.before + 1).constant() : std::nullopt;
+    PagedOperands operands{.cache = add_cache({op.paged()->cache, window}, type),
+                           .kv_lengths = buffer_of(x[4]),
+                           .block_table = buffer_of(x[5]),
+                           .dtype = root.type.dtype};
+    for (size_t i = 0; i < operands.new_tokens.size(); ++i)
+      operands.new_tokens[i] = take_program(read_batched(x[i]), DType::kF32);
+    return operands;
+  }
+
+  int read_batched(ValueId value) { return read({value, batched_index(graph_[value].type.shape)}, kNoGuard); }
+
+  // The instructions so far, ending with `result` as a `dtype`.
+  ScalarProgram take_program(int result, DType dtype) {
+    if (result + 1 != std::ssize(program_) || type_of(result) != dtype) emit(Apply{Function::kCast}, dtype, {result});
     computed_.clear();
     return std::exchange(program_, {});
-  }
-
-  void add_cached_attention(const Node& root, CacheSpec spec) {
-    const Shape& keys = graph_[root.operands[1]].type.shape;
-    const TensorType type{root.type.dtype, {spec.sequences, 2, keys[1], spec.capacity, keys[3]}};
-    bound_.push_back(storages_.of_cache(spec, type));
-    spec.index = 0;
-    region_.buffers.push_back({.type = type, .is_written = true, .is_state = true});
-    charge_anchor(root);
-    // One kernel serves a decoding step at every length, so it is chosen at one that is neither short nor long.
-    const int64_t reach = spec.window > 0 ? std::min(spec.window, spec.capacity / 4) : spec.capacity / 4;
-    CachedAttention cached{.spec = spec,
-                           .cache = 0,
-                           .places = buffer_of(root.operands[3]),
-                           .heads = root.type.shape[1].value(),
-                           .key_heads = keys[1].value(),
-                           .typical_keys = keys[2] == 1 ? Dim(std::max<int64_t>(reach, 1)) : keys[2]};
-    for (size_t i = 0; i < cached.new_tokens.size(); ++i) {
-      const ValueId operand = root.operands[i];
-      const int value = read({operand, batched_index(graph_[operand].type.shape)}, kNoGuard);
-      if (value + 1 != std::ssize(program_)) emit(Apply{Function::kCast}, type_of(value), {value});
-      cached.new_tokens[i] = take_program();
-    }
-    region_.kind = std::move(cached);
   }
 
   // As lower_scatters leaves it.

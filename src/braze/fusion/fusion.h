@@ -8,13 +8,18 @@
 
 namespace braze {
 
+struct PagedKv {
+  int index = 0;                  // among the model's
+  std::optional<int64_t> window;  // the tokens that a query sees, its own included, if not all before it
+};
+
 // A tensor that exists in memory.
 struct Storage {
   TensorType type;
   int input = -1;   // its position, if it is one of the graph's inputs
   int output = -1;  // likewise
   ConstantPtr weight;
-  std::optional<CacheSpec> cache;
+  std::optional<PagedKv> cache;
 };
 
 struct FusedGraph {

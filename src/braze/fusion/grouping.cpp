@@ -26,11 +26,12 @@ struct Use {
   bool is_partial = false;   // maybe not each element
   bool in_score = false;
   bool needs_memory = false;  // by a matmul, or by attention as q, k or v
-  size_t program = 0;         // from 1, which of a cached attention's operands it is read for
+  size_t program = 0;         // from 1, the operand of attention that it is read for, if that has a program of its own
 };
 
 bool is_anchor(const Node& node) {
-  return node.multiplies_matrices() || node.is<ReduceOp>() || node.is<ScanOp>() || node.is<ScatterOp>();
+  return node.multiplies_matrices() || node.is<ReduceOp>() || node.is<ScanOp>() || node.is<ScatterOp>() ||
+         node.is<DeltaRuleOp>();
 }
 
 class Grouper {
@@ -102,7 +103,8 @@ class Grouper {
 
   bool join_as_epilogue(ValueId value) {
     const int id = latest_[value];
-    if (id < 0 || is_off_ || graph_[groups_[id].group.root].is<ScatterOp>()) return false;
+    if (id < 0 || is_off_) return false;
+    if (const Node& root = graph_[groups_[id].group.root]; root.is<ScatterOp>() || root.is<DeltaRuleOp>()) return false;
     const Node& node = graph_[value];
     const Group& group = groups_[id].group;
     const bool is_reduce = node.is<ReduceOp>();
@@ -130,7 +132,7 @@ class Grouper {
       if (!node.is<ViewOp>() && !node.is<ReduceOp>()) has_other_than_reducers_[base_of(graph_, operand)] = true;
     }
     if ((node.is<ElementwiseOp>() || node.is<ReduceOp>()) && join_as_epilogue(value)) return;
-    if (node.multiplies_matrices()) {
+    if (node.multiplies_matrices() || node.is<DeltaRuleOp>()) {
       start_group(value, batched_shape(node.type.shape), laid_out_.offset_of({value, batched_index(node.type.shape)}));
     } else if (node.is<ReduceOp>() || node.is<ScanOp>()) {
       const Shape& shape = graph_[node.operands[0]].type.shape;
@@ -171,11 +173,14 @@ class Grouper {
     for (size_t i = 0; i < node.operands.size(); ++i) {
       const Shape& shape = graph_[node.operands[i]].type.shape;
       Use inner = use;
-      if (node.matrix_operands() > 0) {
+      if (node.takes_whole(i)) {
+        inner = {.group = use.group, .index = identity_index(shape), .is_partial = true, .needs_memory = true};
+      } else if (node.multiplies_matrices()) {
+        if (graph_[node.operands[i]].is<InputOp>()) continue;
         inner = {.group = use.group, .index = batched_index(shape), .is_partial = true};
-        (i < node.matrix_operands() ? inner.needs_memory : inner.in_score) = true;
-      } else if (node.is<CachedAttentionOp>()) {
-        inner = {.group = use.group, .index = batched_index(shape), .is_partial = true, .program = i + 1};
+        inner.needs_memory = i < node.matrix_operands();
+        inner.in_score = node.is<AttentionOp>() && i >= node.as<AttentionOp>()->first_extra();
+        inner.program = inner.needs_memory || inner.in_score ? 0 : i + 1;
       } else if (node.is<ScatterOp>()) {
         inner = {.group = use.group, .index = identity_index(shape), .is_partial = true};
       } else if (node.is<ReduceOp>()) {

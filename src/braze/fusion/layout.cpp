@@ -46,6 +46,10 @@ bool suits_anchor(const LaidOutGraph& laid_out, const Node& anchor, ValueId oper
   return (row_major || column_major) && batches && provably_le(0, batches->strides[0]);
 }
 
+bool is_whole(const LaidOutGraph& laid_out, ValueId value) {
+  return laid_out.is_contiguous(value) && !laid_out.graph[base_of(laid_out.graph, value)].is<IotaOp>();
+}
+
 }  // namespace
 
 Shape batched_shape(const Shape& shape) {
@@ -96,15 +100,17 @@ LaidOutGraph lay_out(const Graph& graph) {
   for (ValueId value = 0; value < graph.size(); ++value) {
     Node node = graph[value];
     for (ValueId& operand : node.operands) operand = new_values[operand];
-    for (size_t i = 0; i < node.matrix_operands(); ++i) {
-      if (suits_anchor(result, node, node.operands[i])) continue;
+    for (size_t i = 0; i < node.operands.size(); ++i) {
+      if (i < node.matrix_operands() ? suits_anchor(result, node, node.operands[i])
+                                     : !node.takes_whole(i) || is_whole(result, node.operands[i])) {
+        continue;
+      }
       const auto [copy, is_new] = copies.try_emplace(node.operands[i]);
       if (is_new) copy->second = append_copy(result.graph, node.operands[i]);
       node.operands[i] = copy->second;
     }
     new_values.push_back(result.graph.size());
-    const bool has_heads = node.is<AttentionOp>() || node.is<CachedAttentionOp>();
-    if (has_heads && !users[value].empty() && graph[users[value][0]].is<ViewOp>()) {
+    if (node.is<AttentionOp>() && !users[value].empty() && graph[users[value][0]].is<ViewOp>()) {
       if (auto order = order_read_by(graph, graph[users[value][0]])) result.axis_orders[new_values.back()] = *order;
     }
     result.graph.nodes.push_back(std::move(node));

@@ -34,6 +34,7 @@ Region rebound(const BoundRegion& bound, const std::vector<int>& storages, const
   if (auto* matmul = std::get_if<MatMul>(&region.kind)) {
     renumber(matmul->left.buffer);
     renumber(matmul->right.buffer);
+    if (matmul->groups > 0) renumber(matmul->group_ends);
     if (matmul->packed) renumber(matmul->packed->scales);
     if (matmul->packed && matmul->packed->zeros >= 0) renumber(matmul->packed->zeros);
   }
@@ -91,7 +92,7 @@ FusedGraph merge_links(const Graph& graph, FusedGraph fused, const MergeRule& ru
         }
       }
       merged.refusals.push_back(
-          fmt::format("{} of {}: {}", writer.region.name, graph.describe(writer.region.body.back().origins), *why));
+          fmt::format("{} of {}: {}", writer.region.name, graph.describe(origins_of_result(writer.region)), *why));
     }
     merged.regions.push_back(std::move(writer));
   }

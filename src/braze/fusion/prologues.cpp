@@ -20,6 +20,7 @@ bool stores_left_operand(const Link& link) {
 std::optional<std::string> why_no_prologue(const Link& link, Dim few_rows) {
   const Region& region = link.reader.region;
   if (!region.buffers[region.matmul().right.buffer].is_weight) return "the matmul after it isn't on a weight";
+  if (region.is_grouped()) return "the matmul after it is grouped";
   if (!stores_left_operand(link)) return "its rows aren't those of the matmul after it";
   if (std::ranges::any_of(region.body, [&](const Instruction& step) { return link.is_loaded_by(step); })) {
     return "the epilogue of the matmul after it reads its result too";

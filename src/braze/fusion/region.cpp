@@ -48,11 +48,26 @@ Dim sum_over(const HorizontalFusion& fusion, Dim (Region::*measure)() const) {
   return total;
 }
 
+// In each head. How tokens are shared among sequences, and what a cache holds, is known only at run time. The least
+// work is with equal shares and an empty cache.
+Dim least_scores(const Region& region) {
+  const Attention& attention = region.attention();
+  const Dim rows = floor_div(region.domain[1], max(region.sequences(), 1));
+  const Dim keys = attention.cu_seqlens ? rows : attention.keys;
+  // Each limit cuts a corner off the scores, as far as that lies within them.
+  const auto triangle = [](Dim side) { return floor_div(max(side, 0) * (max(side, 0) + 1), 2); };
+  const auto corner = [&](Dim side) { return triangle(side) - triangle(side - rows) - triangle(side - keys); };
+  Dim scores = rows * keys;
+  if (attention.band.after) scores = scores - corner(rows - 1 - *attention.band.after);
+  if (attention.band.before) scores = scores - corner(keys - 1 - *attention.band.before);
+  return region.sequences() * max(scores, 0);
+}
+
 std::string heading(const Region& region) {
   if (const auto* fusion = region.as<HorizontalFusion>()) {
     return fmt::format("horizontal fusion of {}\n", fusion->members.size());
   }
-  constexpr std::array kKinds{"pointwise", "reduce", "scan", "scatter", "matmul", "attention", "cached attention"};
+  constexpr std::array kKinds{"pointwise", "reduce", "scan", "scatter", "matmul", "attention", "delta rule"};
   std::string text = fmt::format("{} over {}", kKinds.at(region.kind.index()), to_string(region.domain));
   if (region.multiplies_matrices()) {
     const DType product_type = region.is<MatMul>() ? region.matmul().product_type : region.matrix_type();
@@ -60,7 +75,8 @@ std::string heading(const Region& region) {
   }
   if (const auto* attention = region.as<Attention>()) {
     constexpr std::array kZeroedRows{"", ", zeros for masked rows", ", zeros for NaN rows"};
-    text += fmt::format(", {} keys{}{}", attention->keys, attention->is_narrowed ? ", narrowed" : "",
+    text += fmt::format(", {} keys{}{}{}", attention->keys, to_string(attention->band),
+                        attention->is_narrowed ? ", narrowed" : "",
                         kZeroedRows[static_cast<size_t>(attention->zeroed_rows)]);
   }
   return text + '\n';
@@ -76,17 +92,24 @@ std::string details(const MatMul& matmul) {
                         packed->zeros < 0 ? "" : fmt::format(", zeros b{}", packed->zeros));
   }
   if (matmul.products_per_point > 1) text += fmt::format("  {} products for each point\n", matmul.products_per_point);
+  if (matmul.groups > 0) text += fmt::format("  {} groups, ending at b{}\n", matmul.groups, matmul.group_ends);
   for (const Region& prologue : matmul.prologue) text += program_text(prologue.body, 'p');
   return text;
 }
 
-std::string details(const Attention& attention) { return program_text(attention.score, 's'); }
+std::string details(const Attention& attention) {
+  std::string text = attention.cu_seqlens ? fmt::format("  cu_seqlens b{}\n", *attention.cu_seqlens) : "";
+  if (const auto* paged = std::get_if<PagedOperands>(&attention.operands)) {
+    text += fmt::format("  kv_lengths b{}, block_table b{}\n", paged->kv_lengths, paged->block_table);
+    for (size_t i = 0; i < paged->new_tokens.size(); ++i) text += program_text(paged->new_tokens[i], "qkw"[i]);
+  }
+  return text + program_text(attention.score, 's') + program_text(attention.sink, 'z');
+}
 
-std::string details(const CachedAttention& cached) {
-  std::string text = fmt::format("  {}, {} heads on {}, places b{}\n", to_string(cached.spec), cached.heads,
-                                 cached.key_heads, cached.places);
-  for (size_t i = 0; i < cached.new_tokens.size(); ++i) text += program_text(cached.new_tokens[i], "qkw"[i]);
-  return text;
+std::string details(const DeltaRule& rule) {
+  return fmt::format("  of b{}, into b{}, with {} key heads of {} and snapshots b{} each {} tokens\n",
+                     join(rule.operands, ", b"), rule.result, rule.key_heads, rule.key_size, rule.snapshots,
+                     rule.page_tokens);
 }
 
 std::string details(const HorizontalFusion& fusion) {
@@ -113,19 +136,24 @@ const Region* Region::prologue() const {
   return is<MatMul>() && !matmul().prologue.empty() ? &matmul().prologue.front() : nullptr;
 }
 
+const PagedOperands* Region::paged() const {
+  return is<Attention>() ? std::get_if<PagedOperands>(&attention().operands) : nullptr;
+}
+
 std::vector<Matrix> Region::matrices() const {
   if (is<MatMul>()) return {matmul().left, matmul().right};
-  if (is<Attention>()) return {attention().q, attention().k, attention().v};
-  if (is<CachedAttention>()) return {{cached_attention().cache, 0, depth(), 1}};
-  return {};
+  if (!is<Attention>()) return {};
+  if (paged() != nullptr) return {{paged()->cache, 0, depth(), 1}};
+  const auto& [q, k, v] = std::get<StoredOperands>(attention().operands);
+  return {q, k, v};
 }
 
 std::vector<const ScalarProgram*> Region::programs() const {
   std::vector<const ScalarProgram*> all{&body};
   if (const Region* rows = prologue()) all.push_back(&rows->body);
-  if (is<Attention>()) all.push_back(&attention().score);
-  if (is<CachedAttention>()) {
-    for (const ScalarProgram& program : cached_attention().new_tokens) all.push_back(&program);
+  if (is<Attention>()) all.insert(all.end(), {&attention().score, &attention().sink});
+  if (paged() != nullptr) {
+    for (const ScalarProgram& program : paged()->new_tokens) all.push_back(&program);
   }
   if (const auto* fusion = as<HorizontalFusion>()) {
     for (const BoundRegion& member : fusion->members) all.push_back(&member.region.body);
@@ -137,11 +165,8 @@ Dim Region::flops() const {
   if (is<MatMul>()) {
     return 2 * product(domain) * products_per_point() * depth() + (prologue() != nullptr ? prologue()->flops() : 0);
   }
-  if (is<Attention>()) return 2 * domain[0] * domain[1] * keys() * (depth() + domain[2]);
-  if (const auto* cached = as<CachedAttention>()) {
-    const Dim seen = cached->spec.window > 0 ? min(domain[1], cached->spec.window) : domain[1];
-    return 2 * product(domain) * (seen + 1);
-  }
+  if (is<Attention>()) return 2 * domain[0] * least_scores(*this) * (depth() + domain[2]);
+  if (const auto* rule = as<DeltaRule>()) return 7 * product(domain) * rule->key_size;
   if (const auto* fusion = as<HorizontalFusion>()) return sum_over(*fusion, &Region::flops);
   int64_t operations = 0;
   for (const Instruction& instruction : body) operations += instruction.is<Apply>() || instruction.is<Fold>() ? 1 : 0;
@@ -150,16 +175,29 @@ Dim Region::flops() const {
 
 Dim Region::bytes() const {
   if (const auto* fusion = as<HorizontalFusion>()) return sum_over(*fusion, &Region::bytes);
-  if (const auto* cached = as<CachedAttention>()) {
-    // How much the cache already holds is known only at run time.
-    const Dim of_a_head = floor_div(product(domain), cached->heads) * size_of(matrix_type());
-    return of_a_head * (2 * cached->heads + 4 * cached->key_heads);
+  if (paged() != nullptr) {
+    const Dim key_heads = buffers[paged()->cache].type.shape[2];
+    return (2 * domain[0] + 4 * key_heads) * domain[1] * depth() * size_of(matrix_type());
+  }
+  if (const auto* rule = as<DeltaRule>()) {
+    const auto size = [&](int buffer) {
+      return product(buffers[buffer].type.shape) * size_of(buffers[buffer].type.dtype);
+    };
+    const Dim sequences = buffers[rule->operands.back()].type.shape[0];
+    const Dim snapshot = domain[1] * buffers[rule->snapshots].type.shape[2] * size_of(DType::kF32);
+    return size(rule->operands.front()) + size(rule->result) + 2 * sequences * snapshot;
   }
   // A buffer may be read only in part, as an embedding table is, or many times over, as a bias is.
   std::vector<Dim> touched(buffers.size());
   const auto touch = [&](int buffer, Dim count) { touched[buffer] = touched[buffer] + count; };
+  // Of a grouped matmul's weights, as if each row had a group of its own.
+  const auto touch_operand = [&](int buffer) {
+    const Dim all = product(buffers[buffer].type.shape);
+    const bool is_shared_out = is_grouped() && buffers[buffer].is_weight;
+    touch(buffer, is_shared_out ? floor_div(all, matmul().groups) * min(domain[1], matmul().groups) : all);
+  };
   for (const Matrix& matrix : matrices()) {
-    if (!buffers[matrix.buffer].is_internal) touch(matrix.buffer, product(buffers[matrix.buffer].type.shape));
+    if (!buffers[matrix.buffer].is_internal) touch_operand(matrix.buffer);
   }
   const auto touch_loads = [&](const ScalarProgram& program, Dim points) {
     for (const Instruction& instruction : program) {
@@ -168,11 +206,11 @@ Dim Region::bytes() const {
   };
   if (const PackedWeight* weight = packed()) {
     for (const int buffer : {weight->scales, weight->zeros}) {
-      if (buffer >= 0) touch(buffer, product(buffers[buffer].type.shape));
+      if (buffer >= 0) touch_operand(buffer);
     }
   }
   if (const Region* rows = prologue()) touch_loads(rows->body, product(rows->domain));
-  if (is<Attention>()) touch_loads(attention().score, domain[0] * domain[1] * keys());
+  if (is<Attention>()) touch_loads(attention().score, domain[0] * least_scores(*this));
   touch_loads(body, product(domain));
   for (const int store : stores_of(body)) touch(body[store].as<Store>()->buffer, product(domain));
   Dim total = 0;

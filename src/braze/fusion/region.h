@@ -143,30 +143,55 @@ struct MatMul {
   // None, or a row reduction with no fault sites whose one store is the left operand, an internal buffer. It has this
   // region's buffers.
   std::vector<Region> prologue;
+  // As in MatMulOp. N is then one group's, and `group_ends` is a buffer.
+  int64_t groups = 0;
+  int group_ends = -1;
 };
 
-// [batch, queries, E]
-struct Attention {
+// A score this low is a mask's: no product lifts it to where its weight is above 0.
+constexpr double kHiddenScore = -1e30;
+
+struct StoredOperands {
   Matrix q;  // [queries, depth]
   Matrix k;  // [keys, depth]
   Matrix v;  // [keys, E]
-  Dim depth;
-  Dim keys;
-  ScalarProgram score;  // over [batch, queries, keys]; its last instruction is the score
-  ZeroedRows zeroed_rows = ZeroedRows::kNone;
-  bool is_narrowed = false;  // as in AttentionOp
 };
 
-// [B * heads, T, D], as CachedAttentionOp describes it.
-struct CachedAttention {
-  CacheSpec spec;  // its index is 0
-  int cache = 0;   // a buffer of [sequences, 2, key_heads, capacity, D]
-  int places = 0;  // a buffer
-  int64_t heads = 0;
-  int64_t key_heads = 0;
-  Dim typical_keys;  // only to choose kernels by: the true number is in `places`
-  // The step's q, k and v, each over [B * its heads, T, D]. A program's last instruction is its value.
+// As PagedKeys describes them. The numbers are buffers.
+struct PagedOperands {
+  int cache = 0;
+  int kv_lengths = 0;
+  int block_table = 0;
+  DType dtype = DType::kF32;  // of the queries. A cache of u8 holds E4M3's codes, and any other has this type
+  // The step's q, k and v, each over [its heads, tokens, depth].
   std::array<ScalarProgram, 3> new_tokens;
+  // A backend sets the rest, for launches that follow one that has run those programs.
+  int queries = -1;                  // a workspace
+  int tickets = -1;                  // another, on a GPU: a counter that starts at 0
+  bool skips_single_tokens = false;  // another launch takes the sequences that have one token in the step
+};
+
+// [batch, queries, E], as AttentionOp describes it. The value of each of its programs is the last instruction's.
+struct Attention {
+  std::variant<StoredOperands, PagedOperands> operands;
+  std::optional<int> cu_seqlens;  // a buffer, if the keys are ragged or paged
+  Dim depth;
+  Dim keys;  // that a sequence has at most
+  KeyBand band;
+  ScalarProgram score;  // over [batch, queries, keys]
+  ScalarProgram sink;   // over [batch], or empty
+  ZeroedRows zeroed_rows = ZeroedRows::kNone;
+  bool is_narrowed = false;
+};
+
+// [tokens, heads, E], as DeltaRuleOp describes it, with no body. The numbers are buffers.
+struct DeltaRule {
+  std::vector<int> operands;
+  int result = 0;
+  int snapshots = 0;  // f32[pages, heads, floats]
+  int64_t page_tokens = 0;
+  int64_t key_heads = 0;
+  int64_t key_size = 0;
 };
 
 // No domain and no body: small regions that share a launch. Its fault sites are theirs, one member after another.
@@ -175,7 +200,7 @@ struct HorizontalFusion {
 };
 
 struct Region {
-  std::variant<Pointwise, Reduce, Scan, Scatter, MatMul, Attention, CachedAttention, HorizontalFusion> kind;
+  std::variant<Pointwise, Reduce, Scan, Scatter, MatMul, Attention, DeltaRule, HorizontalFusion> kind;
   Shape domain;
   std::vector<RegionBuffer> buffers;
   ScalarProgram body;
@@ -198,23 +223,28 @@ struct Region {
   const MatMul& matmul() const { return std::get<MatMul>(kind); }
   MatMul& matmul() { return std::get<MatMul>(kind); }
   const Attention& attention() const { return std::get<Attention>(kind); }
-  const CachedAttention& cached_attention() const { return std::get<CachedAttention>(kind); }
+  Attention& attention() { return std::get<Attention>(kind); }
 
   // Null unless it is a matmul that has one.
   const PackedWeight* packed() const;
   const Region* prologue() const;
+  // Null unless it is attention over a KV cache.
+  const PagedOperands* paged() const;
   // How many accumulators a point of the body reads.
   int products_per_point() const { return is<MatMul>() ? matmul().products_per_point : 1; }
 
-  bool multiplies_matrices() const { return is<MatMul>() || is<Attention>() || is<CachedAttention>(); }
+  bool multiplies_matrices() const { return is<MatMul>() || is<Attention>(); }
   // Left and right; q, k and v; or the cache, as rows of one head. None for another kind.
   std::vector<Matrix> matrices() const;
+  bool is_grouped() const { return is<MatMul>() && matmul().groups > 0; }
   // Of a region that multiplies matrices.
-  DType matrix_type() const { return buffers[matrices().at(0).buffer].type.dtype; }
-  Dim depth() const { return is<MatMul>() ? matmul().depth : is<Attention>() ? attention().depth : domain.at(2); }
+  DType matrix_type() const {
+    return paged() != nullptr ? paged()->dtype : buffers[matrices().at(0).buffer].type.dtype;
+  }
+  Dim depth() const { return is<MatMul>() ? matmul().depth : attention().depth; }
   Dim columns() const { return domain[2] * products_per_point(); }
-  // Of either kind of attention.
-  Dim keys() const { return is<Attention>() ? attention().keys : cached_attention().typical_keys; }
+  // Of attention: the sequences that share its queries, which is 1 with dense keys.
+  Dim sequences() const { return attention().cu_seqlens ? buffers[*attention().cu_seqlens].type.shape[0] - 1 : 1; }
 
   // Every program that it runs: its body, its kind's own, and those of a prologue or of members.
   std::vector<const ScalarProgram*> programs() const;
@@ -222,6 +252,10 @@ struct Region {
   Dim flops() const;
   Dim bytes() const;
 };
+
+inline const Origins& origins_of_result(const Region& region) {
+  return region.body.empty() ? region.anchor_origins : region.body.back().origins;
+}
 
 struct BoundRegion {
   Region region;

@@ -16,7 +16,8 @@ std::string work_key(const Region& region) {
 
   add(region.domain);
   if (region.multiplies_matrices()) add({region.depth()});
-  if (region.is<Attention>()) add({region.keys()});
+  if (const auto* attention = region.as<Attention>())
+    add({attention->keys, attention->band.before.value_or(0), attention->band.after.value_or(0)});
   for (const RegionBuffer& buffer : region.buffers) add(buffer.type.shape);
   for (const Matrix& matrix : region.matrices()) add({matrix.base, matrix.row_stride, matrix.column_stride});
   for (const ScalarProgram* program : region.programs()) {

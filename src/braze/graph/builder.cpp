@@ -336,8 +336,9 @@ ValueId Builder::matmul(ValueId left, ValueId right) {
              {dtype(left), batched(m, n)});
 }
 
-ValueId Builder::cached_attention(const CacheSpec& cache, ValueId q, ValueId k, ValueId v, ValueId places) {
-  return add(CachedAttentionOp{cache}, {q, k, v, places}, type(q));
+ValueId Builder::grouped_matmul(ValueId left, ValueId right, ValueId ends) {
+  const int64_t groups = shape(ends)[0].value();
+  return add(MatMulOp{groups}, {left, right, ends}, {dtype(left), {shape(left)[0], shape(right)[1].value() / groups}});
 }
 
 ValueId Builder::dequantize(const WeightFormat& format, DType to, std::vector<ValueId> operands) {

@@ -67,11 +67,11 @@ class Builder {
   // NumPy's matmul. With a matrix on the right, the left operand's leading axes become rows of one product.
   ValueId matmul(ValueId left, ValueId right);
 
+  // See MatMulOp.
+  ValueId grouped_matmul(ValueId left, ValueId right, ValueId ends);
+
   // See DequantizeOp.
   ValueId dequantize(const WeightFormat& format, DType dtype, std::vector<ValueId> operands);
-
-  // See CachedAttentionOp. The result has q's type.
-  ValueId cached_attention(const CacheSpec& cache, ValueId q, ValueId k, ValueId v, ValueId places);
 
   // A node exactly as given, for passes. It gains the current origins.
   ValueId append(Node node);

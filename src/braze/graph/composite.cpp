@@ -108,6 +108,27 @@ ValueId gelu_tanh(Builder& builder, ValueId x) {
   return gate(builder, x, builder.apply(kTanh, {builder.apply(kMul, {x, slope})}));
 }
 
+ValueId scaled_attention(Builder& builder, AttentionOp op, std::vector<ValueId> operands, double scale,
+                         std::optional<double> soft_cap, std::optional<ValueId> bias) {
+  const DType arithmetic = compute_type(builder.dtype(operands[0]));
+  const Shape scores = scores_shape(builder.graph(), op, operands);
+  const auto add_extra = [&](double number) {
+    operands.push_back(builder.broadcast(builder.scalar(arithmetic, number), scores));
+  };
+  add_extra(scale / soft_cap.value_or(1));
+  if (soft_cap) add_extra(*soft_cap);
+  if (bias) operands.push_back(builder.broadcast(*bias, scores));
+  const auto extras = static_cast<int>(operands.size() - op.first_extra());
+  const auto latest = [&] { return extras + static_cast<int>(op.score.size()); };
+  op.score = {{kMul, arithmetic, {0, 1}}};
+  if (soft_cap) op.score.push_back({kTanh, arithmetic, {latest()}});
+  if (soft_cap) op.score.push_back({kMul, arithmetic, {latest(), 2}});
+  if (bias) op.score.push_back({kAdd, arithmetic, {latest(), extras}});
+  TensorType result = builder.type(operands[0]);
+  result.shape.back() = builder.shape(operands[2]).back();
+  return builder.append({std::move(op), std::move(operands), std::move(result)});
+}
+
 Normalized rms_norm(Builder& builder, ValueId x, int first_axis, double epsilon) {
   const ValueId square = wide(builder, builder.apply(kMul, {x, x}));
   const ValueId variance = wide_mean(builder, square, normalized_axes(builder, x, first_axis), true);

@@ -1,6 +1,7 @@
 // Operations that every frontend decomposes in the same way. Axes are never negative.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -25,6 +26,11 @@ ValueId softmax(Builder& builder, ValueId x, int axis);
 ValueId masked_softmax(Builder& builder, ValueId x, int axis);
 ValueId gelu(Builder& builder, ValueId x);
 ValueId gelu_tanh(Builder& builder, ValueId x);
+
+// Attention whose score is q.k times `scale`, and with a soft cap c then c tanh(that / c), plus any `bias`. `op` has no
+// score steps, and `operands` no extras. The result has q's type.
+ValueId scaled_attention(Builder& builder, AttentionOp op, std::vector<ValueId> operands, double scale,
+                         std::optional<double> soft_cap = std::nullopt, std::optional<ValueId> bias = std::nullopt);
 
 // Over the axes from `first_axis` on, before any gain or bias. The statistics keep those axes with extent 1, and are
 // at least f32.

@@ -38,7 +38,8 @@ enum class Function : uint8_t {
   kAtan,
   kFloor,
   kCeil,
-  kRound,  // ties to even
+  kRound,        // ties to even
+  kRoundToE4M3,  // likewise. It saturates, and a NaN stays
   kIsNan,
   kEqual,
   kLess,

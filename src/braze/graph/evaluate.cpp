@@ -1,5 +1,7 @@
 #include "braze/graph/evaluate.h"
 
+#include "braze/graph/float_codes.h"
+
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -188,9 +190,13 @@ Tensor evaluate_dequantize(const Node& node, std::span<const Tensor> operands) {
   const WeightFormat& format = node.as<DequantizeOp>()->format;
   const Tensor scales = operands[1].cast(DType::kF64);
   const auto zero_at = [&](int64_t i) -> double {
+    if (format.is_float) return 0;
     if (format.zeros == Zeros::kMiddle) return 1 << (format.bits - 1);
     if (format.zeros == Zeros::kWhole) return operands[2].data<uint8_t>()[i] & zero_mask(format.bits);
     return operands[2].double_at(i);
+  };
+  const auto value_of = [&](uint8_t code) -> double {
+    return !format.is_float ? code : format.bits == 8 ? value_of_code<8>(code) : value_of_code<4>(code);
   };
   Tensor result(node.type.dtype, extents_of(node));
   const int64_t depth = result.extents()[1];
@@ -203,7 +209,7 @@ Tensor evaluate_dequantize(const Node& node, std::span<const Tensor> operands) {
       const double scale = scales.data<double>()[i];
       const uint8_t* codes = operands[0].data<uint8_t>() + first;
       std::transform(codes, codes + std::min(format.group, depth - k), result.mutable_data<T>() + first,
-                     [&](uint8_t code) { return convert_element<T>((code - zero) * scale); });
+                     [&](uint8_t code) { return convert_element<T>((value_of(code) - zero) * scale); });
     }
   });
   return result;

@@ -67,6 +67,13 @@ bool is_reshape(const Graph& graph, ValueId value) {
          linearize(source.index, source_shape) == linearize(identity_index(shape), shape);
 }
 
+Shape scores_shape(const Graph& graph, const AttentionOp& op, std::span<const ValueId> operands) {
+  Shape shape = graph[operands[0]].type.shape;
+  shape.back() = op.paged() != nullptr ? graph[operands[5]].type.shape.at(1) * op.paged()->page_tokens
+                                       : graph[operands[1]].type.shape.at(shape.size() - 2);
+  return shape;
+}
+
 std::optional<double> uniform_value(const Graph& graph, ValueId value) {
   const Node& node = graph[base_of(graph, value)];
   if (const auto* iota = node.as<IotaOp>(); iota != nullptr && iota->value.is_constant()) {

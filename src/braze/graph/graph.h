@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <deque>
 #include <optional>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -86,7 +87,11 @@ struct ScatterOp {
 };
 
 // [batch..., M, K] x [batch..., K, N], with one batch shape and one type.
+//
+// A grouped one is [M, K] x [K, G * N] -> [M, N], and has a third operand: ends i32[G], which rise to M. The rows from
+// ends[g - 1] up to ends[g] meet the columns from g * N on. N is a multiple of kStripChannels.
 struct MatMulOp {
+  int64_t groups = 0;
   bool operator==(const MatMulOp&) const = default;
 };
 
@@ -118,40 +123,86 @@ enum class ZeroedRows : uint8_t {
   kNan,     // those too, and those with a score of NaN or +inf
 };
 
-// softmax(score(q k^T)) v. Operands: q [batch..., M, D], k [batch..., N, D], v [batch..., N, E], and then the extra
-// operands of the score steps (scales, masks, biases), each [batch..., M, N].
+// The keys that a query sees: from `before` behind its own position to `after` ahead of it, where the last query is at
+// the last key. Causal attention has an `after` of 0, and a sliding window of w tokens also a `before` of w - 1.
+struct KeyBand {
+  std::optional<Dim> before;
+  std::optional<Dim> after;
+  bool operator==(const KeyBand&) const = default;
+};
+
+// ", keys from 99 before to 0 after", or nothing.
+std::string to_string(const KeyBand& band);
+
+// Where attention finds a query's keys and values. Each comment starts with the operands, and then has N, the extent of
+// the scores' last axis. A key's index along that axis is its position in its own sequence.
+
+// q [batch..., M, D], k [batch..., N, D], v [batch..., N, E].
+struct DenseKeys {
+  bool operator==(const DenseKeys&) const = default;
+};
+
+// q and k [H, T, D], v [H, T, E], cu_seqlens i32 [S + 1]. N is T. The T tokens are S sequences end to end, and sequence
+// s has those from cu_seqlens[s] up to cu_seqlens[s + 1], which runs from 0 to T.
+struct RaggedKeys {
+  bool operator==(const RaggedKeys&) const = default;
+};
+
+// q [H, T, D], k and v [G, T, D], cu_seqlens, kv_lengths i32 [S], block_table i32 [S, B]. N is B * page_tokens. The
+// tokens are as with RaggedKeys, and every sequence has one at least. They are the last of its kv_lengths[s], and the
+// others are in a KV cache of [pages, 2, G, page_tokens, D], on the pages in row s of the table. Each of the G heads
+// serves H / G neighbouring heads of q.
+//
+// This is the one op with an effect: it first stores k and v in the cache, in the result's type, and may overwrite the
+// rest of a sequence's last page. It follows no entry of the table for a page that has no key within the band.
+struct PagedKeys {
+  int cache = 0;  // among the model's. A run may use each only once
+  Dim pages;
+  int64_t page_tokens = 0;
+  bool is_fp8 = false;  // the cache holds E4M3's codes, in place of the result's type
+  bool operator==(const PagedKeys&) const = default;
+};
+
+// softmax(score(q k^T)) v. Operands: those of its keys, of which the integers are inputs; the sinks, if it has any; and
+// the extra operands of the score steps (scales, masks, biases), each [batch..., M, N].
 struct AttentionOp {
   std::vector<ScoreStep> score;
   ZeroedRows zeroed_rows = ZeroedRows::kNone;
   // Whether q and k have less range than in the source, and some rows are zeroed. An infinite product may then be an
   // overflow that the source doesn't have, so it never leads to zeros.
   bool is_narrowed = false;
+  KeyBand band;
+  std::variant<DenseKeys, RaggedKeys, PagedKeys> keys;
+  // A sink, [batch..., 1, 1], is one more score in each of its head's rows, whose value is zeros.
+  bool has_sinks = false;
+
+  const PagedKeys* paged() const { return std::get_if<PagedKeys>(&keys); }
+  // The positions of operands.
+  size_t sinks() const { return paged() != nullptr ? 6 : std::holds_alternative<RaggedKeys>(keys) ? 4 : 3; }
+  size_t first_extra() const { return sinks() + (has_sinks ? 1 : 0); }
   bool operator==(const AttentionOp&) const = default;
 };
 
-// The keys and values that one attention layer keeps between runs.
-struct CacheSpec {
-  int index = 0;          // among the model's caches. A run may use each only once
-  int64_t sequences = 1;  // that it has room for
-  int64_t capacity = 0;   // in tokens, for each sequence
-  int64_t window = 0;     // a token sees this many, itself included. 0: all that came before it
-  double scale = 1;       // of q.k
-  bool operator==(const CacheSpec&) const = default;
-};
-
-std::string to_string(const CacheSpec& cache);
-
-// Causal attention of new tokens over a cache, to which it first adds their keys and values: the one op with an effect.
-// Operands: q [B, H, T, D]; k and v [B, G, T, D], where each of the G heads serves H / G neighbouring heads of q; and
-// places, an input of i32 [B, 2]. A row of places says which of the cache's sequences that row continues, and how many
-// tokens it holds so far. B or T is 1. The result has q's shape, and the cache is stored in the result's type.
-struct CachedAttentionOp {
-  CacheSpec cache;
-  bool operator==(const CachedAttentionOp&) const = default;
+// Gated DeltaNet's recurrence (Yang et al., 2024), over a step as PagedKeys has it. Operands: mixed [T, C], taps
+// f32[C, width], log_decays and rates [T, H], cu_seqlens, kv_lengths and block_table. The result is [T, H, E].
+//
+// A causal convolution of each channel, and then SiLU, gives q and k [G, D] and v [H, E], side by side. q and k are
+// made unit vectors, and each of their G heads serves H / G neighbouring heads of v. A head's state S [D, E] starts as
+// zeros, and for each token: S *= exp(log_decay); S += k^T rate (v - k S); result = q S / sqrt(D).
+//
+// Like paged attention it has an effect: each page holds a snapshot of S and of the convolution's window, as they were
+// after the last token that was put on that page. A sequence can only go on from there.
+struct DeltaRuleOp {
+  int cache = 0;
+  Dim pages;
+  int64_t page_tokens = 0;
+  int64_t key_heads = 0;
+  int64_t key_size = 0;
+  bool operator==(const DeltaRuleOp&) const = default;
 };
 
 using Op = std::variant<InputOp, ConstantOp, IotaOp, ElementwiseOp, ViewOp, ReduceOp, ScanOp, ConcatOp, GatherOp,
-                        ScatterOp, MatMulOp, AttentionOp, DequantizeOp, CachedAttentionOp>;
+                        ScatterOp, MatMulOp, AttentionOp, DequantizeOp, DeltaRuleOp>;
 
 // Positions in Graph::sources, sorted and unique.
 using Origins = std::vector<int32_t>;
@@ -176,12 +227,23 @@ struct Node {
   bool is() const {
     return std::holds_alternative<Kind>(op);
   }
-  // How many of its first operands are matrices to multiply.
-  size_t matrix_operands() const { return is<MatMulOp>() ? 2 : is<AttentionOp>() ? 3 : 0; }
+  // How many of its first operands are matrices in memory. Paged attention computes its own, on their way to the cache.
+  size_t matrix_operands() const {
+    return is<MatMulOp>() ? 2 : is<AttentionOp>() && !as<AttentionOp>()->paged() ? 3 : 0;
+  }
+  // Whether its kernel takes this operand as a whole tensor in memory.
+  bool takes_whole(size_t operand) const { return is<DeltaRuleOp>() || (is<MatMulOp>() && operand == 2); }
+  bool is_grouped() const { return is<MatMulOp>() && as<MatMulOp>()->groups > 0; }
   // Whether its result is sums of products, which a kernel accumulates and an epilogue finishes.
-  bool multiplies_matrices() const { return matrix_operands() > 0 || is<CachedAttentionOp>(); }
+  bool multiplies_matrices() const { return is<MatMulOp>() || is<AttentionOp>(); }
   bool applies(Function function) const { return is<ElementwiseOp>() && as<ElementwiseOp>()->function == function; }
 };
+
+// The op types of a checkpoint's nodes that later stages look for: its token table, and each layer's residual stream.
+constexpr const char* kEmbeddingKind = "Embedding";
+constexpr const char* kLayerKind = "DecoderLayer";
+// And a small linear layer that others hang on, such as a router, which --quantize leaves alone.
+constexpr const char* kGateKind = "Gate";
 
 // A node of the user's model.
 struct SourceNode {
@@ -234,6 +296,8 @@ std::optional<Element> concat_part(const Graph& graph, const Node& concat, Index
 ValueId base_of(const Graph& graph, ValueId value);
 // Whether `value` has all the elements of its base, in their order.
 bool is_reshape(const Graph& graph, ValueId value);
+// [batch..., M, N], for attention with these operands.
+Shape scores_shape(const Graph& graph, const AttentionOp& op, std::span<const ValueId> operands);
 // The number that every element is, if `value` is a scalar constant or a broadcast of one.
 std::optional<double> uniform_value(const Graph& graph, ValueId value);
 

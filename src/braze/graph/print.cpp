@@ -10,7 +10,7 @@ namespace {
 constexpr std::array<std::string_view, 4> kReductions{"sum", "product", "min", "max"};
 constexpr std::array<std::string_view, std::variant_size_v<Op>> kOps{
     "input",  "constant", "iota",    "",       "view",      "reduce_",           "scan_",
-    "concat", "gather",   "scatter", "matmul", "attention", "dequantize_weight", "cached_attention"};
+    "concat", "gather",   "scatter", "matmul", "attention", "dequantize_weight", "delta_rule"};
 
 std::string constant_text(const Constant& constant) {
   constexpr int64_t kShownElements = 8;
@@ -26,7 +26,8 @@ std::string constant_text(const Constant& constant) {
 
 std::string score_text(const Node& node, const AttentionOp& attention) {
   std::vector<std::string> values{"qk"};
-  for (size_t i = 3; i < node.operands.size(); ++i) values.push_back(fmt::format("%{}", node.operands[i]));
+  for (size_t i = attention.first_extra(); i < node.operands.size(); ++i)
+    values.push_back(fmt::format("%{}", node.operands[i]));
   std::string text;
   for (const ScoreStep& step : attention.score) {
     const std::string operands = join(step.operands, ", ", [&](int operand) { return values[operand]; });
@@ -34,7 +35,14 @@ std::string score_text(const Node& node, const AttentionOp& attention) {
     text += fmt::format(" {}={}({})", values.back(), info_of(step.function).name, operands);
   }
   constexpr std::array kZeroedRows{"", " zero_masked_rows", " zero_nan_rows"};
-  return text + kZeroedRows[static_cast<size_t>(attention.zeroed_rows)] + (attention.is_narrowed ? " narrowed" : "");
+  text += kZeroedRows[static_cast<size_t>(attention.zeroed_rows)];
+  if (attention.is_narrowed) text += " narrowed";
+  if (attention.has_sinks) text += " with sinks";
+  if (std::holds_alternative<RaggedKeys>(attention.keys)) text += " ragged";
+  if (const PagedKeys* paged = attention.paged())
+    text += fmt::format(" over {}cache {} of {} x {} tokens", paged->is_fp8 ? "FP8 " : "", paged->cache, paged->pages,
+                        paged->page_tokens);
+  return text + to_string(attention.band);
 }
 
 std::string attributes_text(const Graph& graph, const Node& node) {
@@ -48,7 +56,11 @@ std::string attributes_text(const Graph& graph, const Node& node) {
                        gather->negative == NegativeIndex::kError ? ", not negative" : "");
   }
   if (const auto* attention = node.as<AttentionOp>()) return score_text(node, *attention);
-  if (const auto* attention = node.as<CachedAttentionOp>()) return " " + to_string(attention->cache);
+  if (node.is_grouped()) return fmt::format(" in {} groups", node.as<MatMulOp>()->groups);
+  if (const auto* rule = node.as<DeltaRuleOp>()) {
+    return fmt::format(" with {} key heads of {}, over cache {} of {} x {} tokens", rule->key_heads, rule->key_size,
+                       rule->cache, rule->pages, rule->page_tokens);
+  }
   if (const auto* weight = node.as<DequantizeOp>()) {
     return fmt::format(" {}{}", to_string(weight->format), weight->is_packed ? ", packed" : "");
   }
@@ -65,10 +77,10 @@ std::string op_name(const Op& op) {
   return name;
 }
 
-std::string to_string(const CacheSpec& cache) {
-  const std::string window = cache.window > 0 ? fmt::format(", window {}", cache.window) : "";
-  return fmt::format("cache {} of {} x {} tokens, scale {}{}", cache.index, cache.sequences, cache.capacity,
-                     cache.scale, window);
+std::string to_string(const KeyBand& band) {
+  if (!band.before && !band.after) return "";
+  return fmt::format(", keys{}{}", band.before ? fmt::format(" from {} before", *band.before) : "",
+                     band.after ? fmt::format(" to {} after", *band.after) : "");
 }
 
 std::string_view name_of(Idiom idiom) {

@@ -78,46 +78,59 @@ class NodeVerifier {
     updates.shape[0] = operand(1).shape[0];
     need(operand(2) == updates, "there is a row of updates for each index");
   }
-  void operator()(const MatMulOp& /*op*/) const {
-    need_operands(2);
+  void operator()(const MatMulOp& op) const {
+    need_operands(op.groups > 0 ? 3 : 2);
     need_matrices(2);
-    need(rows(0) == last(shape(), 2) && columns(0) == rows(1) && columns(1) == last(shape(), 1), "M, N and K agree");
+    const Dim all_columns = last(shape(), 1) * std::max<int64_t>(op.groups, 1);
+    need(rows(0) == last(shape(), 2) && columns(0) == rows(1) && columns(1) == all_columns, "M, N and K agree");
+    if (op.groups == 0) return;
+    need(shape().size() == 2 && exact_div(shape()[1], kStripChannels), "each group has whole strips of one matrix");
+    need(operand(2) == TensorType{DType::kI32, {op.groups}}, "each group has an end");
+  }
+  void operator()(const DeltaRuleOp& op) const {
+    need_operands(7);
+    need(shape().size() == 3 && static_extents(std::span(shape()).subspan(1)), "it is [tokens, heads, size]");
+    need(op.key_heads > 0 && shape()[1].value() % op.key_heads == 0, "each head of k serves as many of v");
+    const Dim channels = 2 * op.key_heads * op.key_size + shape()[1] * shape()[2];
+    need(operand(0).shape == Shape{shape()[0], channels}, "q, k and v lie side by side");
+    need(operand(1).dtype == DType::kF32 && operand(1).rank() == 2 && rows(1) == channels, "each channel has taps");
+    need(operand(2).shape == leading(shape(), 1) && operand(3).shape == operand(2).shape, "each head has two gates");
+    need_lengths(4, 1);
+    need_lengths(5, 1);
+    need_lengths(6, 2);
   }
   void operator()(const AttentionOp& op) const {
-    need_matrices(3);
+    need(node_.operands.size() >= op.first_extra(), "it has its op's operands");
+    op.paged() != nullptr ? need_pages(op) : need_matrices(3);
     need(
         rows(0) == last(shape(), 2) && columns(0) == columns(1) && rows(1) == rows(2) && columns(2) == last(shape(), 1),
         "M, N, D and E agree");
-    Shape scores = shape();
-    scores.back() = rows(1);
-    for (size_t i = 3; i < node_.operands.size(); ++i)
+    if (!std::holds_alternative<DenseKeys>(op.keys)) {
+      need(shape().size() == 3 && rows(1) == rows(0), "q, k and v are [heads, tokens, size]");
+      need_lengths(3, 1);
+    }
+    if (op.has_sinks) {
+      Shape sinks = leading(shape(), 2);
+      sinks.insert(sinks.end(), {1, 1});
+      need(operand(op.sinks()).shape == sinks && is_float(operand(op.sinks()).dtype), "each head has a sink");
+    }
+    for (const std::optional<Dim>& limit : {op.band.before, op.band.after})
+      need(!limit || !limit->has_index(), "its band has no indices");
+    const Shape scores = scores_shape(graph_, op, node_.operands);
+    for (size_t i = op.first_extra(); i < node_.operands.size(); ++i)
       need(operand(i).shape == scores, "extras have the scores' shape");
-    auto defined = std::ssize(node_.operands) - 2;
+    auto defined = static_cast<int>(1 + node_.operands.size() - op.first_extra());
     for (const ScoreStep& step : op.score) {
       need(std::ssize(step.operands) == info_of(step.function).arity, "a score step has its function's operands");
       for (const int id : step.operands) need(id >= 0 && id < defined, "a score step's operands come first");
       ++defined;
     }
   }
-  void operator()(const CachedAttentionOp& op) const {
-    need_operands(4);
-    need(shape().size() == 4 && operand(0).shape == shape(), "it has q's shape");
-    need(shape()[0] == 1 || shape()[2] == 1, "it takes one sequence, or one token of each");
-    need(operand(1).rank() == 4 && operand(1).shape == operand(2).shape, "k and v have one shape");
-    const Dim groups = operand(1).shape[1];
-    need(operand(1).shape == Shape{shape()[0], groups, shape()[2], shape()[3]}, "q and k differ only in their heads");
-    need(shape()[1].is_constant() && groups.is_constant() && shape()[3].is_constant(), "heads are fixed");
-    need(groups.value() > 0 && shape()[1].value() % groups.value() == 0, "each head of k serves as many of q");
-    need(is_float(dtype()) && dtype() != DType::kF64, "it is of f32 or a 16-bit float");
-    need(graph_[node_.operands[3]].is<InputOp>() && operand(3) == TensorType{DType::kI32, {shape()[0], 2}},
-         "the places are an input");
-    need(provably_le(shape()[0], op.cache.sequences) && provably_le(shape()[2], op.cache.capacity), "the tokens fit");
-    need(op.cache.scale > 0 && op.cache.window >= 0, "its scale is positive");
-  }
   void operator()(const DequantizeOp& op) const {
     need_operands(op.format.zeros == Zeros::kMiddle ? 2 : 3);
     need(is_float(dtype()) && shape().size() == 2 && static_extents(shape()), "it is a matrix of floats");
     need((op.format.bits == 4 || op.format.bits == 8) && op.format.group > 0, "its format exists");
+    need(!op.format.is_float || op.format.zeros == Zeros::kMiddle, "codes that are floats have no zeros");
     need(is_float(operand(1).dtype), "scales are floats");
     if (op.format.zeros != Zeros::kMiddle) {
       const DType zeros = op.format.zeros == Zeros::kWhole ? DType::kU8 : operand(1).dtype;
@@ -165,6 +178,25 @@ class NodeVerifier {
       need(operand(i).dtype == operand(0).dtype, "operands have one type");
     }
     need_stored_form_of(operand(0).dtype);
+  }
+  void need_lengths(size_t i, int rank) const {
+    need(graph_[node_.operands[i]].is<InputOp>() && operand(i).dtype == DType::kI32 && operand(i).rank() == rank,
+         "lengths and tables are inputs of i32");
+  }
+  void need_pages(const AttentionOp& op) const {
+    need(shape().size() == 3 && operand(0).shape == shape(), "it has q's shape");
+    need(operand(1).rank() == 3 && operand(1).shape == operand(2).shape, "k and v have one shape");
+    const Dim groups = operand(1).shape[0];
+    need(shape()[0].is_constant() && groups.is_constant() && shape()[2].is_constant(), "heads are fixed");
+    need(groups.value() > 0 && shape()[0].value() % groups.value() == 0, "each head of k serves as many of q");
+    need(is_float(dtype()) && dtype() != DType::kF64, "it is of f32 or a 16-bit float");
+    need_lengths(4, 1);
+    need_lengths(5, 2);
+    const Dim sequences = operand(4).shape[0];
+    need(operand(3).shape == Shape{sequences + 1} && operand(5).shape[0] == sequences, "it has S sequences throughout");
+    need(op.paged()->page_tokens > 0 && op.zeroed_rows == ZeroedRows::kNone, "it has pages, and zeroes no row");
+    need(provably_le(0, op.band.before.value_or(0)) && provably_le(0, op.band.after.value_or(0)),
+         "a token sees itself");
   }
 
   const Graph& graph_;

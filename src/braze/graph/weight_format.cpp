@@ -5,6 +5,7 @@
 namespace braze {
 
 std::string to_string(const WeightFormat& format) {
+  if (format.is_float) return fmt::format("fp{} in groups of {}", format.bits, format.group);
   const char* zeros = format.zeros == Zeros::kMiddle  ? ""
                       : format.zeros == Zeros::kWhole ? ", with zero points"
                                                       : ", with fractional zero points";

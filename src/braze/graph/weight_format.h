@@ -13,6 +13,7 @@ struct WeightFormat {
   int bits = 4;       // 4 or 8. Codes are unsigned
   int64_t group = 0;  // the last may be short, and one of K or more is the whole channel
   Zeros zeros = Zeros::kMiddle;
+  bool is_float = false;  // the codes are those of support/small_float.h, and a value is code * scale
   bool operator==(const WeightFormat&) const = default;
 };
 

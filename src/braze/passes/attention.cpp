@@ -33,7 +33,7 @@ class AttentionMatch {
     double scale = 1;
     const ValueId q = factor(0, scale);
     const ValueId k = factor(1, scale);
-    const ValueId v = root_.operands[1];
+    const ValueId v = values(builder_.dtype(q));
     if (builder_.dtype(q) != builder_.dtype(v) || builder_.dtype(k) != builder_.dtype(v)) return std::nullopt;
     const DType arithmetic = compute_type(builder_.dtype(v));
     // Layers share the views of a mask or a scale, which would charge each with all the others.
@@ -106,6 +106,15 @@ class AttentionMatch {
       scale *= scaled->number;
     }
     return builder_.view(element.value, shape, element.index);
+  }
+
+  // V. An exporter may widen it to go with an f32 mask, and leave Q and K in 16 bits.
+  ValueId values(DType dtype) {
+    const ValueId given = root_.operands[1];
+    if (!is_half(dtype) || builder_.dtype(given) != DType::kF32) return given;
+    const Shape shape = builder_.shape(given);
+    const std::optional<Element> narrow = matcher_.unary(matcher_.see({given, identity_index(shape)}), kCast);
+    return narrow ? builder_.view(narrow->value, shape, narrow->index) : given;
   }
 
   // Until the extras are counted, step i is numbered -1 - i.

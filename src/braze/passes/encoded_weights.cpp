@@ -7,9 +7,11 @@
 #include <map>
 
 #include "braze/graph/evaluate.h"
+#include "braze/passes/embedding_tables.h"
 #include "braze/passes/packed_tensors.h"
 #include "braze/passes/passes.h"
 #include "braze/passes/rewrite.h"
+#include "braze/support/small_float.h"
 #include "braze/support/text.h"
 
 namespace braze {
@@ -19,6 +21,7 @@ bool keeps_scales(DType scales, DType weight) { return scales == weight || (is_h
 
 // The most that kernels multiply a value of a DequantizeOp's operand by: for a scale, a code less its zero.
 int reach_of(const WeightFormat& format, size_t operand) {
+  if (format.is_float) return static_cast<int>(format.bits == 8 ? SmallFloat<8>::kHighest : SmallFloat<4>::kHighest);
   return operand != 1 ? 1 : 1 << (format.zeros == Zeros::kMiddle ? format.bits - 1 : format.bits);
 }
 
@@ -150,7 +153,7 @@ Graph choose_encoded_weights(const Graph& graph, const ExpansionListener& on_exp
       if (is_new) entry->second = weight_in_type(builder, copy_weight(builder, graph, weight), dtype);
       const auto [right, is_first_reader] = rights.try_emplace(node.operands[1]);
       if (is_first_reader) {
-        const Dim columns = node.type.shape[1];
+        const Dim columns = graph[node.operands[1]].type.shape[1];
         const Dim channel = substitute_indices(index[0], Index{0, Dim::index(0, columns)});
         right->second = builder.transpose(select_channels(builder, entry->second, columns, channel), std::array{1, 0});
       }
@@ -170,7 +173,8 @@ Graph choose_encoded_weights(const Graph& graph, const ExpansionListener& on_exp
 }
 
 Graph pack_weights(Graph graph) {
-  return rewrite(std::move(graph), [](Builder& builder, ValueId value, ValueId) {
+  std::map<ConstantPtr, ConstantPtr> packed_bytes;  // by the plain codes
+  graph = rewrite(std::move(graph), [&](Builder& builder, ValueId value, ValueId) {
     if (!builder.graph()[value].is<DequantizeOp>()) return value;
     Node node = builder.graph()[weight_in_type(builder, value, builder.dtype(value))];
     auto& op = std::get<DequantizeOp>(node.op);
@@ -178,12 +182,18 @@ Graph pack_weights(Graph graph) {
     const int64_t depth = node.type.shape[1].value();
     for (size_t i = 0; i < node.operands.size(); ++i) {
       const ConstantPtr plain = defer_value(builder.graph(), node.operands[i]);
-      node.operands[i] =
-          builder.constant(i == 0 ? pack_codes(plain, op.format.bits) : pack_groups(plain, group, depth));
+      const ConstantPtr packed = i == 0 ? pack_codes(plain, op.format.bits) : pack_groups(plain, group, depth);
+      if (i == 0 && op.format.bits == 8) packed_bytes[plain] = packed;
+      node.operands[i] = builder.constant(packed);
     }
     op.format.group = packed_group(group, depth).value_or(group);
     op.is_packed = true;
     return builder.append(std::move(node));
+  });
+  return rewrite(std::move(graph), [&](Builder& builder, ValueId value, ValueId) {
+    const Node node = builder.graph()[value];
+    const auto packed = packed_bytes.find(embedding_table(builder.graph(), node));
+    return packed == packed_bytes.end() ? value : rows_of_packed_codes(builder, node, packed->second);
   });
 }
 

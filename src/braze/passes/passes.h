@@ -25,6 +25,9 @@ Graph run_passes(Graph graph, const PrecisionOptions& precision,
                  const std::function<void(std::string_view pass, const Graph&)>& after_pass = {},
                  const ExpansionListener& on_expanded = {}, Quantizer* quantizer = nullptr);
 
+// Those of them that come before any choice of types or layouts. Fusion takes the result, if no weight is quantized.
+Graph canonical(Graph graph, const std::function<void(std::string_view pass, const Graph&)>& after_pass = {});
+
 Graph remove_dead_nodes(Graph graph);
 
 // Nodes that compute the same thing from the same operands become one.
@@ -47,6 +50,9 @@ Graph simplify(Graph graph);
 
 // Needs a simplified graph with common nodes merged.
 Graph recognize_attention(Graph graph);
+
+// A constant mask of attention that has one value on a band of diagonals, and another elsewhere, becomes a formula.
+Graph recognize_band_masks(Graph graph);
 
 // Norms and softmax, however they were spelled, take one stable form with their statistics in f32. Needs a simplified
 // graph with common nodes merged, and comes after recognize_attention, which looks for a plain softmax.

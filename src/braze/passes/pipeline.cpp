@@ -5,15 +5,22 @@
 #include "braze/passes/quantize.h"
 
 namespace braze {
+namespace {
 
-Graph run_passes(Graph graph, const PrecisionOptions& precision,
-                 const std::function<void(std::string_view, const Graph&)>& after_pass,
-                 const ExpansionListener& on_expanded, Quantizer* quantizer) {
-  const auto run = [&](std::string_view name, const auto& pass) {
+using PassListener = std::function<void(std::string_view, const Graph&)>;
+
+auto runner_on(Graph& graph, const PassListener& after_pass) {
+  return [&](std::string_view name, const auto& pass) {
     graph = pass(std::move(graph));
     verify(graph);
     if (after_pass) after_pass(name, graph);
   };
+}
+
+}  // namespace
+
+Graph canonical(Graph graph, const PassListener& after_pass) {
+  const auto run = runner_on(graph, after_pass);
   run("remove_dead_nodes", remove_dead_nodes);
   run("lower_scatters", lower_scatters);
 
@@ -25,7 +32,15 @@ Graph run_passes(Graph graph, const PrecisionOptions& precision,
   run("merge_common_nodes", merge_common_nodes);
 
   run("recognize_attention", recognize_attention);
+  if (std::ranges::any_of(graph.nodes, &Node::is<AttentionOp>)) run("recognize_band_masks", recognize_band_masks);
   run("recognize_row_idioms", recognize_row_idioms);
+  return graph;
+}
+
+Graph run_passes(Graph graph, const PrecisionOptions& precision, const PassListener& after_pass,
+                 const ExpansionListener& on_expanded, Quantizer* quantizer) {
+  graph = canonical(std::move(graph), after_pass);
+  const auto run = runner_on(graph, after_pass);
   const bool is_quantized = std::ranges::any_of(graph.nodes, &Node::is<DequantizeOp>);
   if (is_quantized) {
     run("choose_encoded_weights", [&](const Graph& g) { return choose_encoded_weights(g, on_expanded); });

@@ -117,9 +117,8 @@ class Lowering {
         !is_float(node.type.dtype) ||
         (!is_data && std::ranges::all_of(node.operands, [&](ValueId x) { return facts_[x].is_positional; }));
     // A clamp's limits don't come through, and nothing large comes through the functions that squash.
-    const bool takes_constants = node.matrix_operands() == 0 && !applies_any(node, {kMin, kMax});
-    const bool squashes = applies_any(node, {kExp, kLog, kTanh, kSigmoid, kSin, kCos}) || node.is<AttentionOp>() ||
-                          node.is<CachedAttentionOp>();
+    const bool takes_constants = !node.multiplies_matrices() && !applies_any(node, {kMin, kMax});
+    const bool squashes = applies_any(node, {kExp, kLog, kTanh, kSigmoid, kSin, kCos}) || node.is<AttentionOp>();
     if (!is_float(node.type.dtype) || node.is<ViewOp>() || squashes) return;
     for (const ValueId operand : node.operands) {
       const Constant* constant = takes_constants ? constant_behind(operand) : nullptr;

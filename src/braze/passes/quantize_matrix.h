@@ -14,6 +14,7 @@ struct QuantizeMode {
   std::string_view name;
   int bits = 4;
   int64_t group = 0;  // with zero points. 0: the whole channel, and symmetric
+  bool is_float = false;
 };
 
 constexpr auto kQuantizeModes = std::to_array<QuantizeMode>({
@@ -22,7 +23,10 @@ constexpr auto kQuantizeModes = std::to_array<QuantizeMode>({
     {"int4-g64", 4, 64},
     {"int4-channel", 4, 0},
     {"int8", 8, 0},
+    {"fp8", 8, 0, true},
 });
+// For an embedding table, and for what calibration finds too sensitive for 4 bits.
+constexpr QuantizeMode kInt8Mode = kQuantizeModes[4];
 
 // [channels, depth] elements of `data`, which is f16, bf16 or f32. They are read where they lie, however transposed.
 struct FloatMatrix {
@@ -34,6 +38,9 @@ struct FloatMatrix {
   int64_t depth_stride = 0;
   auto operator<=>(const FloatMatrix&) const = default;
 };
+
+// f32[channels, depth]
+Tensor widened(const FloatMatrix& matrix, int threads);
 
 // The operands of a DequantizeOp. The scales and zeros are held in memory, and the codes are a recipe.
 struct QuantizedMatrix {

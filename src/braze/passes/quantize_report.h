@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,11 +24,23 @@ struct UnquantizedLayer {
   bool operator==(const UnquantizedLayer&) const = default;
 };
 
+// How a language model's next tokens differ from those of its float model, over some text.
+struct Divergence {
+  double kl = 0;          // in nats a token
+  double top_tokens = 0;  // the share of positions where the likeliest is the same
+  int64_t tokens = 0;
+
+  // A sentence, with no capital.
+  std::string describe() const;
+};
+
 struct QuantizeReport {
   std::vector<QuantizedLayer> quantized;
   std::vector<UnquantizedLayer> left_alone;
+  std::string calibration = "none";      // or "self", "text" or "inputs"
+  std::optional<Divergence> divergence;  // of a language model
 
-  // One sentence: the counts, the largest error, and the reasons.
+  // One sentence: the counts, the largest error unless it is calibrated, and the reasons.
   std::string summary() const;
 };
 

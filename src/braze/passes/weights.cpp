@@ -18,13 +18,18 @@ bool multiplies_by_weight(const Graph& graph, const Node& node) {
          (is_static_constant(graph, node.operands[1]) || graph[base_of(graph, node.operands[1])].is<DequantizeOp>());
 }
 
+bool is_linear_layer(const Graph& graph, const Node& node) {
+  return multiplies_by_weight(graph, node) && !node.is_grouped();
+}
+
 // Products can merge if this is equal: the left operand, and all about the weight but its channels.
 auto family_of(const Graph& graph, const Node& matmul) {
   const Node& weight = graph[base_of(graph, matmul.operands[1])];
   const auto* encoded = weight.as<DequantizeOp>();
   const WeightFormat format = encoded != nullptr ? encoded->format : WeightFormat{.bits = 0};
   const DType scales = encoded != nullptr ? graph[weight.operands[1]].type.dtype : matmul.type.dtype;
-  return std::tuple(matmul.operands[0], matmul.type.dtype, format.bits, format.group, format.zeros, scales);
+  return std::tuple(matmul.operands[0], matmul.type.dtype, format.bits, format.group, format.zeros, format.is_float,
+                    scales);
 }
 
 ValueId transposed(Builder& builder, ValueId matrix) { return builder.transpose(matrix, std::array{1, 0}); }
@@ -132,6 +137,15 @@ ValueId interleaved_product(Builder& builder, const Graph& graph, Node matmul, c
   return builder.reshape(in_order, graph[product.result].type.shape);
 }
 
+// The zeros after each row of a weight [N, K], so that all start on 16 bytes. A short row would grow by too much.
+int64_t row_padding(const TensorType& weight) {
+  constexpr int64_t kMultiple = 16;
+  const int64_t depth = weight.shape[1].value();
+  const bool is_for_tensor_cores = is_half(weight.dtype) || weight.dtype == DType::kF32;
+  if (!is_for_tensor_cores || depth < 2 * kMultiple || depth * size_of(weight.dtype) % 16 == 0) return 0;
+  return kMultiple - depth % kMultiple;
+}
+
 }  // namespace
 
 Graph merge_sibling_matmuls(const Graph& graph) {
@@ -139,13 +153,13 @@ Graph merge_sibling_matmuls(const Graph& graph) {
   std::map<decltype(family_of(graph, {})), std::vector<Sibling>> families;
   for (ValueId value = 0; value < graph.size(); ++value) {
     const Node& node = graph[value];
-    if (!multiplies_by_weight(graph, node) || node.type.shape[1] == 0) continue;
+    if (!is_linear_layer(graph, node) || node.type.shape[1] == 0) continue;
     families[family_of(graph, node)].push_back(with_bias(graph, only_user, value));
   }
   std::map<ValueId, ValueId> slices;  // by the old result that each replaces
   return rewrite(graph, [&](Builder& builder, ValueId value, ValueId old_value) {
     const Node& node = graph[old_value];
-    const auto family = multiplies_by_weight(graph, node) ? families.find(family_of(graph, node)) : families.end();
+    const auto family = is_linear_layer(graph, node) ? families.find(family_of(graph, node)) : families.end();
     if (family != families.end() && family->second.size() > 1 && family->second[0].matmul == old_value) {
       const ValueId merged = merged_product(builder, graph, builder.graph()[value].operands[0], family->second);
       builder.set_origins({});
@@ -169,7 +183,7 @@ Graph interleave_gates(const Graph& graph) {
   std::map<ValueId, ValueId> replacements;  // by the old result
   return rewrite(graph, [&](Builder& builder, ValueId value, ValueId old_value) {
     const Node& node = graph[old_value];
-    if (multiplies_by_weight(graph, node) && node.type.shape[1] != 0) {
+    if (is_linear_layer(graph, node) && node.type.shape[1] != 0) {
       const std::optional<Dim> width = exact_div(node.type.shape[1], 2);
       const Sibling product = with_bias(graph, only_user, old_value);
       if (width && is_gated_pair(graph, users, product.result, node.type.shape[0], *width)) {
@@ -188,11 +202,20 @@ Graph lay_out_weights(Graph graph) {
     Node node = current[value];
     if (!multiplies_by_weight(current, node)) return value;
     const ValueId by_rows = transposed(builder, node.operands[1]);
-    if (!is_static_constant(current, by_rows) || is_reshape(current, by_rows)) return value;
+    if (!is_static_constant(current, by_rows)) return value;
+    const TensorType type = current[by_rows].type;
+    const Dim padding = row_padding(type);
+    if (is_reshape(current, by_rows) && padding == 0) return value;
     const auto [entry, is_new] = laid_out.try_emplace(node.operands[1]);
     if (is_new) {
       const ConstantPtr stored = current[base_of(current, by_rows)].as<ConstantOp>()->data;
-      entry->second = transposed(builder, builder.constant(defer_node(current[by_rows], {stored})));
+      ValueId weight = builder.constant(defer_node(current[by_rows], {stored}));
+      if (padding != 0) {
+        const ValueId zeros = builder.broadcast(builder.scalar(type.dtype, 0), {type.shape[0], padding});
+        const ValueId padded = builder.concat(std::array{weight, zeros}, 1);
+        weight = builder.slice(builder.constant(defer_value(builder.graph(), padded)), 1, 0, type.shape[1]);
+      }
+      entry->second = transposed(builder, weight);
     }
     node.operands[1] = entry->second;
     return builder.append(std::move(node));

@@ -101,11 +101,12 @@ void add_language_model(const Plan& plan, const LanguageModel& model, Json& repo
                               {"max_sequences", model.max_sequences},
                               {"stop_ids", model.stop_ids},
                               {"files", list_of(model.files, [](const Attachment& file) { return file.name; })}};
-  const GenerationMemory memory(plan, model.max_sequences);
+  const GenerationMemory memory(plan, usual_sequences(model), model.max_context);
   report["memory"] = {{"weight_bytes", weight_bytes(plan)},
                       {"kv_cache_bytes", memory.cache},
-                      {"working_bytes", memory.working()},
-                      {"total_bytes", weight_bytes(plan) + memory.cache + memory.working()}};
+                      {"kv_cache_bytes_per_token", page_bytes(plan) / page_tokens(plan)},
+                      {"working_bytes", memory.working},
+                      {"total_bytes", weight_bytes(plan) + memory.cache + memory.working}};
   for (const EntryPoint& entry : plan.entry_points) report["entries"][entry.name] = describe_entry_point(plan, entry);
 }
 
@@ -123,8 +124,7 @@ std::string inspect_as_json(const Plan& plan) {
               {"entry_points", list_of(plan.entry_points, [](const EntryPoint& each) { return each.name; })},
               {"kernels", list_of(plan.kernels, describe_kernel)}};
   if (plan.language_model) add_language_model(plan, *plan.language_model, report);
-  report.update(
-      describe_entry_point(plan, plan.language_model ? entry_named(plan, kDecodeEntry) : plan.entry_points.front()));
+  report.update(describe_entry_point(plan, main_entry(plan)));
   return report.dump(2, ' ', false, Json::error_handler_t::replace);
 }
 

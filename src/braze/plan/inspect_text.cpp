@@ -64,14 +64,15 @@ class Report {
   }
 
   void add_language_model(const LanguageModel& model) {
-    const GenerationMemory memory(plan_, model.max_sequences);
+    const int64_t sequences = usual_sequences(model);
+    const GenerationMemory memory(plan_, sequences, model.max_context);
     line("model      {}, with a vocabulary of {}", model.architecture, model.vocabulary);
     line("stop ids   {}", model.stop_ids.empty() ? "none" : join(model.stop_ids));
     line("files      {}", model.files.empty() ? "none" : join(model.files, ", ", std::mem_fn(&Attachment::name)));
-    line("KV cache   {}, for {} sequence{} of {} tokens", format_bytes(memory.cache), model.max_sequences,
-         model.max_sequences == 1 ? "" : "s", model.max_context);
+    line("KV cache   {}, for {} sequence{} of {} tokens", format_bytes(memory.cache), sequences,
+         sequences == 1 ? "" : "s", model.max_context);
     line("memory     {}: the weights, the KV cache, and {} to work in",
-         format_bytes(weight_bytes(plan_) + memory.cache + memory.working()), format_bytes(memory.working()));
+         format_bytes(weight_bytes(plan_) + memory.cache + memory.working), format_bytes(memory.working));
   }
 
   void add_entry_point(const EntryPoint& entry) {

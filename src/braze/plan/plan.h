@@ -214,8 +214,8 @@ struct Weight {
 };
 
 // A tensor that launches update in place, and that lasts from run to run and from one entry point to another: a layer's
-// keys and values. Its shape is fixed. Its first axis is the sequences, and a run touches only those that it names, so
-// whoever uses only the first few need allocate no more. Kernels read only what they have written.
+// keys and values, or the snapshots of its recurrence. Its first axis is the pages, and may be a symbol. The others are
+// fixed. A run touches only the pages that it names, so whoever uses only the first few need allocate no more.
 struct State {
   std::string name;
   TensorType type;
@@ -227,14 +227,27 @@ struct Attachment {
   std::string contents;
 };
 
-// What generating text needs to know. docs/generation.md has the entry points that such a plan has.
+// What generating text needs to know. language_model.h has the entry points that such a plan has.
 struct LanguageModel {
   std::string architecture;  // as config.json has it
   int64_t vocabulary = 0;
-  int64_t max_context = 0;
+  int64_t max_context = 0;  // these two are the defaults for loading it. In format 1 they are the limits too
   int64_t max_sequences = 0;
   std::vector<int64_t> stop_ids;
   std::vector<Attachment> files;  // the tokenizer's, and generation_config.json
+  // Format 1 has neither.
+  std::optional<int64_t> context_limit;    // that the model was made for
+  std::optional<int64_t> usual_sequences;  // that reports size its memory for: --max-sequences if it was given, else 1
+  // A longer sequence is computed otherwise from its first token on, as with LongRoPE.
+  std::optional<int64_t> short_context;
+};
+
+// What embedding or reranking texts needs to know. Its entry point takes a ragged batch: docs/internals/runtime.md.
+struct TextEncoder {
+  std::string architecture;
+  int64_t vocabulary = 0;
+  int64_t max_tokens = 0;         // in a text
+  std::vector<Attachment> files;  // the tokenizer's, and sentence-transformers' settings
 };
 
 // What the machine that runs the artifact must have.
@@ -256,6 +269,7 @@ struct Plan {
   std::vector<EntryPoint> entry_points;  // an ONNX model has one, "main"
   std::vector<State> states;
   std::optional<LanguageModel> language_model;
+  std::optional<TextEncoder> text_encoder;
 };
 
 }  // namespace braze

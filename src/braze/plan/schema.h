@@ -66,10 +66,12 @@ BRAZE_FIELDS(EntryPoint, name, inputs, outputs, symbols, checks, fault_sites, ro
 BRAZE_FIELDS(Weight, name, bytes);
 BRAZE_FIELDS(State, name, type, window);
 BRAZE_FIELDS(Attachment, name, contents);
-BRAZE_FIELDS(LanguageModel, architecture, vocabulary, max_context, max_sequences, stop_ids, files);
+BRAZE_FIELDS(LanguageModel, architecture, vocabulary, max_context, max_sequences, stop_ids, files, context_limit,
+             usual_sequences, short_context);
+BRAZE_FIELDS(TextEncoder, architecture, vocabulary, max_tokens, files);
 BRAZE_FIELDS(Requirements, driver_version, libraries, machine);
 BRAZE_FIELDS(Plan, target, precision, requirements, source_nodes, kernels, weights, entry_points, states,
-             language_model);
+             language_model, text_encoder);
 
 #undef BRAZE_FIELDS
 #undef BRAZE_ENUMERATORS
@@ -90,6 +92,24 @@ void for_each_field(Struct& whole, const Visitor& visitor) {
     return name;
   };
   std::apply([&](auto&... fields) { (visitor(next_name(), fields), ...); }, Description::fields(whole));
+}
+
+// Calls `visitor` with each Part within a piece of a plan, however deep.
+template <class Part, class Whole, class Visitor>
+void for_each_part(Whole& whole, const Visitor& visitor) {
+  using Type = std::remove_const_t<Whole>;
+  const auto descend = [&](auto& inner) { for_each_part<Part>(inner, visitor); };
+  if constexpr (std::is_same_v<Type, Part>) {
+    visitor(whole);
+  } else if constexpr (requires { Schema<Type>::fields(whole); }) {
+    for_each_field(whole, [&](std::string_view /*name*/, auto& field) { descend(field); });
+  } else if constexpr (requires { whole.valueless_by_exception(); }) {
+    std::visit(descend, whole);
+  } else if constexpr (requires { whole.has_value(); }) {
+    if (whole) descend(*whole);
+  } else if constexpr (requires { whole.begin(); }) {
+    for (auto& item : whole) descend(item);
+  }
 }
 
 }  // namespace braze

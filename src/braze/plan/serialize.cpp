@@ -73,12 +73,12 @@ class Writer {
 
   template <class... Alternatives>
   Json write(const std::variant<Alternatives...>& value) {
-    return list_of(value.index(), std::visit([&](const auto& held) { return write(held); }, value));
+    return Json::array({value.index(), std::visit([&](const auto& held) { return write(held); }, value)});
   }
 
   Json write(const SymbolValues& values) {
     Json list = Json::array();
-    for (const auto& [name, value] : values) list.push_back(list_of(write(name), value));
+    for (const auto& [name, value] : values) list.push_back(Json::array({write(name), value}));
     return list;
   }
 
@@ -87,14 +87,14 @@ class Writer {
     return is_utf8(text) ? Json(text) : Json(std::vector<uint8_t>(text.begin(), text.end()));
   }
   static Json write(double value) {
-    return std::isfinite(value) ? Json(value) : list_of(std::bit_cast<int64_t>(value));
+    return std::isfinite(value) ? Json(value) : Json::array({std::bit_cast<int64_t>(value)});
   }
 
   static Json write(DType dtype) { return name_of(dtype); }
 
   Json write(const Kernel& kernel) {
     kernels_ += kernel.image;
-    return list_of(write(kernel.name), kernel.image.size(), write(kernel.symbol));
+    return Json::array({write(kernel.name), kernel.image.size(), write(kernel.symbol)});
   }
 
   // A number, or [row] of the table. A row's operands come before it.
@@ -105,31 +105,24 @@ class Writer {
       rows_[dim] = dims_.size();
       dims_.push_back(std::move(row));
     }
-    return list_of(rows_[dim]);
+    return Json::array({rows_[dim]});
   }
 
   Json atom_row(const Atom& atom) {
-    if (atom.kind == AtomKind::kSymbol) return list_of("symbol", write(atom.name), write(atom.bounds));
+    if (atom.kind == AtomKind::kSymbol) return Json::array({"symbol", write(atom.name), write(atom.bounds)});
     const auto* found = std::ranges::find(kOperators, atom.kind, &Operator::kind);
     if (found == kOperators.end()) internal_error("a plan's size depends on the index {}", to_dim(&atom));
-    return list_of(found->name, write(atom.left), write(atom.right));
+    return Json::array({found->name, write(atom.left), write(atom.right)});
   }
 
   Json sum_row(Dim dim) {
     Json products = Json::array();
     for (const Term& term : dim.terms()) {
-      Json factors = list_of(term.coefficient);
+      Json factors = Json::array({term.coefficient});
       for (const Atom* atom : term.atoms) factors.push_back(write(to_dim(atom)));
       products.push_back(std::move(factors));
     }
-    return list_of("+", dim.offset(), std::move(products));
-  }
-
-  template <class... Items>
-  static Json list_of(Items&&... items) {
-    Json list = Json::array();
-    (list.emplace_back(std::forward<Items>(items)), ...);
-    return list;
+    return Json::array({"+", dim.offset(), std::move(products)});
   }
 
   Json dims_ = Json::array();

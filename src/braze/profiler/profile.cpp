@@ -69,12 +69,17 @@ void add_cached_work(const TimedInputs& timed, const Launch& launch, const Plan&
   if (state == launch.reads.end() || !is_product(launch)) return;
   const TensorType& type = bucket.buffers[*state].type;
   const int64_t token_bytes = bytes_of_rows(type, timed.sequences) / type.shape.at(3).value();
-  const int64_t new_tokens = timed.inputs.front().size() / timed.sequences;
+  const int64_t new_tokens = timed.new_tokens;
   const int64_t window = plan.states[bucket.buffers[*state].index].window.value_or(kMaxExtent);
   int64_t seen = 0;
-  for (int64_t token = 1; token <= new_tokens; ++token) seen += std::min(timed.cached + token, window);
+  int64_t counted = 0;
+  for (int64_t token = 1; token <= new_tokens; ++token) {
+    seen += std::min(timed.cached + token, window);
+    counted += std::min(token, window);
+  }
+  if (!is_paged(*plan.language_model)) counted = new_tokens * (std::min(new_tokens, window) + 1) / 2;
   cost.bytes += static_cast<double>(token_bytes * std::min(timed.cached, window - 1));
-  cost.flops *= static_cast<double>(2 * seen) / static_cast<double>(new_tokens * (std::min(new_tokens, window) + 1));
+  cost.flops *= static_cast<double>(seen) / static_cast<double>(counted);
 }
 
 void note_distortion(Profile& profile, int64_t launches) {
@@ -113,7 +118,9 @@ Profile profile_model(const Model& model, const TimedInputs& timed, int ordinal,
   const Plan& plan = model.artifact().plan();
   TimedRun run(model, timed);
   if (run.launches() == 0) fail("at this shape the model launches nothing. Profile it on inputs that aren't empty.");
-  Profile profile{.target = plan.target, .device = device_name(model.device(), ordinal), .dims = run.symbols()};
+  Profile profile{.target = plan.target,
+                  .device = device_name(model.device(), ordinal),
+                  .dims = timed.name.empty() ? run.symbols() : timed.dims};
   Trace trace = trace_run(run, method, profile);
   std::string why_not;
   profile.limits = model.device().is_gpu() ? gpu_limits(find_gpu(ordinal, why_not).value()) : measure_cpu_limits(plan);
@@ -127,8 +134,8 @@ Profile profile_model(const Model& model, const TimedInputs& timed, int ordinal,
   }
   group_launches(profile);
   if (timed.sequences != 0) {
-    profile.notes.push_back(fmt::format("This is the entry point {} alone, with {} tokens cached.",
-                                        printable(timed.entry->name), timed.cached));
+    profile.notes.push_back(
+        fmt::format("This is {} without the sampler, with {} tokens cached.", timed.name, timed.cached));
   }
   note_distortion(profile, run.launches());
   return profile;

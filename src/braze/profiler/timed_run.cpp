@@ -8,9 +8,9 @@
 namespace braze {
 namespace {
 
-std::shared_ptr<const KvCache> filled_cache(const Model& model, int64_t sequences) {
-  if (sequences == 0) return nullptr;
-  const auto cache = std::make_shared<const KvCache>(*model.executable(), sequences);
+std::shared_ptr<const KvCache> filled_cache(const Model& model, int64_t pages) {
+  if (pages == 0) return nullptr;
+  const auto cache = std::make_shared<const KvCache>(*model.executable(), pages);
   cache->fill_with_noise();
   return cache;
 }
@@ -20,7 +20,7 @@ std::shared_ptr<const KvCache> filled_cache(const Model& model, int64_t sequence
 TimedRun::TimedRun(const Model& model, const TimedInputs& timed)
     : model_(model),
       entry_(*timed.entry),
-      context_(model.make_context(entry_.name, filled_cache(model, timed.sequences))),
+      context_(model.make_context(entry_.name, filled_cache(model, timed.pages))),
       queue_(model.device().make_queue()) {
   for (const Tensor& output : context_->run(timed.inputs)) device_outputs_.push_back(place(output));
   launches_ = context_->counters().direct_launches;
@@ -32,6 +32,7 @@ TimedRun::TimedRun(const Model& model, const TimedInputs& timed)
   inputs_ = views_of(device_inputs_);
   outputs_ = views_of(device_outputs_);
   symbols_ = bind_symbols(entry_, extents);
+  if (timed.pages != 0) symbols_.emplace("pages", timed.pages);
 }
 
 Tensor TimedRun::place(const Tensor& tensor) {

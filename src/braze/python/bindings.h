@@ -5,9 +5,11 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace braze {
 struct LaunchCounters;
+struct NamedTensor;
 namespace aten {
 struct Program;
 }  // namespace aten
@@ -22,8 +24,12 @@ void bind_compiler(nb::module_& module);
 void bind_files(nb::module_& module);
 void bind_runtime(nb::module_& module);
 void bind_generation(nb::module_& module);
+void bind_client(nb::module_& module);
 void bind_dlpack(nb::module_& module);
 void bind_torch(nb::module_& module);
+
+// As python/braze describes each: (address, element type, shape). They own nothing, and may be on the GPU.
+std::vector<NamedTensor> read_tensors(const nb::dict& tensors);
 
 // Null unless it is a _core.AtenProgram.
 const aten::Program* as_aten_program(nb::handle object);

@@ -1,5 +1,7 @@
 #include "braze/compiler/compiler.h"
+#include "braze/compiler/progress_display.h"
 
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -9,6 +11,7 @@
 #include <future>
 
 #include "braze/python/bindings.h"
+#include "braze/runtime/model.h"
 #include "braze/support/error.h"
 
 namespace braze::python {
@@ -45,7 +48,15 @@ CompileOptions options_from(const nb::dict& settings) {
                          .dump_folder = from_python(settings["dump"]),
                          .quantize = from_python(settings["quantize"]),
                          .max_context = nb::cast<int64_t>(settings["max_context"]),
-                         .max_sequences = nb::cast<int64_t>(settings["max_sequences"])};
+                         .max_sequences = nb::cast<int64_t>(settings["max_sequences"]),
+                         .device = nb::cast<std::optional<int>>(settings["device"]),
+                         .calibrate = from_python(settings["calibrate"]),
+                         .calibration_text = nb::cast<std::vector<TokenIds>>(settings["calibration_text"]),
+                         .kv_cache = from_python(settings["kv_cache"])};
+  for (const nb::handle sample : settings["calibration_inputs"]) {
+    std::map<std::string, Tensor>& inputs = options.calibration_inputs.emplace_back();
+    for (const auto& [name, tensor] : read_tensors(nb::cast<nb::dict>(sample))) inputs[name] = tensor;
+  }
   for (const nb::handle backend : settings["backends"]) options.backends.push_back(from_python(backend));
   for (const nb::handle shape : settings["opt_shapes"]) {
     SymbolValues& values = options.opt_shapes.emplace_back();
@@ -61,10 +72,14 @@ std::string compile_interruptibly(nb::handle model, nb::handle output, const nb:
   const ModelSource source = source_from(model);
   const std::string path = from_python(output);
   CompileOptions options = options_from(settings);
-  options.reporter.on_progress = [&](std::string_view, int64_t, int64_t) {
+  ProgressDisplay display;
+  const Reporter shown = nb::cast<bool>(settings["progress"]) ? display.reporter() : Reporter();
+  options.reporter.on_progress = [&](std::string_view stage, int64_t done, int64_t total) {
     if (interrupted) fail("the compile was interrupted");
+    if (shown.on_progress) shown.on_progress(stage, done, total);
   };
   options.reporter.on_note = [&](std::string_view message) {
+    display.erase_live_line();
     const nb::gil_scoped_acquire gil;
     on_note(to_python(message));
   };

@@ -8,7 +8,7 @@
 #include <chrono>
 #include <mutex>
 
-#include "braze/python/bindings.h"
+#include "braze/python/settings.h"
 #include "braze/runtime/model.h"
 #include "braze/support/locks.h"
 
@@ -16,7 +16,6 @@ namespace braze::python {
 namespace {
 
 using Logits = nb::ndarray<nb::numpy, float>;
-using NamedCompletion = std::pair<TokenIds, std::string_view>;
 
 // Lets Ctrl-C in. It does so seldom, since the GIL may be long in coming.
 InterruptCheck signal_check() {
@@ -30,19 +29,8 @@ InterruptCheck signal_check() {
 }
 
 GenerateOptions options_from(const nb::dict& settings) {
-  const auto read = [&]<class T>(const char* name, T& field) {
-    if (settings.contains(name)) field = nb::cast<T>(settings[name]);
-  };
   GenerateOptions options{.check_interrupt = signal_check()};
-  read("max_new_tokens", options.max_new_tokens);
-  read("temperature", options.sampling.temperature);
-  read("top_k", options.sampling.top_k);
-  read("top_p", options.sampling.top_p);
-  read("seed", options.sampling.seed);
-  read("min_p", options.sampling.min_p);
-  read("repetition_penalty", options.sampling.repetition_penalty);
-  read("stop_ids", options.stop_ids);
-  read("steps_ahead", options.steps_ahead);
+  read_settings(settings, options);
   return options;
 }
 
@@ -52,21 +40,41 @@ Logits to_numpy(Tensor logits) {
   return {logits.mutable_data<float>(), shape.size(), shape.data(), owner};
 }
 
-std::vector<NamedCompletion> generate(const Model& model, const std::vector<TokenIds>& prompts,
-                                      const nb::dict& settings) {
+nb::list list_of(const std::vector<Logprobs>& all) {
+  nb::list list;
+  for (const Logprobs& each : all) list.append(nb::make_tuple(each.logprob, each.top));
+  return list;
+}
+
+nb::tuple tuple_of(const Completion& completion) {
+  const bool has_ended = completion.reason != FinishReason::kUnfinished;
+  return nb::make_tuple(completion.ids, has_ended ? std::optional(name_of(completion.reason)) : std::nullopt,
+                        list_of(completion.logprobs), list_of(completion.prompt_logprobs), completion.cached_tokens);
+}
+
+nb::list generate(const Model& model, const std::vector<TokenIds>& prompts, const nb::dict& settings) {
   const GenerateOptions options = options_from(settings);
-  std::vector<NamedCompletion> named;
-  for (Completion& completion : without_gil([&] { return model.generate_batch(prompts, options); })) {
-    named.emplace_back(std::move(completion.ids), name_of(completion.reason));
+  nb::list completions;
+  for (const Completion& completion : without_gil([&] { return model.generate_batch(prompts, options); })) {
+    completions.append(tuple_of(completion));
   }
-  return named;
+  return completions;
+}
+
+// What a stream's latest call of `next` added to its completion.
+Completion latest_part(const Completion& whole, bool has_token, bool is_first) {
+  Completion part{.reason = whole.reason, .cached_tokens = whole.cached_tokens};
+  if (has_token) part.ids.push_back(whole.ids.back());
+  if (has_token && !whole.logprobs.empty()) part.logprobs.push_back(whole.logprobs.back());
+  if (is_first) part.prompt_logprobs = whole.prompt_logprobs;
+  return part;
 }
 
 // Python code can't be trusted to keep a session to one thread, nor to drop a stream before it starts another. So calls
 // take turns, and each stream has a number.
 class PythonSession {
  public:
-  explicit PythonSession(const Model& model) : session_(model.session()) {}
+  explicit PythonSession(Session session) : session_(std::move(session)) {}
 
   // Without the GIL, which the holder of the lock may be waiting for.
   template <class Function>
@@ -97,9 +105,9 @@ class PythonSession {
     return to_python(read([](const Session& session, int64_t) { return session.counters(); }));
   }
 
-  int64_t start(const nb::dict& settings) {
-    return with([this, options = options_from(settings)](Session& session) {
-      session.start(options);
+  int64_t start(const nb::dict& settings, const TokenIds& more) {
+    return with([&, options = options_from(settings)](Session& session) {
+      session.start(options, more);
       return ++stream_;
     });
   }
@@ -112,14 +120,21 @@ class PythonSession {
     });
   }
 
-  // The stream's next id, if it has one, and why it has finished, if it has.
-  std::pair<std::optional<int64_t>, std::optional<std::string_view>> next(int64_t stream) {
-    using Result = decltype(next(stream));
-    return with([&](Session& session) -> Result {
-      if (stream != stream_) return {std::nullopt, name_of(FinishReason::kCancelled)};
-      const std::optional<int64_t> id = session.next();
-      if (session.finish_reason() == FinishReason::kUnfinished) return {id, std::nullopt};
-      return {id, name_of(session.finish_reason())};
+  // With the stream's next id, if it has one, and why it has finished, if it has.
+  nb::tuple next(int64_t stream) {
+    return tuple_of(with([&](Session& session) {
+      if (stream != stream_) return Completion{.reason = FinishReason::kCancelled};
+      const bool is_first = session.completion().ids.empty();
+      const bool has_token = session.next().has_value();
+      return latest_part(session.completion(), has_token, is_first);
+    }));
+  }
+
+  // A finalizer may come here in the middle of a call, which has ended the stream or is about to.
+  void cancel(int64_t stream) {
+    if (mutex_.is_held_by_this_thread() || mutex_.is_abandoned()) return;
+    with([&](Session& session) {
+      if (stream == stream_) session.cancel();
     });
   }
 
@@ -131,9 +146,20 @@ class PythonSession {
 };
 
 nb::dict generation_counters(const Model& model) {
-  const GenerationCounters counters = model.generation_counters();
+  const GenerationCounters counters = without_gil([&] { return model.generation_counters(); });
   nb::dict named = to_python(counters);
   named["caches_allocated"] = counters.caches_allocated;
+  named["steps"] = counters.steps;
+  named["prompt_tokens_computed"] = counters.prompt_tokens_computed;
+  named["prompt_tokens_cached"] = counters.prompt_tokens_cached;
+  named["preemptions"] = counters.preemptions;
+  named["tokens_drafted"] = counters.tokens_drafted;
+  named["tokens_accepted"] = counters.tokens_accepted;
+  named["requests_running"] = counters.requests_running;
+  named["requests_waiting"] = counters.requests_waiting;
+  named["page_tokens"] = counters.page_tokens;
+  named["kv_cache_tokens_held"] = counters.kv_cache_tokens_held;
+  named["kv_cache_tokens"] = counters.kv_cache_tokens;
   return named;
 }
 
@@ -148,9 +174,13 @@ void bind_generation(nb::module_& module) {
 
   nb::class_<PythonSession>(module, "Session")
       .def_static(
-          "open", [](const Model& model) { return new PythonSession(model); }, nb::call_guard<nb::gil_scoped_release>())
+          "open",
+          [](const Model& model, nb::handle cache_salt) {
+            return without_gil([&, salt = from_python(cache_salt)] { return new PythonSession(model.session(salt)); });
+          })
       .def("start", &PythonSession::start)
       .def("next", &PythonSession::next)
+      .def("cancel", &PythonSession::cancel)
       .def("step", &PythonSession::step)
       .def("append",
            [](PythonSession& self, const TokenIds& ids) {

@@ -53,6 +53,7 @@ void bind_module(nb::module_& module) {
   bind_files(module);
   bind_runtime(module);
   bind_generation(module);
+  bind_client(module);
   bind_dlpack(module);
   bind_torch(module);
 }

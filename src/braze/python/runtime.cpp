@@ -18,9 +18,7 @@
 #include "braze/support/target.h"
 
 namespace braze::python {
-namespace {
 
-// As python/braze describes each: (address, element type, shape). They own nothing, and may be on the GPU.
 std::vector<NamedTensor> read_tensors(const nb::dict& tensors) {
   std::vector<NamedTensor> items;
   for (const auto [name, description] : tensors) {
@@ -30,6 +28,8 @@ std::vector<NamedTensor> read_tensors(const nb::dict& tensors) {
   }
   return items;
 }
+
+namespace {
 
 std::vector<Tensor> read_in_order(std::span<const Port> ports, const nb::dict& tensors, std::string_view role) {
   return in_port_order(ports, read_tensors(tensors), &NamedTensor::tensor, role);
@@ -130,6 +130,7 @@ std::string profile(const Model& model, const nb::dict& tensors, std::optional<u
 
 struct PythonArtifact {
   std::shared_ptr<const Artifact> artifact;
+  Capacity capacity;  // as it was asked for
 
   const Plan& plan() const { return artifact->plan(); }
 };
@@ -158,15 +159,35 @@ nb::dict language_model_facts(const PythonArtifact& artifact) {
   nb::dict facts;
   facts["architecture"] = to_python(model.architecture);
   facts["vocabulary"] = model.vocabulary;
-  facts["max_context"] = model.max_context;
-  facts["max_sequences"] = model.max_sequences;
+  const Capacity capacity = choose_capacity(artifact.plan(), artifact.capacity);
+  facts["max_context"] = capacity.max_context;
+  facts["max_sequences"] = capacity.max_sequences;
   facts["stop_ids"] = model.stop_ids;
+  return facts;
+}
+
+// None unless it is one.
+nb::object encoder_facts(const PythonArtifact& artifact) {
+  const Plan& plan = artifact.plan();
+  if (!plan.text_encoder) return nb::none();
+  const EntryPoint& entry = entry_named(plan, kEncodeEntry);
+  nb::dict facts;
+  facts["architecture"] = to_python(plan.text_encoder->architecture);
+  facts["max_tokens"] = plan.text_encoder->max_tokens;
+  facts["vocabulary"] = plan.text_encoder->vocabulary;
+  nb::list inputs;
+  for (const Port& port : entry.inputs) inputs.append(to_python(port.name));
+  facts["inputs"] = inputs;
+  facts["batch_tokens"] = most_rows(entry);
+  facts["output"] = to_python(entry.outputs.at(0).name);
+  facts["width"] = entry.outputs.at(0).type.shape.at(1).value();
   return facts;
 }
 
 nb::dict carried_files(const PythonArtifact& artifact) {
   nb::dict files;
-  for (const auto& [name, contents] : language_model_of(artifact.plan()).files) {
+  const Plan& plan = artifact.plan();
+  for (const auto& [name, contents] : plan.text_encoder ? plan.text_encoder->files : language_model_of(plan).files) {
     files[to_python(name)] = nb::bytes(contents.data(), contents.size());
   }
   return files;
@@ -194,6 +215,13 @@ nb::dict to_python(const LaunchCounters& counters) {
 void bind_runtime(nb::module_& module) {
   using ReleasesGil = nb::call_guard<nb::gil_scoped_release>;
   module.def("gpu_target", gpu_target, ReleasesGil());
+  module.def(
+      "automatic_target",
+      [](int ordinal) {
+        std::string reason;
+        return automatic_target(ordinal, reason).name;
+      },
+      ReleasesGil());
   nb::list targets;
   for (const Target& target : all_targets()) targets.append(target.name);
   module.attr("TARGETS") = targets;
@@ -206,17 +234,34 @@ void bind_runtime(nb::module_& module) {
                   [](nb::handle path) {
                     return without_gil([file = from_python(path)] { return PythonArtifact{Artifact::open(file)}; });
                   })
+      .def("with_capacity",
+           [](const PythonArtifact& self, int64_t max_context, int64_t max_sequences, int64_t kv_cache_tokens) {
+             const Capacity asked{max_context, max_sequences, kv_cache_tokens};
+             if (asked != Capacity()) choose_capacity(self.plan(), asked);
+             return PythonArtifact{self.artifact, asked};
+           })
       .def("save", [](const PythonArtifact& self,
                       nb::handle path) { without_gil([&, file = from_python(path)] { self.artifact->save(file); }); })
       .def(
           "inspect", [](const PythonArtifact& self) { return inspect_as_json(self.plan()); }, ReleasesGil())
       .def("output_types", output_types)
       .def("language_model", language_model_facts)
+      .def("text_encoder", encoder_facts)
       .def("files", carried_files)
       .def_prop_ro("is_language_model",
                    [](const PythonArtifact& self) { return self.plan().language_model.has_value(); })
       .def(
-          "load", [](const PythonArtifact& self, int device) { return Model(self.artifact, device); }, ReleasesGil())
+          "check_draft",
+          [](const PythonArtifact& self, bool looks_up, const PythonArtifact* draft, int64_t tokens) {
+            check_draft(self.plan(), draft != nullptr ? &draft->plan() : nullptr, {looks_up, nullptr, tokens});
+          },
+          nb::arg(), nb::arg().none(), nb::arg())
+      .def(
+          "load",
+          [](const PythonArtifact& self, int device, bool looks_up, const Model* draft, int64_t tokens) {
+            return Model(self.artifact, device, self.capacity, {looks_up, draft, tokens});
+          },
+          nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), ReleasesGil())
       .def_prop_ro("target", [](const PythonArtifact& self) { return self.plan().target; });
 
   nb::class_<Model>(module, "Model")

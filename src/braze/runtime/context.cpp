@@ -47,6 +47,8 @@ std::shared_ptr<const KvCache> cache_for(const Executable& executable, const Ent
     const auto state = std::ranges::find(bucket.buffers, Buffer::Space::kState, &Buffer::space);
     if (state == bucket.buffers.end()) continue;
     const TensorType& type = executable.artifact->plan().states.at(state->index).type;
+    if (!type.shape.at(0).is_constant())
+      fail("the entry point {} needs a KvCache. Give it one.", in_quotes(entry.name));
     return std::make_shared<KvCache>(executable, type.shape.at(0).value());
   }
   return nullptr;
@@ -129,7 +131,8 @@ Schedule& Context::schedule_for(std::span<const TensorView> inputs) {
   }
   std::vector<Extents> extents;
   for (const TensorView& input : inputs) extents.emplace_back(input.extents.begin(), input.extents.end());
-  schedules_.emplace_front(*executable_, entry_, std::move(extents));
+  schedules_.emplace_front(*executable_, entry_, std::move(extents),
+                           cache_ ? SymbolValues{{"pages", cache_->most_pages()}} : SymbolValues());
   ++counters_.shapes_prepared;
   if (schedules_.size() > kMaxSchedules) {
     has_many_suspects_ |= suspect_ == &schedules_.back();

@@ -25,7 +25,7 @@ std::vector<TensorView> views_of(const std::vector<Tensor>& tensors);
 // shape again allocates nothing. Tensors are in the model's order.
 class Context {
  public:
-  // An entry point that has state runs on `cache`, or else on one of this context's own, with room for every sequence.
+  // An entry point that has state runs on `cache`. One of format 1 can do without, and then has a cache of its own.
   Context(std::shared_ptr<const Executable> executable, const EntryPoint& entry,
           std::shared_ptr<const KvCache> cache = nullptr);
   Context(const Context&) = delete;

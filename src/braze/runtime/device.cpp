@@ -2,7 +2,6 @@
 
 #include <sys/utsname.h>
 
-#include "braze/plan/inspect.h"
 #include "braze/runtime/cpu/cpu_device.h"
 #include "braze/runtime/gpu.h"
 #include "braze/support/error.h"
@@ -33,25 +32,10 @@ void check_gpu(const Plan& plan, int ordinal) {
         "cpu.",
         plan.target, why_not);
   }
-  if (!target_named(plan.target).runs_on(gpu->compute_capability)) {
-    const Target* best = best_target_for(gpu->compute_capability);
-    fail("this model was compiled for {}, which GPU {} ({}, sm_{}) can't run. Compile it with --target {}.",
-         plan.target, ordinal, gpu->name, gpu->compute_capability, best != nullptr ? best->name : "cpu");
-  }
-  if (gpu->driver_version < plan.requirements.driver_version) {
-    fail("this model needs an NVIDIA driver for CUDA {}, and this machine's is for CUDA {}. Upgrade the driver.",
-         cuda_version_text(plan.requirements.driver_version), cuda_version_text(gpu->driver_version));
-  }
+  check_fit(plan, *gpu, ordinal);
 }
 
 }  // namespace
-
-#ifndef BRAZE_HAS_CUDA
-std::optional<GpuInfo> find_gpu(int /*ordinal*/, std::string& why_not) {
-  why_not = "this Braze was built without a CUDA 13 toolkit";
-  return std::nullopt;
-}
-#endif
 
 Device& Device::for_plan(const Plan& plan, int ordinal) {
   const ForkDelay delay;  // the first call for a device makes it

@@ -38,6 +38,23 @@ class OutOfMemory : public Error {
   size_t shortage_length_;
 };
 
+// A range of addresses on a device, of which only the start has memory behind it. So it grows without moving, while
+// launches use it. It starts out empty, and is aligned to kArenaAlignment.
+class Reservation {
+ public:
+  virtual ~Reservation() = default;
+  virtual std::byte* get() const = 0;
+  // To at least so many bytes. It may throw OutOfMemory.
+  virtual void grow(int64_t bytes) = 0;
+  // Frees what it can of the rest, which no launch may still use.
+  virtual void shrink(int64_t bytes) noexcept = 0;
+};
+
+struct MemorySizes {
+  int64_t free = 0;
+  int64_t total = 0;
+};
+
 // What a FaultSlot points to.
 struct Fault {
   int64_t raised = 0;
@@ -143,6 +160,8 @@ class Device {
   virtual Memory allocate(int64_t bytes, std::string_view purpose) = 0;
   // Zeroed memory that the host and the device both reach, at one address.
   virtual Memory allocate_shared(int64_t bytes) = 0;
+  virtual std::unique_ptr<Reservation> reserve(int64_t most_bytes, std::string_view purpose) = 0;
+  virtual MemorySizes memory() const = 0;
 
   virtual std::unique_ptr<Program> load(const Plan& plan) = 0;
   virtual std::unique_ptr<Queue> make_queue() = 0;

@@ -27,10 +27,10 @@ Memory place_weights(Device& device, const Artifact& artifact) {
     return copy_weights(device, artifact);
   } catch (const OutOfMemory& error) {
     if (!artifact.plan().language_model) throw;
+    const Plan& plan = artifact.plan();
     throw OutOfMemory(error.shortage(),
-                      fmt::format("The KV cache takes {} more for each sequence. Free some, or compile with --quantize "
-                                  "for smaller weights, and a lower --max-context for a smaller cache.",
-                                  format_bytes(GenerationMemory(artifact.plan(), 1).cache)));
+                      fmt::format("The KV cache takes {} more for each token. Free some, or compile with --quantize.",
+                                  format_bytes(page_bytes(plan) / page_tokens(plan))));
   }
 }
 

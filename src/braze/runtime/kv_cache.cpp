@@ -4,28 +4,33 @@
 
 #include "braze/plan/language_model.h"
 #include "braze/runtime/sample_inputs.h"
-#include "braze/support/arithmetic.h"
+#include "braze/support/text.h"
 
 namespace braze {
 
-KvCache::KvCache(const Executable& executable, int64_t sequences)
-    : device_(executable.device), plan_(executable.artifact->plan()), sequences_(sequences) {
-  std::vector<int64_t> offsets;
-  int64_t bytes = 0;
+KvCache::KvCache(const Executable& executable, int64_t pages, int64_t most_pages)
+    : device_(executable.device), plan_(executable.artifact->plan()), most_pages_(most_pages) {
   for (const State& state : plan_.states) {
-    offsets.push_back(bytes);
-    bytes = checked_add(bytes, round_up(bytes_of_rows(state.type, sequences), kArenaAlignment));
+    layers_.push_back(device_.reserve(bytes_of_rows(state.type, most_pages), "the KV cache"));
+    addresses_.push_back(layers_.back()->get());
   }
-  const std::string tokens =
-      plan_.language_model ? fmt::format(" of {} tokens", plan_.language_model->max_context) : "";
+  resize(pages);
+}
+
+void KvCache::resize(int64_t pages) {
+  const auto shrink_to = [&](int64_t kept) {
+    for (size_t i = 0; i < layers_.size(); ++i) layers_[i]->shrink(bytes_of_rows(plan_.states[i].type, kept));
+  };
   try {
-    memory_ = device_.allocate(
-        bytes, fmt::format("the KV cache of {} sequence{}{}", sequences, sequences == 1 ? "" : "s", tokens));
+    for (size_t i = 0; i < layers_.size(); ++i) layers_[i]->grow(bytes_of_rows(plan_.states[i].type, pages));
   } catch (const OutOfMemory& error) {
-    throw OutOfMemory(error.shortage(),
-                      "Free some, or compile with a lower --max-context or --max-sequences, or with --quantize.");
+    shrink_to(pages_);
+    throw OutOfMemory(error.shortage(), fmt::format("The whole cache would take {}. Free some, use fewer tokens, or "
+                                                    "compile with --quantize.",
+                                                    format_bytes(pages * page_bytes(plan_))));
   }
-  for (const int64_t offset : offsets) addresses_.push_back(memory_.get() + offset);
+  if (pages < pages_) shrink_to(pages);
+  pages_ = pages;
 }
 
 void KvCache::fill_with_noise() const {
@@ -34,7 +39,7 @@ void KvCache::fill_with_noise() const {
   for (size_t i = 0; i < addresses_.size(); ++i) {
     const TensorType& type = plan_.states[i].type;
     const Tensor pattern = sample_inputs({.inputs = {{.type = {type.dtype, {kPatternElements}}}}}, {}).front();
-    const int64_t bytes = bytes_of_rows(type, sequences_);
+    const int64_t bytes = bytes_of_rows(type, pages_);
     queue->submit(queue->own_stream(), [&](Stream stream) {
       int64_t filled = std::min(bytes, pattern.byte_size());
       queue->copy(addresses_[i], pattern.data(), filled, Queue::Direction::kToDevice, stream);

@@ -1,4 +1,4 @@
-// A plan's states on the device: each layer's keys and values, for some number of sequences.
+// A plan's states on the device: each layer's keys and values, for some number of pages.
 #pragma once
 
 #include <span>
@@ -8,21 +8,29 @@
 
 namespace braze {
 
+// A format-1 model's page is a whole sequence.
 class KvCache {
  public:
-  // It starts out undefined. Whoever runs on it must name no sequence past these.
-  KvCache(const Executable& executable, int64_t sequences);
+  // It starts out undefined. Whoever runs on it must name no page past these.
+  KvCache(const Executable& executable, int64_t pages) : KvCache(executable, pages, pages) {}
+  KvCache(const Executable& executable, int64_t pages, int64_t most_pages);
 
+  int64_t pages() const { return pages_; }
+  int64_t most_pages() const { return most_pages_; }
+  // They never change.
   std::span<std::byte* const> addresses() const { return addresses_; }
 
+  // The pages that stay keep their contents, and may be in use. If it fails, the cache is as it was.
+  void resize(int64_t pages);
   // For timing: fills it with values in [-1, 1), and waits.
   void fill_with_noise() const;
 
  private:
   Device& device_;
   const Plan& plan_;
-  int64_t sequences_;
-  Memory memory_;
+  int64_t pages_ = 0;
+  int64_t most_pages_;
+  std::vector<std::unique_ptr<Reservation>> layers_;
   std::vector<std::byte*> addresses_;
 };
 

@@ -5,7 +5,8 @@
 #include <mutex>
 #include <tuple>
 
-#include "braze/runtime/generation.h"
+#include "braze/runtime/generation/calls.h"
+#include "braze/runtime/generation/lazy_engine.h"
 #include "braze/runtime/signature.h"
 #include "braze/support/locks.h"
 
@@ -61,10 +62,37 @@ struct Model::Contexts {
   size_t streams_seen = 0;
 };
 
-Model::Model(std::shared_ptr<const Artifact> artifact, int device)
-    : executable_(std::make_shared<Executable>(std::move(artifact), device)),
-      contexts_(std::make_shared<Contexts>()),
-      decoders_(std::make_shared<DecoderPool>(executable_)) {}
+void check_draft(const Plan& plan, const Plan* draft, const DraftOptions& options) {
+  if (!options.looks_up && draft == nullptr) {
+    if (options.tokens != 0) fail("draft_tokens is the length of a draft. Give a draft too.");
+    return;
+  }
+  if (options.looks_up && draft != nullptr) fail("a draft comes from lookup or from a model. Give one of them.");
+  if (options.tokens < 0 || options.tokens > engine::kMostDraftTokens) {
+    fail("draft_tokens is {}, and must be from 1 to {}.", options.tokens, engine::kMostDraftTokens);
+  }
+  const LanguageModel& model = language_model_of(plan);
+  if (!is_paged(model)) fail("this artifact is of the first release, which can't check a draft. Compile it again.");
+  if (draft == nullptr) return;
+  if (!draft->language_model) fail("the draft is no language model. Give one that was compiled from a checkpoint.");
+  // Models of one family pad their vocabularies differently.
+  constexpr int64_t kPadding = 1024;
+  if (std::abs(draft->language_model->vocabulary - model.vocabulary) > std::min(kPadding, model.vocabulary / 100)) {
+    fail("the draft has {} ids, and the model {}. Give a draft with the same tokenizer.",
+         draft->language_model->vocabulary, model.vocabulary);
+  }
+}
+
+Model::Model(std::shared_ptr<const Artifact> artifact, int device, const Capacity& capacity, const DraftOptions& draft)
+    : contexts_(std::make_shared<Contexts>()) {
+  // Before the weights are read, which takes long.
+  const bool has_engine = artifact->plan().language_model || capacity != Capacity();
+  const Capacity chosen = has_engine ? choose_capacity(artifact->plan(), capacity) : Capacity();
+  check_draft(artifact->plan(), draft.model != nullptr ? &draft.model->artifact().plan() : nullptr, draft);
+  executable_ = std::make_shared<Executable>(std::move(artifact), device);
+  const DraftSource source{draft.looks_up, draft.model != nullptr ? draft.model->engine_ : nullptr, draft.tokens};
+  if (has_engine) engine_ = std::make_shared<LazyEngine>(executable_, chosen, source);
+}
 
 std::vector<Extents> Model::output_shapes(const SymbolValues& dimensions) const {
   return extents_of(outputs(), bind_symbols(entry_point(), dimensions));
@@ -119,8 +147,9 @@ void Model::synchronize() const {
 }
 
 Tensor Model::logits(std::span<const int64_t> ids, const InterruptCheck& check_interrupt) const {
-  check_prompt(ids, language_model(), "the prompt");
-  return decoders_->take(1, language_model().max_sequences)->all_logits(ids, check_interrupt);
+  return EventReader(engine()).logits(
+      {.prompt = {ids.begin(), ids.end()}, .max_new_tokens = 0, .logits = engine::Request::Logits::kAll},
+      check_interrupt);
 }
 
 Completion Model::generate(const TokenIds& prompt, const GenerateOptions& options,
@@ -130,17 +159,42 @@ Completion Model::generate(const TokenIds& prompt, const GenerateOptions& option
 
 std::vector<Completion> Model::generate_batch(std::span<const TokenIds> prompts, const GenerateOptions& options,
                                               const TokenCallback& on_token) const {
-  const LanguageModel& model = language_model();
-  check_options(options, artifact().plan());
-  std::vector<Transcript> transcripts;
-  for (const TokenIds& prompt : prompts) {
-    check_prompt(prompt, model, prompts.size() == 1 ? "the prompt" : fmt::format("prompt {}", transcripts.size()));
-    transcripts.push_back({prompt});
+  EventReader reader(engine());
+  check_options(request_for({}, options), reader.client().engine().model());
+  std::vector<engine::Request> requests;
+  for (const TokenIds& prompt : prompts) requests.push_back(request_for(prompt, options));
+  reader.client().submit_all(std::move(requests));
+
+  std::vector<Completion> completions(prompts.size());
+  for (size_t unfinished = prompts.size(); unfinished > 0;) {
+    engine::Event event = reader.next(options.check_interrupt);
+    const auto prompt = static_cast<size_t>(event.request);
+    Completion& completion = completions[prompt];
+    if (add_to(completion, event) && on_token && !on_token({prompt, completion.ids.back()})) break;
+    if (event.reason == FinishReason::kFailed) {
+      fail("{}{}", prompts.size() == 1 ? "" : fmt::format("in prompt {}, ", prompt), event.error);
+    }
+    if (event.reason != FinishReason::kUnfinished) --unfinished;
   }
-  if (prompts.empty()) return {};
-  const DecoderPool::Lease decoder =
-      decoders_->take(std::min(std::ssize(prompts), model.max_sequences), model.max_sequences);
-  return Generation(*decoder, transcripts, options).finish(on_token);
+  // The reader cancels them as it goes.
+  for (Completion& completion : completions) {
+    const bool has_ended = completion.reason != FinishReason::kUnfinished && completion.reason != FinishReason::kFailed;
+    if (!has_ended) completion.reason = FinishReason::kCancelled;
+  }
+  return completions;
+}
+
+Session Model::session(std::string cache_salt) const { return {lazy_engine(), std::move(cache_salt)}; }
+
+std::shared_ptr<engine::Engine> Model::engine() const { return lazy_engine()->get(); }
+
+const Capacity& Model::capacity() const { return lazy_engine()->capacity(); }
+
+GenerationCounters Model::generation_counters() const { return engine_ ? engine_->counters() : GenerationCounters(); }
+
+const std::shared_ptr<LazyEngine>& Model::lazy_engine() const {
+  language_model();  // fails if there is none
+  return engine_;
 }
 
 }  // namespace braze

@@ -6,8 +6,9 @@
 #include <string>
 #include <vector>
 
+#include "braze/engine/engine.h"
+#include "braze/plan/language_model.h"
 #include "braze/runtime/context.h"
-#include "braze/runtime/decoder_pool.h"
 #include "braze/runtime/session.h"
 
 namespace braze {
@@ -17,12 +18,28 @@ struct NamedTensor {
   Tensor tensor;
 };
 
+class Model;
+
+// Speculative decoding, which changes a language model's speed and not its tokens.
+struct DraftOptions {
+  bool looks_up = false;         // in the sequence itself
+  const Model* model = nullptr;  // or a smaller one with the same tokenizer. It needn't outlive the call
+  int64_t tokens = 0;            // in each draft. With 0, as many as pay
+};
+
+// Fails unless that model can have such drafts. `draft` is the plan of the options' model, if they have one.
+void check_draft(const Plan& plan, const Plan* draft, const DraftOptions& options);
+
 // Safe to use from any number of threads. Copies share the weights, and contexts keep them alive.
 class Model {
  public:
-  // `device` is a CUDA ordinal, and means nothing to a model for the CPU.
-  static Model load(const std::string& path, int device = 0) { return Model(Artifact::open(path), device); }
-  explicit Model(std::shared_ptr<const Artifact> artifact, int device = 0);
+  // `device` is a CUDA ordinal, and means nothing to a model for the CPU. The last two are for a language model.
+  static Model load(const std::string& path, int device = 0, const Capacity& capacity = {},
+                    const DraftOptions& draft = {}) {
+    return Model(Artifact::open(path), device, capacity, draft);
+  }
+  explicit Model(std::shared_ptr<const Artifact> artifact, int device = 0, const Capacity& capacity = {},
+                 const DraftOptions& draft = {});
 
   const Artifact& artifact() const { return *executable_->artifact; }
   const std::shared_ptr<const Executable>& executable() const { return executable_; }
@@ -54,18 +71,21 @@ class Model {
   Tensor logits(std::span<const int64_t> ids, const InterruptCheck& check_interrupt = {}) const;
   Completion generate(const TokenIds& prompt, const GenerateOptions& options = {},
                       const TokenCallback& on_token = {}) const;
-  // Past the model's max_sequences, the prompts take turns.
   std::vector<Completion> generate_batch(std::span<const TokenIds> prompts, const GenerateOptions& options = {},
                                          const TokenCallback& on_token = {}) const;
-  Session session() const { return Session(*decoders_); }
-  // Of the calls and sessions that have ended.
-  GenerationCounters generation_counters() const { return decoders_->counters(); }
+  Session session(std::string cache_salt = "") const;
+  // All those calls are its clients, and share its steps.
+  std::shared_ptr<engine::Engine> engine() const;
+  const Capacity& capacity() const;
+  GenerationCounters generation_counters() const;
 
  private:
   struct Contexts;
+  const std::shared_ptr<LazyEngine>& lazy_engine() const;
+
   std::shared_ptr<const Executable> executable_;
   std::shared_ptr<Contexts> contexts_;
-  std::shared_ptr<DecoderPool> decoders_;
+  std::shared_ptr<LazyEngine> engine_;  // null unless it is a language model
 };
 
 }  // namespace braze

@@ -6,10 +6,23 @@
 #include "braze/runtime/signature.h"
 
 namespace braze {
+namespace {
 
-Schedule::Schedule(const Executable& executable, const EntryPoint& entry, std::vector<Extents> inputs)
+SymbolValues all_symbols(const EntryPoint& entry, std::span<const Extents> inputs, const SymbolValues& others) {
+  SymbolValues symbols = bind_symbols(entry, inputs);
+  if (symbols.size() == entry.symbols.size()) return symbols;
+  for (const SymbolInfo& symbol : entry.symbols) {
+    if (const auto other = others.find(symbol.name); other != others.end()) symbols.insert(*other);
+  }
+  return bind_symbols(entry, symbols);
+}
+
+}  // namespace
+
+Schedule::Schedule(const Executable& executable, const EntryPoint& entry, std::vector<Extents> inputs,
+                   const SymbolValues& others)
     : inputs_(std::move(inputs)),
-      symbols_(bind_symbols(entry, inputs_)),
+      symbols_(all_symbols(entry, inputs_, others)),
       outputs_(extents_of(entry.outputs, symbols_)),
       bucket_(bucket_for(entry, symbols_)),
       layout_(plan_arena(bucket_, symbols_)),

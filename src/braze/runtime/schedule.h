@@ -7,17 +7,9 @@
 
 #include "braze/plan/arena.h"
 #include "braze/runtime/executable.h"
+#include "braze/support/launch_counters.h"
 
 namespace braze {
-
-// How the work was done so far.
-struct LaunchCounters {
-  int64_t direct_launches = 0;
-  int64_t graph_replays = 0;
-  int64_t graphs_recorded = 0;
-  int64_t shapes_prepared = 0;
-  int64_t launches_rebound = 0;  // in a graph, since the caller's tensors had moved
-};
 
 // Where one run's data is on the device.
 struct RunAddresses {
@@ -38,8 +30,9 @@ class LaunchObserver {
 
 class Schedule {
  public:
-  // Fails if the entry point can't take inputs of these extents.
-  Schedule(const Executable& executable, const EntryPoint& entry, std::vector<Extents> inputs);
+  // Fails if the entry point can't take inputs of these extents. `others` has the symbols that no input gives.
+  Schedule(const Executable& executable, const EntryPoint& entry, std::vector<Extents> inputs,
+           const SymbolValues& others = {});
 
   const std::vector<Extents>& input_extents() const { return inputs_; }
   const std::vector<Extents>& output_extents() const { return outputs_; }

@@ -6,17 +6,16 @@
 #include <span>
 
 #include "braze/runtime/generate_options.h"
-#include "braze/runtime/schedule.h"
 #include "braze/support/tensor.h"
 
 namespace braze {
 
-class DecoderPool;
+class LazyEngine;
 
 // From Model::session. For one thread at a time. It keeps the model's weights alive.
 class Session {
  public:
-  explicit Session(DecoderPool& pool);
+  Session(std::shared_ptr<LazyEngine> engine, std::string cache_salt);
   Session(Session&&) noexcept;
   Session& operator=(Session&&) noexcept;
   ~Session();
@@ -36,13 +35,16 @@ class Session {
   int64_t step(const Sampling& sampling = {});
   Completion generate(const GenerateOptions& options = {}, const TokenCallback& on_token = {});
 
-  // The same for a caller that pulls. Any of the five calls above cancels it, as does another start.
-  void start(const GenerateOptions& options);
+  // The same for a caller that pulls. The engine runs ahead, and the session gets only the tokens that are taken. Any
+  // of the five calls above cancels it, as does another start. `more` is appended first, with no wait.
+  void start(const GenerateOptions& options, std::span<const int64_t> more = {});
   std::optional<int64_t> next();
   void cancel();
-  FinishReason finish_reason() const;
+  const Completion& completion() const;  // so far
+  FinishReason finish_reason() const { return completion().reason; }
 
-  const LaunchCounters& counters() const;
+  // Of the model's steps since the session began, which others may share.
+  LaunchCounters counters() const;
 
  private:
   struct Parts;

@@ -64,12 +64,15 @@ bp::pipe adopt(int result, const std::array<int, 2>& ends) {
 
 }  // namespace
 
-ProcessResult run_process(const std::vector<std::string>& command, const std::string& temporary_folder) {
+ProcessResult run_process(const std::vector<std::string>& command, const std::string& temporary_folder,
+                          StandardError errors) {
   bp::environment environment = boost::this_process::environment();
   if (!temporary_folder.empty()) environment["TMPDIR"] = temporary_folder;
   std::array<int, 2> ends{};
   bp::ipstream output(adopt(pipe2(ends.data(), O_CLOEXEC), ends));
-  bp::child child = spawn(command, environment, bp::std_in = bp::null, (bp::std_out & bp::std_err) = output);
+  bp::child child = errors == StandardError::kShown
+                        ? spawn(command, environment, bp::std_in = bp::null, bp::std_out = output)
+                        : spawn(command, environment, bp::std_in = bp::null, (bp::std_out & bp::std_err) = output);
   ProcessResult result{.output = {std::istreambuf_iterator<char>(output), {}}};
   const int status = wait_for_status(child);
   result.succeeded = status == 0;

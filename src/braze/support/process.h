@@ -16,8 +16,11 @@ struct ProcessResult {
   std::string output;  // standard output and error, with a last line that says how a failed process ended
 };
 
+enum class StandardError : uint8_t { kCaptured, kShown };
+
 // With a `temporary_folder`, the program's own temporary files go there.
-ProcessResult run_process(const std::vector<std::string>& command, const std::string& temporary_folder = {});
+ProcessResult run_process(const std::vector<std::string>& command, const std::string& temporary_folder = {},
+                          StandardError errors = StandardError::kCaptured);
 
 // The path of an executable: `name` itself if it has a slash, else the first match on $PATH.
 std::optional<std::string> find_program(const std::string& name);

@@ -21,6 +21,7 @@ struct Target {
   std::string_view name;
   int compute_capability = 0;       // 90 for sm_90; 0 for the CPU
   std::string_view arch_suffix;     // the "a" of sm_90a, which unlocks instructions that later GPUs lack
+  bool is_tegra = false;            // so it shares no machine code with the other GPUs of its major version
   int64_t shared_memory_bytes = 0;  // the most that one block may have
   bool has_tma = false;             // bulk asynchronous copies, and tensor maps
   bool has_wgmma = false;
@@ -36,16 +37,18 @@ struct Target {
   double tensor_flops = 0;  // dense, 16-bit operands, f32 accumulation
 
   bool is_gpu() const { return compute_capability != 0; }
-  // Machine code runs on later minor versions of its own major one.
-  bool runs_on(int device_capability) const {
-    return device_capability / 10 == compute_capability / 10 && device_capability >= compute_capability;
-  }
+  // Whether its kernels carry PTX, which the driver can compile for a later GPU.
+  bool has_ptx() const { return is_gpu() && arch_suffix.empty(); }
+  bool has_machine_code_for(int device_capability) const;
+  // In either way, if the GPU has the shared memory that the launches take.
+  bool runs_on(int device_capability) const;
 };
 
 std::span<const Target> all_targets();
 // Fails, listing the targets, on an unknown name.
 const Target& target_named(std::string_view name);
-// The newest target that runs on a GPU, or null.
+// The target for a GPU, or null if none runs on it: $BRAZE_GPU_TARGET if that is set, else the newest with machine code
+// for it, else the newest with PTX.
 const Target* best_target_for(int device_capability);
 
 }  // namespace braze

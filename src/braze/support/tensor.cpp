@@ -1,5 +1,6 @@
 #include "braze/support/tensor.h"
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "braze/support/arithmetic.h"
@@ -65,6 +66,16 @@ Tensor Tensor::cast(DType dtype) const {
     });
   });
   return result;
+}
+
+Tensor stacked_rows(std::span<const Tensor> parts, int64_t width) {
+  int64_t rows = 0;
+  for (const Tensor& part : parts) rows += part.size() / width;
+  if (parts.size() == 1) return parts.front().reshaped({rows, width});
+  Tensor whole(parts.front().dtype(), {rows, width});
+  std::byte* next = whole.mutable_data();
+  for (const Tensor& part : parts) next = std::copy_n(part.data(), part.byte_size(), next);
+  return whole;
 }
 
 }  // namespace braze

@@ -62,6 +62,9 @@ class Tensor {
   std::shared_ptr<const void> owner_;
 };
 
+// The elements of all the parts, which have one type, as a matrix of rows of `width`.
+Tensor stacked_rows(std::span<const Tensor> parts, int64_t width);
+
 // Calls `visitor` with a value of the C++ type that stores `dtype`.
 template <class Visitor>
 decltype(auto) visit_dtype(DType dtype, Visitor&& visitor) {

@@ -26,8 +26,9 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr size_t kKeyDigits = 64;
-constexpr std::array kShelves{Cache::Shelf::kBinaries, Cache::Shelf::kTimings, Cache::Shelf::kChat};
-constexpr std::array<std::string_view, 3> kShelfNames{"binaries", "timings", "chat"};
+constexpr std::array kShelves{Cache::Shelf::kBinaries, Cache::Shelf::kTimings, Cache::Shelf::kChat,
+                              Cache::Shelf::kCalibrations};
+constexpr std::array<std::string_view, 4> kShelfNames{"binaries", "timings", "chat", "calibrations"};
 constexpr fs::perms kOthers = fs::perms::group_all | fs::perms::others_all;
 
 std::string folder_from_environment() {

@@ -14,7 +14,7 @@ namespace braze {
 // Safe to use from many threads.
 class Cache {
  public:
-  enum class Shelf : uint8_t { kBinaries, kTimings, kChat };  // braze-chat writes its own, as *.braze
+  enum class Shelf : uint8_t { kBinaries, kTimings, kChat, kCalibrations };  // braze-chat writes its own, as *.braze
   struct Entry {
     std::string key;
     int64_t bytes = 0;

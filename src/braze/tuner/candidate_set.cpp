@@ -69,19 +69,29 @@ bool CandidateSet::fall_back() {
 
 bool CandidateSet::is_measured() const { return std::ranges::any_of(candidates, &TrackedCandidate::is_measured); }
 
-// An estimate alone isn't worth a slow build or a second copy of a weight, unless the user asked for it.
+// An estimate alone isn't worth a slow build or a second copy of a weight, unless the user asked for it. The copy is
+// worth it where the plain kernel is all that is left.
 bool CandidateSet::is_eligible(const TrackedCandidate& candidate) const {
-  return candidate.measurement || !(candidate.is_slow_to_build || candidate.rewrites_weights) ||
-         options_.backends_were_named;
+  if (candidate.measurement || options_.backends_were_named) return true;
+  if (candidate.is_slow_to_build) return false;
+  return !candidate.rewrites_weights || std::ranges::all_of(candidates, [](const TrackedCandidate& other) {
+    return other.is_plain || other.is_dropped() || other.is_slow_to_build || other.rewrites_weights;
+  });
 }
 
 TrackedCandidate* CandidateSet::best() {
   const double fastest = fastest_time(candidates);
-  const auto found = std::ranges::find_if(candidates, [&](const TrackedCandidate& candidate) {
-    if (std::isinf(fastest)) return !candidate.is_dropped() && is_eligible(candidate);
-    return candidate.is_measured() && candidate.measurement->microseconds <= fastest * kNearTie;
-  });
-  return found != candidates.end() ? &*found : nullptr;
+  TrackedCandidate* plain = nullptr;
+  for (TrackedCandidate& candidate : candidates) {
+    if (!std::isinf(fastest)) {
+      if (candidate.is_measured() && candidate.measurement->microseconds <= fastest * kNearTie) return &candidate;
+    } else if (!candidate.is_dropped() && is_eligible(candidate)) {
+      // Where the plain kernel's estimate is the lowest, the work is too small to matter, or the estimate is far out.
+      if (!candidate.is_plain) return &candidate;
+      plain = &candidate;
+    }
+  }
+  return plain;
 }
 
 Choice CandidateSet::choice(const std::string& processor) {
@@ -104,6 +114,7 @@ Choice CandidateSet::choice(const std::string& processor) {
         fmt::format("{}the fastest of {} measured on the {}", is_fastest ? "" : "tied with ", peers, processor);
   } else if (peers > 1) {
     choice.reason = fmt::format("the lowest estimate of {}", peers);
+    if (choice.candidates[1].microseconds < winner.estimate_us) choice.reason += " but for the plain kernel's";
     if (!why_unmeasurable.empty()) choice.reason += "; not measured, since " + why_unmeasurable;
   } else {
     choice.reason = choice.candidates.size() == 1 ? "the only candidate" : "the only candidate left";

@@ -25,7 +25,7 @@ class CandidateSet {
  public:
   CandidateSet(const Problem& to_decide, const Target& target, const TuneOptions& options);
 
-  // The fastest that was measured, else the lowest estimate. Null if all are dropped.
+  // The fastest that was measured, else the lowest estimate, with the plain kernel last. Null if all are dropped.
   TrackedCandidate* best();
   // With no best: lets in the complete backend, if --backends left it out.
   bool fall_back();

@@ -73,7 +73,12 @@ void KernelBuilder::build(std::span<const KernelSource* const> sources) {
   reporter_.progress("building kernels", done, total);
   const auto memory_for = [](const Job& job) { return job.toolchain.memory_per_build(); };
   run_within_memory(std::move(jobs), resources_.jobs, resources_.memory_bytes, memory_for, [&](const Job& job) {
-    run(job);
+    try {
+      job.result.image = job.toolchain.build(job.source.text, target_);
+      cache_.write(Cache::Shelf::kBinaries, job.key, job.result.image);
+    } catch (const Error&) {
+      job.result.failure = std::current_exception();
+    }
     const std::lock_guard lock(mutex);
     compiled_.push_back(job.source.toolchain);
     reporter_.progress("building kernels", ++done, total);
@@ -93,15 +98,6 @@ const KernelBuilder::Tool& KernelBuilder::tool(ToolchainKind kind) {
     tools_[kind] = {std::move(toolchain), std::move(fingerprint)};
   }
   return tools_.at(kind);
-}
-
-void KernelBuilder::run(const Job& job) const {
-  try {
-    job.result.image = job.toolchain.build(job.source.text, target_);
-    cache_.write(Cache::Shelf::kBinaries, job.key, job.result.image);
-  } catch (const Error&) {
-    job.result.failure = std::current_exception();
-  }
 }
 
 }  // namespace braze

@@ -61,7 +61,6 @@ class KernelBuilder {
   struct Job;
 
   const Tool& tool(ToolchainKind kind);
-  void run(const Job& job) const;
 
   const Target& target_;
   BuildResources resources_;

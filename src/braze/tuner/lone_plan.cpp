@@ -5,31 +5,6 @@
 namespace braze {
 namespace {
 
-// Replaces every Dim within a part of a plan by its value.
-struct Evaluator {
-  const SymbolValues& symbols;
-
-  void operator()(Dim& dim) const { dim = dim.evaluate(symbols); }
-  template <class T>
-  void operator()(std::vector<T>& items) const {
-    for (T& item : items) (*this)(item);
-  }
-  template <class T>
-  void operator()(std::optional<T>& value) const {
-    if (value) (*this)(*value);
-  }
-  template <class... Alternatives>
-  void operator()(std::variant<Alternatives...>& value) const {
-    std::visit(*this, value);
-  }
-  template <class T>
-  void operator()(T& value) const {
-    if constexpr (requires { Schema<T>::fields(value); }) {
-      for_each_field(value, [this](std::string_view /*name*/, auto& field) { (*this)(field); });
-    }
-  }
-};
-
 Buffer::Space space_of(const RegionBuffer& buffer) {
   if (buffer.is_internal) return Buffer::Space::kArena;
   if (buffer.is_state) return Buffer::Space::kState;
@@ -53,7 +28,7 @@ Plan lone_plan(const Region& region, const Candidate& candidate, const Workload&
     *kernel_of(launch.call) = static_cast<int>(plan.kernels.size());
     plan.kernels.push_back({.name = builder.digest(*planned.source), .symbol = planned.source->symbol});
   }
-  Evaluator{workload.symbols}(entry);
+  for_each_part<Dim>(entry, [&](Dim& dim) { dim = dim.evaluate(workload.symbols); });
   return plan;
 }
 

@@ -9,17 +9,17 @@ namespace braze {
 using Json = nlohmann::json;
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(QuantizedBuffers, bits, codes, scales, zeros)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CachePlaces, buffer, past)
 
-std::string worker_greeting() { return "braze-worker " BRAZE_VERSION ", protocol 4"; }
+std::string worker_greeting() { return "braze-worker " BRAZE_VERSION ", protocol 6"; }
 
 void send(const Channel& channel, const MeasureRequest& request) {
   channel.send(Json{{"plans", request.plans.size()},
                     {"precision", request.precision},
                     {"budget", request.budget_seconds},
+                    {"ordinal", request.ordinal},
                     {"libraries", request.library_paths},
                     {"quantized", request.quantized ? Json(*request.quantized) : Json()},
-                    {"places", request.places ? Json(*request.places) : Json()}}
+                    {"integers", request.integers}}
                    .dump());
   for (const Plan& plan : request.plans) {
     const SerializedPlan serialized = serialize(plan);
@@ -33,10 +33,10 @@ std::optional<MeasureRequest> receive_request(const Channel& channel) {
   if (!message) return std::nullopt;
   const Json header = Json::parse(*message);
   MeasureRequest request{std::vector<Plan>(header.at("plans").get<size_t>()), header.at("precision"),
-                         header.at("budget"), header.at("libraries")};
+                         header.at("budget"), header.at("ordinal"), header.at("libraries")};
   if (const Json& quantized = header.at("quantized"); !quantized.is_null())
     request.quantized = quantized.get<QuantizedBuffers>();
-  if (const Json& places = header.at("places"); !places.is_null()) request.places = places.get<CachePlaces>();
+  header.at("integers").get_to(request.integers);
   for (Plan& plan : request.plans) {
     const std::optional<std::string> metadata = channel.receive();
     const std::optional<std::string> kernels = channel.receive();

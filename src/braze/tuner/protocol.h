@@ -1,6 +1,7 @@
 // What the tuner and its worker say to each other: a request goes one way, and Events come back.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -21,21 +22,16 @@ struct QuantizedBuffers {
   int zeros = -1;  // if there are any
 };
 
-// The buffer that says where in a cache each row is. They get a sequence each, with `past` tokens in it.
-struct CachePlaces {
-  int buffer = 0;
-  int64_t past = 0;
-};
-
 // Candidates for one region at one shape. Each is a plan of one bucket with no symbols, whose buffers are the region's
 // and then its own workspaces. Those are in the arena, as the region's internal buffers are.
 struct MeasureRequest {
   std::vector<Plan> plans;        // the first is the reference, which is run once and not timed
   DType precision = DType::kF32;  // the coarsest float that the region rounds to
   double budget_seconds = 0;
+  int ordinal = 0;                         // of the GPU
   std::vector<std::string> library_paths;  // to load first, as TuningDevice has them
   std::optional<QuantizedBuffers> quantized;
-  std::optional<CachePlaces> places;
+  std::map<int, std::vector<int64_t>> integers;  // the whole contents of the buffers that random values wouldn't suit
 };
 
 inline const Bucket& bucket_of(const Plan& plan) { return plan.entry_points.front().buckets.front(); }

@@ -33,6 +33,13 @@ void add_best_of_each_family(CandidateSet& set) {
     candidate.is_shortlisted |= families.insert(family_of(candidate)).second;
 }
 
+// A library's kernels cost no build, and are the check on an estimate that is far out.
+void add_best_of_each_backend(CandidateSet& set) {
+  std::set<std::string> backends{set.reference.backend};
+  for (TrackedCandidate& candidate : set.candidates)
+    candidate.is_shortlisted |= !candidate.is_slow_to_build && backends.insert(candidate.backend).second;
+}
+
 // One build serves every layer and bucket that proposes it, so its promise is summed over the sets. In each it is
 // more the nearer the estimate is to the best, and less for each slow candidate ahead of it, which spreads the builds
 // over regions and shapes.
@@ -61,6 +68,7 @@ void shortlist(std::span<CandidateSet* const> sets, const Effort& effort) {
     const double hopeless = effort.hopeless_ratio * set->candidates.front().estimate_us;
     for (TrackedCandidate& candidate : set->candidates) candidate.is_shortlisted = candidate.estimate_us <= hopeless;
     if (set->problem.region->packed() != nullptr) add_best_of_each_family(*set);
+    add_best_of_each_backend(*set);
   }
   const std::set<std::string_view> builds = most_promising_builds(sets, effort.slow_builds);
   for (CandidateSet* set : sets) {

@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <set>
 
+#include "braze/backends/typical_lengths.h"
 #include "braze/plan/inspect.h"
 #include "braze/plan/serialize.h"
 #include "braze/support/sha256.h"
 #include "braze/support/text.h"
 #include "braze/tuner/candidate_set.h"
 #include "braze/tuner/lone_plan.h"
+#include "braze/tuner/measuring_turn.h"
 #include "braze/tuner/shortlist.h"
 #include "braze/tuner/worker.h"
 
@@ -41,12 +43,6 @@ std::optional<QuantizedBuffers> quantized_buffers(const Region& region) {
   const PackedWeight* packed = region.packed();
   if (packed == nullptr) return std::nullopt;
   return QuantizedBuffers{packed->format.bits, region.matmul().right.buffer, packed->scales, packed->zeros};
-}
-
-std::optional<CachePlaces> cache_places(const Problem& problem) {
-  const auto* cached = problem.region->as<CachedAttention>();
-  if (cached == nullptr) return std::nullopt;
-  return CachePlaces{cached->places, (cached->typical_keys - problem.region->domain[1]).evaluate(problem.symbols)};
 }
 
 std::string describe(const Problem& problem) {
@@ -139,6 +135,7 @@ class Tuner {
       build_for_measurement(open);
       reporter_.progress("measuring kernels", 0, std::ssize(open));
       for (int64_t done = 0; CandidateSet * set : open) {
+        const MeasuringTurn turn([&] { reporter_.progress("measuring kernels", done, std::ssize(open)); });
         recall(*set);  // an earlier set may have been over the same work
         if (needs_measurement(set)) measure_set(*set);
         reporter_.progress("measuring kernels", ++done, std::ssize(open));
@@ -189,9 +186,10 @@ class Tuner {
   void measure_set(CandidateSet& set) {
     MeasureRequest request{.precision = coarsest_float(*set.problem.region),
                            .budget_seconds = options_.effort->extra_seconds,
+                           .ordinal = device_.ordinal,
                            .library_paths = device_.library_paths,
                            .quantized = quantized_buffers(*set.problem.region),
-                           .places = cache_places(set.problem)};
+                           .integers = typical_lengths(*set.problem.region, set.problem.symbols)};
     if (const std::optional<Measurement> failure = add_plan(request, set, set.reference)) {
       set.why_unmeasurable = "the reference " + failure->why_dropped;
       return;

@@ -43,6 +43,7 @@ struct TuningDevice {
   std::string why_absent;  // if no processor is known, with what to do about it
   // Where this process has those libraries. The worker might find others: PyTorch brings a cuBLASLt of its own.
   std::vector<std::string> library_paths;
+  int ordinal = 0;  // of a GPU that is here
 };
 
 struct TuneOptions {

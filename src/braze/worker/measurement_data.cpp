@@ -46,7 +46,7 @@ bool MeasurementData::Operand::is_cold() const {
 MeasurementData::MeasurementData(const Workbench& bench, const MeasureRequest& request)
     : bench_(bench),
       quantized_(request.quantized),
-      places_(request.places),
+      integers_(request.integers),
       tolerance_(tolerance_of(request.precision, request.quantized.has_value())) {
   int64_t cold_bytes = 0;
   int64_t other_bytes = 0;
@@ -110,7 +110,8 @@ void MeasurementData::tile(std::span<const std::byte> pattern, std::byte* to, in
 
 Tensor MeasurementData::pattern_for(int operand) const {
   const Buffer& buffer = operands_[operand].buffer;
-  if (places_ && places_->buffer == operand) return places_pattern(buffer, places_->past);
+  if (const auto given = integers_.find(operand); given != integers_.end())
+    return Tensor::from_integers(buffer.type.dtype, {std::ssize(given->second)}, given->second);
   std::optional<Tensor> pattern = quantized_ ? quantized_pattern(buffer, operand, *quantized_) : std::nullopt;
   return pattern ? std::move(*pattern) : random_pattern(buffer, index_limit_, operand);
 }

@@ -62,7 +62,7 @@ class MeasurementData {
 
   const Workbench& bench_;
   std::optional<QuantizedBuffers> quantized_;
-  std::optional<CachePlaces> places_;
+  std::map<int, std::vector<int64_t>> integers_;
   double tolerance_;
   std::vector<Operand> operands_;
   std::optional<int64_t> index_limit_;

@@ -51,7 +51,7 @@ class Measurer {
     try {
       // Whoever then asks for a library by name gets this one.
       for (const std::string& path : request.library_paths) SharedLibrary::open({path}, "{}");
-      if (!bench_) bench_.emplace(Device::for_plan(request.plans.front(), 0));
+      if (!bench_) bench_.emplace(Device::for_plan(request.plans.front(), request.ordinal));
       MeasurementData data(*bench_, request);
       check_and_time(request, data);
     } catch (const Error& error) {

@@ -65,10 +65,4 @@ std::optional<Tensor> quantized_pattern(const Buffer& buffer, int id, const Quan
   return generate<int64_t>(dtype, count, [&] { return zeros(random); });
 }
 
-Tensor places_pattern(const Buffer& buffer, int64_t past) {
-  int64_t next = -1;
-  return generate<int64_t>(buffer.type.dtype, product(buffer.type.shape).value(),
-                           [&] { return ++next % 2 == 0 ? next / 2 : past; });
-}
-
 }  // namespace braze::worker

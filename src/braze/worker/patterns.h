@@ -16,7 +16,4 @@ Tensor random_pattern(const Buffer& buffer, std::optional<int64_t> index_limit, 
 // The same for buffer `id` of a request, if it is one of `weight`'s. The padding gets random values too.
 std::optional<Tensor> quantized_pattern(const Buffer& buffer, int id, const QuantizedBuffers& weight);
 
-// The whole of a buffer of CachePlaces.
-Tensor places_pattern(const Buffer& buffer, int64_t past);
-
 }  // namespace braze::worker

@@ -40,7 +40,7 @@ class CheckpointTest : public testing::Test {
                        safetensors_bytes("{" + join(entries_) + "}", std::string(size_, '\0')));
   }
 
-  Checkpoint import(const CheckpointOptions& options, std::string_view settings = R"("model_type":"llama")") {
+  Checkpoint import(std::string_view settings = R"("model_type":"llama")", const CheckpointOptions& options = {}) {
     write_scratch_file(folder / "config.json",
                        fmt::format(R"({{"vocab_size":50,"hidden_size":32,"intermediate_size":48,"num_hidden_layers":2,
                            "num_attention_heads":4,"num_key_value_heads":2,"tie_word_embeddings":true,{}}})",
@@ -61,31 +61,20 @@ class CheckpointTest : public testing::Test {
   int64_t size_ = 0;
 };
 
-TEST_F(CheckpointTest, HasThreeEntryPoints) {
-  const Module module = import({.max_context = 100, .max_sequences = 3, .precision = DType::kF16}).module;
-  verify(module.graph);
-  EXPECT_TRUE(module.graph.checks.empty());
-  EXPECT_EQ(join(module.entries, " ", [](const EntryPorts& entry) { return entry.name; }), "prefill decode head");
-  const Graph prefill = graph_of(module.graph, module.entries[0]);
-  EXPECT_EQ(ports_of(prefill), "ids i32[tokens], places i32[1, 2] -> hidden f16[tokens, 32]");
-  EXPECT_EQ(prefill.symbols.at(0).bounds.max, 100);
-  EXPECT_EQ(count_of<CachedAttentionOp>(prefill), 2);
-  EXPECT_EQ(count_of<MatMulOp>(prefill), 14);
-  const Graph decode = graph_of(module.graph, module.entries[1]);
-  EXPECT_EQ(ports_of(decode), "ids i32[batch], places i32[batch, 2] -> logits f32[batch, 50]");
-  EXPECT_EQ(count_of<MatMulOp>(decode), 15);
-  const Graph head = graph_of(module.graph, module.entries[2]);
-  EXPECT_EQ(ports_of(head), "hidden f16[rows, 32] -> logits f32[rows, 50]");
-  EXPECT_EQ(head.describe(head[head.outputs[0].value].origins), "node 'lm_head' (Linear)");
-}
-
-TEST_F(CheckpointTest, OneSequenceIsAConstant) {
-  const Module module = import({}).module;
-  EXPECT_EQ(ports_of(graph_of(module.graph, module.entries[1])), "ids i32[1], places i32[1, 2] -> logits f32[1, 50]");
+TEST_F(CheckpointTest, IsOneRaggedStep) {
+  const Graph graph = import().graph;
+  verify(graph);
+  EXPECT_EQ(graph.checks.size(), 1);
+  EXPECT_EQ(ports_of(graph),
+            "ids i32[tokens], positions i32[tokens], cu_seqlens i32[sequences + 1], kv_lengths i32[sequences], "
+            "block_table i32[sequences, blocks], rows i32[outputs] -> logits f32[outputs, 50]");
+  EXPECT_EQ(count_of<AttentionOp>(graph), 2);
+  EXPECT_EQ(count_of<MatMulOp>(graph), 2 * 7 + 2);  // the head's in f32, and the unused one that it was made from
+  EXPECT_EQ(graph.describe(graph[graph.outputs[0].value].origins), "node 'lm_head' (Linear)");
 }
 
 TEST_F(CheckpointTest, EachTensorIsOneNodeAndNothingIsRounded) {
-  const Graph graph = import({}).module.graph;
+  const Graph graph = import().graph;
   std::set<std::string> names;
   for (const Node& node : graph.nodes) {
     const auto* constant = node.as<ConstantOp>();
@@ -98,22 +87,19 @@ TEST_F(CheckpointTest, EachTensorIsOneNodeAndNothingIsRounded) {
 }
 
 TEST_F(CheckpointTest, TheContextIsLimitedByTheModel) {
-  EXPECT_EQ(import({}).max_context, 2048);
-  EXPECT_EQ(import({}, R"("model_type":"mistral")").max_context, 4096);
-  EXPECT_TRUE(fails_with([&] { import({.max_context = 2049}); }, {"--max-context is 2049", "2048"}));
-  EXPECT_TRUE(fails_with([&] { import({.max_sequences = 0}); }, {"--max-sequences is 0"}));
+  EXPECT_EQ(import().context_limit, 2048);
+  EXPECT_EQ(import(R"("model_type":"mistral")").context_limit, 4096 * 32);
   for (const char* type : {"linear", "yarn"}) {
     const std::string scaled = fmt::format(R"("model_type":"llama","rope_scaling":{{"type":"{}","factor":4}})", type);
-    EXPECT_EQ(import({.max_context = 8192}, scaled).max_context, 8192);
-    EXPECT_TRUE(fails_with([&] { import({.max_context = 8193}, scaled); }, {"8192"}));
+    EXPECT_EQ(import(scaled).context_limit, 8192);
   }
 }
 
 TEST_F(CheckpointTest, AWindowThatHoldsTheWholeContextIsNone) {
   for (const auto& [context, window] : {std::pair(4096, 0), {4097, 4096}}) {
-    const Graph graph = import({.max_context = context}, R"("model_type":"mistral")").module.graph;
-    const auto node = std::ranges::find_if(graph.nodes, [](const Node& n) { return n.is<CachedAttentionOp>(); });
-    EXPECT_EQ(node->as<CachedAttentionOp>()->cache.window, window);
+    const Graph graph = import(fmt::format(R"("model_type":"mistral","max_position_embeddings":{})", context)).graph;
+    const auto node = std::ranges::find_if(graph.nodes, [](const Node& n) { return n.is<AttentionOp>(); });
+    EXPECT_EQ(node->as<AttentionOp>()->band.before.value_or(-1) + 1, window);
   }
 }
 
@@ -123,8 +109,8 @@ TEST_F(CheckpointTest, GathersStopIdsAndTheTokenizersFiles) {
   write_scratch_file(folder / "notes.txt", "private");
   std::set<std::string> read;
   const Checkpoint checkpoint =
-      import({.on_file = [&](const std::string& path) { read.insert(std::filesystem::path(path).filename()); }},
-             R"("model_type":"llama","eos_token_id":5)");
+      import(R"("model_type":"llama","eos_token_id":5)",
+             {.on_file = [&](const std::string& path) { read.insert(std::filesystem::path(path).filename()); }});
   EXPECT_EQ(checkpoint.stop_ids, (std::vector<int64_t>{7, 9}));
   EXPECT_EQ(checkpoint.files.size(), 2);
   EXPECT_EQ(checkpoint.files.at("tokenizer.json"), "{}");

@@ -33,7 +33,7 @@ TEST(Safetensors, FindsEachTensorInPlace) {
   EXPECT_EQ(b.extents, (Extents{2, 1}));
   EXPECT_EQ(b.bytes.data(), bytes_of(kSound).last(4).data());
   EXPECT_EQ(b.bytes.size(), 4);
-  EXPECT_EQ(tensors.at("a").dtype, std::nullopt);
+  EXPECT_EQ(tensors.at("a").dtype, DType::kU8);
   EXPECT_EQ(tensors.at("a").type_name, "F8_E4M3");
   EXPECT_TRUE(tensors.at("none").bytes.empty());
 }

@@ -30,8 +30,6 @@ const Node& result_of(const Graph& graph, size_t output = 0) {
   return graph[base_of(graph, graph.outputs[output].value)];
 }
 
-Graph canonical(const Graph& graph) { return merge_common_nodes(simplify(fold_constants(simplify(graph)))); }
-
 class Passes : public testing::Test {
  protected:
   ValueId input(Shape shape, DType dtype = DType::kF32) { return builder.input("x", {dtype, std::move(shape)}); }

@@ -29,10 +29,10 @@ TEST(Limits, FollowFromTheCardsAttributes) {
 }
 
 TEST(Limits, AnUnknownArchitectureHasNoFlopLimit) {
-  const Limits limits = gpu_limits(card("Orin", 87, 16, 1300, 3200, 256));
+  const Limits limits = gpu_limits(card("A later card", 130, 16, 1300, 3200, 256));
   EXPECT_GT(limits.bytes_per_second, 0);
   EXPECT_EQ(limits.flops_on(Unit::kTensor), 0);
-  EXPECT_NE(limits.source.find("sm_87 are not known"), std::string::npos);
+  EXPECT_NE(limits.source.find("sm_130 are not known"), std::string::npos);
 }
 
 TEST(Limits, OnlyProductsCountAgainstTheTensorCores) {

@@ -1,14 +1,14 @@
-// Generation with no compiler: a hand-written language model whose cache holds the ids, and whose next token is their
-// sum plus their count.
+// Generation with no compiler: a hand-written language model of format 1, whose cache holds the ids, and whose next
+// token is their sum plus their count.
 #include <gtest/gtest.h>
 
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <thread>
 
 #include "braze/runtime/model.h"
 #include "braze/support/process.h"
-#include "runtime/allocations.h"
 #include "support/fails_with.h"
 
 namespace braze {
@@ -33,24 +33,25 @@ extern "C" void braze_kernel(const long long* words, long long, void*, const voi
     if (words[0] == 0) p[2][row] = feed(p[0][row], p[1][0], p[1][1] + row, p[3]);
     if (words[0] == 1) p[2][row * 101] = feed(p[0][row], p[1][2 * row], p[1][2 * row + 1], p[3]);
     if (words[0] == 2) p[1][row * 101] = p[0][row];
-    if (words[0] == 3) p[6][row * 4 + ++p[5][2 * row + 1] % 4] = p[4][row] = p[0][row * 101];
+    if (words[0] == 3) p[6][row * 4 + (p[1][2 * row + 1] + 1) % 4] = p[0][row * 101];
   }
 })";
 
 Model load_model(int64_t cache_elements = kContext) {
   Plan plan{.target = "cpu",
-            .states = {{"cache", {DType::kI32, {2, cache_elements}}}},
+            .states = {{"cache", {DType::kI32, {2, 1, 1, cache_elements, 1}}}},
             .language_model = {{"Toy", kVocabulary, kContext, 2}}};
-  const auto add = [&](std::string_view name, int64_t most, size_t inputs, const std::vector<Shape>& row_shapes) {
+  const auto add = [&](std::string_view name, int64_t most, const std::vector<std::string>& inputs,
+                       const std::vector<Shape>& row_shapes) {
     const SymbolInfo rows{"rows", {1, most}};
     EntryPoint entry{.name = std::string(name), .symbols = {rows}, .rows = rows.dim()};
     Bucket& bucket = entry.buckets.emplace_back();
     for (Shape shape : row_shapes) {
       if (shape.front() == 0) shape.front() = rows.dim();
-      std::vector<Port>& ports = entry.inputs.size() < inputs ? entry.inputs : entry.outputs;
+      std::vector<Port>& ports = entry.inputs.size() < inputs.size() ? entry.inputs : entry.outputs;
       const auto space = &ports == &entry.inputs ? Buffer::Space::kInput : Buffer::Space::kOutput;
       bucket.buffers.push_back({space, static_cast<int>(ports.size()), {DType::kI32, shape}});
-      ports.push_back({.type = bucket.buffers.back().type});
+      ports.push_back({&ports == &entry.inputs ? inputs[ports.size()] : "", bucket.buffers.back().type});
     }
     bucket.buffers.push_back({Buffer::Space::kState, 0, plan.states.front().type});
     KernelCall call{0, {Dim(std::ssize(plan.entry_points)), rows.dim()}, 1};
@@ -62,10 +63,11 @@ Model load_model(int64_t cache_elements = kContext) {
     launch.call = call;
     plan.entry_points.push_back(entry);
   };
-  add(kPrefillEntry, kChunk, 2, {{0}, {1, 2}, {0}});
-  add(kDecodeEntry, 2, 2, {{0}, {0, 2}, {0, kVocabulary}});
-  add(kHeadEntry, 2, 1, {{0}, {0, kVocabulary}});
-  add(kSampleEntry, 2, 4, {{0, kVocabulary}, {0, 2}, {0, 2}, {6}, {0}, {0, 2}, {0, kRecentTokens}});
+  add(kPrefillEntry, kChunk, {"ids", "places"}, {{0}, {1, 2}, {0}});
+  add(kDecodeEntry, 2, {"ids", "places"}, {{0}, {0, 2}, {0, kVocabulary}});
+  add(kHeadEntry, 2, {"hidden"}, {{0}, {0, kVocabulary}});
+  add(kSampleEntry, 2, {"logits", "places", "seeds", "settings"},
+      {{0, kVocabulary}, {0, 2}, {0, 2}, {6}, {0}, {0, 2}, {0, 4}});
 
   const TemporaryFolder folder;
   write_file(folder / "kernel.cpp", kKernel);
@@ -86,19 +88,16 @@ TokenIds continuation(TokenIds ids, int64_t count) {
   return {ids.begin() + length, ids.end()};
 }
 
-TEST(Generation, PromptsTakeTurnsHoweverFarTheDeviceRunsAhead) {
+TEST(Generation, PromptsTakeTurns) {
   const Model model = load_model();
   std::vector<TokenIds> prompts;
   for (int64_t length = 1; length <= kContext; ++length) prompts.emplace_back(length, 3 * length);
-  for (int64_t ahead = 0; ahead < kRecentTokens; ++ahead) {
-    for (int64_t stop = 0; stop < kVocabulary; stop += 3) {
-      const auto completions =
-          model.generate_batch(prompts, {.max_new_tokens = 9, .stop_ids = TokenIds{stop}, .steps_ahead = ahead});
-      for (size_t i = 0; i < prompts.size(); ++i) {
-        TokenIds wanted = continuation(prompts[i], 9);
-        if (const auto end = std::ranges::find(wanted, stop); end != wanted.end()) wanted.erase(end + 1, wanted.end());
-        ASSERT_EQ(completions[i].ids, wanted) << "prompt " << i << ", stop " << stop << ", ahead " << ahead;
-      }
+  for (int64_t stop = 0; stop < kVocabulary; stop += 3) {
+    const auto completions = model.generate_batch(prompts, {.max_new_tokens = 9, .stop_ids = TokenIds{stop}});
+    for (size_t i = 0; i < prompts.size(); ++i) {
+      TokenIds wanted = continuation(prompts[i], 9);
+      if (const auto end = std::ranges::find(wanted, stop); end != wanted.end()) wanted.erase(end + 1, wanted.end());
+      ASSERT_EQ(completions[i].ids, wanted) << "prompt " << i << ", stop " << stop;
     }
   }
   EXPECT_EQ(model.generation_counters().caches_allocated, 1);
@@ -126,29 +125,24 @@ TEST(Generation, AnInterruptedAppendChangesNothing) {
   EXPECT_EQ(session.generate({.max_new_tokens = 4}).ids, continuation({5, 6}, 4));
 }
 
-TEST(Generation, AStepAllocatesNothing) {
+TEST(Generation, MoreSessionsThanTheSlabHasSequencesTakeItInTurn) {
   const Model model = load_model();
-  std::vector<int64_t> counts;
-  counts.reserve(kContext);
-  model.generate({1, 2}, {.max_new_tokens = 12}, [&](Token) {
-    counts.push_back(allocations);
-    return true;
-  });
-  EXPECT_EQ(counts.at(1), counts.at(11));
-}
-
-TEST(Generation, OnlyTwoCachesAreKept) {
-  const Model model = load_model();
-  for (int round = 0; round < 2; ++round) {
-    const std::array sessions{model.session(), model.session(), model.session()};
+  std::vector<std::jthread> threads;
+  for (int64_t id = 0; id < 5; ++id) {
+    threads.emplace_back([id, session = model.session()]() mutable {
+      for (int turn = 0; turn < 4; ++turn) {
+        session.append(TokenIds{id, id});
+        const TokenIds wanted = continuation(session.ids(), 3);
+        EXPECT_EQ(session.generate({.max_new_tokens = 3}).ids, wanted);
+      }
+    });
   }
-  EXPECT_EQ(model.generation_counters().caches_allocated, 3 + 1);
 }
 
 TEST(Generation, TooLittleMemoryNamesTheFlags) {
   const Model model = load_model(int64_t{1} << 46);
   EXPECT_TRUE(fails_with([&] { model.generate({1}); },
-                         {"out of memory", "the KV cache of 1 sequence of 24 tokens", "--max-context", "--quantize"}));
+                         {"out of memory", "the KV cache of 24 tokens", "--max-context", "--quantize"}));
 }
 
 }  // namespace

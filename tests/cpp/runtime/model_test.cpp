@@ -7,12 +7,15 @@
 #include <cstdlib>
 
 #include "braze/runtime/sample_inputs.h"
-#include "runtime/allocations.h"
 #include "runtime/look_up_model.h"
 #include "support/fails_with.h"
 
+namespace {
+thread_local int64_t allocations = 0;  // this thread's calls of operator new
+}  // namespace
+
 void* operator new(size_t bytes) {
-  ++braze::allocations;
+  ++allocations;
   return std::malloc(bytes);
 }
 void operator delete(void* memory) noexcept { std::free(memory); }

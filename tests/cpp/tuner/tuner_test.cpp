@@ -2,6 +2,7 @@
 
 #include "braze/runtime/gpu.h"
 #include "braze/tuner/candidate_set.h"
+#include "braze/tuner/measuring_turn.h"
 #include "braze/tuner/shortlist.h"
 #include "support/fails_with.h"
 #include "support/skip_gpu_test.h"
@@ -233,6 +234,28 @@ TEST(Shortlist, SpreadsItsSlowBuildsOverTheRegions) {
       for (int tile = 0; tile < 20; ++tile) EXPECT_EQ(set.candidates[tile].is_shortlisted, tile < each);
     }
   }
+}
+
+TEST(Tuner, MeasuresOnlyWhileItHoldsTheTuningLock) {
+  Machine machine;
+  const std::string path = machine.folder / "lock";
+  setenv("BRAZE_TUNING_LOCK", path.c_str(), 1);
+  plants = {{"right", kRight}, {"slow", kSlow}};
+  std::optional<MeasuringTurn> other(std::in_place, [] {});
+  int waits = 0;
+  const Reporter reporter{.on_progress = [&](std::string_view stage, int64_t done, int64_t /*total*/) {
+    if (stage != "measuring kernels") return;
+    EXPECT_FALSE(other && done > 0);
+    if (++waits == 5) other.reset();
+  }};
+  const Region region = pointwise_region();
+  KernelBuilder builder(*machine.target, machine.resources, machine.cache, reporter);
+  const std::vector<Problem> problems{{&region, {{"n", 1000}}}};
+  EXPECT_EQ(tune(problems, *machine.target, machine.options, builder, machine.cache, reporter).candidates_measured, 2);
+  EXPECT_FALSE(other);
+  setenv("BRAZE_TUNING_LOCK", "/", 1);
+  EXPECT_THROW(MeasuringTurn([] {}), Error);
+  unsetenv("BRAZE_TUNING_LOCK");
 }
 
 }  // namespace

@@ -143,8 +143,8 @@ class RowPrinter {
     }
     loop += printer_.statements(unprinted, "      ");
     for (const int id : folds_in(pass)) {
-      before += fmt::format("    auto total{} = row.template total<op::{}, {}>();\n", id,
-                            kFolds[static_cast<size_t>(body_[id].as<Fold>()->reduction)], name_of(body_[id].dtype));
+      const std::string_view fold = kFolds[static_cast<size_t>(body_[id].as<Fold>()->reduction)];
+      before += fmt::format("    Total<op::{}, {}, {}> total{};\n", fold, name_of(body_[id].dtype), lanes_, id);
       loop += fmt::format("      BRAZE_LANES({}) total{}.add(lane, {});\n", lanes_, id,
                           printer_.value(body_[id].operands[0]));
     }
@@ -177,55 +177,29 @@ void write_packed_operand(KernelWriter& writer, const PackedWeight& packed) {
   const std::array buffers{writer.read_buffer(region.matmul().right.buffer), writer.read_buffer(packed.scales),
                            packed.zeros < 0 ? "nullptr" : writer.read_buffer(packed.zeros)};
   writer.add_member(fmt::format(
-      "  using Weights = PackedMatrix<{}, {}, Zeros::{}, {}, {}>;\n"
+      "  using Weights = PackedMatrix<{}, {}, Zeros::{}, {}, {}{}>;\n"
       "  BRAZE_FN Weights right(i64 i0) const {{ return {{{}, {}}}; }}\n",
       packed.format.bits, packed.format.group, kZeros[static_cast<size_t>(packed.format.zeros)], type_of(packed.scales),
-      type_of(packed.zeros), join(buffers), writer.integer(ceil_div(region.columns(), kStripChannels))));
+      type_of(packed.zeros), packed.format.is_float ? ", true" : "", join(buffers),
+      writer.integer(ceil_div(region.columns() * std::max<int64_t>(region.matmul().groups, 1), kStripChannels))));
 }
 
-void write_operands(KernelWriter& writer, std::span<const std::string_view> names, int lanes) {
+void write_operands(KernelWriter& writer, int lanes) {
   const Region& region = writer.region();
+  const MatMul& matmul = region.matmul();
+  write_product_sizes(writer);
   writer.add_member(
-      fmt::format("  using Operand = {};\n  using Accumulator = {};\n  static constexpr int kLanes = {};\n",
-                  name_of(region.matrix_type()), name_of(compute_type(region.matrix_type())), lanes));
-  writer.add_member(
-      fmt::format("  static constexpr bool kHasPackedWeights = {}, kHasCache = false;\n", region.packed() != nullptr));
-  writer.add_size("batches", region.domain[0]);
-  writer.add_size("rows", region.domain[1]);
-  writer.add_size("columns", region.columns());
-  writer.add_size("depth", region.depth());
-  if (region.packed()) write_packed_operand(writer, *region.packed());
-  const std::vector<Matrix> matrices = region.matrices();
-  for (size_t i = 0; i < (region.packed() ? 1 : names.size()); ++i) {
-    const Matrix& matrix = matrices[i];
-    if (region.buffers[matrix.buffer].is_internal) continue;  // the prologue stages it
-    const std::array parts{writer.read_buffer(matrix.buffer), writer.integer(matrix.base),
-                           writer.integer(matrix.row_stride), writer.integer(matrix.column_stride)};
-    writer.add_member(fmt::format("  BRAZE_FN Matrix<Operand> {}(i64 i0) const {{ return {{{} + ({}), {}, {}}}; }}\n",
-                                  names[i], parts[0], parts[1], parts[2], parts[3]));
-  }
+      fmt::format("  static constexpr int kLanes = {};\n  static constexpr bool kHasPackedWeights = {};\n", lanes,
+                  matmul.packed.has_value()));
+  if (matmul.packed) write_packed_operand(writer, *matmul.packed);
+  if (!region.buffers[matmul.left.buffer].is_internal) write_matrix(writer, "left", matmul.left);  // or it is staged
+  if (!matmul.packed) write_matrix(writer, "right", matmul.right);
 }
 
 void write_finish(KernelWriter& writer, std::string_view more_parameters, const std::string& statements) {
   writer.add_member(
       fmt::format("  BRAZE_FN void finish(i64 i0, i64 i1, i64 i2, const Accumulator* accumulated{}) const {{\n{}  }}\n",
                   more_parameters, statements));
-}
-
-constexpr std::array<std::string_view, 2> kMatMulOperands{"left", "right"};
-
-// The factor, if all that the score program does is multiply by positive numbers.
-std::optional<double> plain_scale(const ScalarProgram& score) {
-  double scale = 1;
-  for (auto id = static_cast<int>(score.size()) - 1; !score[id].is<Accumulated>();) {
-    if (!score[id].applies(Function::kMul)) return std::nullopt;
-    const size_t side = score[score[id].operands[0]].is<Literal>() ? 0 : 1;
-    const auto* factor = score[score[id].operands[side]].as<Literal>();
-    if (factor == nullptr) return std::nullopt;
-    scale *= factor->real;
-    id = score[id].operands[1 - side];
-  }
-  return scale > 1e-20 && scale < 1e20 ? std::optional(scale) : std::nullopt;
 }
 
 }  // namespace
@@ -264,19 +238,28 @@ int matmul_lanes(const Region& region, int most) {
 }
 
 void write_matmul(KernelWriter& writer, int lanes) {
-  write_operands(writer, kMatMulOperands, lanes);
+  write_operands(writer, lanes);
   write_finish(writer, "", whole_body(writer, 2, lanes / writer.region().products_per_point()));
+}
+
+Dim write_row_tiles(KernelWriter& writer, int64_t tile_rows) {
+  const Region& region = writer.region();
+  const int64_t groups = region.matmul().groups;
+  writer.add_member(fmt::format("  static constexpr int kGroups = {};\n", groups));
+  if (groups == 0) return ceil_div(region.domain[1], tile_rows);
+  writer.add_pointer("group_ends", writer.read_buffer(region.matmul().group_ends));
+  return floor_div(region.domain[1], tile_rows) + groups;
 }
 
 void write_pipelined_matmul(KernelWriter& writer, int lanes) {
   const Region& region = writer.region();
-  write_operands(writer, kMatMulOperands, lanes);
+  write_operands(writer, lanes);
   ProgramPrinter printer(writer, region.body, 2, region.domain[2], lanes / region.products_per_point());
   const std::vector<int> needed = needed_by(region.body, stores_of(region.body));
   std::string fields;
   std::string values;
   for (const int id : needed) {
-    if (!printer.is_fetchable(id)) continue;
+    if (!printer.is_fetchable(id) && !printer.is_fetchable_element(id)) continue;
     const auto [type, value] = printer.fetch(id, fmt::format("fetched.v{}", id));
     fields += fmt::format("    {} v{};\n", type, id);
     values += fmt::format("\n        {},", value);
@@ -288,73 +271,21 @@ void write_pipelined_matmul(KernelWriter& writer, int lanes) {
   write_finish(writer, ", const Fetched& fetched", printer.statements(needed, "    "));
 }
 
-void write_attention(KernelWriter& writer, int lanes) {
+void write_product_sizes(KernelWriter& writer) {
   const Region& region = writer.region();
-  if (region.is<CachedAttention>()) {
-    write_cache(writer, false);
-    write_epilogue(writer, lanes);
-    return writer.add_pointer("queries", writer.read_buffer(static_cast<int>(region.buffers.size()) - 1));
-  }
-  write_operands(writer, std::array<std::string_view, 3>{"q", "k", "v"}, lanes);
-  write_finish(writer, "", whole_body(writer, 2, lanes));
-  const Attention& attention = region.attention();
-  writer.add_size("keys", attention.keys);
-  const std::optional<double> scale = plain_scale(attention.score);
-  writer.add_member(
-      fmt::format("  static constexpr bool kZeroMaskedRows = {}, kZeroNanRows = {}, kIsNarrowed = {};\n"
-                  "  static constexpr bool kOnlyScales = {};\n  static constexpr f32 kScale = {:#}f;\n",
-                  attention.zeroed_rows != ZeroedRows::kNone, attention.zeroed_rows == ZeroedRows::kNan,
-                  attention.is_narrowed, scale.has_value(), static_cast<float>(scale.value_or(1))));
-  ProgramPrinter printer(writer, attention.score, 2, attention.keys, 1);
-  const auto last = static_cast<int>(attention.score.size()) - 1;
-  writer.add_member(
-      "  BRAZE_FN Accumulator score(i64 i0, i64 i1, i64 i2, Accumulator product) const {\n"
-      "    const Accumulator accumulated[] = {product};\n" +
-      printer.statements(needed_by(attention.score, {last}), "    ") + "    return " + printer.value(last) +
-      ";\n  }\n");
-}
-
-void write_cache(KernelWriter& writer, bool appends) {
-  const Region& region = writer.region();
-  const auto& [spec, buffer, places, heads, key_heads, typical_keys, new_tokens] = region.cached_attention();
-  const std::string cache = appends ? writer.written_buffer(buffer) : writer.read_buffer(buffer);
-  writer.add_member(fmt::format(
-      "  using Operand = {};\n  using Accumulator = f32;\n"
-      "  static constexpr int kHeads = {}, kKeyHeads = {}, kHeadSize = {};\n"
-      "  static constexpr i64 kSequences = {}, kCapacity = {}, kWindow = {};\n"
-      "  static constexpr bool kZeroMaskedRows = false, kZeroNanRows = false, kIsNarrowed = false;\n"
-      "  static constexpr bool kHasCache = true, kOnlyScales = true;\n  static constexpr f32 kScale = {:#}f;\n"
-      "  BRAZE_FN const i32* places() const {{ return {}; }}\n  BRAZE_FN auto* cache() const {{ return {}; }}\n",
-      name_of(region.matrix_type()), heads, key_heads, region.depth(), spec.sequences, spec.capacity,
-      spec.window < spec.capacity ? spec.window : 0, static_cast<float>(spec.scale), writer.read_buffer(places),
-      cache));
+  writer.add_member(fmt::format("  using Operand = {};\n  using Accumulator = {};\n", name_of(region.matrix_type()),
+                                name_of(compute_type(region.matrix_type()))));
   writer.add_size("batches", region.domain[0]);
   writer.add_size("rows", region.domain[1]);
-  writer.add_size("columns", region.depth());
+  writer.add_size("columns", region.columns());
   writer.add_size("depth", region.depth());
 }
 
-int new_token_lanes(const Region& region) {
-  int lanes = 8;
-  for (const ScalarProgram& program : region.cached_attention().new_tokens)
-    lanes = widest_vector(program, region.depth(), lanes);
-  return lanes;
-}
-
-void write_new_tokens(KernelWriter& writer) {
-  const Region& region = writer.region();
-  const int lanes = new_token_lanes(region);
-  writer.add_member(fmt::format("  static constexpr int kNewLanes = {};\n", lanes));
-  for (size_t i = 0; const char* name : {"query", "key", "value"}) {
-    const ScalarProgram& program = region.cached_attention().new_tokens[i++];
-    const auto last = static_cast<int>(program.size()) - 1;
-    ProgramPrinter printer(writer, program, 2, region.depth(), lanes);
-    const std::string statements = printer.statements(needed_by(program, {last}), "    ");
-    writer.add_member(
-        fmt::format("  BRAZE_FN void {}(i64 i0, i64 i1, i64 i2, f32* vector) const {{\n{}    BRAZE_LANES({}) "
-                    "vector[lane] = {};\n  }}\n",
-                    name, statements, lanes, printer.value(last)));
-  }
+void write_matrix(KernelWriter& writer, std::string_view name, const Matrix& matrix) {
+  const std::array parts{writer.read_buffer(matrix.buffer), writer.integer(matrix.base),
+                         writer.integer(matrix.row_stride), writer.integer(matrix.column_stride)};
+  writer.add_member(fmt::format("  BRAZE_FN Matrix<Operand> {}(i64 i0) const {{ return {{{} + ({}), {}, {}}}; }}\n",
+                                name, parts[0], parts[1], parts[2], parts[3]));
 }
 
 void write_epilogue(KernelWriter& writer, int lanes) {

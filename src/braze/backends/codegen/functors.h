@@ -20,8 +20,7 @@ enum class RowLoads : uint8_t {
 //   index                     which row it is
 //   begin()                   waits for the launch before; until then only weights are read
 //   for_each(body)            calls body(slot, i1) for this thread's share of the row
-//   total<Fold, T>()          a running fold, with add(lane, x)
-//   fold(total)               the whole row's, for every thread
+//   fold(total)               the whole row's, from each thread's Total, for every thread
 //   prefix(total)             for a scan: the running fold up to this thread's share
 //   is_leader()               true for one thread of the row
 // With `slots` above 0, a thread has at most that many vectors, and keeps them between passes: a row is read once.
@@ -35,6 +34,8 @@ int matmul_lanes(const Region& region, int most = 8);
 // with kHasPackedWeights the right one a PackedMatrix named Weights; and finish(i0, i1, i2, accumulated) for kLanes
 // products.
 void write_matmul(KernelWriter& writer, int lanes);
+// What kernels/row_tiles.h needs too. Returns the slots.
+Dim write_row_tiles(KernelWriter& writer, int64_t tile_rows);
 
 // The same for a kernel that hides the latency of its epilogue's loads: fetch(i0, i1, i2) starts them and returns a
 // Fetched, which finish takes as a last argument.
@@ -44,24 +45,10 @@ void write_pipelined_matmul(KernelWriter& writer, int lanes);
 // vectors(). Returns the buffers that it reads before begin().
 std::vector<int> write_prologue(KernelWriter& writer, Region rows, int lanes, int slots);
 
-// The same as write_matmul with q(), k() and v(), and also keys(), score(i0, i1, i2, product), the constants of
-// kernels/zeroed_rows.h, and kOnlyScales, which says that the score is the product times the positive kScale.
-void write_attention(KernelWriter& writer, int lanes);
-
-// kHidesKeys and, if that is true, hides(i0, first_query, last_query, i2): true only if each of those queries gives the
-// key a score of kHiddenScore or less, whatever finite number their product is. It sees through masks that depend on
-// the key alone, comparisons of positions, and any logic over those.
-void write_hidden_keys(KernelWriter& writer);
-
-// What kernels/kv_cache.h asks of a region with a cache: its sizes, kScale, places() and cache(), which is to be
-// written if it `appends`. With a cache, write_attention gives that, queries() from the region's last buffer, and
-// finish().
-void write_cache(KernelWriter& writer, bool appends);
-
-// kNewLanes, and query(), key() and value(), each of (i0, i1, i2, f32* vector).
-void write_new_tokens(KernelWriter& writer);
-int new_token_lanes(const Region& region);
-
+// The parts of write_matmul that attention shares. Operand and Accumulator; batches(), rows(), columns() and depth().
+void write_product_sizes(KernelWriter& writer);
+// name(i0), a Matrix.
+void write_matrix(KernelWriter& writer, std::string_view name, const Matrix& matrix);
 // kLanes, and finish(i0, i1, i2, accumulated).
 void write_epilogue(KernelWriter& writer, int lanes);
 

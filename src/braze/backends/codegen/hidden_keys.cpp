@@ -1,7 +1,7 @@
 // Finds, in attention's score program, a test for keys that are masked for a whole band of queries.
 #include <algorithm>
 
-#include "braze/backends/codegen/functors.h"
+#include "braze/backends/codegen/attention_functors.h"
 #include "braze/backends/codegen/program_printer.h"
 #include "braze/support/text.h"
 
@@ -10,8 +10,6 @@ namespace {
 
 using enum Function;
 
-// So low that no product lifts it to where its weight is above 0.
-constexpr double kHiddenScore = -1e30;
 constexpr int kQuery = 1;
 
 // Conditions are C expressions. The empty one is "can't tell".
@@ -110,12 +108,12 @@ class MaskAnalysis {
 
 void write_hidden_keys(KernelWriter& writer) {
   const Region& region = writer.region();
-  const ScalarProgram score = region.is<Attention>() ? region.attention().score : ScalarProgram();
+  const ScalarProgram& score = region.attention().score;
   MaskAnalysis analysis(score);
-  const std::string condition = score.empty() ? "" : analysis.hidden(static_cast<int>(score.size()) - 1);
+  const std::string condition = analysis.hidden(static_cast<int>(score.size()) - 1);
   writer.add_member(fmt::format("  static constexpr bool kHidesKeys = {};\n", !condition.empty()));
   if (condition.empty()) return;
-  ProgramPrinter printer(writer, score, 2, region.keys(), 1);
+  ProgramPrinter printer(writer, score, 2, region.attention().keys, 1);
   const std::vector<int>& probes = analysis.probes();
   const auto field = [&](int id) { return fmt::format("{} v{};", name_of(compute_type(score[id].dtype)), id); };
   writer.add_member(

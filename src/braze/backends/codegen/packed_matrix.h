@@ -4,15 +4,38 @@
 
 #include "braze/backends/codegen/scalar.h"
 #include "braze/support/packed_layout.h"
+#include "braze/support/small_float.h"
 
 namespace braze {
 
+template <int kBits>
+BRAZE_FN f32 small_float(u32 code) {
+  using Form = SmallFloat<kBits>;
+  const u32 magnitude = code & (Form::kSign - 1);
+  const f32 value = magnitude < Form::kFirstNormal ? f32(magnitude) * Form::kLeast
+                                                   : float_of_bits((magnitude << Form::kShift) + Form::kRebias);
+  return (code & Form::kSign) != 0 ? -value : value;
+}
+
+// The nearest E4M3, ties to even. It saturates, and a NaN stays. Adding 2^20 times a power of two rounds to eighths of
+// that power.
+BRAZE_FN f32 round_to_e4m3(f32 x) {
+  using Form = SmallFloat<8>;
+  const f32 magnitude = op::min(op::abs(x), Form::kHighest);
+  f32 power = Form::kFirstNormal * Form::kLeast;
+  BRAZE_UNROLL for (int step = 8; step > 0; step /= 2) power =
+      magnitude >= power * f32(1 << step) ? power * f32(1 << step) : power;
+  const f32 rounded = (magnitude + power * 0x1p20F) - power * 0x1p20F;
+  return x < 0 ? -rounded : rounded;
+}
+
 // kGroupDepth is 16, 32, 64 or a multiple of a slab. With Zeros::kMiddle, `zeros` is null.
-template <int kCodeBits, i64 kGroupDepth, Zeros kZeroForm, class ScaleType, class ZeroType>
+template <int kCodeBits, i64 kGroupDepth, Zeros kZeroForm, class ScaleType, class ZeroType, bool kHasFloatCodes = false>
 struct PackedMatrix {
   static constexpr int kBits = kCodeBits;
   static constexpr i64 kGroup = kGroupDepth;
   static constexpr Zeros kZeros = kZeroForm;
+  static constexpr bool kIsFloat = kHasFloatCodes;
   using Scale = ScaleType;
   using Zero = ZeroType;
 
@@ -31,7 +54,7 @@ struct PackedMatrix {
 
   BRAZE_FN f32 zero(i64 group, i64 channel) const {
     if constexpr (kZeros == Zeros::kMiddle) {
-      return 1 << (kBits - 1);
+      return kIsFloat ? 0 : 1 << (kBits - 1);
     } else if constexpr (kZeros == Zeros::kWhole) {
       return f32(zeros[offset_of(group, channel)] & zero_mask(kBits));
     } else {
@@ -45,7 +68,8 @@ struct PackedMatrix {
   }
 
   BRAZE_FN f32 value(i64 k, i64 channel) const {
-    return (f32(code(k, channel)) - zero(k / kGroup, channel)) * scale(k / kGroup, channel);
+    const f32 steps = kIsFloat ? small_float<kBits>(code(k, channel)) : f32(code(k, channel));
+    return (steps - zero(k / kGroup, channel)) * scale(k / kGroup, channel);
   }
 };
 

@@ -100,11 +100,20 @@ bool ProgramPrinter::is_fetchable(int instruction) const {
   return !varies(first) && exact_div(first, lanes_) && lanes_ * size_of(program_[instruction].dtype) >= 4;
 }
 
+bool ProgramPrinter::is_fetchable_element(int instruction) const {
+  const Instruction& load = program_[instruction];
+  return lanes_ == 1 && load.is<Load>() && load.operands.empty() && is_float(load.dtype);
+}
+
 std::pair<std::string, std::string> ProgramPrinter::fetch(int instruction, std::string holder, bool streams) {
   holders_[instruction] = std::move(holder);
   const Load& load = *program_[instruction].as<Load>();
   const std::string type = fmt::format("RawVector<{}, {}>", name_of(program_[instruction].dtype), lanes_);
   const std::string buffer = writer_.read_buffer(load.buffer);
+  if (lanes_ == 1) {
+    return {std::string(name_of(program_[instruction].dtype)),
+            fmt::format("{}[{}]", buffer, writer_.integer(load.offset))};
+  }
   return {type, fmt::format("{}::{}({} + ({}))", type, streams ? "streamed_from" : "at", buffer,
                             writer_.integer(load.offset - Dim::index(kLaneVariable, lanes_)))};
 }
@@ -166,6 +175,8 @@ std::string ProgramPrinter::statement(int id) {
     return fmt::format("{}{}[{}] = narrow<{}>({});", for_lanes(id), buffer, writer_.integer(store->offset),
                        name_of(instruction.dtype), value(stored));
   }
+  if (holders_.contains(id) && lanes_ == 1)
+    return fmt::format("const {} {} = widen({});", type(id), name(id), holders_.at(id));
   if (holders_.contains(id)) return fmt::format("{}{}.widen_into({});", declaration(id), holders_.at(id), name(id));
   std::string text;
   if (const auto* check = instruction.as<CheckIndex>()) {

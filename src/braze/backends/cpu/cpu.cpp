@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "braze/backends/cache_append.h"
+#include "braze/backends/codegen/attention_functors.h"
 #include "braze/backends/codegen/functors.h"
 #include "braze/backends/codegen/horizontal_writer.h"
 #include "braze/backends/codegen/program_printer.h"
@@ -43,6 +44,7 @@ PlannedLaunch matmul(KernelWriter& writer) {
   // In decoding, which packed weights are for, a few rows have to keep all the threads busy.
   const int64_t columns = region.packed() || region.domain[1].bounds().max <= 16 ? 64 : 192;
   write_matmul(writer, matmul_lanes(region));
+  const Dim slots = write_row_tiles(writer, kRows);
   const Dim height = min(region.domain[1], kRows);
   const Dim width = min(region.columns(), columns);
   const Dim scratch =
@@ -51,8 +53,7 @@ PlannedLaunch matmul(KernelWriter& writer) {
                       : scratch_bytes(region, height * width, (height + width) * region.depth());
   return writer.finish(
       ToolchainKind::kHost, CpuMatmulConfig{kRows, columns},
-      {.blocks = region.domain[0] * ceil_div(region.domain[1], kRows) * ceil_div(region.columns(), columns),
-       .scratch_bytes = scratch});
+      {.blocks = region.domain[0] * slots * ceil_div(region.columns(), columns), .scratch_bytes = scratch});
 }
 
 PlannedLaunch attention(KernelWriter& writer) {
@@ -61,11 +62,13 @@ PlannedLaunch attention(KernelWriter& writer) {
   write_attention(writer, widest_vector(region.body, region.domain[2]));
   const Dim width = region.domain[2];
   const Dim height = min(region.domain[1], kRows);
-  const Dim keys = region.is<CachedAttention>() ? Dim(region.cached_attention().spec.capacity) : region.keys();
+  const Dim keys = region.attention().keys;
+  const Dim results = height * (keys + width);
+  const Dim operands = height * region.depth() + keys * (region.depth() + width);
   return writer.finish(ToolchainKind::kHost, CpuAttentionConfig{kRows},
-                       {.blocks = region.domain[0] * ceil_div(region.domain[1], kRows),
-                        .scratch_bytes = scratch_bytes(region, height * (keys + width),
-                                                       height * region.depth() + keys * (region.depth() + width))});
+                       {.blocks = region.domain[0] * query_tiles(region, kRows),
+                        .scratch_bytes = region.paged() != nullptr ? scratch_bytes(region, results + operands, 0)
+                                                                   : scratch_bytes(region, results, operands)});
 }
 
 PlannedLaunch launch_for(KernelWriter& writer) {
@@ -89,7 +92,7 @@ std::vector<Candidate> only_candidate(const Region& region, const Workload& work
 }  // namespace
 
 std::vector<Candidate> propose_cpu(const Region& region, const Workload& workload) {
-  if (region.is<CachedAttention>()) return attend_after_append(region, workload, only_candidate);
+  if (region.paged() != nullptr) return attend_after_append(region, workload, only_candidate);
   return only_candidate(region, workload);
 }
 

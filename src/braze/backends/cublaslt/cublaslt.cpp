@@ -5,7 +5,9 @@
 #include <cmath>
 #include <map>
 #include <numbers>
+#include <numeric>
 
+#include "braze/backends/gemm_costs.h"
 #include "braze/backends/library_gemm.h"
 #include "braze/backends/sliced_weight.h"
 
@@ -102,6 +104,27 @@ class EpilogueMatcher {
   int value_;
 };
 
+double estimate_us(const GemmCall& call, const PlannedLaunch& launch, const Workload& workload) {
+  const GemmCosts& costs = workload.costs;
+  const Target& target = workload.target;
+  double rate = costs.library_f32_share * target.f32_flops;
+  double memory_share = costs.library_memory_share;
+  if (is_half(call.operand_type)) {
+    int64_t alignment = 8;  // in elements, of every line
+    for (const MatrixRef& matrix : {call.left, call.right, call.result}) {
+      alignment = std::gcd(alignment, matrix.leading_stride.evaluate(workload.symbols));
+    }
+    // Either way it falls back on older kernels.
+    const double share = costs.library_misaligned_share * (alignment > 1 ? 1.6 : 1);
+    rate = (alignment < 8 ? share : costs.library_tensor_share) * target.tensor_flops;
+    if (alignment < 8) memory_share /= 2;
+  }
+  const bool starts_slowly = !is_half(call.operand_type) && workload(call.m) > 1;
+  return costs.library_start_us + (starts_slowly ? costs.library_f32_start_us : 0) +
+         blended(workload.roofline_us(launch.bytes, memory_share), 1e6 * workload(launch.flops) / rate,
+                 costs.library_blend);
+}
+
 Candidate gemm_into(const Region& region, const Workload& workload, DType result_type) {
   // What NVIDIA advises for Hopper, and for the cards before it.
   const int64_t workspace_bytes = workload.target.cublaslt_workspace_bytes;
@@ -127,10 +150,8 @@ Candidate gemm_into(const Region& region, const Workload& workload, DType result
   if (call.residual) launch.reads.push_back(call.residual->data.buffer);
   launch.bytes = call.batch * (call.m + call.n) * call.k * size_of(call.operand_type) +
                  product(region.domain) * (size_of(result_type) * (call.residual ? 2 : 1));
-  const double peak = is_half(call.operand_type) ? workload.target.tensor_flops : workload.target.f32_flops;
   candidate.name = fmt::format("gemm to {}", name_of(result_type));
-  constexpr double kFillUs = 2;  // its kernels don't use PDL
-  candidate.estimate_us = kFillUs + workload.estimate_us(launch.bytes, 0.8, launch.flops, 0.62 * peak);
+  candidate.estimate_us = estimate_us(call, launch, workload);
   candidate.launches = {std::move(launch)};
   if (handover.tail) {
     candidate.name += " and a tail";
@@ -150,25 +171,6 @@ std::vector<Candidate> with_each_algorithm(const std::vector<Candidate>& gemms) 
       std::get<GemmCall>(candidate.launches.front().call).algorithm.rank = rank;
       candidates.push_back(std::move(candidate));
     }
-  }
-  return candidates;
-}
-
-std::vector<Candidate> dequantizing_gemms(const Region& region, const Workload& workload) {
-  if (region.matrix_type() == DType::kF64) return {};
-  const SlicedWeight weight(region, workload, DequantizeWeightsConfig{},
-                            static_cast<int>(8 * size_of(region.matrix_type())));
-  const auto narrow = [](PlannedLaunch& launch, Slice slice) {
-    auto& call = std::get<GemmCall>(launch.call);
-    call.n = slice.channels;
-    call.result.data = slice.in(call.result.data, call.result_type);
-    if (call.residual) call.residual->data = slice.in(call.residual->data, call.result_type);
-    if (call.bias) call.bias = slice.in(*call.bias, call.result_type);
-  };
-  std::vector<Candidate> candidates = propose_cublaslt(weight.unsliced(), workload);
-  for (Candidate& candidate : candidates) {
-    candidate = weight.sliced(candidate, narrow);
-    candidate.name = "dequantize, then " + candidate.name;
   }
   return candidates;
 }

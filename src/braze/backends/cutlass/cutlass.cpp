@@ -5,7 +5,7 @@
 #include "braze/backends/cutlass/epilogue.h"
 #include "braze/backends/cutlass/rms_norm.h"
 #include "braze/backends/cutlass/schedules.h"
-#include "braze/backends/sliced_weight.h"
+#include "braze/backends/library_gemm.h"
 #include "braze/support/environment.h"
 #include "braze/support/text.h"
 
@@ -13,11 +13,6 @@ namespace braze {
 namespace {
 
 constexpr int kResultLanes = 8;
-
-// Places in kernels/gemm.cuh's Call.
-constexpr size_t kColumnsWord = 2;
-constexpr size_t kWordsPerMatrix = 3;
-constexpr size_t kFirstOperandWord = 4 + 2 * kWordsPerMatrix;
 
 bool suits_cutlass(const Region& region) {
   if (!is_half(region.matrix_type()) || !has_depth(region)) return false;
@@ -35,9 +30,9 @@ std::string source_text(const Region& region, const Epilogue& epilogue, const Ge
   return fmt::format(
       "#include \"braze/backends/cutlass/kernels/{}.cuh\"\n\nnamespace braze {{\n\n"
       "struct Gemm {{\n  using Operand = {};\n  using Left = {};\n  using Right = {};\n{}}};\n\n"
-      "struct Schedule {{\n{}}};\n\nBRAZE_LIBRARY({})\n\n}}  // namespace braze\n",
-      schedule.header, name_of(region.matrix_type()), layout(0), layout(1), epilogue.members, schedule.constants,
-      schedule.skeleton);
+      "struct Schedule {{\n{}}};\n\nBRAZE_LIBRARY_ENTRY(run<Skeleton<Schedule, Gemm>, Gemm>)\n\n}}  // namespace "
+      "braze\n",
+      schedule.header, name_of(region.matrix_type()), layout(0), layout(1), epilogue.members, schedule.constants);
 }
 
 // The launch but for its source, which alone depends on the schedule. Its arguments are kernels/gemm.cuh's Call.
@@ -81,9 +76,8 @@ std::vector<GemmSchedule> wanted(const std::vector<GemmSchedule>& schedules) {
   return kept;
 }
 
-// `original` decides the schedules. If its weights are packed, `region` reads them from a workspace.
-std::vector<Candidate> gemms(const Region& region, const Region& original, const Epilogue& epilogue,
-                             const Workload& workload) {
+std::vector<Candidate> gemms(const Region& region, const Workload& workload) {
+  const Epilogue epilogue = longest_epilogue(region);
   Candidate common;
   const Handover handover = hand_over(region, workload, epilogue.value, epilogue.result_type, common);
   common.launches = {gemm_launch(region, epilogue, handover)};
@@ -97,7 +91,7 @@ std::vector<Candidate> gemms(const Region& region, const Region& original, const
   const bool has_scalar =
       std::ranges::count(epilogue.inputs, EpilogueInput::Extent::kScalar, &EpilogueInput::extent) > 0;
   std::vector<Candidate> candidates;
-  for (const GemmSchedule& schedule : wanted(gemm_schedules(original, workload, epilogue.instructions))) {
+  for (const GemmSchedule& schedule : wanted(gemm_schedules(region, workload, epilogue.instructions))) {
     Candidate& candidate = candidates.emplace_back(common);
     candidate.name = schedule.name + (handover.tail ? " and a tail" : "");
     candidate.launches[0].source = {ToolchainKind::kNvcc, std::string(schedule.header),
@@ -109,48 +103,13 @@ std::vector<Candidate> gemms(const Region& region, const Region& original, const
   return candidates;
 }
 
-// CUTLASS adds its zero after it has scaled, which rounds twice, and has one scale for each 64 of K.
-bool suits_mixed_input(const Region& region, const WeightFormat& format, const Target& target) {
-  return target.has_wgmma && target.has_tma && format.bits == 4 && format.zeros == Zeros::kMiddle &&
-         format.group % kChunkDepth == 0 && region.domain[0] == 1 && !matrix_ref(region, 0).column_major;
-}
-
-std::vector<Candidate> mixed_input_gemms(const Region& region, const PackedWeight& packed, const Workload& workload) {
-  if (!suits_mixed_input(region, packed.format, workload.target)) return {};
-  const SlicedWeight weight(region, workload, RepackWeightsConfig{}, packed.format.bits);
-  if (!suits_cutlass(weight.unsliced())) return {};
-  const Epilogue epilogue = longest_epilogue(region);
-  const auto narrow = [&](PlannedLaunch& launch, Slice slice) {
-    std::vector<Argument>& words = std::get<LibraryCall>(launch.call).arguments;
-    const auto move_right = [&](size_t operand, DType dtype) {
-      auto& data = std::get<BufferRef>(words[kFirstOperandWord + operand * kWordsPerMatrix]);
-      data = slice.in(data, dtype);
-    };
-    words[kColumnsWord] = Dim(slice.channels);
-    for (size_t i = 0; i < epilogue.inputs.size(); ++i) {
-      const auto& [extent, dtype, place] = epilogue.inputs[i];
-      if (extent == EpilogueInput::Extent::kRow || extent == EpilogueInput::Extent::kTile) move_right(i, dtype);
-    }
-    move_right(epilogue.inputs.size(), epilogue.result_type);
-    // The rest of kernels/mixed_gemm.cuh's Arguments.
-    words.insert(words.end(), {slice.in({packed.scales}, region.matrix_type()),
-                               ceil_div(region.columns(), kStripChannels) * kStripChannels, Dim(0),
-                               Dim(packed.format.group), Dim(weight.workspace_channels())});
-    launch.reads.push_back(packed.scales);
-  };
-  std::vector<Candidate> candidates = gemms(weight.unsliced(), region, epilogue, workload);
-  for (Candidate& candidate : candidates) candidate = weight.sliced(candidate, narrow);
-  return candidates;
-}
-
 }  // namespace
 
 std::vector<Candidate> propose_cutlass(const Region& region, const Workload& workload) {
   if (region.is<Reduce>()) return cutlass_rms_norm(region, workload);
-  if (!region.is<MatMul>()) return {};
+  if (!region.is<MatMul>() || region.packed()) return {};
   if (region.products_per_point() > 1) return products_and_tail(region, workload, propose_cutlass);
-  if (region.packed()) return mixed_input_gemms(region, *region.packed(), workload);
-  return suits_cutlass(region) ? gemms(region, region, longest_epilogue(region), workload) : std::vector<Candidate>();
+  return suits_cutlass(region) ? gemms(region, workload) : std::vector<Candidate>();
 }
 
 }  // namespace braze

@@ -181,7 +181,9 @@ class Nvcc final : public Toolchain {
  private:
   // An assert left in a kernel makes ptxas serialise wgmma.
   static std::vector<std::string> flags(const Target& target) {
-    return {fmt::format("-gencode=arch=compute_{0}{1},code=sm_{0}{1}", target.compute_capability, target.arch_suffix),
+    const std::string arch = fmt::format("{}{}", target.compute_capability, target.arch_suffix);
+    const std::string code = target.has_ptx() ? fmt::format("[sm_{0},compute_{0}]", arch) : "sm_" + arch;
+    return {fmt::format("-gencode=arch=compute_{},code={}", arch, code),
             fmt::format("-DBRAZE_HAS_PDL={:d}", target.has_pdl),
             "-std=c++20",
             "-DNDEBUG",

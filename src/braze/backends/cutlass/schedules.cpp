@@ -38,12 +38,6 @@ constexpr auto kHopperSchedules = std::to_array<HopperSchedule>({
     {true, {64, 128, 64}, 2, 1, 0.50},
 });
 
-// These compute the transpose, so a tile's rows are channels.
-constexpr auto kMixedSchedules = std::to_array<HopperSchedule>({
-    {false, {128, 256, 64}, 2, 1, 0.62},
-    {false, {128, 128, 64}, 2, 1, 0.52},
-});
-
 constexpr auto kAmpereSchedules = std::to_array<AmpereSchedule>({
     {{128, 256, 32}, 2, 4, 3, 0.80},
     {{128, 128, 32}, 2, 2, 3, 0.75},
@@ -70,12 +64,9 @@ class Scheduler {
     // One warpgroup alone can't hide its instructions' latency.
     const auto [products, epilogue] = times(tile, share, is_ping_pong ? 0.5 : 0.7);
     const double turns = waves(tile, cluster_rows, cluster_columns);
-    const bool is_mixed = region_.packed() != nullptr;
-    const std::string_view family = is_ping_pong ? "ping-pong" : "cooperative";
-    return {fmt::format("{} {} cluster {}x{}", is_mixed ? "mixed-input" : family, name_of(tile), cluster_rows,
+    return {fmt::format("{} {} cluster {}x{}", is_ping_pong ? "ping-pong" : "cooperative", name_of(tile), cluster_rows,
                         cluster_columns),
-            is_mixed ? "mixed_gemm" : "hopper_gemm",
-            is_mixed ? "MixedGemm" : "HopperGemm",
+            "hopper_gemm",
             constants(tile, {{"kClusterRows", cluster_rows},
                              {"kClusterColumns", cluster_columns},
                              {"kIsPingPong", static_cast<int>(is_ping_pong)}}),
@@ -89,12 +80,9 @@ class Scheduler {
     // Hopper runs these too, but never faster than its own kernels.
     const double handicap = target_.has_wgmma ? 4 : 1;
     const auto [products, epilogue] = times(tile, share, 0.7);
-    return {"multistage " + name_of(tile),
-            "ampere_gemm",
-            "AmpereGemm",
+    return {"multistage " + name_of(tile), "ampere_gemm",
             constants(tile, {{"kWarpsDown", warps_down}, {"kWarpsAcross", warps_across}, {"kStages", stages}}),
-            handicap * waves(tile, 1, 1) * (products + epilogue),
-            kAmpereBuildSeconds};
+            handicap * waves(tile, 1, 1) * (products + epilogue), kAmpereBuildSeconds};
   }
 
  private:
@@ -110,8 +98,8 @@ class Scheduler {
 
   // The tiles that the busiest SM computes. A cluster's blocks all run, even those past the edge.
   double waves(Tile tile, int cluster_rows, int cluster_columns) const {
-    const double rows = workload_(region_.domain[region_.packed() ? 2 : 1]);
-    const double columns = workload_(region_.domain[region_.packed() ? 1 : 2]);
+    const double rows = workload_(region_.domain[1]);
+    const double columns = workload_(region_.domain[2]);
     const double clusters = workload_(region_.domain[0]) * std::ceil(rows / (tile.rows * cluster_rows)) *
                             std::ceil(columns / (tile.columns * cluster_columns));
     return std::ceil(clusters * cluster_rows * cluster_columns / target_.sm_count);
@@ -136,12 +124,9 @@ class Scheduler {
 std::vector<GemmSchedule> gemm_schedules(const Region& region, const Workload& workload, double epilogue_instructions) {
   const Scheduler scheduler(region, workload, epilogue_instructions);
   std::vector<GemmSchedule> schedules;
-  const auto offer = [&](const auto& table) {
-    std::ranges::transform(table, std::back_inserter(schedules), scheduler);
-  };
   if (workload.target.has_wgmma && workload.target.has_tma)
-    region.packed() ? offer(kMixedSchedules) : offer(kHopperSchedules);
-  if (!region.packed()) offer(kAmpereSchedules);
+    std::ranges::transform(kHopperSchedules, std::back_inserter(schedules), scheduler);
+  std::ranges::transform(kAmpereSchedules, std::back_inserter(schedules), scheduler);
   return schedules;
 }
 

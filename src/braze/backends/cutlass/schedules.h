@@ -11,15 +11,13 @@ namespace braze {
 
 struct GemmSchedule {
   std::string name;
-  std::string_view header;    // in kernels/
-  std::string_view skeleton;  // the struct there
-  std::string constants;      // the members of the generated `Schedule`
-  double compute_us = 0;      // for the products and the epilogue, if memory keeps up
+  std::string_view header;  // in kernels/. It defines `Skeleton`
+  std::string constants;    // the members of the generated `Schedule`
+  double compute_us = 0;    // for the products and the epilogue, if memory keeps up
   int build_seconds = 0;
 };
 
-// Those that the target can run: with packed weights, the mixed-input kernels. An element's epilogue takes about
-// `epilogue_instructions`.
+// Those that the target can run. An element's epilogue takes about `epilogue_instructions`.
 std::vector<GemmSchedule> gemm_schedules(const Region& region, const Workload& workload, double epilogue_instructions);
 
 }  // namespace braze

@@ -1,120 +1,179 @@
-// Configs of attention.
-#include <algorithm>
-#include <array>
+// Attention's candidates: a kernel for tiles of queries and, over pages, another for the sequences with one token.
+#include "braze/backends/native/attention.h"
 
-#include "braze/backends/codegen/functors.h"
+#include <algorithm>
+#include <cmath>
+
+#include "braze/backends/cache_append.h"
+#include "braze/backends/codegen/attention_functors.h"
 #include "braze/backends/codegen/program_printer.h"
-#include "braze/backends/native/kernels/attention/configs.h"
-#include "braze/backends/native/native.h"
+#include "braze/backends/typical_lengths.h"
 #include "braze/support/arithmetic.h"
 
 namespace braze {
 namespace {
 
-constexpr int64_t kStaticBytes = 128;  // of shared memory, for finding the visible keys
+// One head's work at the typical lengths. Tiles past the edges cost as much as whole ones.
+struct TileCounts {
+  double tiles = 0;
+  double steps = 0;    // tiles of keys, for all of those
+  double longest = 0;  // the most steps of any
+};
 
-constexpr auto kWgmmaTiles = std::to_array<AttentionTiles>({
-    {.queries = 64, .keys = 64, .stages = 2},
-    {.queries = 64, .keys = 64, .stages = 3},
-    {.queries = 64, .keys = 128, .stages = 2},
-    {.queries = 128, .keys = 64, .stages = 3},
-    {.queries = 128, .keys = 128, .stages = 2},
-});
+TileCounts count_tiles(const Region& region, const Workload& workload, int64_t tile_queries, int64_t tile_keys) {
+  constexpr int64_t kMostSamples = 64;
+  const KeyBand& band = region.attention().band;
+  const auto reach = [&](const std::optional<Dim>& limit) {
+    return limit ? limit->evaluate(workload.symbols) : kMaxExtent;
+  };
+  const int64_t before = reach(band.before);
+  const int64_t after = reach(band.after);
+  TileCounts counts;
+  for (const auto& [rows, keys] : typical_sequences(region, workload.symbols)) {
+    if (rows == 1 && region.paged() != nullptr && region.paged()->skips_single_tokens) continue;
+    const int64_t each = ceil_divide(std::max<int64_t>(rows, 1), tile_queries * kMostSamples);
+    for (int64_t top = 0; top < rows; top += each * tile_queries) {
+      const int64_t first = std::clamp<int64_t>(top + keys - rows - before, 0, keys);
+      const int64_t end = std::clamp<int64_t>(top + tile_queries + keys - rows + after, first, keys);
+      const int64_t steps = std::max<int64_t>(ceil_divide(end, tile_keys) - first / tile_keys, 1);
+      counts.tiles += static_cast<double>(each);
+      counts.steps += static_cast<double>(each * steps);
+      counts.longest = std::max(counts.longest, static_cast<double>(steps));
+    }
+  }
+  return counts;
+}
 
+// A warp takes one query's keys in turn.
 Candidate plain_attention(const Region& region, const Workload& workload) {
   constexpr int kWarps = 4;
   constexpr int64_t kMaxColumns = 128;
+  constexpr double kShareOfPeak = 0.005;
+  constexpr double kKeyUs = 0.1;
   const int64_t columns = round_up(std::clamp<int64_t>(region.domain[2].bounds().max, 1, kMaxColumns), kWarpSize);
   KernelWriter writer(region);
   write_attention(writer, 1);
-  const Dim warps = region.domain[0] * region.domain[1] * ceil_div(region.domain[2], columns);
+  const Dim passes = ceil_div(region.domain[2], columns);
+  const TileCounts counts = count_tiles(region, workload, 1, 1);
+  const double flops = 2 * counts.steps * workload(region.domain[0] * (passes * region.depth() + region.domain[2]));
   return native_candidate(
-      writer, PlainAttentionConfig{kWarps, static_cast<int>(columns)}, "", {.blocks = ceil_div(warps, kWarps)},
-      2 + workload.estimate_us(region.bytes(), 0.3, region.flops(), 0.02 * workload.target.f32_flops));
+      writer, PlainAttentionConfig{kWarps, static_cast<int>(columns)}, "",
+      {.blocks = ceil_div(region.domain[0] * region.domain[1] * passes, kWarps)},
+      2 + workload.estimate_us(region.bytes(), 0.3) +
+          std::max(1e6 * flops / (kShareOfPeak * workload.target.f32_flops), kKeyUs * counts.longest));
 }
 
-// The tensor-core kernels move 16 bytes at a time, and hold a head in registers. They count tokens in 32 bits:
-// more would not fit in a card's memory.
-bool suits_flash_attention(const Region& region) {
-  constexpr int64_t kMaxHead = 128;
+// The tensor-core kernels move 16 bytes at a time.
+bool suits_tensor_cores(const Region& region) {
+  constexpr int64_t kMaxHead = 512;
   const auto is_head_size = [](Dim size) {
     return size.is_constant() && size.value() > 0 && size.value() <= kMaxHead && size.value() % 8 == 0;
   };
   const auto is_aligned = [](const Matrix& matrix) {
     return exact_div(matrix.base, 8) && exact_div(matrix.row_stride, 8);
   };
-  return is_half(region.matrix_type()) && is_head_size(region.depth()) && is_head_size(region.domain[2]) &&
+  return region.matrix_type() != DType::kF64 && is_head_size(region.depth()) && is_head_size(region.domain[2]) &&
          std::ranges::all_of(region.matrices(), is_aligned);
 }
 
-Dim block_count(const Region& region, const AttentionTiles& tiles) {
-  return region.domain[0] * ceil_div(region.domain[1], tiles.queries);
+std::vector<Candidate> tile_attentions(const Region& region, const Workload& workload) {
+  if (!suits_tensor_cores(region)) return {};
+  std::vector<Candidate> candidates = flash_attentions(region, workload);
+  if (workload.target.has_wgmma) std::ranges::move(wgmma_attentions(region, workload), std::back_inserter(candidates));
+  return candidates;
 }
 
-int padded_size(Dim size, int multiple) { return static_cast<int>(round_up(size.value(), multiple)); }
-
-// `share` is of the tensor cores' peak. Tiles past the edges cost as much as whole ones.
-Candidate tensor_core_attention(const Region& region, const Workload& workload, const NativeConfig& config,
-                                const AttentionTiles& tiles, const std::string& variant, double share) {
-  KernelWriter writer(region);
-  write_attention(writer, widest_vector(region.body, region.domain[2]));
-  write_hidden_keys(writer);
-  const Dim blocks = block_count(region, tiles);
-  const int64_t tile_flops = int64_t{2} * (tiles.depth + tiles.columns) * tiles.queries * tiles.keys;
-  const Dim flops = blocks * ceil_div(region.keys(), tiles.keys) * tile_flops;
-  return native_candidate(writer, config, fmt::format("{}x{}, {}", tiles.queries, tiles.keys, variant),
-                          {.blocks = blocks},
-                          workload.estimate_us(region.bytes(), 1, flops, share * workload.target.tensor_flops));
+// The two have their workspaces after the region's buffers, those of `decode` first.
+Candidate joined(Candidate decode, const Candidate& tiles) {
+  decode.name += ", and " + tiles.name;
+  decode.estimate_us += tiles.estimate_us;
+  decode.workspaces.insert(decode.workspaces.end(), tiles.workspaces.begin(), tiles.workspaces.end());
+  decode.launches.insert(decode.launches.end(), tiles.launches.begin(), tiles.launches.end());
+  decode.launches.back().suffix = " (prompts)";
+  return decode;
 }
 
-std::optional<Candidate> flash_attention(const Region& region, const Workload& workload, int queries, int warps) {
-  constexpr int kMaxRegisters = 190;  // for fragments and accumulators
-  const AttentionTiles tiles{.queries = queries,
-                             .keys = 64,
-                             .depth = padded_size(region.depth(), 16),
-                             .columns = padded_size(region.domain[2], 16),
-                             .stages = 2};
-  const FlashAttentionConfig config{tiles, warps};
-  const int registers = config.bands() * (tiles.depth / 4 + tiles.columns / 2 + tiles.keys / 2);
-  if (config.launch().smem_bytes + kStaticBytes > workload.target.shared_memory_bytes || registers > kMaxRegisters)
-    return std::nullopt;
-  // Each K and V fragment is loaded once for all of a warp's bands.
-  const double share =
-      (config.bands() > 1 ? 0.24 : 0.22) * occupancy(workload, block_count(region, tiles), 12.0 / warps);
-  return tensor_core_attention(region, workload, config, tiles, fmt::format("{} warps", warps), share);
+// A step may have both kinds of sequence, so each candidate has both kernels. The typical step has one kind, and only
+// the kernel for that varies. Decoding comes first, since it reads the cache before it waits.
+std::vector<Candidate> paged_attentions(const Region& region, const Workload& workload) {
+  const auto tiles_after = [&](const Candidate& decode) {
+    Region rest = region;
+    for (const TensorType& workspace : decode.workspaces) rest.buffers.push_back({workspace});
+    std::get<PagedOperands>(rest.attention().operands).skips_single_tokens = true;
+    return attend_after_append(std::move(rest), workload, tile_attentions);
+  };
+  const std::vector<Candidate> decodes = decode_attentions(region, workload);
+  if (decodes.empty()) return attend_after_append(region, workload, tile_attentions);
+  std::vector<Candidate> candidates;
+  if (workload(region.domain[1]) > workload(region.sequences())) {
+    Candidate decode = *std::ranges::min_element(decodes, {}, &Candidate::estimate_us);
+    decode.estimate_us = workload.estimate_us(0, 1);
+    for (const Candidate& tiles : tiles_after(decode)) candidates.push_back(joined(decode, tiles));
+    return candidates;
+  }
+  for (const Candidate& decode : decodes) {
+    std::vector<Candidate> all = tiles_after(decode);
+    if (all.empty()) break;
+    Candidate& tiles = *std::ranges::min_element(all, {}, &Candidate::estimate_us);
+    tiles.estimate_us = 0;
+    candidates.push_back(joined(decode, tiles));
+  }
+  return candidates;
 }
 
-std::optional<Candidate> wgmma_attention(const Region& region, const Workload& workload, AttentionTiles tiles) {
-  constexpr int64_t kRegisterFile = 65536;
-  constexpr int64_t kOtherRegisters = 48;
-  tiles.depth = padded_size(region.depth(), 16);
-  tiles.columns = padded_size(region.domain[2], 64);
-  WgmmaAttentionConfig config{tiles};
-  const LaunchConfig launch = config.launch();
-  const int warpgroups = launch.threads / kWarpgroupThreads;
-  const int64_t registers = round_up(tiles.columns / 2 + tiles.keys / 2 + kOtherRegisters, 8);
-  const int64_t smem_bytes = launch.smem_bytes + kStaticBytes + kBlockOverheadBytes;
-  config.blocks_per_sm =
-      static_cast<int>(std::min(kRegisterFile / (registers * launch.threads),
-                                (workload.target.shared_memory_bytes + kBlockOverheadBytes) / smem_bytes));
-  if (config.blocks_per_sm * warpgroups < 2) return std::nullopt;
-  const double share =
-      (config.blocks_per_sm > 1 ? 0.35 : 0.25) * occupancy(workload, block_count(region, tiles), 3.0 / warpgroups);
-  return tensor_core_attention(region, workload, config, tiles, fmt::format("{} stages", tiles.stages), share);
+std::vector<Candidate> only_plain(const Region& region, const Workload& workload) {
+  return {plain_attention(region, workload)};
 }
 
 }  // namespace
 
+AttentionTiles attention_tiles(const Region& region, int queries, int keys, int column_step, int most_columns) {
+  const int64_t parts = ceil_divide(region.domain[2].value(), int64_t{most_columns});
+  return {.queries = queries,
+          .keys = keys,
+          .depth = static_cast<int>(round_up(region.depth().value(), 16)),
+          .columns = static_cast<int>(round_up(ceil_divide(region.domain[2].value(), parts), column_step)),
+          .column_parts = static_cast<int>(parts),
+          .element_bytes = static_cast<int>(size_of(region.matrix_type()))};
+}
+
+Candidate tiled_attention(KernelWriter& writer, const Workload& workload, const NativeConfig& config,
+                          const AttentionTiles& tiles, const std::string& variant, KernelCall call,
+                          const TilePace& pace) {
+  const Region& region = writer.region();
+  write_attention(writer, widest_vector(region.body, region.domain[2], 4));
+  write_hidden_keys(writer);
+  call.blocks = region.domain[0] * tiles.column_parts * query_tiles(region, tiles.queries);
+
+  TileCounts counts = count_tiles(region, workload, tiles.queries, tiles.keys);
+  if (counts.tiles == 0) counts = {1, 4, 4};  // the typical step only decodes, so the others in its bucket are short
+  const double heads = workload(region.domain[0]) * tiles.column_parts;
+  const double sm_count = workload.target.sm_count;
+  constexpr double kL2Speedup = 2.2;  // over memory
+  const double step_elements = (tiles.depth + tiles.columns) * tiles.keys;
+  const double step_us = 1e6 * sm_count * step_elements *
+                         std::max(2 * tiles.queries / (pace.tensor_share * workload.target.tensor_flops),
+                                  tiles.element_bytes / (kL2Speedup * workload.target.bytes_per_second));
+  // Tiles of one length go in whole waves. Those of many lengths even out.
+  const double per_sm = heads * counts.tiles / sm_count;
+  const double rounds = counts.steps < counts.tiles * counts.longest ? per_sm : std::ceil(per_sm);
+  const double busiest_us =
+      std::max(rounds * (counts.steps / counts.tiles * step_us + pace.tile_us / pace.blocks_per_sm),
+               counts.longest * step_us / pace.lone_share + pace.tile_us);
+  return native_candidate(
+      writer, config, fmt::format("{}x{}, {}", tiles.queries, tiles.keys, variant), std::move(call),
+      std::max(workload.estimate_us(region.bytes(), 0.8), workload.estimate_us(0, 1) + busiest_us) + 0.05 * busiest_us);
+}
+
 std::vector<Candidate> native_attentions(const Region& region, const Workload& workload) {
-  std::vector<Candidate> candidates{plain_attention(region, workload)};
-  if (!suits_flash_attention(region)) return candidates;
-  for (const auto& [queries, warps] : {std::pair{64, 4}, {128, 4}, {128, 8}}) {
-    if (auto candidate = flash_attention(region, workload, queries, warps)) candidates.push_back(std::move(*candidate));
-  }
-  if (!workload.target.has_wgmma) return candidates;
-  for (const AttentionTiles& tiles : kWgmmaTiles) {
-    if (auto candidate = wgmma_attention(region, workload, tiles)) candidates.push_back(std::move(*candidate));
-  }
+  const bool is_paged = region.paged() != nullptr;
+  std::vector<Candidate> candidates =
+      is_paged ? attend_after_append(region, workload, only_plain) : only_plain(region, workload);
+  std::ranges::move(is_paged ? paged_attentions(region, workload) : tile_attentions(region, workload),
+                    std::back_inserter(candidates));
+  // However small the typical shape, the bucket's others may not be.
+  for (const Candidate& other : std::span(candidates).subspan(1))
+    candidates[0].estimate_us = std::max(candidates[0].estimate_us, 1.01 * other.estimate_us);
   return candidates;
 }
 

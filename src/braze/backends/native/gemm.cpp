@@ -2,8 +2,11 @@
 
 #include <algorithm>
 
+#include <cmath>
+
 #include "braze/backends/codegen/functors.h"
 #include "braze/backends/library_gemm.h"
+#include "braze/backends/staged_operands.h"
 
 namespace braze {
 namespace {
@@ -12,37 +15,44 @@ Candidate plain_gemm(const Region& region, const Workload& workload) {
   constexpr int kTile = 64;
   KernelWriter writer(region);
   write_matmul(writer, matmul_lanes(region, PlainGemmConfig::kThreadSide));
-  const Dim blocks = block_count(region, {.rows = kTile, .columns = kTile});
+  const Dim blocks = region.domain[0] * write_row_tiles(writer, kTile) * ceil_div(region.columns(), kTile);
   const double rate = 0.3 * workload.target.f32_flops * occupancy(workload, blocks, 2);
   return native_candidate(writer, PlainGemmConfig{kTile}, "", {.blocks = blocks},
                           workload.estimate_us(region.bytes(), 0.5, blocks * 2 * kTile * kTile * region.depth(), rate));
 }
 
-bool has_aligned_lines(const MatrixRef& matrix) {
-  return exact_div(matrix.data.offset, 16) && exact_div(matrix.leading_stride, 8) && exact_div(matrix.batch_stride, 8);
-}
-
-bool has_suitable_left(const Region& region) {
-  const MatrixRef left = matrix_ref(region, 0);
-  return is_half(region.matrix_type()) && has_depth(region) && !left.column_major && has_aligned_lines(left);
+bool has_suitable_layout(const Region& region) {
+  const auto suits = [&](size_t operand) {
+    const MatrixRef matrix = matrix_ref(region, operand);
+    return matrix.column_major == (operand == 1) && has_aligned_lines(matrix, region.matrix_type());
+  };
+  return has_depth(region) && suits(0) && (region.packed() != nullptr || suits(1));
 }
 
 }  // namespace
 
 bool suits_dense_loaders(const Region& region) {
-  if (region.packed() || !has_suitable_left(region)) return false;
-  const MatrixRef right = matrix_ref(region, 1);
-  return right.column_major && has_aligned_lines(right);
+  return is_half(region.matrix_type()) && region.packed() == nullptr && has_suitable_layout(region);
 }
 
 bool suits_packed_loaders(const Region& region) {
-  return region.packed() && has_suitable_left(region) && exact_div(region.depth(), 8);
+  return is_half(region.matrix_type()) && region.packed() != nullptr && has_suitable_layout(region) &&
+         exact_div(region.depth(), 8);
+}
+
+bool suits_f32_loader(const Region& region) {
+  // A shorter sum gains nothing, and a lone product, such as RoPE's angle, should be rounded as IEEE rounds it.
+  constexpr int64_t kLeastDepth = 16;
+  return region.matrix_type() == DType::kF32 && region.depth().bounds().max >= kLeastDepth &&
+         has_suitable_layout(region);
 }
 
 PackedFormat packed_format(const Region& region) {
   const PackedWeight& packed = *region.packed();
-  const int64_t zero_bytes = packed.zeros < 0 ? 0 : size_of(region.buffers[packed.zeros].type.dtype);
-  return {packed.format.bits, packed.format.group, static_cast<int>(zero_bytes)};
+  const auto bytes = [&](int buffer) {
+    return buffer < 0 ? 0 : static_cast<int>(size_of(region.buffers[buffer].type.dtype));
+  };
+  return {packed.format.bits, packed.format.group, bytes(packed.scales), bytes(packed.zeros)};
 }
 
 std::vector<int> right_weights(const Region& region) {
@@ -57,11 +67,17 @@ Dim block_count(const Region& region, const TileGrid& grid) {
          ceil_div(region.columns(), int64_t{grid.columns} * grid.cluster_columns) * grid.cluster();
 }
 
+// A cluster stays within one GPC, so large ones leave some SMs idle.
+double waves_of(const Region& region, const Workload& workload, const TileGrid& grid) {
+  return std::ceil(workload(block_count(region, grid)) / (workload.target.sm_count * (grid.split_k > 2 ? 0.91 : 1)));
+}
+
 std::string split_k_name(int blocks) { return blocks > 1 ? fmt::format(", K over {} blocks", blocks) : ""; }
 
 std::vector<Candidate> native_matmuls(const Region& region, const Workload& workload) {
   if (region.prologue() != nullptr) return native_gemvs(region, workload);
   std::vector<Candidate> candidates{plain_gemm(region, workload)};
+  if (region.is_grouped()) return candidates;
   for (const auto propose : {native_gemvs, native_mma_gemms, native_wgmma_gemms}) {
     std::ranges::move(propose(region, workload), std::back_inserter(candidates));
   }

@@ -35,13 +35,16 @@ int64_t warp_units(const GemvTiling& tiling) {
 
 double estimate_us(const Region& region, const Workload& workload, const GemvTiling& tiling, GemvUnit unit) {
   const Target& target = workload.target;
+  const GemmCosts& costs = workload.costs;
   const double blocks_each = std::ceil(workload(block_count(region, tiling)) / target.sm_count);
   const auto units = static_cast<double>(warp_units(tiling) * tiling.warps);
-  // An SM can draw about half as much again as its share of the bandwidth.
-  const double loading_us = 1e6 * blocks_each * units * unit.bytes / (1.5 * target.bytes_per_second / target.sm_count);
-  const double staging_us = blocks_each * tiling.rows * workload(region.depth()) * (tiling.has_prologue ? 6 : 2) / 6e4;
-  return std::max(workload.estimate_us(region.bytes(), 0.9), 2 + loading_us) + loading_us / 10 + staging_us +
-         (tiling.split_k > 1 ? 0.8 : 0) + (tiling.blocks_per_sm > 1 ? 0.5 : 0);
+  const double loading_us =
+      1e6 * blocks_each * units * unit.bytes / (costs.gemv_draw * target.bytes_per_second / target.sm_count);
+  const double staging_us = blocks_each * tiling.rows * workload(region.depth()) * (tiling.has_prologue ? 6 : 2) /
+                            costs.gemv_staged_bytes_per_us;
+  return costs.gemv_start_us +
+         blended(workload.roofline_us(region.bytes(), costs.gemv_memory_share), loading_us, costs.gemv_blend) +
+         staging_us + (tiling.split_k > 1 ? costs.gemv_split_us : 0) + (tiling.blocks_per_sm > 1 ? 0.1 : 0);
 }
 
 // False if the rings don't fit beside the rows.
@@ -90,7 +93,7 @@ Candidate gemv(const Region& region, const Workload& workload, Config config, co
 template <class Config>
 std::vector<Candidate> gemvs(const Region& region, const Workload& workload, Config config) {
   constexpr int64_t kMaxStrips = 16;
-  const auto rows = static_cast<int>(std::bit_ceil(static_cast<uint64_t>(workload(region.domain[1]))));
+  const auto rows = static_cast<int>(std::bit_ceil(static_cast<uint64_t>(workload.for_configs()(region.domain[1]))));
   const int64_t all_strips = ceil_div(region.columns(), kStripChannels).value();
   const int64_t slices = ceil_div(region.depth(), config.unit().depth).value();
   const int64_t sms = workload.target.sm_count;
@@ -125,7 +128,7 @@ std::vector<Candidate> gemvs(const Region& region, const Workload& workload, Con
 }  // namespace
 
 std::vector<Candidate> native_gemvs(const Region& region, const Workload& workload) {
-  if (workload(region.domain[1]) > kMaxRows) return {};
+  if (workload.for_configs()(region.domain[1]) > kMaxRows) return {};
   if (suits_packed_loaders(region)) return gemvs(region, workload, GemvPackedConfig{.format = packed_format(region)});
   const bool is_fixed = region.domain[0] == 1 && region.depth().is_constant() && region.columns().is_constant();
   if (!suits_dense_loaders(region) || right_weights(region).empty() || !is_fixed || !exact_div(region.depth(), 8))

@@ -22,23 +22,29 @@ double decoding_instructions(const Region& region) {
 }
 
 double estimate_us(const Region& region, const Workload& workload, const MmaTiling& tiling, int weight_bytes) {
-  // In cycles of one SM, of which there are about 1,600 in a microsecond.
+  // In cycles of one SM.
+  const GemmCosts& costs = workload.costs;
   const Target& target = workload.target;
   const double steps = std::ceil(workload(region.depth()) / (tiling.depth * tiling.split_k));
   const double depth = steps * tiling.depth;
   const double area = tiling.channels * tiling.tokens;
-  const double loading = steps * tiling.stage_bytes(weight_bytes) / 30;
+  const double whole_steps = workload(region.depth()) / (tiling.depth * tiling.split_k);
+  const double loading = whole_steps * tiling.stage_bytes(weight_bytes) / costs.mma_l2_bytes_per_cycle *
+                         (exact_div(region.depth(), kSwizzleWidth) ? 1 : costs.mma_straddling_scale);
   const double products = 2 * area * depth / std::min(2300.0, target.tensor_flops / target.sm_count / 1.6e9);
-  const double decoding = area * depth / (16 * 16 * tiling.warp_tokens) * decoding_instructions(region) / 2.5;
-  const double arithmetic = std::max(products, decoding) + 0.4 * std::min(products, decoding);
+  const double decoding =
+      area * depth / (16 * 16 * tiling.warp_tokens) * decoding_instructions(region) * costs.mma_decode_cycles;
+  const double arithmetic = std::max(products, decoding) + costs.mma_exposed_share * std::min(products, decoding);
   const double weight_reads = steps * weight_bytes * tiling.tokens / tiling.warp_tokens;
   const double fragments = (weight_reads + 2 * area * depth / tiling.warp_channels) / 128;
-  const double adding = area * (tiling.depth_warps() + 2) / 24 + (tiling.split_k > 1 ? 700 + area / 8 : 0);
-  const Dim blocks = block_count(region, tiling.grid());
-  const double blocks_each = std::ceil(workload(blocks) / target.sm_count);
-  const double cycles = blocks_each * (std::max({loading, arithmetic, fragments}) + 40 * steps + adding);
-  const double memory_share = 0.85 * occupancy(workload, blocks, 0.9);
-  return std::max(workload.estimate_us(region.bytes(), memory_share), 2 + cycles / 1600) + cycles / 16000;
+  const double adding =
+      area * (tiling.depth_warps() + 2) * costs.mma_adding_cycles + (tiling.split_k > 1 ? area / 8 : 0);
+  const double blocks_each = waves_of(region, workload, tiling.grid());
+  const double cycles =
+      blocks_each * (std::max({loading, arithmetic, fragments}) + costs.mma_step_cycles * steps + adding);
+  const double memory_us = workload.roofline_us(region.bytes(), costs.mma_memory_share);
+  return costs.mma_start_us + costs.mma_split_us * std::sqrt(std::log2(tiling.split_k)) +
+         blended(memory_us, cycles / costs.mma_cycles_per_us, costs.mma_blend);
 }
 
 // Fills in the rest of a tiling. False if it doesn't fit.
@@ -62,7 +68,7 @@ bool fit_stages(MmaTiling& tiling, int weight_bytes, const Region& region, const
 template <class Config>
 std::vector<Candidate> mma_gemms(const Region& region, const Workload& workload,
                                  std::optional<Config> (*tile)(const Region&, int channels, int tokens)) {
-  const auto rows = static_cast<int64_t>(workload(region.domain[1]));
+  const auto rows = static_cast<int64_t>(workload.for_configs()(region.domain[1]));
   const size_t most_candidates = rows > kFewRows ? 4 : 8;
   const auto widest = static_cast<int>(std::clamp<uint64_t>(std::bit_ceil(static_cast<uint64_t>(rows)), 8, kMaxTokens));
   const int most_split = workload.target.has_clusters ? 8 : 1;
@@ -75,18 +81,19 @@ std::vector<Candidate> mma_gemms(const Region& region, const Workload& workload,
       }
     }
   }
-  const auto estimate = [&](const Config& config) {
-    return estimate_us(region, workload, config.tiling, config.weight_bytes());
+  const auto estimate = [&](const Workload& at, const Config& config) {
+    return estimate_us(region, at, config.tiling, config.weight_bytes());
   };
-  std::ranges::stable_sort(configs, {}, estimate);
+  keep_most_promising(configs, most_candidates, workload, estimate);
   std::vector<Candidate> candidates;
-  for (const Config& config : std::span(configs).first(std::min(configs.size(), most_candidates))) {
+  for (const Config& config : configs) {
     const MmaTiling& tiling = config.tiling;
     KernelWriter writer(region);
     write_pipelined_matmul(writer, matmul_lanes(region));
     candidates.push_back(native_candidate(
         writer, config, fmt::format("{}x{}{}", tiling.tokens, tiling.channels, split_k_name(tiling.split_k)),
-        {.blocks = block_count(region, tiling.grid()), .early_reads = right_weights(region)}, estimate(config)));
+        {.blocks = block_count(region, tiling.grid()), .early_reads = right_weights(region)},
+        estimate(workload, config)));
   }
   return candidates;
 }
@@ -111,7 +118,9 @@ std::optional<MmaPackedConfig> packed_tile(const Region& region, int channels, i
 
 std::vector<Candidate> native_mma_gemms(const Region& region, const Workload& workload) {
   if (suits_packed_loaders(region)) return mma_gemms(region, workload, packed_tile);
-  if (workload(region.domain[1]) > kFewRows || !suits_dense_loaders(region) || !exact_div(region.depth(), 8)) return {};
+  if (workload.for_configs()(region.domain[1]) > kFewRows || !suits_dense_loaders(region) ||
+      !exact_div(region.depth(), 8))
+    return {};
   return mma_gemms(region, workload, dense_tile);
 }
 

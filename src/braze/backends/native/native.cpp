@@ -57,7 +57,6 @@ std::vector<Candidate> propose_native(const Region& region, const Workload& work
   if (region.is<Scan>()) return {native_scan(region, workload)};
   if (region.is<HorizontalFusion>()) return {native_horizontal(region, workload)};
   if (region.is<MatMul>()) return native_matmuls(region, workload);
-  if (region.is<CachedAttention>()) return native_cached_attentions(region, workload);
   return native_attentions(region, workload);
 }
 

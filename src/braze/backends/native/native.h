@@ -45,6 +45,5 @@ Candidate native_scan(const Region& region, const Workload& workload);
 Candidate native_horizontal(const Region& region, const Workload& workload);
 std::vector<Candidate> native_matmuls(const Region& region, const Workload& workload);
 std::vector<Candidate> native_attentions(const Region& region, const Workload& workload);
-std::vector<Candidate> native_cached_attentions(const Region& region, const Workload& workload);
 
 }  // namespace braze

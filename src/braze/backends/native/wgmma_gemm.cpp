@@ -1,7 +1,9 @@
 // Configs of the Hopper GEMM. Each weight format has its tilings, its tensor maps and its estimate.
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
+#include <ranges>
 
 #include "braze/backends/codegen/functors.h"
 #include "braze/backends/library_gemm.h"
@@ -54,9 +56,20 @@ TensorMap tile_map(const Region& region, const MatrixRef& matrix, Dim rows, int 
           region.matrix_type(),
           {region.depth(), rows, is_batched ? region.domain[0] : 1},
           {matrix.leading_stride, is_batched ? matrix.batch_stride : matrix.leading_stride},
-          {kSwizzleWidth, box_rows, 1},
+          {static_cast<int>(kSwizzleRowBytes / size_of(region.matrix_type())), box_rows, 1},
           kSwizzleRowBytes};
 }
+
+// The cycles from a tile's last product to its last store, with the rows along N.
+double ending_cycles(const Region& region, const WgmmaTiling& tiling) {
+  const double area = tiling.n * tiling.m();
+  return 300 + area / tiling.split_k / 128 * (8 + 1.5 * static_cast<double>(region.body.size())) +
+         (tiling.parts() > 1 ? 300 + area * tiling.teams / 8 : 0);
+}
+
+double meeting_cycles(const WgmmaTiling& tiling) { return tiling.split_k > 2 ? 1500 : tiling.split_k > 1 ? 700 : 0; }
+
+bool splits_evenly(const WgmmaTiling& tiling) { return tiling.team_items() % tiling.parts() == 0; }
 
 // 16-bit weights.
 
@@ -86,9 +99,26 @@ constexpr auto kDenseTilings = std::to_array<WgmmaTiling>({
     {.n = 64, .consumers = 2, .bands = 1, .split_k = 4},
 });
 
-WgmmaDenseConfig dense_config(const Region& region, WgmmaTiling tiling, const Target& target) {
+// These fill the card where those would leave a last wave half empty. Each is a build, so it must promise to gain.
+constexpr auto kInBetweenTilings = std::to_array<WgmmaTiling>({
+    {.n = 224, .consumers = 2, .bands = 1},
+    {.n = 160, .consumers = 2, .bands = 1},
+    {.n = 96, .consumers = 2, .bands = 1},
+    {.n = 192, .consumers = 3, .bands = 1},
+    {.n = 160, .consumers = 3, .bands = 1},
+    {.n = 96, .consumers = 3, .bands = 1},
+    {.n = 64, .consumers = 3, .bands = 1},
+    {.n = 128, .consumers = 1, .bands = 1},
+    {.n = 96, .consumers = 1, .bands = 1},
+    {.n = 96, .consumers = 1, .bands = 1, .split_k = 2},
+    {.n = 128, .consumers = 1, .bands = 1, .split_k = 2},
+    {.n = 96, .consumers = 2, .bands = 1, .split_k = 2},
+    {.n = 64, .consumers = 2, .bands = 1, .split_k = 2},
+});
+
+WgmmaDenseConfig dense_config(const Region& region, WgmmaTiling tiling, int lanes, const Target& target) {
   constexpr int kMaxStages = 12;
-  if (tiling.consumers > 1 && tiling.accumulators() >= 96) {
+  if (tiling.consumers > 1 && tiling.accumulators() >= 80) {
     tiling.producer_registers = tiling.consumers == 2 ? 40 : 32;
     tiling.consumer_registers = tiling.consumers == 2 ? 232 : 160;
   }
@@ -97,6 +127,8 @@ WgmmaDenseConfig dense_config(const Region& region, WgmmaTiling tiling, const Ta
                           .left_is_batched = matrix_ref(region, 0).batch_stride != 0,
                           .right_is_batched = matrix_ref(region, 1).batch_stride != 0,
                           .right_is_weight = !right_weights(region).empty()};
+  // The shuffle takes all five axes of a tensor map, and whole quads of vectors.
+  config.map_shuffles = lanes > 2 && !config.right_is_batched && exact_div(region.columns(), int64_t{4} * lanes);
   fit_stages(config, kMaxStages, target);
   return config;
 }
@@ -112,54 +144,92 @@ TensorMap shuffled_map(const Region& region, const MatrixRef& matrix, int box_ro
           kSwizzleRowBytes};
 }
 
-std::vector<TensorMap> dense_maps(const Region& region, const WgmmaTiling& tiling, int lanes) {
+std::vector<TensorMap> dense_maps(const Region& region, const WgmmaDenseConfig& config, int lanes) {
   using Config = WgmmaDenseConfig;
+  const WgmmaTiling& tiling = config.tiling;
   const MatrixRef right = matrix_ref(region, 1);
   const int share = tiling.n / tiling.multicast;
   std::vector maps(Config::kMaps, tile_map(region, matrix_ref(region, 0), region.domain[1], tiling.m()));
   maps[Config::kLastRowsMap].box_rows = mod(region.domain[1], tiling.m());
-  maps[Config::kRightMap] =
-      lanes > 2 ? shuffled_map(region, right, share, lanes) : tile_map(region, right, region.columns(), share);
+  maps[Config::kRightMap] = config.map_shuffles ? shuffled_map(region, right, share, lanes)
+                                                : tile_map(region, right, region.columns(), share);
   return maps;
 }
 
-double estimate_us(const Region& region, const Workload& workload, const WgmmaDenseConfig& config) {
-  // In cycles of one SM, which does 4,096 operations in each and gets about 50 bytes from a busy L2.
-  constexpr double kCyclesPerMicrosecond = 1750;
-  constexpr double kStepLatency = 220;
+bool is_access_of_rows(const Instruction& instruction) {
+  return (instruction.is<Load>() || instruction.is<Store>()) && instruction.expression()->uses_index(1);
+}
+
+double estimate_us(const Region& region, const Workload& workload, const WgmmaDenseConfig& config, int lanes) {
+  // In cycles of one SM, which does 4,096 operations in each.
   constexpr int kDepth = WgmmaDenseConfig::depth();
+  const GemmCosts& costs = workload.costs;
   const WgmmaTiling& tiling = config.tiling;
-  const Dim blocks = block_count(region, config.grid());
   const double area = tiling.m() * tiling.n;
-  const double loaded = config.left_bytes() + static_cast<double>(config.right_bytes()) / tiling.multicast;
-  const double step = std::max({area * kDepth * 2 / 4096, loaded / 50 * occupancy(workload, blocks, 1), kStepLatency});
-  const double products = step * std::ceil(workload(region.depth()) / (kDepth * tiling.split_k));
-  const double points = area / region.products_per_point();
-  const double epilogue = 200 + points / 128 * (4 + 1.5 * static_cast<double>(region.body.size()));
-  const double waves = std::ceil(workload(blocks) / workload.target.sm_count);
-  double cycles = tiling.ping_pong ? waves * products + 1.3 * epilogue : waves * (products + epilogue);
-  cycles += tiling.multicast > 1 ? 2000 : tiling.split_k > 1 ? waves * (1200 + area / 8) : 0;
-  // Sustained, a card runs at about two thirds of its peak, for want of power. Reading L2 takes some of that.
-  const double power_share = 0.72 / (1 + loaded / area / 16);
-  const double bound_us =
-      workload.estimate_us(region.bytes(), 0.85, region.flops(), power_share * workload.target.tensor_flops) - 1;
-  return std::max(bound_us, 1 + cycles / kCyclesPerMicrosecond) + cycles / kCyclesPerMicrosecond / 20;
+  const double steps = std::ceil(workload(region.depth()) / (kDepth * tiling.split_k));
+  const double products = steps * std::max(area * kDepth * 2 / 4096, costs.dense_step_cycles) /
+                          (tiling.blocks_per_sm > 1 && tiling.n > 32 ? costs.dense_light_share : 1);
+  const double points = area / region.products_per_point() / 128;
+  // A warp's access takes its time for each of its eight rows, however few bytes it has of them.
+  const double rows = workload(region.domain[1]);
+  const double filled = rows / (std::ceil(rows / tiling.m()) * tiling.m());
+  const double accesses = costs.dense_access_cycles * 32 * filled * region.products_per_point() / lanes *
+                          static_cast<double>(std::ranges::count_if(region.body, is_access_of_rows));
+  const double arithmetic = 4 + costs.dense_epilogue_cycles * static_cast<double>(region.body.size());
+  const double epilogue = 200 + points * (arithmetic + accesses);
+  const double blocks = workload(block_count(region, config.grid()));
+  const double waves = tiling.blocks_per_sm > 1 ? std::ceil(blocks / workload.target.sm_count)
+                                                : waves_of(region, workload, config.grid());
+  double cycles = waves * (products + epilogue);
+  if (tiling.ping_pong) {
+    // Half of the warps have a tile's epilogue, so it takes longer.
+    const double alone = costs.dense_last_turn * epilogue;
+    cycles = waves * products + (waves - 1) * std::max(alone - products, 0.0) + alone;
+  }
+  cycles += tiling.multicast > 1 ? costs.dense_pair_cycles
+            : tiling.split_k > 1 ? waves * (costs.dense_split_cycles + area / 8)
+                                 : 0;
+  const double loaded = filled * config.left_bytes() + static_cast<double>(config.right_bytes()) / tiling.multicast;
+  const double l2_cycles = blocks * steps * loaded / workload.target.sm_count / costs.dense_l2_bytes_per_cycle;
+  // Reading L2 takes some of the power.
+  const double rate = costs.dense_tensor_share / (1 + loaded / area / 16) * workload.target.tensor_flops;
+  const double bound_us = std::max(workload.roofline_us(region.bytes(), costs.dense_memory_share, region.flops(), rate),
+                                   l2_cycles / costs.dense_cycles_per_us);
+  return costs.dense_start_us + blended(bound_us, cycles / costs.dense_cycles_per_us, costs.dense_blend);
 }
 
 std::vector<Candidate> dense_gemms(const Region& region, const Workload& workload) {
-  if (!suits_dense_loaders(region) || !exact_div(region.columns(), 2)) return {};
-  // The shuffle takes all five axes of a tensor map, and whole quads of vectors.
-  int lanes = std::max(2, matmul_lanes(region));
-  while (lanes > 2 && (matrix_ref(region, 1).batch_stride != 0 || !exact_div(region.columns(), int64_t{4} * lanes)))
-    lanes /= 2;
+  constexpr size_t kMostInBetween = 3;
+  const int lanes = std::max(exact_div(region.columns(), 2) ? 2 : 1, matmul_lanes(region));
+  const Workload typical = workload.for_configs();
+  const auto estimate = [&](const Workload& at, const WgmmaDenseConfig& config) {
+    return estimate_us(region, at, config, lanes);
+  };
+  const auto configs_of = [&](std::span<const WgmmaTiling> tilings) {
+    std::vector<WgmmaDenseConfig> configs;
+    for (const WgmmaTiling& tiling : tilings) {
+      const WgmmaDenseConfig config = dense_config(region, tiling, lanes, workload.target);
+      // Single elements' addresses, or sums on their way to another thread, would spill these tiles' registers.
+      const bool swaps_sums = lanes > 2 && !config.map_shuffles;
+      if (tiling.ping_pong && (lanes == 1 || (swaps_sums && tiling.accumulators() > 128))) continue;
+      // These are for work that doesn't fill the card.
+      const bool is_for_little = tiling.split_k > 1 || tiling.blocks_per_sm > 1;
+      if (!is_for_little || typical(block_count(region, config.grid())) <= workload.target.sm_count)
+        configs.push_back(config);
+    }
+    return configs;
+  };
+  std::vector<WgmmaDenseConfig> configs = configs_of(kDenseTilings);
+  double best_us = INFINITY;
+  for (const WgmmaDenseConfig& config : configs) best_us = std::min(best_us, estimate(typical, config));
+  std::vector<WgmmaDenseConfig> in_between = configs_of(kInBetweenTilings);
+  keep_most_promising(in_between, kMostInBetween, workload, estimate);
+  std::ranges::copy_if(in_between, std::back_inserter(configs),
+                       [&](const WgmmaDenseConfig& config) { return estimate(typical, config) < 0.97 * best_us; });
   std::vector<Candidate> candidates;
-  for (const WgmmaTiling& tiling : kDenseTilings) {
-    const WgmmaDenseConfig config = dense_config(region, tiling, workload.target);
-    // These are for work that doesn't fill the card.
-    const bool is_for_little = tiling.split_k > 1 || tiling.blocks_per_sm > 1;
-    if (is_for_little && workload(block_count(region, config.grid())) > workload.target.sm_count) continue;
-    candidates.push_back(wgmma_gemm(region, config, lanes, dense_maps(region, tiling, lanes), "",
-                                    estimate_us(region, workload, config)));
+  for (const WgmmaDenseConfig& config : configs) {
+    candidates.push_back(
+        wgmma_gemm(region, config, lanes, dense_maps(region, config, lanes), "", estimate(workload, config)));
   }
   return candidates;
 }
@@ -175,8 +245,9 @@ std::vector<WgmmaPackedConfig> packed_tilings(double rows, const PackedFormat& f
       {{1, 1, 1}, {1, 1, 2}, {1, 1, 4}, {2, 1, 1}, {2, 1, 2}, {2, 2, 1}, {3, 1, 1}, {4, 1, 1}, {7, 1, 1}});
   std::vector<WgmmaPackedConfig> configs;
   const auto add = [&](const WgmmaTiling& tiling) { configs.push_back({tiling, format, tiling.n > 128 ? 1 : 2}); };
-  for (const int n : {8, 16, 32, 64, 128, 160, 192, 208, 256}) {
+  for (const int n : {8, 16, 32, 48, 64, 80, 96, 128, 160, 192, 208, 256}) {
     if ((n >= 2 * rows && n > 8) || (n * 8 < rows && n < 64)) continue;
+    if (n < 128 && !std::has_single_bit(static_cast<unsigned>(n)) && (n >= rows + 16 || 2 * n < rows)) continue;
     for (const auto& [consumers, bands, teams] : kTeams) {
       if (consumers > 4 && n > 16) continue;  // too few registers for products to overlap
       for (const int split_k : {1, 2, 4, 8}) {
@@ -226,8 +297,6 @@ bool fit_ring(WgmmaPackedConfig& config, const Target& target) {
   return tiling.stages > 2 * tiling.teams;
 }
 
-bool splits_evenly(const WgmmaTiling& tiling) { return tiling.team_items() % tiling.parts() == 0; }
-
 // With one width, a bucket's rows would all take as long as the next multiple of its tile. Each width adds to the
 // build, so narrow tiles and fixed rows go without.
 void add_widths(WgmmaPackedConfig& config, const Region& region) {
@@ -255,47 +324,130 @@ std::vector<TensorMap> packed_maps(const Region& region, const WgmmaPackedConfig
 double estimate_us(const Region& region, const Workload& workload, const WgmmaPackedConfig& config) {
   // In cycles of one SM, for 16 of K. Dequantizing hides little behind the products, and one or two warpgroups leave
   // gaps.
-  constexpr double kCyclesPerMicrosecond = 1900;
   constexpr double kFastestFeeding = 42;
+  const GemmCosts& costs = workload.costs;
   const WgmmaTiling& tiling = config.tiling;
   const double blocks = workload(block_count(region, config.grid()));
   const int groups = tiling.warpgroups() * (blocks > workload.target.sm_count ? tiling.blocks_per_sm : 1);
-  const double gaps = groups == 1 ? 22 : groups == 2 ? 4 : 0;
-  const double band = std::max(std::max(tiling.n / 2, 12) + (config.scales_sums ? 18.0 : 22.0) + gaps,
-                               0.66 * tiling.n + (groups == 1 ? gaps : 0));
+  const double gaps = groups == 1 ? costs.packed_lone_cycles : groups == 2 ? 4 : 0;
+  const double decoding = costs.packed_decode_cycles * (config.scales_sums ? 18.0 / 22 : 1);
+  const double band = std::max(std::max(tiling.n / 2, 12) + decoding + gaps,
+                               costs.packed_row_cycles * tiling.n + (groups == 1 ? gaps : 0));
   const double loaded = 32.0 * tiling.n / tiling.multicast + 2.0 * config.format.bits * tiling.m();
-  const double step = std::max({tiling.consumers * tiling.bands * band, kFastestFeeding, loaded / 40}) + loaded / 1000;
-  const double area = tiling.n * tiling.m();
-  const double ending = 300 + area / tiling.split_k / 128 * (8 + 1.5 * static_cast<double>(region.body.size())) +
-                        (tiling.parts() > 1 ? 300 + area * tiling.teams / 8 : 0);
-  // A cluster stays within one GPC, so large ones leave some SMs idle.
-  const double waves = std::ceil(blocks / (workload.target.sm_count * (tiling.split_k > 2 ? 0.91 : 1)));
+  const double step =
+      std::max({tiling.consumers * tiling.bands * band, kFastestFeeding, loaded / costs.packed_l2_bytes_per_cycle}) +
+      loaded / 1000;
   const double depth = std::ceil(workload(region.depth()) / (kSlabDepth * tiling.parts())) * kSlabDepth * tiling.teams;
-  const double meeting = tiling.split_k > 2 ? 1500 : tiling.split_k > 1 ? 700 : 0;
-  const double cycles = waves * (step * depth / 16 + ending) + meeting + (tiling.blocks_per_sm > 1 ? 500 : 0);
-  // Sustained, a card runs at about two thirds of its peak, for want of power.
-  const double bound_us =
-      workload.estimate_us(region.bytes(), 0.85, region.flops(), 0.66 * workload.target.tensor_flops);
-  return std::max(bound_us, 2 + cycles / kCyclesPerMicrosecond) + cycles / kCyclesPerMicrosecond / 10;
+  const double cycles = waves_of(region, workload, config.grid()) *
+                            (step * depth / 16 + costs.packed_ending_scale * ending_cycles(region, tiling)) +
+                        costs.packed_ending_scale * meeting_cycles(tiling) + (tiling.blocks_per_sm > 1 ? 500 : 0) +
+                        (tiling.multicast > 1 ? costs.packed_pair_cycles : 0);
+  const double bound_us = workload.roofline_us(region.bytes(), costs.packed_memory_share, region.flops(),
+                                               costs.packed_tensor_share * workload.target.tensor_flops);
+  return costs.packed_start_us + blended(bound_us, cycles / costs.packed_cycles_per_us, costs.packed_blend);
+}
+
+// The one that the kernel takes at this shape: see WgmmaGemm::cost.
+WgmmaPackedConfig width_taken(const Region& region, const Workload& workload, const WgmmaPackedConfig& config) {
+  const auto cost = [&](int width) {
+    const WgmmaPackedConfig narrow = narrowed(config, width);
+    const double blocks = workload(block_count(region, narrow.grid()));
+    if (config.tiling.parts() == 1) return narrow.tiling.tile_cost() * std::ceil(blocks / workload.target.sm_count);
+    return blocks > workload(block_count(region, config.grid())) ? HUGE_VAL : narrow.tiling.n;
+  };
+  return narrowed(config, std::ranges::min(std::views::iota(0, config.tiling.widths), {}, cost));
 }
 
 std::vector<Candidate> packed_gemms(const Region& region, const Workload& workload) {
   constexpr size_t kMostCandidates = 12;
-  if (!suits_packed_loaders(region)) return {};
+  const Workload typical = workload.for_configs();
   std::vector<WgmmaPackedConfig> configs;
-  for (WgmmaPackedConfig& config : packed_tilings(workload(region.domain[1]), packed_format(region))) {
+  for (WgmmaPackedConfig& config : packed_tilings(typical(region.domain[1]), packed_format(region))) {
     const WgmmaTiling& tiling = config.tiling;
-    if (tiling.blocks_per_sm > 1 && workload(block_count(region, config.grid())) <= workload.target.sm_count) continue;
-    if (tiling.parts() > 1 && workload(region.depth()) < kSlabDepth * tiling.parts()) continue;
+    if (tiling.blocks_per_sm > 1 && typical(block_count(region, config.grid())) <= workload.target.sm_count) continue;
+    if (tiling.parts() > 1 && typical(region.depth()) < kSlabDepth * tiling.parts()) continue;
     if (splits_evenly(tiling) && fit_registers(config) && fit_ring(config, workload.target)) configs.push_back(config);
   }
-  const auto estimate = [&](const WgmmaPackedConfig& config) { return estimate_us(region, workload, config); };
-  std::ranges::stable_sort(configs, {}, estimate);
+  keep_most_promising(configs, kMostCandidates, workload, [&](const Workload& at, const WgmmaPackedConfig& config) {
+    return estimate_us(region, at, config);
+  });
   std::vector<Candidate> candidates;
-  for (WgmmaPackedConfig& config : std::span(configs).first(std::min(configs.size(), kMostCandidates))) {
+  for (WgmmaPackedConfig& config : configs) {
     add_widths(config, region);
     candidates.push_back(wgmma_gemm(region, config, matmul_lanes(region, 2), packed_maps(region, config),
-                                    config.scales_sums ? ", scaling sums" : "", estimate(config)));
+                                    config.scales_sums ? ", scaling sums" : "",
+                                    estimate_us(region, workload, width_taken(region, workload, config))));
+  }
+  return candidates;
+}
+
+// f32.
+
+// Each tiling that fits, and could be of use at this shape.
+std::vector<WgmmaF32Config> f32_configs(const Region& region, const Workload& workload) {
+  constexpr int kMaxStages = 8;
+  const bool is_packed = region.packed() != nullptr;
+  WgmmaF32Config config{.format = is_packed ? packed_format(region) : PackedFormat{},
+                        .left_is_batched = matrix_ref(region, 0).batch_stride != 0,
+                        .right_is_batched = !is_packed && matrix_ref(region, 1).batch_stride != 0,
+                        .right_is_weight = !right_weights(region).empty()};
+  WgmmaTiling& tiling = config.tiling;
+  std::vector<WgmmaF32Config> configs;
+  // A thread has two sets of sums and three terms of its weights, and three stages must fit.
+  for (const int n : {8, 16, 32, 64, 80, 96, 112}) {
+    if (n > 8 && n >= 2 * workload(region.domain[1])) continue;
+    for (const auto& [consumers, teams] : {std::pair(2, 1), {1, 1}, {1, 2}}) {
+      for (const int split_k : {1, 2, 4, 8}) {
+        tiling = {n, consumers, 1, teams, split_k};
+        if (tiling.parts() > 1 && workload(region.depth()) < kSlabDepth * tiling.parts()) continue;
+        if (tiling.warpgroups() > 1 && n >= 64) {
+          tiling.producer_registers = 56;
+          tiling.consumer_registers = 224;
+        }
+        tiling.inbox_in_ring = tiling.inbox_bytes() > smem_budget(workload.target, 1) / 8;
+        tiling.least_smem_bytes = least_smem_bytes(workload.target, 1);
+        fit_stages(config, kMaxStages, workload.target);
+        if (splits_evenly(tiling) && tiling.stages > 2 * teams) configs.push_back(config);
+      }
+    }
+  }
+  return configs;
+}
+
+double estimate_us(const Region& region, const Workload& workload, const WgmmaF32Config& config) {
+  // In cycles of one SM, for a stage. Its splitting and its products overlap only in part.
+  constexpr int kProducts = 6;
+  const GemmCosts& costs = workload.costs;
+  const WgmmaTiling& tiling = config.tiling;
+  const double rows = std::min<double>(workload(region.domain[1]), tiling.n);
+  const double products = tiling.consumers * kProducts * 4.0 * std::max(tiling.n / 2, 16);
+  const double weights = costs.f32_weights_cycles * (config.is_packed() ? costs.f32_unpacking_scale : 1) *
+                         tiling.consumers * (tiling.warpgroups() == 1 ? 1.5 : 1);
+  const double converting = costs.f32_rows_cycles * std::ceil(rows / (8 * WgmmaF32Config::kConverters));
+  const double loading = (config.weight_bytes() + rows * WgmmaF32Config::depth() * kFloatBytes) / 40;
+  const double step =
+      std::max({products, weights, converting, loading}) + costs.f32_exposed_share * std::min(products, weights);
+  const double steps = std::ceil(workload(region.depth()) / (WgmmaF32Config::depth() * tiling.parts())) * tiling.teams;
+  const double cycles = waves_of(region, workload, config.grid()) *
+                            (step * steps + costs.f32_ending_scale * ending_cycles(region, tiling)) +
+                        converting + meeting_cycles(tiling);
+  return costs.f32_start_us + std::max(workload.roofline_us(region.bytes(), 0.85), cycles / costs.f32_cycles_per_us);
+}
+
+std::vector<Candidate> f32_gemms(const Region& region, const Workload& workload) {
+  constexpr size_t kMostCandidates = 6;
+  std::vector<WgmmaF32Config> configs = f32_configs(region, workload.for_configs());
+  const auto estimate = [&](const Workload& at, const WgmmaF32Config& config) {
+    return estimate_us(region, at, config);
+  };
+  keep_most_promising(configs, kMostCandidates, workload, estimate);
+  std::vector<Candidate> candidates;
+  for (const WgmmaF32Config& config : configs) {
+    std::vector maps{tile_map(region, matrix_ref(region, 0), region.domain[1], config.tiling.n)};
+    maps.front().box_rows = min(region.domain[1], config.tiling.n);
+    if (!config.is_packed())
+      maps.push_back(tile_map(region, matrix_ref(region, 1), region.columns(), config.tiling.m()));
+    candidates.push_back(wgmma_gemm(region, config, matmul_lanes(region, 2), maps, "", estimate(workload, config)));
   }
   return candidates;
 }
@@ -304,7 +456,9 @@ std::vector<Candidate> packed_gemms(const Region& region, const Workload& worklo
 
 std::vector<Candidate> native_wgmma_gemms(const Region& region, const Workload& workload) {
   if (!workload.target.has_wgmma || !workload.target.has_tma) return {};
-  return region.packed() != nullptr ? packed_gemms(region, workload) : dense_gemms(region, workload);
+  if (suits_dense_loaders(region)) return dense_gemms(region, workload);
+  if (suits_packed_loaders(region)) return packed_gemms(region, workload);
+  return suits_f32_loader(region) ? f32_gemms(region, workload) : std::vector<Candidate>();
 }
 
 }  // namespace braze

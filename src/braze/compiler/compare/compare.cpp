@@ -34,12 +34,11 @@ const TensorComparison* Comparison::worst_output() const {
 
 void require_comparable(const ModelSource& source, const Model& artifact) {
   std::error_code ignored;
-  if (artifact.is_language_model()) {
-    unsupported(
-        "the artifact was compiled from a checkpoint, and `braze compare` takes only ONNX models. Compile the "
-        "checkpoint with --precision f32 too, and compare the two artifacts' `logits` in Python.");
+  const bool is_folder = std::filesystem::is_directory(source.path, ignored);
+  if (artifact.is_language_model() && !is_folder) {
+    fail("{} is no folder, but the artifact was compiled from a checkpoint. Give that.", in_quotes(source.path));
   }
-  if (std::filesystem::is_directory(source.path, ignored)) {
+  if (is_folder && !artifact.is_language_model()) {
     fail("{} is a folder, but the artifact was compiled from an ONNX model. Give that .onnx file.",
          in_quotes(source.path));
   }
@@ -48,6 +47,7 @@ void require_comparable(const ModelSource& source, const Model& artifact) {
 Comparison compare(const ModelSource& source, const Model& artifact, std::span<const Tensor> given,
                    const CompareOptions& options) {
   require_comparable(source, artifact);
+  refuse_language_model(artifact.artifact().plan());
   if (options.tolerance && !(*options.tolerance >= 0)) {
     fail("--tolerance can't be {}. Give a relative error, such as 0.01.", *options.tolerance);
   }

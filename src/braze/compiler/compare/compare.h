@@ -56,6 +56,8 @@ struct NumericalFault {
   std::string flags;               // the same as it is typed in a shell, with any flag that it needs
 };
 
+std::string_view name_of(NumericalFault::Kind kind);
+
 struct Comparison {
   double tolerance = 0;                   // the error of an output that is close
   std::string tolerance_basis;            // "f16", "int4 weights"; empty if it was given
@@ -79,7 +81,7 @@ struct CompareOptions {
 Comparison compare(const ModelSource& source, const Model& artifact, std::span<const Tensor> inputs,
                    const CompareOptions& options = {});
 
-// Fails on a language model, or its checkpoint.
+// Fails unless both are language models, or neither is. checkpoint.h compares those.
 void require_comparable(const ModelSource& source, const Model& artifact);
 
 }  // namespace braze

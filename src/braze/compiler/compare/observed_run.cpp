@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "braze/compiler/calibration/local_device.h"
 #include "braze/runtime/signature.h"
 
 namespace braze {
@@ -79,12 +80,15 @@ std::vector<int> ObservedRun::nodes_with_producers(const ObservedRegion& region)
 
 ObservedRun observe_run(const Model& model, std::span<const Tensor> inputs) {
   // The outputs are those of an ordinary run, which also finds a bad index. Copies between launches could hide a race.
-  const std::vector<Tensor> outputs = model.make_context()->run(inputs);
-
   const EntryPoint& entry = model.entry_point();
+  const Batch batch(inputs.begin(), inputs.end());
+  const std::shared_ptr<const KvCache> cache = cache_for_steps(model, {&batch, 1});
+  const std::vector<Tensor> outputs = Context(model.executable(), entry, cache).run(inputs);
+
   std::vector<Extents> extents;
   for (const Tensor& input : inputs) extents.push_back(input.extents());
-  Schedule schedule(*model.executable(), entry, std::move(extents));
+  Schedule schedule(*model.executable(), entry, std::move(extents),
+                    cache ? SymbolValues{{"pages", cache->most_pages()}} : SymbolValues());
   ObservedRun run = outline(bucket_for(entry, schedule.symbols()));
   for (StoredTensor& tensor : run.tensors) {
     const auto& [space, index, type] = run.bucket.buffers[tensor.buffer];
@@ -111,8 +115,9 @@ ObservedRun observe_run(const Model& model, std::span<const Tensor> inputs) {
       queue->copy(input_addresses[i], inputs[i].data(), inputs[i].byte_size(), Queue::Direction::kToDevice, stream);
     }
     LaunchCounters counters;
-    schedule.run({input_addresses, output_addresses, arena, reinterpret_cast<Fault*>(faults.get())}, *queue, stream,
-                 counters, &copier);
+    const auto states = cache ? cache->addresses() : std::span<std::byte* const>();
+    schedule.run({input_addresses, output_addresses, arena, reinterpret_cast<Fault*>(faults.get()), states}, *queue,
+                 stream, counters, &copier);
   });
   queue->synchronize();
   return run;

@@ -8,7 +8,7 @@
 
 namespace braze {
 
-// The launches of one region. What they pass among themselves is a kernel's own matter: partial sums, repacked weights.
+// The launches of one region. What they pass among themselves is a kernel's own matter: partial sums, dense weights.
 struct ObservedRegion {
   std::vector<int> nodes;  // in Plan::source_nodes, sorted
   std::vector<int> reads;  // in Bucket::buffers
@@ -30,7 +30,7 @@ struct ObservedRun {
   std::vector<int> nodes_with_producers(const ObservedRegion& region) const;
 };
 
-// The inputs must have the model's types.
+// The inputs must have the model's types. A language model's are those of `steps_of`.
 ObservedRun observe_run(const Model& model, std::span<const Tensor> inputs);
 
 }  // namespace braze

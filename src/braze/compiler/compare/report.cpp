@@ -54,8 +54,7 @@ Json json_of(const TensorComparison& tensor) {
 }
 
 Json json_of(const NumericalFault& fault) {
-  constexpr std::array kKinds{"departure", "drift", "overflow", "non_finite", "non_finite_in_model"};
-  return {{"kind", kKinds[static_cast<size_t>(fault.kind)]},
+  return {{"kind", name_of(fault.kind)},
           {"node", fault.node},
           {"op_type", fault.op_type},
           {"magnitude", fault.magnitude},
@@ -104,6 +103,11 @@ std::string verdict(const Comparison& comparison) {
 }
 
 }  // namespace
+
+std::string_view name_of(NumericalFault::Kind kind) {
+  constexpr std::array kKinds{"departure", "drift", "overflow", "non_finite", "non_finite_in_model"};
+  return kKinds[static_cast<size_t>(kind)];
+}
 
 std::string Comparison::summary() const {
   const TensorComparison* worst = worst_output();

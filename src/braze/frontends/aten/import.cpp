@@ -9,7 +9,7 @@ const std::map<std::string_view, Lowering>& lowerings() {
   static const auto by_name = [] {
     std::map<std::string_view, Lowering> table;
     for (const auto family : {elementwise_operators(), indexing_operators(), layout_operators(), product_operators(),
-                              reduction_operators()}) {
+                              reduction_operators(), window_operators()}) {
       for (const Operator& op : family) table.emplace(op.name, op.lower);
     }
     return table;

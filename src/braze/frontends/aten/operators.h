@@ -22,5 +22,6 @@ std::span<const Operator> indexing_operators();
 std::span<const Operator> layout_operators();
 std::span<const Operator> product_operators();
 std::span<const Operator> reduction_operators();
+std::span<const Operator> window_operators();
 
 }  // namespace braze::aten

@@ -1,35 +1,43 @@
-// config.json as one description of a decoder, whichever family it names.
+// config.json, as a family reads it.
 #pragma once
 
 #include <cstdint>
-#include <optional>
-#include <string>
-#include <vector>
+#include <string_view>
 
 #include "braze/frontends/checkpoint/refusals.h"
-#include "braze/frontends/checkpoint/rope.h"
 
 namespace braze::checkpoint {
 
-struct DecoderConfig {
-  std::string architecture;  // "LlamaForCausalLM"
-  int64_t vocabulary = 0;
-  int64_t width = 0;
-  int64_t mlp_width = 0;
-  int64_t heads = 0;
-  int64_t kv_heads = 0;
-  int64_t head_size = 0;
-  std::vector<int64_t> windows;  // one for each layer, as CacheSpec has it
-  double norm_epsilon = 0;
-  Rope rope;
-  bool has_qkv_bias = false;
-  bool has_output_bias = false;  // in attention
-  bool has_mlp_bias = false;
-  bool has_qk_norms = false;
-  bool ties_embeddings = false;
-};
+// Far beyond any model, and small enough that products of sizes can't overflow.
+constexpr int64_t kMaxWidth = int64_t{1} << 24;
+constexpr int64_t kMaxCount = 4096;  // of heads, layers or experts
 
-// None if the architecture is refused, since its other settings then have no known meaning.
-std::optional<DecoderConfig> read_config(const Json& config, Refusals& refusals);
+class Config {
+ public:
+  // `keys` is the family's: a JSON object of those that it reads, with transformers' default for each. Under "aliases"
+  // it may give another name for any. Of the keys that every family reads, it need only have those whose defaults
+  // differ. A key that changes the maths of some other family is refused at once.
+  Config(Json written, std::string_view keys, Refusals& refusals);
+
+  // As the file has it, or if that is absent or null, the default.
+  Json operator[](std::string_view key) const { return as_written(key).otherwise(default_of(key)); }
+  // For a key whose null means "none".
+  Json nullable(std::string_view key) const { return as_written(key).is_written() ? as_written(key) : default_of(key); }
+  Json as_written(std::string_view key) const;
+
+  int64_t width(std::string_view key) const { return (*this)[key].integer(1, kMaxWidth); }
+  int64_t count(std::string_view key) const { return (*this)[key].integer(1, kMaxCount); }
+  bool flag(std::string_view key) const { return (*this)[key].boolean(false); }
+
+  Refusals& refusals() const { return refusals_; }
+
+ private:
+  Json default_of(std::string_view key) const;
+
+  Json written_;
+  Json keys_;
+  Json common_keys_;
+  Refusals& refusals_;
+};
 
 }  // namespace braze::checkpoint

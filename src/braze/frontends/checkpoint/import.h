@@ -1,4 +1,4 @@
-// A Hugging Face checkpoint folder as a Module. Nothing in the folder is ever executed.
+// A Hugging Face checkpoint folder as a Graph. Nothing in the folder is ever executed.
 #pragma once
 
 #include <functional>
@@ -7,15 +7,12 @@
 #include <string>
 #include <vector>
 
-#include "braze/graph/module.h"
+#include "braze/graph/graph.h"
 #include "braze/support/progress.h"
 
 namespace braze {
 
 struct CheckpointOptions {
-  int64_t max_context = 0;  // 0: 4,096 or the model's limit, if that is less
-  int64_t max_sequences = 1;
-  std::optional<DType> precision;  // the type that the activations will be given, if not their own
   std::function<void(const std::string& path)> on_file;  // hears of each file that is read. It may be empty
   Reporter reporter;
 };
@@ -23,19 +20,42 @@ struct CheckpointOptions {
 // The name of the source node that makes the logits.
 constexpr const char* kHeadNode = "lm_head";
 
-// The entry points, in this order. `places` is as CachedAttentionOp has it. `hidden` comes before the last norm, and
-// has the type `precision`, or else the checkpoint's.
+constexpr int64_t kMostStepTokens = 2048;
+constexpr int64_t kPageTokens = 32;
+constexpr int64_t kMostPages = 1 << 20;
+constexpr int64_t kMostContext = kMostPages * kPageTokens / 2;
+
+constexpr int64_t kMostEncodedTokens = 16384;  // in a batch, unless one text may have more
+
+// A model whose pages have other than kPageTokens has this symbol, pinned.
+constexpr const char* kPageTokensSymbol = "page_tokens";
+int64_t page_tokens_of(std::span<const SymbolInfo> symbols);
+
+enum class Task : uint8_t { kLanguageModel, kEmbedder, kClassifier };
+
+// A language model's graph, the entry point `forward`, runs a step: a ragged batch of tokens, as PagedKeys has it.
 //
-//   prefill   ids i32[tokens], places i32[1, 2]     ->  hidden [tokens, width]        tokens: 1 to a chunk
-//   decode    ids i32[batch], places i32[batch, 2]  ->  logits f32[batch, vocabulary] batch: 1 to max_sequences
-//   head      hidden [rows, width]                  ->  logits f32[rows, vocabulary]  rows: 1 to 256
+//   ids, positions i32[tokens]; cu_seqlens i32[sequences + 1]; kv_lengths i32[sequences];
+//   block_table i32[sequences, blocks]; rows i32[outputs], the tokens whose logits are wanted;
+//   with a short context, are_long i32[tokens]: 1 in a sequence that is past it
+//     ->  logits f32[outputs, vocabulary]
+//
+// An encoder's, the entry point `encode`, takes whole texts, as RaggedKeys has them.
+//
+//   ids, positions i32[tokens]; cu_seqlens i32[sequences + 1]; token_types i32[tokens];
+//   pooled i32[sequences, longest], each text's tokens that count and then -1
+//     ->  embeddings or logits f32[sequences, width]
 struct Checkpoint {
-  Module module;
+  Graph graph;
+  Task task = Task::kLanguageModel;
   std::string architecture;
   int64_t vocabulary = 0;
-  int64_t max_context = 0;
+  int64_t context_limit = 0;  // the tokens that it was made for, or that an encoder's texts are cut to
+  std::optional<int64_t> short_context;
+  bool overflows_f16 = false;
   std::vector<int64_t> stop_ids;
-  std::map<std::string, std::string> files;  // the tokenizer's and generation_config.json, by name
+  std::optional<int64_t> start_id;
+  std::map<std::string, std::string> files;  // the tokenizer's, and settings for using it, by name
 };
 
 Checkpoint import_checkpoint(const std::string& folder, const CheckpointOptions& options);

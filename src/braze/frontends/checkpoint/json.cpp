@@ -1,7 +1,6 @@
 #include "braze/frontends/checkpoint/json.h"
 
-#include <algorithm>
-#include <cctype>
+#include <boost/algorithm/string/predicate.hpp>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -25,67 +24,57 @@ std::string as_ascii(std::string text) {
 }
 
 // A first reading that builds nothing, so that what is built later can be printed and compared by recursion.
-class Screen final : public nlohmann::json::json_sax_t {
- public:
-  explicit Screen(const std::string& source) : source_(source) {}
-
-  bool null() override { return true; }
-  bool boolean(bool /*value*/) override { return true; }
-  bool number_integer(int64_t /*value*/) override { return true; }
-  bool number_unsigned(uint64_t /*value*/) override { return true; }
-  bool number_float(double /*value*/, const std::string& /*text*/) override { return true; }
-  bool string(std::string& /*value*/) override { return true; }
-  bool binary(binary_t& /*value*/) override { return true; }
-  bool start_object(size_t /*size*/) override { return open(); }
-  bool start_array(size_t /*size*/) override { return open(); }
-  bool end_object() override { return close(); }
-  bool end_array() override { return close(); }
-
-  // Readers differ on which of two equal keys counts.
-  bool key(std::string& name) override {
-    if (!keys_.back().insert(name).second) fail("{} has the key {} twice. Remove one.", source_, in_quotes(name));
-    return true;
-  }
-
-  bool parse_error(size_t /*position*/, const std::string& /*token*/, const nlohmann::json::exception& error) override {
+void screen(std::string_view text, const std::string& source) {
+  using Event = nlohmann::json::parse_event_t;
+  std::vector<std::set<std::string>> keys;  // of each open object or list
+  const auto check = [&](size_t depth, Event event, const nlohmann::json& name) {
+    if (event == Event::object_start || event == Event::array_start) {
+      if (depth == limits::kNesting) {
+        fail("{} nests more than {} deep, as no checkpoint's does. Download it again.", source, limits::kNesting);
+      }
+      keys.resize(depth);
+      keys.emplace_back();
+    } else if (event == Event::key && !keys[depth - 1].insert(name.get<std::string>()).second) {
+      // Readers differ on which of two equal keys counts.
+      fail("{} has the key {} twice. Remove one.", source, in_quotes(name.get<std::string>()));
+    }
+    return false;
+  };
+  try {
+    std::ignore = nlohmann::json::parse(text, check);
+  } catch (const nlohmann::json::exception& error) {
     const std::string_view message = error.what();
-    fail("{} is not valid JSON: {}. Correct it, or download it again.", source_,
+    fail("{} is not valid JSON: {}. Correct it, or download it again.", source,
          as_ascii(abridged(std::string(message.substr(message.find(']') + 2)), 200)));
   }
-
- private:
-  bool open() {
-    if (keys_.size() == limits::kNesting) {
-      fail("{} nests more than {} deep, as no checkpoint's does. Download it again.", source_, limits::kNesting);
-    }
-    keys_.emplace_back();
-    return true;
-  }
-  bool close() {
-    keys_.pop_back();
-    return true;
-  }
-
-  const std::string& source_;
-  std::vector<std::set<std::string>> keys_;  // of each open object or list
-};
+}
 
 }  // namespace
 
 Json::Json(std::shared_ptr<const nlohmann::json> value, std::string source, std::string path)
     : value_(std::move(value)), source_(std::move(source)), path_(std::move(path)) {}
 
-Json Json::parse(std::string_view text, std::string source) {
+Json Json::parse_any(std::string_view text, std::string source) {
   if (std::ssize(text) > kMaxBytes) {
     fail("{} has {}, and the limit is {}. Download it again.", source, format_bytes(std::ssize(text)),
          format_bytes(kMaxBytes));
   }
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) fail("{} is in UTF-16. Save it as UTF-8.", source);
-  Screen screen(source);
-  nlohmann::json::sax_parse(text, &screen);
+  screen(text, source);
   auto root = std::make_shared<const nlohmann::json>(nlohmann::json::parse(text));
-  if (!root->is_object()) fail("{} must hold a JSON object. Correct it, or download it again.", source);
   return {std::move(root), std::move(source), ""};
+}
+
+Json Json::parse(std::string_view text, std::string source) {
+  Json root = parse_any(text, std::move(source));
+  if (!root.is_object()) fail("{} must hold a JSON object. Correct it, or download it again.", root.source_);
+  return root;
+}
+
+Json Json::parse_list(std::string_view text, std::string source) {
+  Json root = parse_any(text, std::move(source));
+  if (!root.is_list()) fail("{} must hold a JSON list. Correct it, or download it again.", root.source_);
+  return root;
 }
 
 Json Json::child(const nlohmann::json* value, std::string path) const {
@@ -101,8 +90,7 @@ bool Json::equals(std::string_view literal) const { return value_ && *value_ == 
 bool Json::means_the_same_as(const Json& other) const {
   if (!*this || !other) return !*this && !other;
   if (!value_->is_string() || !other.value_->is_string()) return *value_ == *other.value_;
-  const auto lower = [](unsigned char c) { return std::tolower(c); };
-  return std::ranges::equal(text(), other.text(), {}, lower, lower);
+  return boost::iequals(text(), other.text());
 }
 
 Json Json::operator[](std::string_view key) const {

@@ -19,6 +19,7 @@ class Json {
 
   // An object. `source` names it in messages: "config.json".
   static Json parse(std::string_view text, std::string source);
+  static Json parse_list(std::string_view text, std::string source);
 
   explicit operator bool() const;
   // Whether its key was written at all, even with a null.
@@ -55,6 +56,7 @@ class Json {
 
  private:
   Json(std::shared_ptr<const nlohmann::json> value, std::string source, std::string path);
+  static Json parse_any(std::string_view text, std::string source);
   Json child(const nlohmann::json* value, std::string path) const;
 
   std::shared_ptr<const nlohmann::json> value_;

@@ -44,7 +44,13 @@ constexpr std::string_view kHarmlessInSparsity[] = {"global_sparsity", "ignore",
 constexpr std::string_view kHarmlessInGroup[] = {"targets"};
 constexpr std::string_view kHarmlessInWeights[] = {"observer", "observer_kwargs", "scale_dtype", "zp_dtype"};
 
-constexpr std::string_view kOnlyWeights = "Only weights may be quantized, as in W4A16 and W8A16.";
+// The same for FP8 and MXFP4, and for ModelOpt, whose config_groups repeat its quant_algo.
+constexpr std::string_view kHarmlessInFloats[] = {"modules_to_not_convert", "modules_to_convert",
+                                                  "ignored_layers",         "dequantize",
+                                                  "weight_per_tensor",      "act_per_tensor"};
+constexpr std::string_view kHarmlessInModelOpt[] = {"config_groups", "exclude_modules", "ignore", "producer"};
+
+constexpr std::string_view kOnlyWeights = "Only weights may be quantized, as in W4A16 and W8A16, unless all is in FP8.";
 constexpr std::string_view kNoTransforms = "Weights must need no transform at run time.";
 
 // The setting in lower case, which is refused unless it is one of `allowed`. The first of those is the default.
@@ -177,19 +183,69 @@ Scheme read_group_weights(Settings weights, Refusals& refusals) {
   return scheme;
 }
 
-Scheme read_config_group(Settings group, Refusals& refusals) {
+void read_fp8_block(const Json& setting, Quantization& quantization) {
+  quantization.fp8 = true;
+  if (!setting) return;
+  const std::vector<Json> sizes = setting.items();
+  if (sizes.size() != 2) setting.reject("two sizes, such as [128, 128]");
+  quantization.fp8_block = {sizes[0].integer(1, kMaxExtent), sizes[1].integer(1, kMaxExtent)};
+}
+
+// Activations, keys and values that were to be rounded to FP8 are left as they are, which is nearer the float model.
+void expect_fp8_or_nothing(const Json& setting, Refusals& refusals) {
+  if (setting.is_blank() || setting.equals("\"FP8\"")) return;
+  if (!setting.is_object() || !setting["type"].equals("\"float\"") || !setting["num_bits"].equals("8"))
+    refusals.add(setting, kOnlyWeights);
+}
+
+void read_fp8_weights(Settings weights, Quantization& quantization, Refusals& refusals) {
+  weights.ignore(kHarmlessInWeights);
+  weights.ignore(std::to_array<std::string_view>({"type", "actorder"}));
+  if (!weights["num_bits"].equals("8")) refusals.add(weights["num_bits"], "Weights that are floats must have 8 bits.");
+  if (!weights["symmetric"].boolean(true)) refusals.add(weights["symmetric"], "FP8 weights must be symmetric.");
+  refuse_if_set(weights["dynamic"], "Scales must be stored.", refusals);
+  one_of(weights["strategy"], {"tensor", "channel", "block"}, refusals);
+  read_fp8_block(weights["block_structure"], quantization);
+  weights.refuse_unknown(refusals);
+}
+
+void read_config_group(Settings group, Quantization& quantization, Refusals& refusals) {
   group.ignore(kHarmlessInGroup);
-  for (const char* key : {"input_activations", "output_activations"}) refuse_if_set(group[key], kOnlyWeights, refusals);
-  one_of(group["format"], {"pack-quantized"}, refusals);
   const Json weights = group["weights"];
+  refuse_if_set(group["output_activations"], kOnlyWeights, refusals);
+  if (weights["type"].equals("\"float\"")) {
+    expect_fp8_or_nothing(group["input_activations"], refusals);
+    one_of(group["format"], {"float-quantized", "naive-quantized"}, refusals);
+    read_fp8_weights(Settings(weights), quantization, refusals);
+  } else {
+    refuse_if_set(group["input_activations"], kOnlyWeights, refusals);
+    one_of(group["format"], {"pack-quantized"}, refusals);
+    quantization.schemes.push_back(weights ? read_group_weights(Settings(weights), refusals) : Scheme{});
+  }
   group.refuse_unknown(refusals);
-  return weights ? read_group_weights(Settings(weights), refusals) : Scheme{};
+}
+
+// As DeepSeek, Qwen and transformers write it.
+Quantization read_fp8(Settings& settings, Refusals& refusals) {
+  settings.ignore(kHarmlessInFloats);
+  one_of(settings["fmt"], {"e4m3"}, refusals);
+  one_of(settings["activation_scheme"], {"dynamic", "static"}, refusals);
+  one_of(settings["scale_fmt"], {"float", "ue8m0"}, refusals);
+  Quantization quantization;
+  read_fp8_block(settings["weight_block_size"], quantization);
+  return quantization;
+}
+
+Quantization read_modelopt(Settings& settings, Refusals& refusals) {
+  settings.ignore(kHarmlessInModelOpt);
+  if (!settings["quant_algo"]) settings["quant_algo"].reject("FP8");
+  one_of(settings["quant_algo"], {"fp8", "fp8_per_channel_per_token"}, refusals);
+  for (const char* key : {"kv_cache_quant_algo", "kv_cache_scheme"}) expect_fp8_or_nothing(settings[key], refusals);
+  return {.fp8 = true};
 }
 
 Quantization read_compressed_tensors(Settings& settings, Refusals& refusals) {
   settings.ignore(kHarmlessAtTop);
-  one_of(settings["format"], {"pack-quantized", "mixed-precision"}, refusals);
-  refuse_if_set(settings["kv_cache_scheme"], kOnlyWeights, refusals);
   refuse_if_set(settings["transform_config"], kNoTransforms, refusals);
   Settings sparsity(settings["sparsity_config"]);
   sparsity.ignore(kHarmlessInSparsity);
@@ -198,7 +254,14 @@ Quantization read_compressed_tensors(Settings& settings, Refusals& refusals) {
   const Json groups = settings["config_groups"];
   Quantization quantization{.layout = Layout::kCompressedTensors};
   for (const std::string& name : groups.keys()) {
-    quantization.schemes.push_back(read_config_group(Settings(groups[name]), refusals));
+    read_config_group(Settings(groups[name]), quantization, refusals);
+  }
+  if (quantization.fp8) {
+    one_of(settings["format"], {"float-quantized", "naive-quantized", "mixed-precision"}, refusals);
+    expect_fp8_or_nothing(settings["kv_cache_scheme"], refusals);
+  } else {
+    one_of(settings["format"], {"pack-quantized", "mixed-precision"}, refusals);
+    refuse_if_set(settings["kv_cache_scheme"], kOnlyWeights, refusals);
   }
   if (groups.is_blank() && refusals.lines.empty()) groups.reject("at least one group of settings");
   return quantization;
@@ -209,12 +272,21 @@ std::optional<Quantization> read_settings(Settings settings, std::optional<std::
                                           Refusals& refusals) {
   const Json setting = under_any_name(settings, {"quant_method", "method"});
   const std::string method = setting.text(usual_method);
-  if (method != "gptq" && method != "awq" && method != "compressed-tensors") {
-    refusals.add(setting, "The methods are gptq, awq and compressed-tensors. Or give the float model and --quantize.");
+  Quantization quantization;
+  if (method == "gptq" || method == "awq") {
+    quantization = read_gptq_or_awq(settings, method == "awq", refusals);
+  } else if (method == "compressed-tensors") {
+    quantization = read_compressed_tensors(settings, refusals);
+  } else if (method == "fp8" || method == "modelopt") {
+    quantization = method == "fp8" ? read_fp8(settings, refusals) : read_modelopt(settings, refusals);
+  } else if (method == "mxfp4") {
+    settings.ignore(kHarmlessInFloats);  // its tensors' names say the rest
+  } else {
+    refusals.add(setting,
+                 "The methods are gptq, awq, compressed-tensors, fp8, modelopt and mxfp4. Or give the float model and "
+                 "--quantize.");
     return std::nullopt;
   }
-  Quantization quantization = method == "compressed-tensors" ? read_compressed_tensors(settings, refusals)
-                                                             : read_gptq_or_awq(settings, method == "awq", refusals);
   settings.refuse_unknown(refusals);
   return quantization;
 }
@@ -232,7 +304,7 @@ std::optional<Quantization> read_quantization(const Folder& folder, const Json& 
       first = std::move(found);
       first_place = place;
     } else if (found && refusals.lines.empty()) {
-      if (found->layout != first->layout) {
+      if (found->layout != first->layout && !(found->fp8 && first->fp8)) {
         fail("{} and {} differ in quant_method or checkpoint_format. Correct the one that is wrong.", first_place,
              place);
       }
@@ -241,6 +313,8 @@ std::optional<Quantization> read_quantization(const Folder& folder, const Json& 
   };
   read("quantization_config in config.json", config["quantization_config"], std::nullopt);
   read("compression_config in config.json", config["compression_config"], std::nullopt);
+  if (folder.has("hf_quant_config.json"))
+    read("hf_quant_config.json", folder.json("hf_quant_config.json")["quantization"], "modelopt");
   for (const auto& [file, method] : {std::pair("quantize_config.json", "gptq"),
                                      {"quant_config.json", "awq"},
                                      {"quantization_config.json", "gptq"}}) {

@@ -13,9 +13,9 @@ namespace {
 static_assert(std::endian::native == std::endian::little, "the format is little-endian, and is read in place");
 
 constexpr std::pair<std::string_view, DType> kTypes[] = {
-    {"U8", DType::kU8},   {"I8", DType::kI8},     {"U16", DType::kU16}, {"I16", DType::kI16},
-    {"U32", DType::kU32}, {"I32", DType::kI32},   {"U64", DType::kU64}, {"I64", DType::kI64},
-    {"F16", DType::kF16}, {"BF16", DType::kBF16}, {"F32", DType::kF32}, {"F64", DType::kF64},
+    {"U8", DType::kU8},   {"I8", DType::kI8},   {"U16", DType::kU16},    {"I16", DType::kI16}, {"U32", DType::kU32},
+    {"I32", DType::kI32}, {"U64", DType::kU64}, {"I64", DType::kI64},    {"F16", DType::kF16}, {"BF16", DType::kBF16},
+    {"F32", DType::kF32}, {"F64", DType::kF64}, {"F8_E4M3", DType::kU8},
 };
 
 [[noreturn]] void fail_as_truncated(const std::string& source, uint64_t size, uint64_t needed) {

@@ -12,7 +12,7 @@ namespace braze::checkpoint {
 
 struct StoredTensor {
   std::string type_name;       // as the file spells it: "BF16"
-  std::optional<DType> dtype;  // none for a type that Braze doesn't read, such as an 8-bit float
+  std::optional<DType> dtype;  // none for a type that Braze doesn't read. F8_E4M3's codes are u8
   Extents extents;
   std::span<const std::byte> bytes;  // of any alignment. With a dtype, exactly as many as the extents need
 };

@@ -74,6 +74,15 @@ void TensorStore::add_shards(const Folder& folder, const std::string& index) {
   }
 }
 
+std::vector<std::string> TensorStore::names_from(const std::string& prefix) const {
+  std::vector<std::string> names;
+  for (auto entry = entries_.lower_bound(prefix); entry != entries_.end() && entry->first.starts_with(prefix);
+       ++entry) {
+    names.push_back(entry->first);
+  }
+  return names;
+}
+
 const StoredTensor& TensorStore::peek(const std::string& name) const {
   const auto found = entries_.find(name);
   if (found == entries_.end()) {

@@ -18,8 +18,11 @@ class TensorStore {
  public:
   // Maps the files, and reads only their headers. `chosen` may name the file or the index to read.
   TensorStore(const Folder& folder, const Json& chosen);
+  TensorStore(const Folder& folder, const std::string& file) { add_file(folder, file); }
 
   bool has(const std::string& name) const { return entries_.contains(name); }
+  // Those that start so.
+  std::vector<std::string> names_from(const std::string& prefix) const;
   // Fails if there is none.
   const StoredTensor& peek(const std::string& name) const;
   // A view of the mapped file. Fails unless the tensor has this shape, and one of these types.

@@ -1,22 +1,24 @@
 #include "braze/frontends/checkpoint/weights.h"
 
 #include <algorithm>
-#include <cstring>
 
+#include "braze/frontends/checkpoint/fp8_weights.h"
 #include "braze/frontends/checkpoint/import.h"
 #include "braze/frontends/checkpoint/quantized_weights.h"
+#include "braze/frontends/codes.h"
 #include "braze/support/text.h"
 
 namespace braze::checkpoint {
 namespace {
 
-constexpr std::string_view kBody = "model.";
-const std::string kEmbedding = "model.embed_tokens";
+// How multimodal checkpoints hold their text model.
+constexpr std::string_view kTextModel = "language_model.";
 
-// Older checkpoints hold RoPE's frequencies and tables, which transformers computes again too.
-bool is_rope_buffer(std::string_view name) {
-  return name.ends_with("rotary_emb.inv_freq") || name.ends_with("rotary_emb.original_inv_freq") ||
-         name.ends_with("rotary_emb.cos_cached") || name.ends_with("rotary_emb.sin_cached");
+// Older checkpoints hold RoPE's frequencies and tables, and ranges of positions. transformers computes those again too.
+bool is_computed_buffer(std::string_view name) {
+  constexpr std::string_view kEndings[] = {"rotary_emb.inv_freq", "rotary_emb.original_inv_freq",
+                                           "rotary_emb.cos_cached", "rotary_emb.sin_cached", "embeddings.position_ids"};
+  return std::ranges::any_of(kEndings, [&](std::string_view ending) { return name.ends_with(ending); });
 }
 
 bool is_all_zero(const Constant& constant) {
@@ -27,148 +29,100 @@ bool is_all_zero(const Constant& constant) {
   return true;
 }
 
-bool are_equal(const Constant& a, const Constant& b) {
-  if (a.dtype() != b.dtype() || a.extents() != b.extents()) return false;
-  const Tensor left = a.load();
-  const Tensor right = b.load();
-  return std::memcmp(left.data(), right.data(), left.bytes().size()) == 0;
+std::string find_body(const TensorStore& store, Naming naming) {
+  std::string body(naming.body);
+  const std::string text(kTextModel);
+  for (const std::string& prefix : {body, body + text, text + body, text, std::string()}) {
+    if (!store.names_from(fmt::format("{}{}.", prefix, naming.layers)).empty()) return prefix;
+  }
+  return body;
 }
-
-class WeightReader {
- public:
-  WeightReader(TensorStore& store, const DecoderConfig& config, const std::optional<Quantization>& quantization)
-      : store_(store), config_(config), quantization_(quantization) {}
-
-  DecoderWeights read() {
-    DecoderWeights weights;
-    read_embedding_and_head(weights);
-    for (size_t layer = 0; layer < config_.windows.size(); ++layer) {
-      weights.layers.push_back(read_layer(fmt::format("model.layers.{}", layer)));
-    }
-    weights.final_norm = norm("model.norm", config_.width);
-    return weights;
-  }
-
-  // The tensors that would have changed the result, had the model used them.
-  std::vector<std::string> ignored() const {
-    std::vector<std::string> names = unwanted_biases_;
-    for (std::string& name : store_.left_over()) {
-      if (!is_rope_buffer(name)) names.push_back(std::move(name));
-    }
-    return names;
-  }
-
- private:
-  // A module's name in the files. Those of a body that was saved without its head lack the body's own name.
-  std::string stored(const std::string& path) const {
-    const bool is_bare = path.starts_with(kBody) && store_.has("norm.weight") && !store_.has("model.norm.weight");
-    return is_bare ? path.substr(kBody.size()) : path;
-  }
-
-  Norm norm(const std::string& path, int64_t width) {
-    return {path, store_.take(stored(path) + ".weight", kFloats, {width})};
-  }
-
-  bool is_quantized(const std::string& path) const {
-    const std::optional<std::string> codes = find_codes(store_, stored(path));
-    if (codes && !quantization_) {
-      fail("the tensor {} is quantized, but config.json has no quantization_config to say how. Download it again.",
-           in_quotes(*codes));
-    }
-    return codes.has_value();
-  }
-
-  Linear linear(const std::string& path, int64_t channels, int64_t depth, bool has_bias) {
-    Linear layer{.path = path};
-    if (is_quantized(path) && quantization_) {
-      layer.weight = read_quantized_weight(store_, *quantization_, stored(path), channels, depth);
-    } else {
-      layer.weight = store_.take(stored(path) + ".weight", kFloats, {channels, depth});
-    }
-    const std::string bias = stored(path) + ".bias";
-    if (has_bias) {
-      layer.bias = store_.take(bias, kFloats, {channels});
-    } else if (store_.has(bias) && !is_all_zero(*store_.take(bias, kFloats, {channels}))) {
-      unwanted_biases_.push_back(bias);  // AutoGPTQ gives every layer one, of zeros
-    }
-    return layer;
-  }
-
-  LayerWeights read_layer(const std::string& path) {
-    const int64_t width = config_.width;
-    const int64_t query_width = config_.heads * config_.head_size;
-    const int64_t kv_width = config_.kv_heads * config_.head_size;
-    LayerWeights layer{
-        .path = path,
-        .attention_norm = norm(path + ".input_layernorm", width),
-        .query = linear(path + ".self_attn.q_proj", query_width, width, config_.has_qkv_bias),
-        .key = linear(path + ".self_attn.k_proj", kv_width, width, config_.has_qkv_bias),
-        .value = linear(path + ".self_attn.v_proj", kv_width, width, config_.has_qkv_bias),
-        .output = linear(path + ".self_attn.o_proj", width, query_width, config_.has_output_bias),
-        .mlp_norm = norm(path + ".post_attention_layernorm", width),
-        .gate = linear(path + ".mlp.gate_proj", config_.mlp_width, width, config_.has_mlp_bias),
-        .up = linear(path + ".mlp.up_proj", config_.mlp_width, width, config_.has_mlp_bias),
-        .down = linear(path + ".mlp.down_proj", width, config_.mlp_width, config_.has_mlp_bias),
-    };
-    if (config_.has_qk_norms) {
-      layer.query_norm = norm(path + ".self_attn.q_norm", config_.head_size);
-      layer.key_norm = norm(path + ".self_attn.k_norm", config_.head_size);
-    }
-    return layer;
-  }
-
-  // A file may hold a tied matrix under either name, or both. If the two differ, each is used, as in transformers.
-  void read_embedding_and_head(DecoderWeights& weights) {
-    if (is_quantized(kEmbedding)) {
-      unsupported("the embedding {} is quantized, which is not supported. Quantize only the linear layers.",
-                  in_quotes(kEmbedding));
-    }
-    const std::string head = std::string(kHeadNode) + ".weight";
-    const std::string embedding = stored(kEmbedding) + ".weight";
-    const bool is_under_head = config_.ties_embeddings && !store_.has(embedding) && store_.has(head);
-    const ConstantPtr table =
-        store_.take(is_under_head ? head : embedding, kFloats, {config_.vocabulary, config_.width});
-    weights.embedding = {kEmbedding, table};
-    if (store_.has(head) || is_quantized(kHeadNode)) {
-      weights.head = linear(kHeadNode, config_.vocabulary, config_.width, false);
-      auto* matrix = std::get_if<ConstantPtr>(&weights.head.weight);
-      if (config_.ties_embeddings && matrix != nullptr && are_equal(**matrix, *table)) *matrix = table;
-    } else if (config_.ties_embeddings) {
-      weights.head = {kHeadNode, table};
-    } else {
-      fail(
-          "the checkpoint has no tensor {}, and config.json doesn't set tie_word_embeddings. If the model shares its "
-          "embedding with its head, set that to true.",
-          in_quotes(head));
-    }
-  }
-
-  TensorStore& store_;
-  const DecoderConfig& config_;
-  const std::optional<Quantization>& quantization_;
-  std::vector<std::string> unwanted_biases_;
-};
 
 }  // namespace
 
-DType Linear::dtype() const {
-  const auto* matrix = std::get_if<ConstantPtr>(&weight);
-  return matrix != nullptr ? (*matrix)->dtype() : std::get<QuantizedWeight>(weight).dtype;
+DType Matrix::dtype() const {
+  const auto* floats = std::get_if<ConstantPtr>(&stored);
+  return floats != nullptr ? (*floats)->dtype() : std::get<QuantizedWeight>(stored).dtype;
 }
 
-DecoderWeights read_weights(TensorStore& store, const DecoderConfig& config,
-                            const std::optional<Quantization>& quantization, Refusals& refusals) {
-  WeightReader reader(store, config, quantization);
-  DecoderWeights weights = reader.read();
-  if (const std::vector<std::string> ignored = reader.ignored(); !ignored.empty()) {
-    const std::span shown(ignored.data(), std::min<size_t>(ignored.size(), 3));
-    refusals.lines.push_back(fmt::format(
-        "the {} that config.json describes has no use for {}{}. Check that the config is this model's, or remove what "
-        "isn't needed.",
-        config.architecture, join(shown, ", ", in_quotes),
-        ignored.size() > shown.size() ? fmt::format(" and {} more tensors", ignored.size() - shown.size()) : ""));
+Weights::Weights(TensorStore store, Naming naming, std::optional<Quantization> quantization, bool avoids_f16)
+    : store_(std::move(store)),
+      naming_(naming),
+      quantization_(std::move(quantization)),
+      avoids_f16_(avoids_f16),
+      body_(find_body(store_, naming)),
+      dtype_(usual_type()) {}
+
+// An integer layer has its scales' type. FP8's scales are often f32 whatever the model's, so there the norms decide.
+DType Weights::usual_type() const {
+  const bool counts_vectors = quantization_ && quantization_->fp8;
+  std::map<DType, int64_t> counts{{DType::kF32, 0}};
+  for (const std::string& name : store_.names_from(fmt::format("{}{}.", body_, naming_.layers))) {
+    const auto& [type_name, dtype, extents, bytes] = store_.peek(name);
+    const bool counts_it = counts_vectors ? name.ends_with(".weight") : extents.size() == 2 || extents.size() == 3;
+    if (counts_it && dtype && std::ranges::count(kFloats, *dtype) > 0) ++counts[read_as(*dtype)];
   }
-  return weights;
+  return std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; })->first;
+}
+
+std::string Weights::stored(const std::string& name) const {
+  if (name.starts_with(naming_.body)) return body_ + name.substr(naming_.body.size());
+  const std::string within = std::string(kTextModel) + name;
+  return body_.starts_with(kTextModel) && !store_.names_from(within).empty() ? within : name;
+}
+
+bool Weights::is_quantized(const std::string& module) const {
+  const std::optional<std::string> codes = find_codes(store_, stored(module));
+  if (codes && (!quantization_ || quantization_->schemes.empty())) {
+    fail("the tensor {} is quantized, but config.json has no quantization_config to say how. Download it again.",
+         in_quotes(*codes));
+  }
+  return codes || (quantization_ && quantization_->fp8 && is_fp8(store_, stored(module)));
+}
+
+ConstantPtr Weights::floats(const std::string& name, const Extents& extents) {
+  const ConstantPtr tensor = store_.take(stored(name), kFloats, extents);
+  return converted(tensor, read_as(tensor->dtype()));
+}
+
+ConstantPtr Weights::bytes(const std::string& name, const Extents& extents) {
+  return store_.take(stored(name), std::array{DType::kU8}, extents);
+}
+
+Matrix Weights::matrix(const std::string& module, int64_t channels, int64_t depth) {
+  if (!is_quantized(module)) return {floats(module + ".weight", {channels, depth})};
+  if (is_fp8(store_, stored(module)))
+    return {read_fp8_weight(store_, *quantization_, stored(module), channels, depth, dtype_)};
+  QuantizedWeight weight = read_quantized_weight(store_, *quantization_, stored(module), channels, depth);
+  weight.dtype = read_as(weight.dtype);
+  return {weight};
+}
+
+ConstantPtr Weights::bias(const std::string& module, int64_t channels, bool has_bias) {
+  const std::string name = module + ".bias";
+  if (has_bias) return floats(name, {channels});
+  // AutoGPTQ gives every layer one, of zeros.
+  if (has(name) && !is_all_zero(*floats(name, {channels}))) unwanted_biases_.push_back(stored(name));
+  return nullptr;
+}
+
+std::vector<std::string> Weights::unused() const {
+  std::vector<std::string> names = unwanted_biases_;
+  for (std::string& name : store_.left_over()) {
+    const auto is_under = [&](const std::string& prefix) { return name.starts_with(prefix); };
+    const bool is_other_part = ignores_other_parts_ && !is_under(stored(kHeadNode)) &&
+                               (!is_under(body_) || body_.find(kTextModel) == std::string::npos) &&
+                               !is_under(fmt::format("{}{}.", body_, naming_.layers));
+    const bool is_for_fp8_activations = quantization_ && quantization_->fp8 && is_activation_scale(name);
+    if (is_computed_buffer(name) || is_other_part || is_for_fp8_activations || std::ranges::any_of(ignored_, is_under))
+      continue;
+    names.push_back(std::move(name));
+  }
+  return names;
+}
+
+bool are_equal(const Constant& a, const Constant& b) {
+  return a.dtype() == b.dtype() && a.extents() == b.extents() && std::ranges::equal(a.load().bytes(), b.load().bytes());
 }
 
 }  // namespace braze::checkpoint

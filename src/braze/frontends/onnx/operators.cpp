@@ -9,7 +9,8 @@ const Operator* find_operator(std::string_view name) {
     std::map<std::string_view, Operator> rows;
     for (const auto family : {attention_operators(), control_operators(), creation_operators(), elementwise_operators(),
                               indexing_operators(), layout_operators(), normalization_operators(), product_operators(),
-                              quantization_operators(), reduction_operators(), runtime_attention_operators()}) {
+                              quantization_operators(), reduction_operators(), resize_operators(),
+                              runtime_attention_operators(), window_operators()}) {
       for (const Operator& row : family) rows.emplace(row.name, row);
     }
     return rows;

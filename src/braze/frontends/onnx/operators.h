@@ -32,6 +32,8 @@ std::span<const Operator> normalization_operators();
 std::span<const Operator> product_operators();
 std::span<const Operator> quantization_operators();
 std::span<const Operator> reduction_operators();
+std::span<const Operator> resize_operators();
 std::span<const Operator> runtime_attention_operators();
+std::span<const Operator> window_operators();
 
 }  // namespace braze::onnx

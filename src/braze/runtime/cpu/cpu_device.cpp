@@ -1,5 +1,9 @@
 #include "braze/runtime/cpu/cpu_device.h"
 
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <chrono>
 #include <cstdlib>
@@ -10,6 +14,7 @@
 #include "braze/runtime/cpu/thread_pool.h"
 #include "braze/support/arithmetic.h"
 #include "braze/support/file.h"
+#include "braze/support/free_memory.h"
 #include "braze/support/locks.h"
 #include "braze/support/shared_library.h"
 #include "braze/support/text.h"
@@ -17,15 +22,52 @@
 namespace braze {
 namespace {
 
+[[noreturn]] void fail_for_memory(int64_t bytes, std::string_view purpose) {
+  throw OutOfMemory(fmt::format("out of memory: {} more is needed for {}.", format_bytes(bytes), purpose),
+                    "Use smaller shapes.");
+}
+
 Memory allocate_on_host(int64_t bytes, std::string_view purpose) {
   const int64_t rounded = checked_add(bytes, kArenaAlignment) / kArenaAlignment * kArenaAlignment;
   void* address = std::aligned_alloc(kArenaAlignment, static_cast<size_t>(rounded));
-  if (address == nullptr) {
-    throw OutOfMemory(fmt::format("out of memory: {} more is needed for {}.", format_bytes(bytes), purpose),
-                      "Use smaller shapes.");
-  }
+  if (address == nullptr) fail_for_memory(bytes, purpose);
   return {static_cast<std::byte*>(address), std::free};
 }
+
+class HostReservation final : public Reservation {
+ public:
+  HostReservation(int64_t most_bytes, std::string_view purpose)
+      : reserved_(whole_pages(std::max<int64_t>(most_bytes, 1))),
+        purpose_(purpose),
+        address_(mmap(nullptr, reserved_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) {
+    if (address_ == MAP_FAILED) fail_for_memory(reserved_, purpose);
+  }
+  ~HostReservation() override { munmap(address_, reserved_); }
+
+  std::byte* get() const override { return static_cast<std::byte*>(address_); }
+
+  void grow(int64_t bytes) override {
+    if (bytes <= backed_) return;
+    if (bytes > reserved_ || mprotect(address_, bytes, PROT_READ | PROT_WRITE) != 0) {
+      fail_for_memory(bytes - backed_, purpose_);
+    }
+    backed_ = whole_pages(bytes);
+  }
+
+  void shrink(int64_t bytes) noexcept override {
+    const int64_t kept = std::min(whole_pages(bytes), backed_);
+    madvise(get() + kept, backed_ - kept, MADV_DONTNEED);
+    backed_ = kept;
+  }
+
+ private:
+  static int64_t whole_pages(int64_t bytes) { return round_up(bytes, sysconf(_SC_PAGESIZE)); }
+
+  int64_t reserved_;
+  std::string purpose_;
+  void* address_;
+  int64_t backed_ = 0;
+};
 
 void* thread_scratch(int64_t bytes) {
   thread_local Memory memory;
@@ -130,6 +172,18 @@ class CpuDevice final : public Device {
     Memory memory = allocate_on_host(bytes, "fault slots");
     std::memset(memory.get(), 0, static_cast<size_t>(bytes));
     return memory;
+  }
+
+  std::unique_ptr<Reservation> reserve(int64_t most_bytes, std::string_view purpose) override {
+    return std::make_unique<HostReservation>(most_bytes, purpose);
+  }
+  MemorySizes memory() const override {
+    int64_t total = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    // Under `ulimit -v`, a reservation of all this must leave addresses for everything else.
+    if (rlimit addresses{}; getrlimit(RLIMIT_AS, &addresses) == 0) {
+      total = static_cast<int64_t>(std::min<rlim_t>(total, addresses.rlim_cur / 4));
+    }
+    return {std::min(free_memory_bytes(), total), total};
   }
 
   std::unique_ptr<Program> load(const Plan& plan) override { return std::make_unique<CpuProgram>(plan); }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "braze/plan/plan.h"
+#include "braze/runtime/cpu/short_gemm.h"
 #include "braze/support/error.h"
 #include "braze/support/locks.h"
 #include "braze/support/shared_library.h"
@@ -52,6 +53,9 @@ int stride_of(long long stride, long long rows, long long columns) {
 template <class T>
 void gemm(bool a_transposed, bool b_transposed, long long m, long long n, long long k, const T* a, long long a_stride,
           const T* b, long long b_stride, T* c, long long c_stride) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (!a_transposed && b_transposed && try_short_gemm(m, n, k, a, a_stride, b, b_stride, c, c_stride)) return;
+  }
   const ForkDelay delay;  // OpenBLAS takes its buffers under a lock
   std::get<CblasGemm<T>*>(openblas().gemms)(
       kRowMajor, a_transposed ? kTransposed : kPlain, b_transposed ? kTransposed : kPlain, narrow(m), narrow(n),

@@ -8,6 +8,7 @@
 #include "braze/runtime/cuda/driver.h"
 #include "braze/runtime/cuda/program.h"
 #include "braze/runtime/cuda/queue.h"
+#include "braze/runtime/cuda/reservation.h"
 #include "braze/support/error.h"
 #include "braze/support/text.h"
 
@@ -20,7 +21,7 @@ size_t at_least_one(int64_t bytes) { return static_cast<size_t>(std::max<int64_t
 
 class CudaDevice final : public Device {
  public:
-  explicit CudaDevice(int ordinal) : ordinal_(ordinal) {
+  explicit CudaDevice(int ordinal) : ordinal_(ordinal), gpu_(query_gpu(ordinal)) {
     check(driver().cuDeviceGet(&device_, ordinal), "find the GPU");
     check(driver().cuDevicePrimaryCtxRetain(&context_, device_), "start on the GPU");
   }
@@ -53,21 +54,32 @@ class CudaDevice final : public Device {
     return {static_cast<std::byte*>(address), Destroyer<void*>{context_, driver().cuMemFreeHost}};
   }
 
-  std::unique_ptr<Program> load(const Plan& plan) override { return load_program(plan, device_, context_); }
+  std::unique_ptr<Reservation> reserve(int64_t most_bytes, std::string_view purpose) override {
+    return make_reservation(device_, context_, most_bytes,
+                            [this, what = std::string(purpose)](int64_t bytes) { fail_for_memory(bytes, what); });
+  }
+
+  MemorySizes memory() const override {
+    const ContextScope scope(context_);
+    size_t free = 0;
+    size_t total = 0;
+    check(driver().cuMemGetInfo(&free, &total), "find the free memory");
+    return {static_cast<int64_t>(free), static_cast<int64_t>(total)};
+  }
+
+  std::unique_ptr<Program> load(const Plan& plan) override { return load_program(plan, gpu_, context_); }
   std::unique_ptr<Queue> make_queue() override { return cuda::make_queue(context_); }
 
  private:
   [[noreturn]] void fail_for_memory(int64_t bytes, std::string_view purpose) const {
-    size_t free = 0;
-    size_t total = 0;
-    check(driver().cuMemGetInfo(&free, &total), "allocate memory");
+    const auto [free, total] = memory();
     throw OutOfMemory(fmt::format("GPU {} is out of memory: {} is needed for {}, and {} of {} is free.", ordinal_,
-                                  format_bytes(bytes), purpose, format_bytes(static_cast<int64_t>(free)),
-                                  format_bytes(static_cast<int64_t>(total))),
+                                  format_bytes(bytes), purpose, format_bytes(free), format_bytes(total)),
                       "Free some, or use smaller shapes or a lower --precision.");
   }
 
   int ordinal_;
+  GpuInfo gpu_;
   CUdevice device_ = 0;
   CUcontext context_ = nullptr;
 };

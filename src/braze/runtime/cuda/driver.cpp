@@ -22,9 +22,20 @@ std::string describe(const Driver& api, CUresult result) {
   return fmt::format("{}, {}", name, meaning);
 }
 
+SharedLibrary open_driver() {
+  try {
+    return SharedLibrary::open({"libcuda.so.1"}, "this machine has no NVIDIA driver ({})");
+  } catch (const Error& error) {
+    throw NoGpu(error.what());
+  }
+}
+
 Driver load_driver() {
-  const auto library = SharedLibrary::open({"libcuda.so.1"}, "this machine has no NVIDIA driver ({})");
-  // First, since an old driver lacks some of the functions.
+  // An old driver lacks some of the functions, so these two come before the rest are looked up.
+  const SharedLibrary library = open_driver();
+  const CUresult started = library.function<decltype(cuInit)>("cuInit")(0);
+  if (started == CUDA_ERROR_NO_DEVICE) throw NoGpu("the NVIDIA driver finds no GPU that this process can see");
+  if (started == CUDA_ERROR_STUB_LIBRARY) throw NoGpu("this machine has only a stub of the NVIDIA driver");
   int version = 0;
   library.function<decltype(cuDriverGetVersion)>("cuDriverGetVersion")(&version);
   if (version < kOldestDriver) {
@@ -32,17 +43,16 @@ Driver load_driver() {
          cuda_version_text(version), cuda_version_text(kOldestDriver));
   }
   Driver api{library};
-  const CUresult started = api.cuInit(0);
-  if (started != CUDA_SUCCESS) fail("the NVIDIA driver finds no GPU that it can use ({})", describe(api, started));
+  if (started != CUDA_SUCCESS) fail("the NVIDIA driver doesn't start ({})", describe(api, started));
   return api;
 }
 
-GpuInfo query_gpu(int ordinal) {
+GpuInfo describe_gpu(int ordinal) {
   const Driver& api = driver();
   int count = 0;
   check(api.cuDeviceGetCount(&count), "count the GPUs");
   if (ordinal < 0 || ordinal >= count)
-    fail("there is no GPU {} among the {} that this process can see", ordinal, count);
+    throw NoGpu(fmt::format("there is no GPU {} among the {} that this process can see", ordinal, count));
   CUdevice device = 0;
   check(api.cuDeviceGet(&device, ordinal), "find the GPU");
   const auto attribute = [&](CUdevice_attribute which) {
@@ -64,7 +74,8 @@ GpuInfo query_gpu(int ordinal) {
           .driver_version = version,
           .clock_khz = attribute(CU_DEVICE_ATTRIBUTE_CLOCK_RATE),
           .memory_clock_khz = attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE),
-          .memory_bus_bits = attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)};
+          .memory_bus_bits = attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH),
+          .shared_memory_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)};
 }
 
 }  // namespace
@@ -91,14 +102,9 @@ ContextScope::~ContextScope() {
 
 }  // namespace cuda
 
-std::optional<GpuInfo> find_gpu(int ordinal, std::string& why_not) {
+GpuInfo query_gpu(int ordinal) {
   const ForkDelay delay;  // the first call loads the driver
-  try {
-    return cuda::query_gpu(ordinal);
-  } catch (const Error& error) {
-    why_not = error.what();
-    return std::nullopt;
-  }
+  return cuda::describe_gpu(ordinal);
 }
 
 }  // namespace braze

@@ -20,7 +20,6 @@ namespace braze::cuda {
 
 struct Driver {
   SharedLibrary library;
-  BRAZE_IMPORT(cuInit);
   BRAZE_IMPORT(cuGetErrorName);
   BRAZE_IMPORT(cuGetErrorString);
   BRAZE_IMPORT(cuDriverGetVersion);
@@ -37,6 +36,14 @@ struct Driver {
   BRAZE_IMPORT(cuMemAlloc);
   BRAZE_IMPORT(cuMemFree);
   BRAZE_IMPORT(cuMemGetInfo);
+  BRAZE_IMPORT(cuMemGetAllocationGranularity);
+  BRAZE_IMPORT(cuMemAddressReserve);
+  BRAZE_IMPORT(cuMemAddressFree);
+  BRAZE_IMPORT(cuMemCreate);
+  BRAZE_IMPORT(cuMemRelease);
+  BRAZE_IMPORT(cuMemMap);
+  BRAZE_IMPORT(cuMemUnmap);
+  BRAZE_IMPORT(cuMemSetAccess);
   BRAZE_IMPORT(cuMemHostAlloc);
   BRAZE_IMPORT(cuMemFreeHost);
   BRAZE_IMPORT(cuMemcpyHtoDAsync);

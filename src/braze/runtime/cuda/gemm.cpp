@@ -49,7 +49,8 @@ struct Problem {
 // What GemmAlgorithm::words holds.
 struct Stored {
   cublasLtMatmulAlgo_t algorithm;
-  int64_t results;  // of the problem that it was measured on
+  int64_t results;     // of the problem that it was measured on
+  int64_t capability;  // of the GPU that it was measured on. The first release's words end before this
 };
 using StoredWords = std::array<int64_t, sizeof(Stored) / sizeof(int64_t)>;
 
@@ -218,8 +219,9 @@ struct Evaluator {
 
 class Matmul {
  public:
-  Matmul(cublasLtHandle_t handle, const Problem& problem, const std::string& name)
+  Matmul(cublasLtHandle_t handle, int capability, const Problem& problem, const std::string& name)
       : handle_(handle),
+        capability_(capability),
         problem_(problem),
         operation_(describe_operation(problem)),
         a_(describe_matrix(problem.a, problem.batch)),
@@ -231,7 +233,7 @@ class Matmul {
   }
 
   GemmAlgorithm algorithm() const {
-    const auto words = std::bit_cast<StoredWords>(Stored{algorithm_, problem_.results()});
+    const auto words = std::bit_cast<StoredWords>(Stored{algorithm_, problem_.results(), capability_});
     return {.words = {words.begin(), words.end()}, .library_version = cublaslt_version()};
   }
 
@@ -259,13 +261,16 @@ class Matmul {
   std::optional<cublasLtMatmulAlgo_t> stored_algorithm() const {
     constexpr double kReach = 1.25;
     StoredWords words{};
-    if (problem_.words.size() != words.size()) return std::nullopt;
+    if (problem_.words.size() != words.size() && problem_.words.size() != words.size() - 1) return std::nullopt;
+    words.back() = capability_;
+    std::ranges::copy(problem_.words, words.begin());
+    const auto [algorithm, results, capability] = std::bit_cast<Stored>(words);
+    // Another kind of GPU may run the algorithm, and yet have far faster ones.
+    if (capability != capability_) return std::nullopt;
     if (problem_.library_version != cublaslt_version()) {
       report_other_version(problem_.library_version);
       return std::nullopt;
     }
-    std::ranges::copy(problem_.words, words.begin());
-    const auto [algorithm, results] = std::bit_cast<Stored>(words);
     const double ratio = static_cast<double>(results) / static_cast<double>(problem_.results());
     if (ratio > kReach || ratio < 1 / kReach) return std::nullopt;
 
@@ -302,6 +307,7 @@ class Matmul {
   }
 
   cublasLtHandle_t handle_;
+  int capability_;
   Problem problem_;
   Descriptor<cublasLtMatmulDesc_t> operation_;
   Descriptor<cublasLtMatrixLayout_t> a_, b_, c_, d_;
@@ -330,7 +336,7 @@ std::unique_ptr<Step> GemmPreparer::prepare(const std::string& name, const GemmC
   if (problem.batch == 0 || problem.d.rows == 0 || problem.d.columns == 0) return nullptr;
   auto found = std::ranges::find(matmuls_, problem, &Matmul::problem);
   if (found == matmuls_.end()) {
-    found = matmuls_.insert(found, std::make_shared<Matmul>(cublaslt_handle(context_), problem, name));
+    found = matmuls_.insert(found, std::make_shared<Matmul>(cublaslt_handle(context_), capability_, problem, name));
   }
   return std::make_unique<GemmStep>(*found, evaluator.operands(call));
 }

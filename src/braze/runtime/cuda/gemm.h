@@ -16,14 +16,15 @@ class Matmul;
 // Prepares the GEMMs of one shape. Those that pose one problem, as each layer's do, share descriptors and an algorithm.
 class GemmPreparer {
  public:
-  GemmPreparer(CUcontext context, std::span<const Buffer> buffers, const SymbolValues& symbols)
-      : context_(context), buffers_(buffers), symbols_(symbols) {}
+  GemmPreparer(CUcontext context, int capability, std::span<const Buffer> buffers, const SymbolValues& symbols)
+      : context_(context), capability_(capability), buffers_(buffers), symbols_(symbols) {}
 
   // Null if the result is empty.
   std::unique_ptr<Step> prepare(const std::string& name, const GemmCall& call);
 
  private:
   CUcontext context_;
+  int capability_;  // the GPU's
   std::span<const Buffer> buffers_;
   const SymbolValues& symbols_;
   std::vector<std::shared_ptr<Matmul>> matmuls_;

@@ -5,6 +5,8 @@
 #include <bit>
 #include <limits>
 
+#include "braze/plan/gpu_image.h"
+#include "braze/plan/inspect.h"
 #include "braze/runtime/argument_words.h"
 #include "braze/runtime/cuda/graph.h"
 #include "braze/support/error.h"
@@ -144,22 +146,34 @@ class KernelStep final : public Step {
   CUgraphNode node_ = nullptr;  // in the latest recording
 };
 
+CUmodule compile_ptx(const Kernel& kernel, const GpuInfo& gpu, const std::string& action) {
+  const std::string_view ptx = ptx_in(kernel.image);
+  BRAZE_ASSERT(!ptx.empty());
+  CUmodule module = nullptr;
+  const CUresult result = driver().cuModuleLoadData(&module, ptx.data());
+  if (result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION) {
+    fail(
+        "the {} runs this model from its PTX, which a newer toolkit wrote than the driver's CUDA {}. Upgrade the "
+        "driver, or compile with an older toolkit or for a target with machine code for sm_{}.",
+        printable(gpu.name), cuda_version_text(gpu.driver_version), gpu.compute_capability);
+  }
+  check(result, action + " from its PTX");
+  return module;
+}
+
 }  // namespace
 
-Cubin::Cubin(const Kernel& kernel, CUdevice device, CUcontext context) {
+Cubin::Cubin(const Kernel& kernel, bool from_ptx, const GpuInfo& gpu, CUcontext context) : sm_count_(gpu.sm_count) {
   const std::string action = "load the kernel " + in_quotes(kernel.name);
-  CUmodule module = nullptr;
-  check(driver().cuModuleLoadData(&module, kernel.image.data()), action);
+  CUmodule module = from_ptx ? compile_ptx(kernel, gpu, action) : nullptr;
+  if (!from_ptx) check(driver().cuModuleLoadData(&module, kernel.image.data()), action);
   module_ = own(module, context, driver().cuModuleUnload);
   // This also ends lazy loading, which could otherwise stall the first launch.
   check(driver().cuModuleGetFunction(&function_, module, kernel.symbol.c_str()), action);
 
-  int most = 0;
   int fixed = 0;
-  check(driver().cuDeviceGetAttribute(&sm_count_, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device), action);
-  check(driver().cuDeviceGetAttribute(&most, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, device), action);
   check(driver().cuFuncGetAttribute(&fixed, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function_), action);
-  max_scratch_bytes_ = most - fixed;
+  max_scratch_bytes_ = static_cast<int>(gpu.shared_memory_bytes) - fixed;
   check(driver().cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, max_scratch_bytes_),
         action);
 }
@@ -172,7 +186,7 @@ std::unique_ptr<Step> Cubin::prepare(const std::string& name, const KernelCall& 
   if (blocks > std::numeric_limits<int32_t>::max() || scratch_bytes > max_scratch_bytes_) {
     fail(
         "at this shape, launch {} needs {} blocks with {} of shared memory each, which is past the GPU's limits. "
-        "Use a smaller shape.",
+        "Compile the model for this GPU, or use a smaller shape.",
         in_quotes(name), blocks, format_bytes(scratch_bytes));
   }
   auto step = std::make_unique<KernelStep>(function_, name, call, symbols);

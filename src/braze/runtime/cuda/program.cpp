@@ -3,11 +3,13 @@
 #include <algorithm>
 
 #include "braze/plan/host_abi.h"
+#include "braze/plan/schema.h"
 #include "braze/runtime/argument_words.h"
 #include "braze/runtime/cuda/gemm.h"
 #include "braze/runtime/cuda/kernel.h"
 #include "braze/support/error.h"
 #include "braze/support/file.h"
+#include "braze/support/target.h"
 #include "braze/support/text.h"
 
 namespace braze::cuda {
@@ -34,29 +36,20 @@ class LibraryStep final : public Step {
   bool uses_pdl_;
 };
 
-std::vector<bool> kernels_that_are_libraries(const Plan& plan) {
-  std::vector<bool> is_library(plan.kernels.size());
-  for (const EntryPoint& entry : plan.entry_points) {
-    for (const Bucket& bucket : entry.buckets) {
-      for (const Launch& launch : bucket.launches) {
-        if (const auto* call = std::get_if<LibraryCall>(&launch.call)) is_library[call->kernel] = true;
-      }
-    }
-  }
-  return is_library;
-}
-
 class CudaProgram final : public Program {
  public:
-  CudaProgram(const Plan& plan, CUdevice device, CUcontext context) : context_(context) {
+  CudaProgram(const Plan& plan, const GpuInfo& gpu, CUcontext context)
+      : context_(context), capability_(gpu.compute_capability) {
     const ContextScope scope(context);
     if (std::ranges::count(plan.requirements.libraries, kCublasLtLibrary) != 0) cublaslt_handle(context);
-    const std::vector<bool> is_library = kernels_that_are_libraries(plan);
+    std::vector<bool> is_library(plan.kernels.size());
+    for_each_part<LibraryCall>(plan.entry_points, [&](const LibraryCall& call) { is_library[call.kernel] = true; });
+    const bool from_ptx = !target_named(plan.target).has_machine_code_for(capability_);
     for (size_t i = 0; i < plan.kernels.size(); ++i) {
       if (is_library[i]) {
         kernels_.emplace_back(SharedLibrary::from_bytes(bytes_of(plan.kernels[i].image)));
       } else {
-        kernels_.emplace_back(Cubin(plan.kernels[i], device, context));
+        kernels_.emplace_back(Cubin(plan.kernels[i], from_ptx, gpu, context));
       }
     }
   }
@@ -64,7 +57,7 @@ class CudaProgram final : public Program {
   std::vector<std::unique_ptr<Step>> prepare(std::span<const Launch> launches, std::span<const Buffer> buffers,
                                              const SymbolValues& symbols) const override {
     const ContextScope scope(context_);
-    GemmPreparer gemms(context_, buffers, symbols);
+    GemmPreparer gemms(context_, capability_, buffers, symbols);
     std::vector<std::unique_ptr<Step>> steps(launches.size());
     for (size_t i = 0; i < launches.size(); ++i) {
       const Launch& launch = launches[i];
@@ -82,13 +75,14 @@ class CudaProgram final : public Program {
 
  private:
   CUcontext context_;
+  int capability_;
   std::vector<std::variant<Cubin, SharedLibrary>> kernels_;
 };
 
 }  // namespace
 
-std::unique_ptr<Program> load_program(const Plan& plan, CUdevice device, CUcontext context) {
-  return std::make_unique<CudaProgram>(plan, device, context);
+std::unique_ptr<Program> load_program(const Plan& plan, const GpuInfo& gpu, CUcontext context) {
+  return std::make_unique<CudaProgram>(plan, gpu, context);
 }
 
 }  // namespace braze::cuda

@@ -9,7 +9,10 @@
 //   max(u64), sum(u64)            over the team
 //   sum_before(u32)               over the threads of lower rank
 //   tally(bin), sync()            counts in `bins`, which all see after a sync
+//   add_bits, set_bits            change the bits of a word in memory, which all see after a sync
 #pragma once
+
+#include "braze/plan/step_abi.h"
 
 namespace braze {
 
@@ -17,6 +20,7 @@ constexpr int kDigitBits = 11;
 constexpr int kBins = 1 << kDigitBits;
 constexpr u32 kInfinityBits = 0x7F800000U;
 constexpr u32 kSignBit = 0x80000000U;
+constexpr f64 kLog2OfE = 1.4426950408889634;
 
 // In the floats' order. Adding zero makes the two zeros one.
 template <class Team>
@@ -27,25 +31,15 @@ BRAZE_FN u32 key_of(f32 x) {
 
 BRAZE_FN f32 float_of_key(u32 key) { return float_of_bits((key & kSignBit) != 0 ? key ^ kSignBit : ~key); }
 
-// A row's logits, after the repetition penalty.
 struct Logits {
-  const f32* raw;
+  const f32* row;
   int count;
-  const u32* seen;  // a bit for each id; null if there is no penalty
-  f32 penalty;
 
-  BRAZE_FN f32 operator[](int id) const { return seen == nullptr ? raw[id] : penalized(id, raw[id]); }
+  BRAZE_FN f32 operator[](int id) const { return row[id]; }
 
   template <class Team, class Visit>
   BRAZE_FN void for_each(Team& team, Visit visit) const {
-    if (seen == nullptr) return team.for_each(raw, count, visit);
-    team.for_each(raw, count, [&](int id, f32 logit) BRAZE_INLINE { visit(id, penalized(id, logit)); });
-  }
-
-  BRAZE_FN f32 penalized(int id, f32 logit) const {
-    if ((seen[u32(id) / 32] >> u32(id) % 32 & 1) == 0) return logit;
-    // Rounded, so that every pass sees the same value.
-    return logit < 0 ? rounded_product(logit, penalty) : logit / penalty;
+    team.for_each(row, count, visit);
   }
 };
 
@@ -54,11 +48,21 @@ struct Scored {
   i32 id;
 };
 
-// Ties go to the lowest id.
+// Higher for a better one. Ties go to the lowest id.
+template <class Team>
+BRAZE_FN u64 rank_of(Scored scored) {
+  return u64(key_of<Team>(scored.score)) << 32 | ~u32(scored.id);
+}
+
+BRAZE_FN Scored of_rank(u64 rank) { return {float_of_key(u32(rank >> 32)), i32(~u32(rank))}; }
+
 template <class Team>
 BRAZE_FN Scored best_of(Team& team, Scored own) {
-  const u64 best = team.max(u64(key_of<Team>(own.score)) << 32 | ~u32(own.id));
-  return {float_of_key(u32(best >> 32)), i32(~u32(best))};
+  return of_rank(team.max(rank_of<Team>(own)));
+}
+
+BRAZE_FN bool has_softmax(Scored top) {
+  return top.score != float_of_bits(kInfinityBits) && top.score != -float_of_bits(kInfinityBits);
 }
 
 // A NaN counts as infinity.
@@ -171,22 +175,22 @@ BRAZE_FN u64 weight_from(Team& team, const Weights& weights, f32 floor) {
   return team.sum(own);
 }
 
-// `settings` has the temperature, 0 for greedy; top-k, 0 for all; top-p; and min-p. Gives -1 if there is no softmax.
+// Gives -1 if there is no softmax.
 template <class Team>
-BRAZE_FN i32 choose_token(Team& team, const Logits& logits, const f64* settings, u64 seed, i32 position) {
-  const f64 temperature = settings[0];
+BRAZE_FN i32 choose_token(Team& team, const Logits& logits, const RowSettings& settings) {
+  const f64 temperature = settings.temperature;
   const Scored top = highest(team, logits);
-  const f32 infinity = float_of_bits(kInfinityBits);
-  if (top.score == infinity || top.score == -infinity) return -1;
+  if (!has_softmax(top)) return -1;
   if (!(temperature > 0)) return top.id;
 
-  const f64 top_k = settings[1];
-  const f64 top_p = settings[2];
-  const f64 min_p = settings[3];
+  const f32 infinity = float_of_bits(kInfinityBits);
+  const int top_k = settings.top_k;
+  const f64 top_p = settings.top_p;
+  const f64 min_p = settings.min_p;
   // Neither 0 nor infinity, either of which would make NaNs.
-  const f64 scale = 1.4426950408889634 / temperature;
+  const f64 scale = kLog2OfE / temperature;
   const Weights weights{logits, top, f32(scale < 1e-30 ? 1e-30 : scale > 1e30 ? 1e30 : scale)};
-  const Variates variates(seed, position);
+  const Variates variates(settings.seed, settings.position);
   f32 floor = top_k >= 1 && top_k < logits.count ? kth_highest(team, logits, u32(top_k)) : -infinity;
   const f64 nucleus = top_p < 1 ? top_p * f64(weight_from(team, weights, floor)) : 0;
   if (min_p > 0) {  // after the nucleus is sized, since that counts the tokens that this drops
@@ -203,28 +207,109 @@ BRAZE_FN i32 choose_token(Team& team, const Logits& logits, const f64* settings,
   }
 }
 
-// `next_places` may be the same memory as `places`: every thread has read its row before the team's first sync. So may
-// `next_seen` as `seen`. With no penalty, those two aren't touched.
-template <int kRecent, class Team, class Region>
-BRAZE_FN void sample_row(Team& team, const Region& region, i64 row) {
-  const i32 sequence = region.places[2 * row];
-  const i32 position = region.places[2 * row + 1] + 1;
-  const int count = int(region.vocabulary);
-  const int words = (count + 31) / 32;
-  const f32 penalty = f32(region.settings[4]);
-  const Logits logits{region.logits + row * count, count, penalty == 1 ? nullptr : region.seen + row * words, penalty};
-  const i32 id = choose_token(team, logits, region.settings, region.seeds[row], position);
-  if (logits.seen != nullptr) {
-    team.sync();  // a slower thread may still be looking up the winner
-    for (int word = team.rank(); word < words; word += Team::kSize) {
-      region.next_seen[row * words + word] = logits.seen[word] | (id >= 0 && id / 32 == word ? 1U << id % 32 : 0);
+// The bias of an id that has one.
+BRAZE_FN f32 bias_of(const i32* biases, int count, int id) {
+  int low = 0;
+  for (int high = count - 1; low < high;) {
+    const int middle = (low + high) / 2;
+    if (biases[middle] < id) {
+      low = middle + 1;
+    } else {
+      high = middle;
     }
   }
+  return float_of_bits(u32(biases[count + low]));
+}
+
+// The logits after the mask, the biases and the penalties: in `words`, if there are any. That row first gathers what is
+// known of each id, so the sampler keeps nothing between steps.
+template <class Team, class Region>
+BRAZE_FN Logits adjust(Team& team, const Region& region, const RowSettings& settings, const Logits& raw, f32* words) {
+  constexpr int kPageTokens = Region::kPageTokens;
+  constexpr u32 kInPrompt = 1U << 31;
+  constexpr u32 kHasBias = 1U << 30;  // the lower bits count the times that it was generated
+  const f32 repetition = settings.repetition_penalty;
+  const f32 frequency = settings.frequency_penalty;
+  const f32 presence = settings.presence_penalty;
+  const bool has_penalty = repetition != 1 || frequency != 0 || presence != 0;
+  const int bias_count = settings.bias_count;
+  if (!has_penalty && settings.mask < 0 && bias_count == 0) return raw;
+
+  for (int id = team.rank(); id < raw.count; id += Team::kSize) words[id] = 0;
+  team.sync();
+  const i32* pages = region.lists + settings.pages;
+  const int prompt_length = settings.prompt_length;
+  const int length = has_penalty ? settings.position : 0;
+  for (int position = team.rank(); position < length; position += Team::kSize) {
+    f32* word = words + region.history[i64(pages[position / kPageTokens]) * kPageTokens + position % kPageTokens];
+    position < prompt_length ? team.set_bits(word, kInPrompt) : team.add_bits(word, 1);
+  }
+  const i32* biases = region.lists + settings.biases;
+  for (int i = team.rank(); i < bias_count; i += Team::kSize) team.set_bits(words + biases[i], kHasBias);
+  team.sync();
+
+  const i32* mask = settings.mask < 0 ? nullptr : region.lists + settings.mask;
+  raw.for_each(team, [&](int id, f32 logit) BRAZE_INLINE {
+    const u32 word = Team::bits_of(words[id]);
+    const u32 generated = word % kHasBias;
+    if ((word & kHasBias) != 0) logit += bias_of(biases, bias_count, id);
+    if ((word & ~kHasBias) != 0) logit = logit < 0 ? rounded_product(logit, repetition) : logit / repetition;
+    if (generated != 0) logit -= rounded_product(frequency, f32(generated)) + presence;
+    // A NaN stays, so that a mask can't hide a model that has gone wrong.
+    if (mask != nullptr && (u32(mask[id / 32]) >> id % 32 & 1) == 0 && logit == logit) {
+      logit = -float_of_bits(kInfinityBits);
+    }
+    words[id] = logit;
+  });
+  team.sync();
+  return {words, raw.count};
+}
+
+// Each thread keeps the best of its own ids that is not yet reported, and only a round's winner looks again.
+template <class Team>
+BRAZE_FN void report_likeliest(Team& team, const Logits& logits, int count, f32 top, f32 log_sum, RowResult& result) {
+  u64 own = 0;
+  u64 reported = ~u64(0);
+  for (int i = 0; i < count; ++i) {
+    if (i == 0 || own == reported) {
+      own = 0;
+      logits.for_each(team, [&](int id, f32 logit) BRAZE_INLINE {
+        const u64 rank = rank_of<Team>({logit, id});
+        if (rank < reported && rank > own) own = rank;
+      });
+    }
+    reported = team.max(own);
+    if (team.rank() != 0) continue;
+    const Scored next = of_rank(reported);  // with the id -1, past the last
+    result.top_ids[i] = next.id;
+    result.top_logprobs[i] = next.score - top - log_sum;
+  }
+}
+
+// Returns the id, or -1 if the logits have no softmax.
+template <class Team>
+BRAZE_FN i32 report_logprobs(Team& team, const Logits& logits, i32 id, int likeliest, RowResult& result) {
+  const Scored top = highest(team, logits);
+  if (!has_softmax(top)) return -1;
+  const u64 sum = weight_from(team, Weights{logits, top, f32(kLog2OfE)}, -float_of_bits(kInfinityBits));
+  const f32 log_sum = BRAZE_MATH(logf)(f32(sum) * 0x1p-38F);
+  if (team.rank() == 0) result.logprob = logits[id] - top.score - log_sum;
+  report_likeliest(team, logits, likeliest, top.score, log_sum, result);
+  return id;
+}
+
+template <class Team, class Region>
+BRAZE_FN void sample_row(Team& team, const Region& region, i64 row) {
+  const RowSettings& settings = region.settings[row];
+  const int count = int(region.vocabulary);
+  const Logits raw{region.logits + row * count, count};
+  const i64 place = row * kStepSlots + settings.slot;
+  i32 id = settings.given_id;
+  if (id < 0) id = choose_token(team, adjust(team, region, settings, raw, region.adjusted + row * count), settings);
+  if (id >= 0 && settings.logprobs >= 0) id = report_logprobs(team, raw, id, settings.logprobs, region.results[place]);
   if (team.rank() != 0) return;
-  region.recent[row * kRecent + u32(position) % kRecent] = id;
-  region.ids[row] = id < 0 ? 0 : id;  // steps that are already enqueued will read it
-  region.next_places[2 * row] = sequence;
-  region.next_places[2 * row + 1] = position;
+  region.results[place].id = id;
+  region.sampled[place] = id < 0 ? 0 : id;  // a step that is already enqueued may read it
 }
 
 }  // namespace braze

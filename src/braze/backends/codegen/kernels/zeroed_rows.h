@@ -2,17 +2,19 @@
 // NaN, and its `total` is the sum of its weights: 0 if all its scores are -inf, and NaN if any is NaN or +inf.
 #pragma once
 
+#include "braze/backends/codegen/kernels/attention_head.h"
+
 namespace braze {
 
 // Whether a product is infinite, as it is once narrowing has overflowed q or k. A row of -inf then looks like a masked
-// one, so the mask is asked, about the keys from `first_key` on, `stride` apart.
+// one, so the mask is asked, about the keys from `skipped` into the band on, `stride` apart.
 template <class Region, class Wide>
-BRAZE_FN bool has_overflowed(const Region& region, i64 batch, i64 query, Wide peak, Wide total, int first_key = 0,
+BRAZE_FN bool has_overflowed(const Head<Region>& head, int query, Wide peak, Wide total, int skipped = 0,
                              int stride = 1) {
   if (total != 0) return peak == op::infinity<Wide>();
   bool sees_a_key = false;
-  for (int key = first_key; key < int(region.keys()); key += stride) {
-    sees_a_key |= region.score(batch, query, key, 0) != -op::infinity<Wide>();
+  for (int key = head.first_key(query) + skipped; key < head.end_key(query); key += stride) {
+    sees_a_key |= head.score(query, key, 0) != -op::infinity<Wide>();
   }
   return sees_a_key;
 }
@@ -25,10 +27,9 @@ BRAZE_FN bool asks_for_zeros(Wide peak, Wide total) {
 
 // For a thread that has the row to itself.
 template <class Region, class Wide>
-BRAZE_FN bool gives_zeros(const Region& region, i64 batch, i64 query, Wide peak, Wide total) {
-  if (region.keys() == 0) return true;
-  return asks_for_zeros<Region>(peak, total) &&
-         !(Region::kIsNarrowed && has_overflowed(region, batch, query, peak, total));
+BRAZE_FN bool gives_zeros(const Head<Region>& head, int query, Wide peak, Wide total) {
+  if (head.keys() == 0) return true;
+  return asks_for_zeros<Region>(peak, total) && !(Region::kIsNarrowed && has_overflowed(head, query, peak, total));
 }
 
 }  // namespace braze

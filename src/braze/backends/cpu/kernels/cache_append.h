@@ -1,9 +1,9 @@
 #pragma once
 
-#include "braze/backends/cpu/kernels/platform.h"
+#include "braze/backends/cpu/kernels/e4m3.h"
 
 // This needs the platform first.
-#include "braze/backends/codegen/kernels/kv_cache.h"
+#include "braze/backends/codegen/kernels/cache_append.h"
 
 namespace braze {
 

@@ -42,10 +42,19 @@ struct CpuCacheAppendConfig {
 };
 BRAZE_CONFIG(CpuCacheAppendConfig, task_vectors)
 
+struct CpuDeltaRuleConfig {
+  static constexpr SkeletonInfo kSkeleton{"delta_rule", "cpu/kernels/delta_rule.h"};
+};
+BRAZE_CONFIG(CpuDeltaRuleConfig)
+
 struct CpuSampleConfig {
   static constexpr SkeletonInfo kSkeleton{"sample", "cpu/kernels/sample.h"};
-  int recent_tokens;
 };
-BRAZE_CONFIG(CpuSampleConfig, recent_tokens)
+BRAZE_CONFIG(CpuSampleConfig)
+
+struct CpuFeedConfig {
+  static constexpr SkeletonInfo kSkeleton{"feed", "cpu/kernels/feed.h"};
+};
+BRAZE_CONFIG(CpuFeedConfig)
 
 }  // namespace braze

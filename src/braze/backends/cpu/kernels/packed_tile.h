@@ -18,6 +18,16 @@ constexpr int depth_of(int bits, int vector, int lane) {
   return within_eight + (bits == 4 ? lane % 4 * 16 + vector / 4 * 8 : lane % 4 * 8 + vector / 4 * 32);
 }
 
+template <class Weights>
+BRAZE_FN Floats values_of(Words codes) {
+  if constexpr (!Weights::kIsFloat) return __builtin_convertvector(codes, Floats);
+  using Form = SmallFloat<Weights::kBits>;
+  const Words magnitude = codes & (Form::kSign - 1);
+  const auto subnormal = __builtin_bit_cast(Words, __builtin_convertvector(magnitude, Floats) * Form::kLeast);
+  const Words bits = magnitude < Form::kFirstNormal ? subnormal : (magnitude << Form::kShift) + Form::kRebias;
+  return __builtin_bit_cast(Floats, bits | (codes ^ magnitude) << (32 - Weights::kBits));
+}
+
 // Calls visit(channel, vectors) for each of the 16 channels of a strip's chunk.
 template <class Weights, class Visitor>
 BRAZE_FN void dequantize_chunk(const Weights& weights, i64 chunk, i64 strip, const Visitor& visit) {
@@ -47,7 +57,7 @@ BRAZE_FN void dequantize_chunk(const Weights& weights, i64 chunk, i64 strip, con
       const CodePlace place = place_of_code(kBits, 0, depth_of(kBits, vector, 0));
       const Words words = *reinterpret_cast<const Words*>(weights.chunk_at(chunk, strip) + origin.word + place.word);
       const Words codes = words >> origin.shift >> place.shift & ((1 << kBits) - 1);
-      values[vector] = (__builtin_convertvector(codes, Floats) - spread(zeros)) * spread(scales);
+      values[vector] = (values_of<Weights>(codes) - spread(zeros)) * spread(scales);
     }
     visit(channel, values);
   }

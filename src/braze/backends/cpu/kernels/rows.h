@@ -15,23 +15,22 @@ struct Widened<op::Sum<f32>, f32> {
   using Type = f64;
 };
 
-template <int kLanes>
+// A fold for each lane, so that the loop vectorises.
+template <template <class> class Fold, class T, int kLanes>
+struct Total {
+  using Wide = typename Widened<Fold<T>, T>::Type;
+  Wide parts[kLanes];
+
+  BRAZE_FN Total() { BRAZE_LANES(kLanes) parts[lane] = Fold<Wide>::identity(); }
+  BRAZE_FN T add(int lane, T x) { return T(parts[lane] = Fold<Wide>::combine(parts[lane], x)); }
+  BRAZE_FN T whole() const {
+    Wide result = parts[0];
+    for (int lane = 1; lane < kLanes; ++lane) result = Fold<Wide>::combine(result, parts[lane]);
+    return T(result);
+  }
+};
+
 struct SerialRow {
-  // A fold for each lane, so that the loop vectorises.
-  template <template <class> class Fold, class T>
-  struct Total {
-    using Wide = typename Widened<Fold<T>, T>::Type;
-    Wide parts[kLanes];
-
-    BRAZE_FN Total() { BRAZE_LANES(kLanes) parts[lane] = Fold<Wide>::identity(); }
-    BRAZE_FN T add(int lane, T x) { return T(parts[lane] = Fold<Wide>::combine(parts[lane], x)); }
-    BRAZE_FN T whole() const {
-      Wide result = parts[0];
-      for (int lane = 1; lane < kLanes; ++lane) result = Fold<Wide>::combine(result, parts[lane]);
-      return T(result);
-    }
-  };
-
   i64 index;
   i64 vectors;
 
@@ -39,10 +38,6 @@ struct SerialRow {
   template <class Body>
   BRAZE_FN void for_each(const Body& body) const {
     for (i64 vector = 0; vector < vectors; ++vector) body(0, vector);
-  }
-  template <template <class> class Fold, class T>
-  BRAZE_FN Total<Fold, T> total() const {
-    return {};
   }
   template <class Running>
   BRAZE_FN auto fold(const Running& running) const {
@@ -59,7 +54,7 @@ template <CpuRowsConfig C, class Region>
 BRAZE_FN void skeleton(const Region region, i64 task) {
   const i64 first = task * C.task_rows;
   for (i64 index = first; index < op::min(first + C.task_rows, region.rows()); ++index) {
-    SerialRow<C.lanes> row{index, region.vectors()};
+    SerialRow row{index, region.vectors()};
     region(row);
   }
 }

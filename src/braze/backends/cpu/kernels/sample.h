@@ -18,6 +18,8 @@ struct LoneThread {
   static u64 sum(u64 own) { return own; }
   static u32 sum_before(u32 /*own*/) { return 0; }
   void tally(u32 bin) { ++bins[bin]; }
+  static void add_bits(f32* word, u32 bits) { *word = float_of_bits(bits_of(*word) + bits); }
+  static void set_bits(f32* word, u32 bits) { *word = float_of_bits(bits_of(*word) | bits); }
 
   template <class Visit>
   static BRAZE_FN void for_each(const f32* row, int count, Visit visit) {
@@ -28,7 +30,7 @@ struct LoneThread {
 template <CpuSampleConfig C, class Region>
 BRAZE_FN void skeleton(const Region region, i64 row) {
   LoneThread team;
-  sample_row<C.recent_tokens>(team, region, row);
+  sample_row(team, region, row);
 }
 
 }  // namespace braze

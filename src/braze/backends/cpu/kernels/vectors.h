@@ -60,4 +60,9 @@ BRAZE_FN bool try_wide_vectors(const Work& work) {
   return true;
 }
 
+template <class Work>
+BRAZE_FN void with_widest_vectors(const Work& work) {
+  if (!try_wide_vectors(work)) work();
+}
+
 }  // namespace braze

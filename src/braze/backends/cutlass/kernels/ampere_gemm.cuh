@@ -51,8 +51,7 @@ __global__ void __launch_bounds__(Kernel::kThreads)
 }
 
 template <class Schedule, class Gemm>
-struct AmpereGemm {
-  using Arguments = Call<Gemm>;
+struct Skeleton {
   using Operand = CutlassType<typename Gemm::Operand>;
   static constexpr int kWarpRows = Schedule::kRows / Schedule::kWarpsDown;
   static constexpr int kWarpColumns = Schedule::kColumns / Schedule::kWarpsAcross;
@@ -90,8 +89,7 @@ struct AmpereGemm {
         cutlass::ceil_div(int(call.rows), Schedule::kRows), cutlass::ceil_div(int(call.columns), Schedule::kColumns)};
     const i64 blocks = call.batches * parameters.tiles_down * parameters.tiles_across;
     if (blocks > INT_MAX) return "the result has more tiles than a grid has blocks";
-    return launch(ampere_gemm<AmpereGemm>, {unsigned(blocks), kThreads, sizeof(Shared), stream, nullptr, 0},
-                  parameters);
+    return launch(ampere_gemm<Skeleton>, {unsigned(blocks), kThreads, sizeof(Shared), stream, nullptr, 0}, parameters);
   }
 
   static BRAZE_FN void compute_tile(const Parameters& parameters, Shared& shared) {

@@ -50,7 +50,7 @@ struct Strided {
   }
 };
 
-// The words of the LibraryCall. A skeleton's `Arguments` are these, and may go on.
+// The words of the LibraryCall.
 template <class Gemm>
 struct Call {
   i64 batches, rows, columns, depth;
@@ -75,9 +75,9 @@ const char* launch(void (*kernel)(Parameter), const cudaLaunchConfig_t& config, 
   return failure_of(error != cudaSuccess ? error : cudaLaunchKernelEx(&config, kernel, parameter));
 }
 
-template <class Skeleton>
+template <class Skeleton, class Gemm>
 const char* run(const long long* arguments, void* stream, bool uses_pdl) {
-  typename Skeleton::Arguments call;
+  Call<Gemm> call;
   memcpy(&call, arguments, sizeof call);
   if ((call.batches | call.rows | call.columns | call.depth) >> 30 != 0) {
     return "CUTLASS takes no extent of 2^30 or more. Leave it out of --backends.";
@@ -86,5 +86,3 @@ const char* run(const long long* arguments, void* stream, bool uses_pdl) {
 }
 
 }  // namespace braze
-
-#define BRAZE_LIBRARY(Skeleton) BRAZE_LIBRARY_ENTRY(run<Skeleton<Schedule, Gemm>>)

@@ -31,20 +31,12 @@ Stride stride_of(const Strided& matrix) {
   return stride;
 }
 
-// The result as the kernel sees it, which is its transpose if the kernel's A is the right operand.
-template <class Shape, bool kIsTransposed>
-struct View {
-  using TileShape = Shape;
-  using Layout = std::conditional_t<kIsTransposed, ColumnMajor, RowMajor>;
-  using TileStride = cutlass::gemm::TagToStrideC_t<Layout>;
-};
+using TileStride = cutlass::gemm::TagToStrideC_t<RowMajor>;
 
 // The visitor that loads an input. One tile, the source, comes by TMA through the buffers that the result leaves by.
 // Any others are read from global memory, which leaves the main loop its stages.
-template <class Input, class View, bool kIsSource>
+template <class Input, class TileShape, bool kIsSource>
 struct Leaf {
-  using TileShape = typename View::TileShape;
-  using TileStride = typename View::TileStride;
   using Element = CutlassType<typename Input::Element>;
   using Scalar = fusion::Sm90ScalarBroadcast<Element, cute::Stride<cute::_0, cute::_0, int64_t>>;
   using Row = fusion::Sm90RowBroadcast<0, TileShape, Element, f32, cute::Stride<cute::_0, cute::_1, int64_t>, 1, false>;
@@ -52,9 +44,7 @@ struct Leaf {
       fusion::Sm90ColBroadcast<0, TileShape, Element, f32, cute::Stride<cute::_1, cute::_0, int64_t>, 1, false>;
   using Tile = std::conditional_t<kIsSource, fusion::Sm90SrcFetch<Element>,
                                   fusion::Sm90AuxLoad<0, void, Element, TileStride, void, void, 2, false>>;
-  using Nodes = std::conditional_t<kSame<typename View::Layout, RowMajor>, std::tuple<Scalar, Row, Column, Tile>,
-                                   std::tuple<Scalar, Column, Row, Tile>>;
-  using Node = std::tuple_element_t<size_t(Input::kExtent), Nodes>;
+  using Node = std::tuple_element_t<size_t(Input::kExtent), std::tuple<Scalar, Row, Column, Tile>>;
 
   static typename Node::Arguments arguments(const Strided& input) {
     const auto* data = static_cast<const Element*>(input.data);
@@ -74,12 +64,12 @@ struct Leaf {
   }
 };
 
-template <class Gemm, class View, class Inputs = typename Gemm::Inputs,
+template <class Gemm, class TileShape, class Inputs = typename Gemm::Inputs,
           class Places = std::make_index_sequence<Inputs::kCount>>
 struct VisitorTree;
 
-template <class Gemm, class View, class... Inputs, size_t... kPlaces>
-struct VisitorTree<Gemm, View, InputList<Inputs...>, std::index_sequence<kPlaces...>> {
+template <class Gemm, class TileShape, class... Inputs, size_t... kPlaces>
+struct VisitorTree<Gemm, TileShape, InputList<Inputs...>, std::index_sequence<kPlaces...>> {
   static constexpr size_t kSource = InputList<Inputs...>::find(Extent::kTile);
   using Source = CutlassType<std::tuple_element_t<kSource, std::tuple<typename Inputs::Element..., void>>>;
 
@@ -95,10 +85,11 @@ struct VisitorTree<Gemm, View, InputList<Inputs...>, std::index_sequence<kPlaces
 
   using Root =
       fusion::Sm90Compute<Finish, CutlassType<typename Gemm::Result>, f32, cutlass::FloatRoundStyle::round_to_nearest>;
-  using Tree = fusion::Sm90EVT<Root, fusion::Sm90AccFetch, typename Leaf<Inputs, View, kPlaces == kSource>::Node...>;
+  using Tree =
+      fusion::Sm90EVT<Root, fusion::Sm90AccFetch, typename Leaf<Inputs, TileShape, kPlaces == kSource>::Node...>;
 
   static typename Tree::Arguments arguments(const Call<Gemm>& call) {
-    return {{}, Leaf<Inputs, View, kPlaces == kSource>::arguments(call.operands[kPlaces])..., {}};
+    return {{}, Leaf<Inputs, TileShape, kPlaces == kSource>::arguments(call.operands[kPlaces])..., {}};
   }
 };
 
@@ -111,48 +102,27 @@ __global__ void __launch_bounds__(Kernel::kThreads, 1)
 #endif
 }
 
-// What the main loop multiplies. mixed_gemm.cuh has another struct with these members.
-template <class Gemm>
-struct DenseOperands {
-  using Arguments = Call<Gemm>;
-  static constexpr bool kIsTransposed = false;
-
-  using ElementA = CutlassType<typename Gemm::Operand>;
-  using LayoutA = typename Gemm::Left;
-  using LayoutB = typename Gemm::Right;
-  static constexpr int kAlignmentA = 8;
-
-  template <class MainLoop>
-  static typename MainLoop::Arguments arguments(const Arguments& call) {
-    return {static_cast<const ElementA*>(call.left.data), stride_of<typename MainLoop::StrideA>(call.left),
-            static_cast<const ElementA*>(call.right.data), stride_of<typename MainLoop::StrideB>(call.right)};
-  }
-};
-
-template <class Schedule, class Gemm, class Operands = DenseOperands<Gemm>>
-struct HopperGemm {
-  using Arguments = typename Operands::Arguments;
+template <class Schedule, class Gemm>
+struct Skeleton {
   using Operand = CutlassType<typename Gemm::Operand>;
   using Result = CutlassType<typename Gemm::Result>;
   using TileShape = cute::Shape<cute::Int<Schedule::kRows>, cute::Int<Schedule::kColumns>, cute::Int<Schedule::kDepth>>;
   using ClusterShape = cute::Shape<cute::Int<Schedule::kClusterRows>, cute::Int<Schedule::kClusterColumns>, cute::_1>;
-  using ResultView = View<TileShape, Operands::kIsTransposed>;
-  using Layout = typename ResultView::Layout;
-  using TileStride = typename ResultView::TileStride;
-  using Visitors = VisitorTree<Gemm, ResultView>;
+  using Visitors = VisitorTree<Gemm, TileShape>;
   using Source = typename Visitors::Source;
   static constexpr int kAlignment = 8;
 
   using Epilogue = typename cutlass::epilogue::collective::CollectiveBuilder<
       cutlass::arch::Sm90, cutlass::arch::OpClassTensorOp, TileShape, ClusterShape,
-      cutlass::epilogue::collective::EpilogueTileAuto, f32, f32, Source, Layout, kAlignment, Result, Layout, kAlignment,
+      cutlass::epilogue::collective::EpilogueTileAuto, f32, f32, Source, RowMajor, kAlignment, Result, RowMajor,
+      kAlignment,
       std::conditional_t<Schedule::kIsPingPong, cutlass::epilogue::TmaWarpSpecialized,
                          cutlass::epilogue::TmaWarpSpecializedCooperative>,
       typename Visitors::Tree>::CollectiveOp;
 
   using MainLoop = typename cutlass::gemm::collective::CollectiveBuilder<
-      cutlass::arch::Sm90, cutlass::arch::OpClassTensorOp, typename Operands::ElementA, typename Operands::LayoutA,
-      Operands::kAlignmentA, Operand, typename Operands::LayoutB, kAlignment, f32, TileShape, ClusterShape,
+      cutlass::arch::Sm90, cutlass::arch::OpClassTensorOp, Operand, typename Gemm::Left, kAlignment, Operand,
+      typename Gemm::Right, kAlignment, f32, TileShape, ClusterShape,
       cutlass::gemm::collective::StageCountAutoCarveout<int(sizeof(typename Epilogue::SharedStorage))>,
       std::conditional_t<Schedule::kIsPingPong, cutlass::gemm::KernelTmaWarpSpecializedPingpong,
                          cutlass::gemm::KernelTmaWarpSpecializedCooperative>>::CollectiveOp;
@@ -170,17 +140,16 @@ struct HopperGemm {
     return int(cute::gcd(cute::gcd(down, across), i64(4)));
   }
 
-  static const char* enqueue(const Arguments& call, cudaStream_t stream, bool uses_pdl) {
-    const int rows = int(Operands::kIsTransposed ? call.columns : call.rows);
-    const int columns = int(Operands::kIsTransposed ? call.rows : call.columns);
+  static const char* enqueue(const Call<Gemm>& call, cudaStream_t stream, bool uses_pdl) {
     typename Kernel::Arguments arguments{
         cutlass::gemm::GemmUniversalMode::kGemm,
-        {rows, columns, int(call.depth), int(call.batches)},
-        Operands::template arguments<MainLoop>(call),
+        {int(call.rows), int(call.columns), int(call.depth), int(call.batches)},
+        {static_cast<const Operand*>(call.left.data), stride_of<typename MainLoop::StrideA>(call.left),
+         static_cast<const Operand*>(call.right.data), stride_of<typename MainLoop::StrideB>(call.right)},
         {Visitors::arguments(call), static_cast<const Source*>(call.operands[Visitors::kSource].data),
          stride_of<TileStride>(call.operands[Visitors::kSource]), static_cast<Result*>(call.result().data),
          stride_of<TileStride>(call.result())}};
-    arguments.scheduler.max_swizzle_size = band_width(rows, columns);
+    arguments.scheduler.max_swizzle_size = band_width(call.rows, call.columns);
     cutlass::KernelHardwareInfo& gpu = arguments.hw_info;
     cudaError_t error = cudaGetDevice(&gpu.device_id);
     if (error == cudaSuccess)
@@ -194,7 +163,7 @@ struct HopperGemm {
     attributes[0].val.programmaticStreamSerializationAllowed = uses_pdl;
     attributes[1].id = cudaLaunchAttributeClusterDimension;
     attributes[1].val.clusterDim = {Schedule::kClusterRows, Schedule::kClusterColumns, 1};
-    return launch(hopper_gemm<HopperGemm>,
+    return launch(hopper_gemm<Skeleton>,
                   {Kernel::get_grid_shape(parameters), kThreads, Kernel::SharedStorageSize, stream, attributes,
                    cute::size(ClusterShape{}) > 1 ? 2U : 1U},
                   parameters);

@@ -6,6 +6,7 @@
 
 #include "braze/backends/embedded_files.h"
 #include "braze/backends/toolchain.h"
+#include "braze/plan/gpu_image.h"
 #include "braze/support/error.h"
 #include "braze/support/shared_library.h"
 #include "braze/support/text.h"
@@ -17,10 +18,16 @@ namespace {
 
 class Nvrtc final : public Toolchain {
  public:
-  explicit Nvrtc(SharedLibrary library) : library_(std::move(library)) {}
+  // NVRTC opens its built-ins by name alone, which fails unless its folder is on the loader's path.
+  Nvrtc() {
+    const std::string path = library_.path();
+    dlopen(fmt::format("{}/libnvrtc-builtins.so.{}", path.substr(0, path.rfind('/')), version()).c_str(), RTLD_NOW);
+  }
 
-  std::string description() const override { return fmt::format("{} ({})", version(), library_.path()); }
-  std::string fingerprint(const Target& target) const override { return version() + " " + join(flags(target), " "); }
+  std::string description() const override { return fmt::format("NVRTC {} ({})", version(), library_.path()); }
+  std::string fingerprint(const Target& target) const override {
+    return fmt::format("NVRTC {} {}{}", version(), join(flags(target), " "), target.has_ptx() ? ", with PTX" : "");
+  }
 
   std::string build(const std::string& source, const Target& target) const override {
     std::vector<const char*> names;
@@ -40,7 +47,9 @@ class Nvrtc final : public Toolchain {
       internal_error("NVRTC rejects a generated kernel:\n{}",
                      fetch(program, NVRTC(nvrtcGetProgramLogSize), NVRTC(nvrtcGetProgramLog)));
     }
-    return fetch(program, NVRTC(nvrtcGetCUBINSize), NVRTC(nvrtcGetCUBIN));
+    std::string cubin = fetch(program, NVRTC(nvrtcGetCUBINSize), NVRTC(nvrtcGetCUBIN));
+    if (!target.has_ptx()) return cubin;
+    return with_ptx(std::move(cubin), fetch(program, NVRTC(nvrtcGetPTXSize), NVRTC(nvrtcGetPTX)));
   }
 
  private:
@@ -53,7 +62,7 @@ class Nvrtc final : public Toolchain {
     int major = 0;
     int minor = 0;
     check(NVRTC(nvrtcVersion)(&major, &minor));
-    return fmt::format("NVRTC {}.{}", major, minor);
+    return fmt::format("{}.{}", major, minor);
   }
 
   void check(nvrtcResult result) const {
@@ -69,23 +78,14 @@ class Nvrtc final : public Toolchain {
     return bytes;
   }
 
-  SharedLibrary library_;
+  SharedLibrary library_ = SharedLibrary::open(
+      cuda_library_names("libnvrtc.so.13"),
+      "GPU kernels are built with NVRTC, which can't be loaded ({}). Install the CUDA 13 toolkit or set CUDA_HOME, "
+      "or use --target cpu.");
 };
 
 }  // namespace
 
-std::unique_ptr<Toolchain> find_nvrtc() {
-  SharedLibrary library = SharedLibrary::open(
-      cuda_library_names("libnvrtc.so.13"),
-      "GPU kernels are built with NVRTC, which can't be loaded ({}). Install the CUDA 13 toolkit or set CUDA_HOME, "
-      "or use --target cpu.");
-  // NVRTC opens its built-ins by name alone, which fails unless its folder is on the loader's path.
-  const std::string path = library.path();
-  int major = 0;
-  int minor = 0;
-  library.function<decltype(nvrtcVersion)>("nvrtcVersion")(&major, &minor);
-  dlopen(fmt::format("{}/libnvrtc-builtins.so.{}.{}", path.substr(0, path.rfind('/')), major, minor).c_str(), RTLD_NOW);
-  return std::make_unique<Nvrtc>(std::move(library));
-}
+std::unique_ptr<Toolchain> find_nvrtc() { return std::make_unique<Nvrtc>(); }
 
 }  // namespace braze

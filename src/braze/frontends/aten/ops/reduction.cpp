@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "braze/frontends/aten/operators.h"
+#include "braze/frontends/top_k.h"
 
 namespace braze::aten {
 namespace {
@@ -93,6 +94,13 @@ Values normalize_layer(Builder& builder, Call& call) {
   return {y, normalized.mean, normalized.inverse_deviation};
 }
 
+Values top_elements(Builder& builder, Call& call) {
+  const ValueId x = call.tensor("self");
+  if (builder.rank(x) == 0) return {x, builder.scalar(DType::kI64, 0)};
+  const TopK top = top_k(builder, x, call.axis("dim", x), call.size("k"), call.flag("largest"));
+  return {top.values, top.positions};
+}
+
 constexpr Operator kOperators[] = {
     {"_log_softmax.default", along_axis<log_softmax>},
     {"_safe_softmax.default", along_axis<masked_softmax>},
@@ -119,6 +127,7 @@ constexpr Operator kOperators[] = {
     {"sum.dim_IntList", reduce<Reduction::kSum>},
     {"var.correction", variance},
     {"var_mean.correction", variance_and_mean},
+    {"topk.default", top_elements},
 };
 
 }  // namespace

@@ -125,8 +125,44 @@ Values batch_normalization(Builder& builder, Call& call) {
   return {stored_as(builder, apply_weight(builder, kAdd, scaled, per_channel(2, "bias")), builder.dtype(x))};
 }
 
+// Over each of so many groups of an example's channels. A gain and a bias go with each of so many `runs` of channels.
+Values normalize_groups(Builder& builder, Call& call, Dim groups, Dim runs, DType statistics) {
+  ValueId x = call.operand(0);
+  const TensorType type = builder.type(x);
+  const Dim places = product(std::span(type.shape).subspan(2));
+  const auto split = [&](ValueId value, Dim parts) {
+    builder.require_equal(mod(type.shape[1], parts), 0,
+                          fmt::format("splits {} channels into {} groups", type.shape[1], parts));
+    return builder.reshape(value, {type.shape[0], parts, floor_div(type.shape[1], parts) * places});
+  };
+  if (statistics == DType::kF64) x = builder.cast(x, DType::kF64);
+  ValueId y = split(layer_norm(builder, split(x, groups), 2, call.real("epsilon", 1e-5F)).value, runs);
+  y = builder.apply(kMul, {y, builder.reshape(call.operand(1), {runs, 1})});
+  y = builder.apply(kAdd, {y, builder.reshape(call.operand(2), {runs, 1})});
+  return {builder.reshape(stored_as(builder, y, type.dtype), type.shape)};
+}
+
+Dim channels_of(const Builder& builder, ValueId x) {
+  require_rank(builder, x, std::max(builder.rank(x), 2), "input");
+  return extent(builder, x, 1);
+}
+
+Values group_normalization(Builder& builder, Call& call) {
+  const int64_t groups = call.integer("num_groups");
+  if (groups < 1 || groups > kMaxExtent) fail("its num_groups is {}, which is not a size", groups);
+  const Dim channels = channels_of(builder, call.operand(0));
+  return normalize_groups(builder, call, groups, call.opset() < 21 ? groups : channels, stash_type(call));
+}
+
+Values instance_normalization(Builder& builder, Call& call) {
+  const Dim channels = channels_of(builder, call.operand(0));
+  return normalize_groups(builder, call, channels, channels, DType::kF32);
+}
+
 constexpr Operator kOperators[] = {
     {"BatchNormalization", 9, batch_normalization},
+    {"GroupNormalization", 18, group_normalization},
+    {"InstanceNormalization", 6, instance_normalization},
     {"LayerNormalization", 1, layer_normalization},  // ONNX Runtime had it before opset 17 did
     {"LogSoftmax", 1, along_axis<log_softmax>},
     {"RMSNormalization", 23, rms_normalization},

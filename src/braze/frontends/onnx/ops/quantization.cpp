@@ -178,9 +178,48 @@ Values gather_block_quantized(Builder& builder, Call& call) {
   return {stored_as(builder, builder.apply(kDequantize, {codes, zeros, scales}), builder.dtype(scales))};
 }
 
+Values dynamic_quantize_linear(Builder& builder, Call& call) {
+  constexpr double kHighest = 255;
+  const ValueId x = call.operand(0);
+  if (builder.dtype(x) != DType::kF32) fail("its input must be f32, not {}", name_of(builder.dtype(x)));
+  const auto end_of = [&](Reduction reduction) {
+    return apply_scalar(builder, combiner_of(reduction),
+                        builder.reduce(reduction, x, axes_from(0, builder.rank(x)), false), 0);
+  };
+  const auto saturated = [&](ValueId code) {
+    return apply_scalar(builder, kMin, apply_scalar(builder, kMax, code, 0), kHighest);
+  };
+  const ValueId lowest = end_of(Reduction::kMin);
+  const ValueId range = builder.apply(kSub, {end_of(Reduction::kMax), lowest});
+  const ValueId scale = builder.apply(kSelect, {apply_scalar(builder, kEqual, range, 0), builder.scalar(DType::kF32, 1),
+                                                apply_scalar(builder, kDiv, range, kHighest)});
+  const auto steps_of = [&](ValueId value) { return builder.apply(kRound, {builder.apply(kDiv, {value, scale})}); };
+  const ValueId zero = saturated(builder.apply(kNeg, {steps_of(lowest)}));
+  return {builder.cast(saturated(builder.apply(kAdd, {steps_of(x), zero})), DType::kU8), scale,
+          builder.cast(zero, DType::kU8)};
+}
+
+// A zero point is for the whole operand, or for each row of the left and each column of the right.
+Values matmul_integer(Builder& builder, Call& call) {
+  const auto centred = [&](size_t position) {
+    const ValueId codes = call.operand(position);
+    const DType dtype = builder.dtype(codes);
+    if (dtype != DType::kU8 && dtype != DType::kI8) fail("its inputs must be i8 or u8, not {}", name_of(dtype));
+    ValueId zero = call.optional_operand(position + 2).value_or(builder.scalar(dtype, 0));
+    if (builder.rank(zero) == 1)
+      zero = builder.reshape(zero, product(builder.shape(zero)) == 1 ? Shape{}
+                                   : position == 0                   ? Shape{extent(builder, zero, 0), 1}
+                                                                     : builder.shape(zero));
+    return builder.apply(kSub, {builder.cast(codes, DType::kI32),
+                                builder.broadcast(builder.cast(zero, DType::kI32), builder.shape(codes))});
+  };
+  const ValueId left = centred(0);
+  return {builder.matmul(left, centred(1))};
+}
+
 constexpr Operator kOperators[] = {
-    {"DequantizeLinear", 10, dequantize_linear},
-    {"com.microsoft.GatherBlockQuantized", 1, gather_block_quantized},
+    {"DequantizeLinear", 10, dequantize_linear},     {"DynamicQuantizeLinear", 11, dynamic_quantize_linear},
+    {"MatMulInteger", 10, matmul_integer},           {"com.microsoft.GatherBlockQuantized", 1, gather_block_quantized},
     {"com.microsoft.MatMulNBits", 1, matmul_n_bits},
 };
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "braze/frontends/onnx/ops/common.h"
+#include "braze/frontends/top_k.h"
 
 namespace braze::onnx {
 namespace {
@@ -82,6 +83,15 @@ Values cumulative_sum(Builder& builder, Call& call) {
   return {oriented(builder.scan(Reduction::kSum, x, axis))};
 }
 
+Values top_elements(Builder& builder, Call& call) {
+  call.ignore("sorted");  // they always are
+  const ValueId x = call.operand(0);
+  const int axis = resolve_axis(call.integer("axis", -1), builder.rank(x));
+  const TopK top = top_k(builder, x, axis, call.opset() < 10 ? call.integer("k") : call.known_dim(1, "K"),
+                         call.flag("largest", true));
+  return {top.values, top.positions};
+}
+
 constexpr Operator kOperators[] = {
     {"ArgMax", 1, position<Reduction::kMax>},
     {"ArgMin", 1, position<Reduction::kMin>},
@@ -94,6 +104,7 @@ constexpr Operator kOperators[] = {
     {"ReduceProd", 1, reduce<Reduction::kProduct>},
     {"ReduceSum", 1, reduce<Reduction::kSum>},
     {"ReduceSumSquare", 1, reduce_sum_square},
+    {"TopK", 1, top_elements},
 };
 
 }  // namespace

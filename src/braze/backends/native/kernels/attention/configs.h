@@ -14,50 +14,76 @@ struct PlainAttentionConfig {
 };
 BRAZE_CONFIG(PlainAttentionConfig, warps, columns)
 
-// The floats in a row of results, as a warp stages its 16 for the epilogue.
-constexpr int staging_stride(int columns) { return columns + 8; }
-
-// What a block of either tensor-core kernel works on at a time. Its shared memory has the queries, and then the stages,
-// each a tile of K and one of V. At the end, each warp's staged results take it over.
+// What a block of a tensor-core kernel works on at a time.
 struct AttentionTiles {
   int queries;
   int keys;
   int depth;  // these two with their padding
   int columns;
-  int stages;
+  int column_parts;  // a head of V that is too wide for the registers is several tiles, which each compute the scores
+  int element_bytes;
 
-  constexpr int stage_bytes() const { return swizzled_bytes(keys, depth) + swizzled_bytes(keys, columns); }
-  constexpr int bytes() const { return swizzled_bytes(queries, depth) + stages * stage_bytes(); }
-  constexpr int staging_floats() const { return 16 * staging_stride(columns); }
+  // Shared memory's tiles count in 16 bits.
+  constexpr int width_of(int elements) const { return elements * element_bytes / kHalfBytes; }
+  constexpr int query_bytes() const { return swizzled_bytes(queries, width_of(depth)); }
+  constexpr int key_bytes() const { return swizzled_bytes(keys, width_of(depth)); }
+  constexpr int value_bytes() const { return swizzled_bytes(keys, width_of(columns)); }
 };
-BRAZE_CONFIG(AttentionTiles, queries, keys, depth, columns, stages)
+BRAZE_CONFIG(AttentionTiles, queries, keys, depth, columns, column_parts, element_bytes)
 
 struct FlashAttentionConfig {
   static constexpr SkeletonInfo kSkeleton{"flash_attention", "native/kernels/attention/flash_attention.cuh"};
   AttentionTiles tiles;
   int warps;
+  bool holds_queries;  // in registers
 
   constexpr int bands() const { return tiles.queries / (16 * warps); }  // of 16 queries, for each warp
+  // Shared memory has the queries, and then two stages, each a tile of K and one of V.
+  constexpr int stage_bytes() const { return tiles.key_bytes() + tiles.value_bytes(); }
   constexpr LaunchConfig launch() const {
-    return {.threads = warps * kWarpSize,
-            .smem_bytes = larger(tiles.bytes(), warps * tiles.staging_floats() * kFloatBytes)};
+    return {.threads = warps * kWarpSize, .smem_bytes = tiles.query_bytes() + 2 * stage_bytes()};
   }
 };
-BRAZE_CONFIG(FlashAttentionConfig, tiles, warps)
+BRAZE_CONFIG(FlashAttentionConfig, tiles, warps, holds_queries)
 
 struct WgmmaAttentionConfig {
   static constexpr SkeletonInfo kSkeleton{"wgmma_attention", "native/kernels/attention/wgmma_attention.cuh"};
+  static constexpr int kTaskBytes = 48, kTasks = 4;
+  // A tensor map finds a head by its offset, in steps of 16 bytes. That takes two coordinates of 32 bits.
+  static constexpr int kOffsetStep = 8, kLowOffsets = 1 << 20;
   AttentionTiles tiles;
+  int stages;  // of K, and of V
+  int query_stages;
   int blocks_per_sm;
+  bool stages_results;  // in shared memory, which needs an epilogue that only stores
 
-  constexpr int warps() const { return tiles.queries / 16; }
+  constexpr int consumers() const { return tiles.queries / 64; }  // warpgroups
+  // With several, the producer is a whole warpgroup, so that it can give them its registers.
+  constexpr int warps() const { return 4 * consumers() + (consumers() > 1 ? 4 : 1); }
+  constexpr int producer_registers() const { return consumers() == 2 ? 40 : 32; }
+  constexpr int consumer_registers() const {
+    return consumers() == 3 ? 160 : consumers() == 2 ? 232 : blocks_per_sm == 2 ? 168 : 255;
+  }
+
+  // Shared memory has the rings of Q, K and V, each warp's tile of results, the tasks and the rings' mbarriers.
+  constexpr int keys_start() const { return query_stages * tiles.query_bytes(); }
+  constexpr int values_start() const { return keys_start() + stages * tiles.key_bytes(); }
+  constexpr int results_start() const { return values_start() + stages * tiles.value_bytes(); }
+  constexpr int tasks_start() const {
+    return results_start() + (stages_results ? swizzled_bytes(tiles.queries, kSwizzleWidth) : 0);
+  }
+  constexpr int mbarriers_start(int ring) const {
+    return tasks_start() + kTasks * kTaskBytes + ring * 2 * larger(stages, query_stages) * kMbarrierBytes;
+  }
   constexpr LaunchConfig launch() const {
     return {.threads = warps() * kWarpSize,
             .blocks_per_sm = blocks_per_sm,
-            .smem_bytes = larger(kSwizzleAlignment + tiles.bytes(), warps() * tiles.staging_floats() * kFloatBytes)};
+            .smem_bytes = kSwizzleAlignment + mbarriers_start(3),
+            .tensor_maps = 3,
+            .defers_pdl_wait = true};
   }
 };
-BRAZE_CONFIG(WgmmaAttentionConfig, tiles, blocks_per_sm)
+BRAZE_CONFIG(WgmmaAttentionConfig, tiles, stages, query_stages, blocks_per_sm, stages_results)
 
 // A head's attention over part of the keys is a row of floats: its values, then its peak and its total.
 constexpr int partial_floats(int head_size) { return head_size + 4; }
@@ -66,14 +92,16 @@ struct DecodeAttentionConfig {
   static constexpr SkeletonInfo kSkeleton{"decode_attention", "native/kernels/attention/decode_attention.cuh"};
   static constexpr int kTileKeys = 16;
   int head_size;
-  int gqa_group;  // the heads of Q to each of K and V
+  int gqa_group;  // the heads of Q that a block takes, all of one head of K and V
   int warps;
   int stages;
-  int cluster;  // the blocks that share a head's keys, and merge through shared memory
-  int parts;    // or through global memory and a second launch
+  // The blocks that share each sequence's keys, and merge through shared memory. With 0, the grid shares the keys of
+  // all the sequences evenly, and a second launch merges.
+  int cluster;
   int blocks_per_sm = 1;
 
-  constexpr int blocks() const { return cluster * parts; }  // for each head of K and V
+  constexpr bool is_balanced() const { return cluster == 0; }
+  constexpr int depth() const { return static_cast<int>(padded(head_size, 16)); }
 
   // Shared memory has each warp's ring, which its partial results take over. Behind the rings are the new token's
   // results, the inbox of the cluster's, the queries and an mbarrier.
@@ -83,27 +111,26 @@ struct DecodeAttentionConfig {
   }
   constexpr int inbox_start() const { return warps * warp_bytes() + results_bytes(); }
   constexpr int queries_start() const { return inbox_start() + (cluster > 1 ? cluster * results_bytes() : 0); }
-  constexpr int query_stride() const { return head_size + 8; }
+  constexpr int query_stride() const { return depth() + 8; }
   constexpr int mbarrier_start() const { return queries_start() + gqa_group * query_stride() * kHalfBytes; }
 
   constexpr LaunchConfig launch() const {
     return {.threads = warps * kWarpSize,
             .blocks_per_sm = blocks_per_sm,
-            .cluster = cluster,
+            .cluster = larger(cluster, 1),
             .smem_bytes = mbarrier_start() + kMbarrierBytes,
             .defers_pdl_wait = true};
   }
 };
-BRAZE_CONFIG(DecodeAttentionConfig, head_size, gqa_group, warps, stages, cluster, parts, blocks_per_sm)
+BRAZE_CONFIG(DecodeAttentionConfig, head_size, gqa_group, warps, stages, cluster, blocks_per_sm)
 
 struct MergeAttentionConfig {
   static constexpr SkeletonInfo kSkeleton{"merge_attention", "native/kernels/attention/merge_attention.cuh"};
-  static constexpr int kThreads = kWarpSize;
-  int parts;
+  int threads;
 
-  static constexpr LaunchConfig launch() { return {kThreads}; }
+  constexpr LaunchConfig launch() const { return {threads}; }
 };
-BRAZE_CONFIG(MergeAttentionConfig, parts)
+BRAZE_CONFIG(MergeAttentionConfig, threads)
 
 struct CacheAppendConfig {
   static constexpr SkeletonInfo kSkeleton{"cache_append", "native/kernels/attention/cache_append.cuh"};
@@ -112,5 +139,13 @@ struct CacheAppendConfig {
   constexpr LaunchConfig launch() const { return {threads}; }
 };
 BRAZE_CONFIG(CacheAppendConfig, threads)
+
+struct DeltaRuleConfig {
+  static constexpr SkeletonInfo kSkeleton{"delta_rule", "native/kernels/attention/delta_rule.cuh"};
+  int threads;
+
+  constexpr LaunchConfig launch() const { return {threads}; }
+};
+BRAZE_CONFIG(DeltaRuleConfig, threads)
 
 }  // namespace braze

@@ -173,28 +173,20 @@ BRAZE_FN void keep_greatest(i64* to, i64 value) { atomicMax(to, value); }
 // The value that lane `source` holds. The whole warp must call it.
 template <class T>
 BRAZE_FN T shuffle(T value, int source) {
-  if constexpr (sizeof(T) < 4) {
-    return T(__shfl_sync(kWholeWarp, int(value), source));
-  } else {
-    return __shfl_sync(kWholeWarp, value, source);
-  }
+  return T(__shfl_sync(kWholeWarp, +value, source));  // the plus promotes a narrow integer
 }
 
 // Folds over each group of kWidth neighbouring lanes. All of a group end with the same bits.
 template <class Fold, int kWidth, class T>
 BRAZE_FN T fold_lanes(T value) {
   BRAZE_UNROLL for (int distance = kWidth / 2; distance > 0; distance /= 2) {
-    if constexpr (sizeof(T) < 4) {
-      value = Fold::combine(value, T(__shfl_xor_sync(kWholeWarp, int(value), distance)));
-    } else {
-      value = Fold::combine(value, __shfl_xor_sync(kWholeWarp, value, distance));
-    }
+    value = Fold::combine(value, T(__shfl_xor_sync(kWholeWarp, +value, distance)));
   }
   return value;
 }
 
-// One thread's running fold.
-template <template <class> class FoldOf, class T>
+// One thread's running fold, which all its lanes share.
+template <template <class> class FoldOf, class T, int kLanes>
 struct Total {
   using Fold = FoldOf<T>;
   T value = Fold::identity();

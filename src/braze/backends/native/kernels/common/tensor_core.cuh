@@ -54,6 +54,13 @@ BRAZE_FN void ldmatrix_transposed(u32 (&fragment)[4], u32 row_address) {
                : "memory");
 }
 
+// From sm_90 on.
+BRAZE_FN void stmatrix(u32 row_address, const u32 (&fragment)[4]) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row_address), "r"(fragment[0]),
+               "r"(fragment[1]), "r"(fragment[2]), "r"(fragment[3])
+               : "memory");
+}
+
 // sums[16, 8] += a[16, 16] b[16, 8]
 template <class Half>
 BRAZE_FN void mma(f32 (&sums)[4], const u32 (&a)[4], u32 b_low, u32 b_high) {

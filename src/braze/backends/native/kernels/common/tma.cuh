@@ -92,6 +92,12 @@ BRAZE_FN void tma_load_bytes(u32 to, const void* from, u32 bytes, Mbarrier arriv
                : "memory");
 }
 
+// Brings a box as far as L2.
+BRAZE_FN void tma_prefetch(const TensorMap& map, int x0, int x1, int x2, int x3, int x4) {
+  asm volatile("cp.async.bulk.prefetch.tensor.5d.L2.global [%0, {%1, %2, %3, %4, %5}];" ::"l"(&map), "r"(x0), "r"(x1),
+               "r"(x2), "r"(x3), "r"(x4));
+}
+
 }  // namespace braze
 
 #define BRAZE_KERNEL_WITH_MAPS(symbol)                                                                    \

@@ -126,6 +126,7 @@ BRAZE_FN void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;
 BRAZE_PRODUCTS(8, "%4", "%5", "%6", "%7", "%8", "%9", "%10")
 BRAZE_PRODUCTS(16, "%8", "%9", "%10", "%11", "%12", "%13", "%14")
 BRAZE_PRODUCTS(32, "%16", "%17", "%18", "%19", "%20", "%21", "%22")
+BRAZE_PRODUCTS(48, "%24", "%25", "%26", "%27", "%28", "%29", "%30")
 BRAZE_PRODUCTS(64, "%32", "%33", "%34", "%35", "%36", "%37", "%38")
 BRAZE_PRODUCTS(80, "%40", "%41", "%42", "%43", "%44", "%45", "%46")
 BRAZE_PRODUCTS(96, "%48", "%49", "%50", "%51", "%52", "%53", "%54")

@@ -1,4 +1,5 @@
-// The configs of the plain GEMM and of the kernels that rewrite a packed weight, and the sizes of that weight's parts.
+// The configs of the plain GEMM and of the kernel that dequantizes a packed weight, and the sizes of that weight's
+// parts.
 #pragma once
 
 #include "braze/backends/native/kernels/common/configs.h"
@@ -6,30 +7,30 @@
 
 namespace braze {
 
-// A packed weight with 16-bit scales.
 struct PackedFormat {
   int bits;
   long long group;
+  int scale_bytes;
   int zero_bytes;  // of each zero point, if any are stored
 
   // Of one strip: in a chunk, and in a group.
   constexpr int code_bytes() const { return 4 * chunk_words(bits); }
-  static constexpr int scale_bytes() { return kStripChannels * kHalfBytes; }
+  constexpr int scales_bytes() const { return kStripChannels * scale_bytes; }
   constexpr int zeros_bytes() const { return kStripChannels * zero_bytes; }
 
   // Over `depth` of K, which is a chunk or a slab.
   constexpr int groups_in(int depth) const { return larger(depth / group, 1); }
   constexpr int strip_bytes(int depth) const {
-    return depth / kChunkDepth * code_bytes() + groups_in(depth) * (scale_bytes() + zeros_bytes());
+    return depth / kChunkDepth * code_bytes() + groups_in(depth) * (scales_bytes() + zeros_bytes());
   }
 
   template <class Weights>
   constexpr bool describes() const {
-    return bits == Weights::kBits && group == Weights::kGroup && sizeof(typename Weights::Scale) == kHalfBytes &&
+    return bits == Weights::kBits && group == Weights::kGroup && sizeof(typename Weights::Scale) == scale_bytes &&
            zero_bytes == (Weights::kZeros == Zeros::kMiddle ? 0 : sizeof(typename Weights::Zero));
   }
 };
-BRAZE_CONFIG(PackedFormat, bits, group, zero_bytes)
+BRAZE_CONFIG(PackedFormat, bits, group, scale_bytes, zero_bytes)
 
 struct PlainGemmConfig {
   static constexpr SkeletonInfo kSkeleton{"plain_matmul", "native/kernels/gemm/plain_gemm.cuh"};
@@ -40,23 +41,23 @@ struct PlainGemmConfig {
 };
 BRAZE_CONFIG(PlainGemmConfig, tile)
 
-// Both kernels that rewrite a weight share it out like this.
-struct StripWalkConfig {
+struct StageOperandConfig {
+  static constexpr SkeletonInfo kSkeleton{"stage_operand", "native/kernels/gemm/stage_operand.cuh"};
+  static constexpr int kTile = 64;
+  bool transposes;
+
+  static constexpr LaunchConfig launch() { return {4 * kTile}; }
+};
+BRAZE_CONFIG(StageOperandConfig, transposes)
+
+struct DequantizeWeightsConfig {
+  static constexpr SkeletonInfo kSkeleton{"dequantize_weights", "native/kernels/gemm/dequantize_weights.cuh"};
   static constexpr int kWarps = 4;
   static constexpr int kWarpChunks = 4;
   static constexpr int kBlockChunks = kWarps * kWarpChunks;
 
   static constexpr LaunchConfig launch() { return {kWarps * kWarpSize}; }
 };
-
-struct DequantizeWeightsConfig : StripWalkConfig {
-  static constexpr SkeletonInfo kSkeleton{"dequantize_weights", "native/kernels/gemm/dequantize_weights.cuh"};
-};
 BRAZE_CONFIG(DequantizeWeightsConfig)
-
-struct RepackWeightsConfig : StripWalkConfig {
-  static constexpr SkeletonInfo kSkeleton{"repack_weights", "native/kernels/gemm/repack_weights.cuh"};
-};
-BRAZE_CONFIG(RepackWeightsConfig)
 
 }  // namespace braze

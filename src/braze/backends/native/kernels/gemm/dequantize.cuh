@@ -6,6 +6,8 @@
 
 namespace braze {
 
+constexpr u32 kPowerInF32 = 0x4B000000;  // 2^23
+
 // A lane's share of a strip's chunk: four fragments.
 template <int kBits>
 struct LaneCodes {
@@ -21,6 +23,14 @@ struct LaneCodes {
   }
 
   BRAZE_FN u32 word(int index) const { return pieces[index / 4].word[index % 4]; }
+
+  // The lane's code in the place where lane 0 has this channel and k.
+  template <class Weights>
+  BRAZE_FN f32 value(int channel, int k) const {
+    const CodePlace place = place_of_code(kBits, channel, k);
+    const u32 code = pieces[place.word / (4 * kWarpSize)].word[place.word % 4] >> place.shift & ((1U << kBits) - 1);
+    return Weights::kIsFloat ? small_float<kBits>(code) : float_of_bits(kPowerInF32 | code) - 0x1p23F;
+  }
 };
 
 // One group of a lane's two channels. A code is laid into the mantissa of a power of two whose last place is worth 1,
@@ -62,7 +72,9 @@ class Dequantizer {
   BRAZE_FN void centred(u32 (&a)[4], const Codes& codes, int step) const {
     BRAZE_LANES(4) {
       const int odd = lane % 2;
-      if constexpr (kBits == 4) {
+      if constexpr (Weights::kIsFloat) {
+        a[lane] = widened(kBits == 4 ? codes.word(step) >> 4 * lane : codes.word(2 * step + lane / 2) >> 8 * odd);
+      } else if constexpr (kBits == 4) {
         const u32 word = codes.word(step) >> (4 * lane - place(odd));
         a[lane] = add(mask_into(word, (0xF << place(odd)) * kBoth, power(odd) * kBoth), minus_zero_[odd]);
       } else if constexpr (kIsF16) {
@@ -79,7 +91,7 @@ class Dequantizer {
   }
 
   // The codes with no arithmetic at all: subnormals in f16, and 128 more in bf16. centred_sum makes up for that.
-  static constexpr bool kHasBareCodes = !kGoesThroughF32;
+  static constexpr bool kHasBareCodes = !kGoesThroughF32 && !Weights::kIsFloat;
   static BRAZE_FN void bare(u32 (&a)[4], const Codes& codes, int step) {
     BRAZE_LANES(4) {
       const int odd = lane % 2;
@@ -111,11 +123,18 @@ class Dequantizer {
   BRAZE_FN f32 scale(int odd) const { return widen(Half{u16(scales_ >> 16 * odd)}); }
 
  private:
-  static constexpr u32 kPowerInF32 = 0x4B000000;  // 2^23
-
   // In f16 the odd channel's nibble is left where it lies, under 64 in place of 1024, which saves a shift.
   static BRAZE_FN constexpr int place(int odd) { return kIsF16 && kBits == 4 ? 4 * odd : 0; }
   static BRAZE_FN constexpr u32 power(int odd) { return !kIsF16 ? 0x4300 : place(odd) == 0 ? 0x6400 : 0x5400; }
+
+  // Of the small floats in the low bits of each half. Their bits are a Half's but for the bias, subnormals too.
+  static BRAZE_FN u32 widened(u32 pair) {
+    using Form = SmallFloat<kBits>;
+    constexpr int kMantissaBits = kIsF16 ? 10 : 7, kBias = kIsF16 ? 15 : 127;
+    const u32 magnitudes = (pair & (Form::kSign - 1) * kBoth) << (kMantissaBits - Form::kMantissaBits);
+    const u32 signs = (pair & Form::kSign * kBoth) << (16 - kBits);
+    return multiply(magnitudes | signs, u32((2 * kBias - Form::kBias) << kMantissaBits) * kBoth);
+  }
 
   static BRAZE_FN u32 twice(u32 pair, int which) { return __byte_perm(pair, 0, which == 0 ? 0x1010 : 0x3232); }
 

@@ -1,10 +1,23 @@
 // Writes a packed weight out as a dense [channels, K], with both padded as the codes are.
 #pragma once
 
+#include "braze/backends/native/kernels/gemm/configs.h"
 #include "braze/backends/native/kernels/gemm/dequantize.cuh"
-#include "braze/backends/native/kernels/gemm/strip_walk.cuh"
 
 namespace braze {
+
+// A warp takes kWarpChunks neighbouring chunks of one strip, and the warps that follow it go on along K.
+struct StripWalk : DequantizeWeightsConfig {
+  u32 chunks;  // in a strip, with its padding
+  u32 strip;
+  u32 first_chunk;
+
+  explicit BRAZE_FN StripWalk(i64 depth) : chunks(ceil_div(depth, kSlabDepth) * (kSlabDepth / kChunkDepth)) {
+    const u32 blocks_per_strip = ceil_div(chunks, kBlockChunks);
+    strip = blockIdx.x / blocks_per_strip;
+    first_chunk = blockIdx.x % blocks_per_strip * kBlockChunks + threadIdx.x / kWarpSize * kWarpChunks;
+  }
+};
 
 // A lane's fragments have two neighbours along K at a time. They pass through shared memory, so that it stores eight.
 template <class Weights, class Half>
@@ -30,7 +43,7 @@ BRAZE_FN void dequantize_strip(const StripWalk& walk, const Weights& weights, Ha
   __shared__ Words<16> tiles[StripWalk::kWarps][kStripChannels][kPieces + 1];
   auto& tile = tiles[threadIdx.x / kWarpSize];
   const int me = threadIdx.x % kWarpSize;
-  walk.for_each(fetch, [&](u32 chunk, const Chunk& fetched) BRAZE_INLINE {
+  const auto finish = [&](u32 chunk, const Chunk& fetched) BRAZE_INLINE {
     BRAZE_UNROLL for (int step = 0; step < 4; ++step) {
       u32 a[4];
       fetched.groups[step * kGroups / 4].fragment(a, fetched.codes, step);
@@ -43,7 +56,14 @@ BRAZE_FN void dequantize_strip(const StripWalk& walk, const Weights& weights, Ha
           tile[channel % 2 * 8 + channel / 2][me % kPieces];
     }
     __syncwarp();
-  });
+  };
+
+  // All fetches come first, to wait for memory once.
+  Chunk fetched[StripWalk::kWarpChunks];
+  BRAZE_LANES(StripWalk::kWarpChunks) fetched[lane] = fetch(op::min(walk.first_chunk + lane, walk.chunks - 1));
+  BRAZE_LANES(StripWalk::kWarpChunks) {
+    if (walk.first_chunk + lane < walk.chunks) finish(walk.first_chunk + lane, fetched[lane]);
+  }
 }
 
 template <DequantizeWeightsConfig C, class Region>

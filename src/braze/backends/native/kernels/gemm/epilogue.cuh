@@ -13,25 +13,54 @@ struct VectorPlace {
   int row, vector;
 };
 
-// Rows go along M. The loader shuffles the B operand's rows within each 4 x kLanes, such that what a thread has of
-// kLanes / 2 items in a row are neighbouring columns. Its first fetches start before the products.
-template <WgmmaTiling T, class Region>
+// What a Fetched takes in registers, where a lone 16-bit element has one to itself.
+template <class Region, class Fetched = typename Region::Fetched>
+constexpr int kFetchedBytes = sizeof(Fetched) * (alignof(Fetched) == 2 ? 2 : 1);
+
+// Rows go along M. A vector of more than two lanes is what a thread has of kLanes / 2 items in a row. For those to be
+// neighbouring columns, either the loader has shuffled the B operand's rows within each 4 x kLanes, or a quad's threads
+// swap their sums. Its first fetches start before the products.
+template <WgmmaTiling T, class Region, bool kLoaderShuffles>
 struct RowsAlongM {
-  static constexpr int kLanes = Region::kLanes, kPieceItems = kLanes / 2, kPieceVectors = 2;
+  static constexpr int kLanes = Region::kLanes, kRowVectors = op::max(2 / kLanes, 1);
+  static constexpr int kPieceItems = op::max(kLanes / 2, 1), kPieceVectors = 2 * kRowVectors;
   static constexpr bool kFetchesEarly = true;
-  static constexpr int kSpareRegisters = (T.consumers == 3 ? 112 : 200) - T.accumulators();
-  static constexpr int kAhead = op::max(kSpareRegisters * 2 / int(sizeof(typename Region::Fetched)), 1), kRefill = 1;
+  static constexpr int kSpareRegisters = (T.blocks_per_sm > 1                             ? 96
+                                          : T.consumers == 3                              ? 112
+                                          : T.consumers == 2 && T.consumer_registers == 0 ? 136
+                                                                                          : 200) -
+                                         T.accumulators();
+  // Single elements take as many registers again for their addresses.
+  static constexpr int kAhead = op::max(kSpareRegisters * 2 / (kRowVectors * kRowVectors * kFetchedBytes<Region>), 1),
+                       kRefill = 1;
 
   // `warp` counts through those on the tile.
   static BRAZE_FN VectorPlace place(const Region&, Tile tile, u32 warp, int piece, int vector) {
-    constexpr int kBandPieces = T.n / (4 * kLanes);
+    constexpr int kBandPieces = T.n / (8 * kPieceItems), kSwapped = kLoaderShuffles ? 1 : kPieceItems;
     const int my_row = warp / 4 * T.bands * 64 + warp % 4 * 16 + threadIdx.x % kWarpSize / 4;
-    return {tile.row + my_row + piece / kBandPieces * 64 + vector * 8,
-            tile.column / kLanes + int(threadIdx.x % 4) + piece % kBandPieces * 4};
+    const int in_quad = threadIdx.x % kSwapped * (4 / kSwapped) + threadIdx.x % 4 / kSwapped;
+    return {tile.row + my_row + piece / kBandPieces * 64 + vector / kRowVectors * 8,
+            tile.column / kLanes + (in_quad + piece % kBandPieces * 4) * kRowVectors + vector % kRowVectors};
   }
   static BRAZE_FN bool is_own(Tile, int /*row*/) { return true; }
+
+  // Transposes items and threads, a bit at a time.
+  static BRAZE_FN void arrange(f32 (&items)[kPieceItems][4]) {
+    BRAZE_UNROLL for (int bit = 1; !kLoaderShuffles && bit < kPieceItems; bit *= 2) {
+      const bool is_upper = (threadIdx.x & bit) != 0;
+      BRAZE_UNROLL for (int lower = 0; lower < kPieceItems; ++lower) {
+        if ((lower & bit) != 0) continue;
+        BRAZE_LANES(4) {
+          const f32 low = items[lower][lane], high = items[lower + bit][lane];
+          const f32 theirs = __shfl_xor_sync(kWholeWarp, is_upper ? low : high, bit);
+          items[lower][lane] = is_upper ? theirs : low;
+          items[lower + bit][lane] = is_upper ? high : theirs;
+        }
+      }
+    }
+  }
   static BRAZE_FN f32 value(const f32 (&items)[kPieceItems][4], int vector, int lane) {
-    return items[lane / 2][2 * vector + lane % 2];
+    return items[lane / 2][2 / kRowVectors * vector + lane % 2];
   }
 };
 
@@ -42,7 +71,7 @@ struct RowsAlongN {
   static constexpr int kLanes = Region::kLanes, kRowVectors = 2 / kLanes;
   static constexpr int kPieceItems = 1, kPieceVectors = 2 * kRowVectors;
   static constexpr bool kFetchesEarly = false;
-  static constexpr int kAhead = op::max<int>(64 / (kRowVectors * sizeof(typename Region::Fetched)), 1);
+  static constexpr int kAhead = op::max(64 / (kRowVectors * kFetchedBytes<Region>), 1);
   static constexpr int kRefill = kAhead;
 
   // TMA is slow to fill in rows that don't exist, so the last tile moves up, and leaves some to the one before it.
@@ -59,6 +88,7 @@ struct RowsAlongN {
             int(channel / kLanes + threadIdx.x % kWarpSize / 4 * kRowVectors + vector % kRowVectors)};
   }
   static BRAZE_FN bool is_own(Tile tile, int row) { return row >= tile.row; }
+  static BRAZE_FN void arrange(f32 (&/*items*/)[1][4]) {}
   static BRAZE_FN f32 value(const f32 (&items)[1][4], int vector, int lane) {
     return items[0][2 * (vector % kRowVectors + lane) + vector / kRowVectors];
   }
@@ -83,6 +113,7 @@ class Epilogue {
     BRAZE_UNROLL for (int piece = 0; piece < kPieces; ++piece) {
       f32 items[kItems][4];
       BRAZE_LANES(kItems) sums_of(piece * kItems + lane, items[lane]);
+      Layout::arrange(items);
       BRAZE_UNROLL for (int index = 0; index < kVectors; ++index) {
         const auto [row, vector] = place_of_(piece, index);
         f32 values[kLanes];

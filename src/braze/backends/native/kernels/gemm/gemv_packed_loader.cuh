@@ -18,7 +18,7 @@ class GemvPackedLoader {
   static constexpr int kChunks = kDepth / kChunkDepth, kChunkBytes = C.format.code_bytes();
   static constexpr int kRuns = C.format.groups_in(kDepth), kRunSteps = kDepth / 16 / kRuns;
   // A group's scales and then its zeros follow the codes, in pieces of 16 bytes that a lane each copies.
-  static constexpr int kScalePieces = C.format.scale_bytes() / 16, kZeroPieces = C.format.zeros_bytes() / 16;
+  static constexpr int kScalePieces = C.format.scales_bytes() / 16, kZeroPieces = C.format.zeros_bytes() / 16;
   static constexpr int kGroupPieces = kScalePieces + kZeroPieces;
   static_assert(C.format.template describes<Weights>());
 

@@ -67,7 +67,7 @@ struct MmaPackedConfig {
   constexpr int strips() const { return tiling.channels / kStripChannels; }
   constexpr int runs() const { return tiling.depth / run_depth(); }
   constexpr int scales_start() const { return tiling.depth / kChunkDepth * strips() * format.code_bytes(); }
-  constexpr int zeros_start() const { return scales_start() + runs() * strips() * PackedFormat::scale_bytes(); }
+  constexpr int zeros_start() const { return scales_start() + runs() * strips() * format.scales_bytes(); }
   constexpr int weight_bytes() const {
     return padded(zeros_start() + runs() * strips() * format.zeros_bytes(), kSwizzleRowBytes);
   }

@@ -3,6 +3,8 @@
 
 #include "braze/backends/native/kernels/common/platform.cuh"
 #include "braze/backends/native/kernels/gemm/configs.h"
+// After the platform.
+#include "braze/backends/codegen/kernels/row_tiles.h"
 
 namespace braze {
 
@@ -41,9 +43,10 @@ BRAZE_FN void skeleton(const Region& region) {
   __shared__ Wide right_tile[kDepth][kTile + 4];
 
   const u32 column_tiles = ceil_div(region.columns(), kTile);
-  const u32 row_tiles = ceil_div(region.rows(), kTile);
+  const u32 row_tiles = row_slots<kTile>(region);
   const i64 batch = blockIdx.x / column_tiles / row_tiles;
-  const i64 top = i64(blockIdx.x / column_tiles % row_tiles) * kTile;
+  const auto [top, height, first_column] = row_tile_at<kTile>(region, blockIdx.x / column_tiles % row_tiles);
+  if (height <= 0) return;
   const i64 left = i64(blockIdx.x % column_tiles) * kTile;
   const int my_top = threadIdx.x / (kTile / kSide) * kSide;
   const int my_left = threadIdx.x % (kTile / kSide) * kSide;
@@ -53,12 +56,12 @@ BRAZE_FN void skeleton(const Region& region) {
   Wide sums[kSide][kSide] = {};
   for (i64 start = 0; start < region.depth(); start += kDepth) {
     const i64 depth = region.depth() - start;
-    stage_tile<kTile, kDepth, kThreads>(left_tile, from(a, top, start), region.rows() - top, depth);
+    stage_tile<kTile, kDepth, kThreads>(left_tile, from(a, top, start), height, depth);
     const i64 columns = region.columns() - left;
     if constexpr (Region::kHasPackedWeights) {
-      stage_packed_tile<kTile, kDepth, kThreads>(right_tile, b, left, start, columns, depth);
+      stage_packed_tile<kTile, kDepth, kThreads>(right_tile, b, first_column + left, start, columns, depth);
     } else {
-      stage_tile<kTile, kDepth, kThreads>(right_tile, from(transposed(b), left, start), columns, depth);
+      stage_tile<kTile, kDepth, kThreads>(right_tile, from(transposed(b), first_column + left, start), columns, depth);
     }
     __syncthreads();
     BRAZE_UNROLL for (int k = 0; k < kDepth; ++k) {
@@ -72,7 +75,7 @@ BRAZE_FN void skeleton(const Region& region) {
   BRAZE_UNROLL for (int row = 0; row < kSide; ++row) {
     BRAZE_UNROLL for (int first = 0; first < kSide; first += Region::kLanes) {
       const i64 column = left + my_left + first;
-      if (top + my_top + row < region.rows() && column < region.columns()) {
+      if (my_top + row < height && column < region.columns()) {
         region.finish(batch, top + my_top + row, column / Region::kLanes, sums[row] + first);
       }
     }

@@ -32,12 +32,14 @@ struct WgmmaTiling {
   constexpr int warpgroups() const { return consumers * teams; }
   constexpr int parts() const { return teams * split_k; }  // of K
   constexpr int accumulators() const { return bands * n / 2; }
+  // In proportion to a tile's time: its width, and some more for the A operand.
+  constexpr int tile_cost() const { return n + 32; }
   // An item is a warp's 16 x 8 of the sums.
   constexpr int warp_items() const { return bands * n / 8; }
   constexpr int team_items() const { return 4 * sharers() * warp_items(); }
 
-  // Shared memory, once it is aligned, has the ring of stages, split-K's inbox, and mbarriers: the pipeline's, and then
-  // split-K's.
+  // Shared memory, once it is aligned, has the ring of stages, split-K's inbox, and mbarriers: the pipeline's,
+  // split-K's, and any of the loader's own.
   constexpr int inbox_bytes() const { return parts() > 1 ? teams * m() * n * kFloatBytes : 0; }
   constexpr int inbox_start(int stage_bytes) const { return inbox_in_ring ? 0 : stages * stage_bytes; }
   constexpr int mbarriers_start(int stage_bytes) const {
@@ -47,14 +49,14 @@ struct WgmmaTiling {
     return mbarriers_start(stage_bytes) + 2 * stages * kMbarrierBytes;
   }
 
-  constexpr LaunchConfig launch(int stage_bytes, int maps_per_width) const {
-    return {
-        .threads = warpgroups() * kWarpgroupThreads + producer_warps * kWarpSize,
-        .blocks_per_sm = blocks_per_sm,
-        .cluster = multicast * split_k,
-        .smem_bytes = larger(kSwizzleAlignment + inbox_mbarrier_start(stage_bytes) + kMbarrierBytes, least_smem_bytes),
-        .tensor_maps = widths * maps_per_width,
-        .defers_pdl_wait = true};
+  constexpr LaunchConfig launch(int stage_bytes, int maps_per_width, int loader_mbarriers = 0) const {
+    const int end = inbox_mbarrier_start(stage_bytes) + (1 + loader_mbarriers) * kMbarrierBytes;
+    return {.threads = warpgroups() * kWarpgroupThreads + producer_warps * kWarpSize,
+            .blocks_per_sm = blocks_per_sm,
+            .cluster = multicast * split_k,
+            .smem_bytes = larger(kSwizzleAlignment + end, least_smem_bytes),
+            .tensor_maps = widths * maps_per_width,
+            .defers_pdl_wait = true};
   }
 };
 BRAZE_CONFIG(WgmmaTiling, n, consumers, bands, teams, split_k, multicast, ping_pong, blocks_per_sm, stages, widths,
@@ -76,6 +78,7 @@ struct WgmmaDenseConfig {
   bool left_is_batched = false;
   bool right_is_batched = false;
   bool right_is_weight = false;
+  bool map_shuffles = false;  // the weights' rows, which saves the epilogue from shuffling the sums
 
   static constexpr int depth() { return kSwizzleWidth; }  // of a stage
   constexpr int left_bytes() const { return swizzled_bytes(tiling.m(), depth()); }
@@ -90,10 +93,9 @@ struct WgmmaDenseConfig {
   }
   constexpr LaunchConfig launch() const { return tiling.launch(stage_bytes(), kMaps); }
 };
-BRAZE_CONFIG(WgmmaDenseConfig, tiling, left_is_batched, right_is_batched, right_is_weight)
+BRAZE_CONFIG(WgmmaDenseConfig, tiling, left_is_batched, right_is_batched, right_is_weight, map_shuffles)
 
-// Packed weights, along M. The ring has every stage's rows, which must stay aligned, and then every stage's weights:
-// the codes of each chunk, and the scales and zeros of each group.
+// Packed weights, along M. The ring has every stage's rows, which must stay aligned, and then every stage's weights.
 struct WgmmaPackedConfig {
   static constexpr SkeletonInfo kSkeleton{"wgmma_packed_matmul", "native/kernels/gemm/wgmma_packed_loader.cuh"};
   enum Map { kRowsMap, kMaps };
@@ -106,9 +108,8 @@ struct WgmmaPackedConfig {
   bool scales_sums = false;  // in place of the weights, which for few rows is less work. A stage lies within one group
 
   constexpr int depth() const { return chunks * kChunkDepth; }
-  constexpr int strips() const { return tiling.m() / kStripChannels; }
   constexpr int chunk_rows_bytes() const { return swizzled_bytes(tiling.n, kChunkDepth); }
-  constexpr int weight_bytes() const { return strips() * format.strip_bytes(depth()); }
+  constexpr int weight_bytes() const { return tiling.m() / kStripChannels * format.strip_bytes(depth()); }
   constexpr int stage_bytes() const { return chunks * chunk_rows_bytes() + weight_bytes(); }
   // Each block of a cluster loads a multiple of this many rows, since its share must start where the swizzle does.
   constexpr int share_unit() const { return tiling.multicast > 1 ? 8 : 1; }
@@ -123,5 +124,34 @@ struct WgmmaPackedConfig {
   constexpr LaunchConfig launch() const { return tiling.launch(stage_bytes(), kMaps); }
 };
 BRAZE_CONFIG(WgmmaPackedConfig, tiling, format, chunks, batch_steps, scales_sums)
+
+// f32, with the weights along M, packed or not. The ring has every stage's rows, as a plane of bf16 for each of their
+// terms, and then every stage's weights. After the tiling's mbarriers are those that say a stage's rows have landed.
+struct WgmmaF32Config {
+  static constexpr SkeletonInfo kSkeleton{"wgmma_f32_matmul", "native/kernels/gemm/wgmma_f32_loader.cuh"};
+  enum Map { kRowsMap, kWeightsMap, kMaps };
+  static constexpr int kPlanes = 3;
+  static constexpr int kConverters = 3;  // the warps that split the rows
+  static constexpr int kBoxDepth = kSwizzleRowBytes / kFloatBytes;
+  WgmmaTiling tiling;
+  PackedFormat format;  // of 0 bits, if the weights are f32
+  bool left_is_batched = false;
+  bool right_is_batched = false;
+  bool right_is_weight = false;
+
+  constexpr bool is_packed() const { return format.bits > 0; }
+  static constexpr int depth() { return kChunkDepth; }
+  constexpr int plane_bytes() const { return swizzled_bytes(tiling.n, depth()); }
+  constexpr int weight_bytes() const {
+    return is_packed() ? tiling.m() / kStripChannels * format.strip_bytes(depth()) : tiling.m() * depth() * kFloatBytes;
+  }
+  constexpr int stage_bytes() const { return kPlanes * plane_bytes() + weight_bytes(); }
+  constexpr int landed_start() const { return tiling.inbox_mbarrier_start(stage_bytes()) + kMbarrierBytes; }
+  constexpr TileGrid grid() const {
+    return {.rows = tiling.n, .columns = tiling.m(), .band = 12, .split_k = tiling.split_k, .is_often_one_row = true};
+  }
+  constexpr LaunchConfig launch() const { return tiling.launch(stage_bytes(), is_packed() ? 1 : kMaps, tiling.stages); }
+};
+BRAZE_CONFIG(WgmmaF32Config, tiling, format, left_is_batched, right_is_batched, right_is_weight)
 
 }  // namespace braze

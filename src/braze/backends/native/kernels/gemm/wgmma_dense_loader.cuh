@@ -13,14 +13,14 @@ class WgmmaDenseLoader {
   static constexpr int kLeftBytes = C.left_bytes(), kRightBytes = C.right_bytes(), kStageBytes = C.stage_bytes();
 
  public:
-  using Layout = RowsAlongM<T, Region>;
-  static constexpr int kProducers = 1, kUnroll = T.bands > 2 ? 1 : 2;
+  using Layout = RowsAlongM<T, Region, C.map_shuffles>;
+  static constexpr int kProducers = 1, kConverters = 0, kArrivals = 1, kUnroll = T.bands > 2 ? 1 : 2;
   static constexpr bool kLanesReadStages = false, kReleasesLate = true, kReadsPastK = true;
 
   BRAZE_FN WgmmaDenseLoader(const Region& region, const TensorMap* maps, u32 ring)
       : region_(region), maps_(maps), ring_(ring) {}
 
-  BRAZE_FN void prefetch_maps() const {
+  BRAZE_FN void prepare() const {
     maps_[Config::kLeftMap].prefetch();
     maps_[Config::kRightMap].prefetch();
     if (region_.rows() % kRows != 0) maps_[Config::kLastRowsMap].prefetch();
@@ -65,14 +65,14 @@ class WgmmaDenseLoader {
                 stage.step * kDepth, stage.tile.row, C.left_is_batched ? stage.tile.batch : 0);
   }
 
-  // It announces the bytes of both. With more than two lanes, the map does the shuffling that RowsAlongM counts on.
+  // It announces the bytes of both.
   BRAZE_FN void load_right(const EmptyStage& stage) const {
     const u32 rank = blockIdx.x % T.multicast;
     const u32 to = right_at(stage.index) + rank * (kRightBytes / T.multicast);
     const int k = stage.step * kDepth, column = stage.tile.column + rank * (T.n / T.multicast);
     const TensorMap& map = maps_[Config::kRightMap];
     stage.full.arrive_expecting(kRightBytes + rows_of(stage.tile) * kSwizzleRowBytes);
-    if constexpr (Region::kLanes > 2) {
+    if constexpr (C.map_shuffles) {
       tma_load<T.multicast>(to, map, stage.full, k, 0, 0, 0, column / (4 * Region::kLanes));
     } else {
       tma_load<T.multicast>(to, map, stage.full, k, column, C.right_is_batched ? stage.tile.batch : 0);

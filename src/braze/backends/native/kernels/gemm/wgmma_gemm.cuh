@@ -23,10 +23,11 @@ struct EmptyStage {
   Tile tile;
   u32 step;  // along K
   u32 index;
+  u32 parity;  // of the lap
   Mbarrier full;
 };
 
-// A producer's walk over its block's tiles and steps. Each stage's loads must arrive at `full` once.
+// A producer's walk over its block's tiles and steps. Together, all arrive at `full` kArrivals times a stage.
 template <WgmmaTiling T, TileGrid G>
 struct Producer {
   int index;
@@ -42,7 +43,7 @@ struct Producer {
       const Tile tile = tiles[at];
       _Pragma("unroll 1") for (u32 step = steps.first; step < steps.first + steps.count; ++step, cursor.advance()) {
         pipeline.wait_until_empty(cursor);
-        load(stage(tile, step, cursor.stage));
+        load(stage(tile, step, cursor));
       }
     }
   }
@@ -52,7 +53,7 @@ struct Producer {
   BRAZE_FN void fill(bool first_is_weight, const LoadFirst& load_first, const LoadSecond& load_second) const {
     u32 early = first_is_weight ? op::min<u32>(T.stages, steps.count) : 0;
     const Tile first = tiles[tiles.first()];
-    for (u32 step = 0; step < early; ++step) load_first(stage(first, steps.first + step, step));
+    for (u32 step = 0; step < early; ++step) load_first(stage(first, steps.first + step, {step}));
     pdl_wait();
     typename PipelineOf<T>::Cursor cursor;
     for (u32 at = tiles.first(); at < tiles.count(); at += tiles.stride(), early = 0) {
@@ -60,15 +61,17 @@ struct Producer {
       for (u32 step = 0; step < steps.count; ++step, cursor.advance()) {
         if (step >= early) {
           pipeline.wait_until_empty(cursor);
-          load_first(stage(tile, steps.first + step, cursor.stage));
+          load_first(stage(tile, steps.first + step, cursor));
         }
-        load_second(stage(tile, steps.first + step, cursor.stage));
+        load_second(stage(tile, steps.first + step, cursor));
       }
     }
   }
 
  private:
-  BRAZE_FN EmptyStage stage(Tile tile, u32 step, u32 at) const { return {tile, step, at, pipeline.full(at)}; }
+  BRAZE_FN EmptyStage stage(Tile tile, u32 step, typename PipelineOf<T>::Cursor at) const {
+    return {tile, step, at.stage, at.parity, pipeline.full(at.stage)};
+  }
 };
 
 // A stage, as a consumer sees it. A loader waits for it, and then either releases it or, while its products still run,
@@ -98,13 +101,15 @@ struct FullStage {
 template <class Loader, auto C>
 concept WgmmaLoader = requires(const Loader loader, Producer<C.tiling, C.grid()> producer, SumsOf<C.tiling>& sums,
                                FullStage<C.tiling, Loader::kLanesReadStages> stage, int warp) {
-  typename Loader::Layout;         // of the sums, from epilogue.cuh
-  int{Loader::kProducers};         // how many threads fill a stage, each in a warp of its own
-  int{Loader::kUnroll};            // of the main loop
-  bool{Loader::kLanesReadStages};  // where otherwise only wgmma does
-  bool{Loader::kReleasesLate};     // multiply() ends with products under way, and releases the previous stage
-  bool{Loader::kReadsPastK};       // and finds zeros there
-  loader.prefetch_maps();
+  typename Loader::Layout;             // of the sums, from epilogue.cuh
+  int{Loader::kProducers};             // how many threads fill a stage, each in a warp of its own
+  int{Loader::kConverters};            // and how many whole warps after those, which rework what has landed
+  int{Loader::kArrivals};              // theirs, at a stage's mbarrier
+  int{Loader::kUnroll};                // of the main loop
+  bool{Loader::kLanesReadStages};      // where otherwise only wgmma does
+  bool{Loader::kReleasesLate};         // multiply() ends with products under way, and releases the previous stage
+  bool{Loader::kReadsPastK};           // and finds zeros there
+  loader.prepare();                    // by one thread, before any other use
   loader.produce(producer);            // through producer.fill()
   loader.clear(sums);                  // before a tile
   loader.multiply(sums, stage, warp);  // `warp` counts through those on the tile
@@ -128,7 +133,7 @@ class WgmmaGemm {
   static constexpr int kInboxStart = T.inbox_start(C.stage_bytes());
   static constexpr int kMbarriersStart = T.mbarriers_start(C.stage_bytes());
   static constexpr int kInboxMbarrierStart = T.inbox_mbarrier_start(C.stage_bytes());
-  static_assert(T.stages % T.teams == 0 && Loader::kProducers <= T.producer_warps);
+  static_assert(T.stages % T.teams == 0 && Loader::kProducers + Loader::kConverters <= T.producer_warps);
   static_assert(!T.ping_pong || (T.consumers == 2 && !kSplitsK));
   static_assert(T.consumer_registers == 0 || T.producer_warps == 4, "setmaxnreg is for whole warpgroups");
 
@@ -143,24 +148,22 @@ class WgmmaGemm {
                                    : Scheduler::exact_share(ceil_div(region.depth(), kDepth))),
         tiles_(region.batches(), region.rows(), region.columns()) {}
 
-  // Proportional to the busiest block's time, among the widths of one kernel. A tile costs its width, and some more for
-  // the A operand.
+  // Proportional to the busiest block's time, among the widths of one kernel.
   static BRAZE_FN u32 cost(const Region& region) {
-    constexpr u32 kOverhead = 32;
     const Scheduler tiles(region.batches(), region.rows(), region.columns());
     if constexpr (kSplitsK) return tiles.count() > tiles.stride() ? ~0U : T.n;  // a cluster takes only one
-    return tiles.waves() * (T.n + kOverhead);
+    return tiles.waves() * T.tile_cost();
   }
 
   BRAZE_FN void run() const {
     // The shuffle tells the compiler that a warp agrees on it.
     const int warp = shuffle(int(threadIdx.x / kWarpSize), 0);
     if (threadIdx.x % kWarpSize == 0) {
-      if (warp == kWarps - 1) loader_.prefetch_maps();
+      if (warp == kWarps - 1) loader_.prepare();
       if constexpr (kSplitsK) {
         if (warp == kWarps - 2) split_k(0).initialize();
       }
-      pipeline_.template initialize<kWarps>(warp, Loader::kProducers, kTileWarps);
+      pipeline_.template initialize<kWarps>(warp, Loader::kArrivals, kTileWarps);
       Mbarrier::publish();
     }
     T.multicast > 1 ? cluster_sync() : __syncthreads();
@@ -169,7 +172,8 @@ class WgmmaGemm {
       if constexpr (kSplitsK) SplitK<T>::begin(false);
       if constexpr (T.consumer_registers > 0) release_registers<T.producer_registers>();
       const int index = warp - kConsumerWarps;
-      if (threadIdx.x % kWarpSize == 0 && index < Loader::kProducers) {
+      const bool converts = Loader::kConverters > 0 && index >= Loader::kProducers;
+      if ((converts || threadIdx.x % kWarpSize == 0) && index < Loader::kProducers + Loader::kConverters) {
         loader_.produce(Producer<T, G>{index, pipeline_, tiles_, steps_});
       }
       __syncwarp();
@@ -234,9 +238,12 @@ class WgmmaGemm {
     loader_.clear(sums);
 #pragma unroll(Loader::kUnroll)
     for (u32 step = team; step < steps_.count; step += T.teams) {
-      loader_.multiply(sums, Stage{pipeline_, cursor, previous, step < T.teams}, warp);
+      const Stage stage{pipeline_, cursor, previous, step < T.teams};
       previous = cursor.stage;
       BRAZE_LANES(T.teams) cursor.advance();
+      // Or the advance sinks behind the last product, where nothing hides it.
+      asm volatile("" : "+r"(cursor.stage), "+r"(cursor.parity));
+      loader_.multiply(sums, stage, warp);
     }
     issued();
     wgmma_wait<0>();

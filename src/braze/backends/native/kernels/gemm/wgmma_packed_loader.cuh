@@ -3,7 +3,7 @@
 #pragma once
 
 #include "braze/backends/native/kernels/gemm/dequantize.cuh"
-#include "braze/backends/native/kernels/gemm/wgmma_gemm.cuh"
+#include "braze/backends/native/kernels/gemm/packed_stages.cuh"
 
 namespace braze {
 
@@ -11,25 +11,20 @@ template <auto C, class Region>
 class WgmmaPackedLoader {
   using Half = typename Region::Operand;
   using Weights = typename Region::Weights;
-  using Zero = typename Weights::Zero;
   using Group = Dequantizer<Half, Weights>;
   static constexpr WgmmaTiling T = C.tiling;
-  static constexpr int kDepth = C.depth(), kStrips = C.strips(), kGroups = C.format.groups_in(kDepth);
-  static constexpr int kRowsBytes = C.chunk_rows_bytes(), kStripBytes = C.format.strip_bytes(kDepth),
-                       kShareUnit = C.share_unit();
-  static constexpr int kCodeBytes = C.format.code_bytes(), kScaleBytes = C.format.scale_bytes();
-  static constexpr int kZeroBytes = C.format.zeros_bytes();
-  static_assert(C.format.template describes<Weights>() && (!C.scales_sums || kGroups == 1));
+  static constexpr int kDepth = C.depth(), kRowsBytes = C.chunk_rows_bytes(), kShareUnit = C.share_unit();
+  static_assert(!C.scales_sums || C.format.groups_in(kDepth) == 1);
 
  public:
   using Layout = RowsAlongN<T, Region>;
-  static constexpr int kProducers = C.kProducers, kUnroll = 1;
+  static constexpr int kProducers = C.kProducers, kConverters = 0, kArrivals = kProducers, kUnroll = 1;
   static constexpr bool kLanesReadStages = true, kReleasesLate = !C.scales_sums, kReadsPastK = false;
 
   BRAZE_FN WgmmaPackedLoader(const Region& region, const TensorMap* maps, u32 ring)
       : region_(region), rows_map_(maps[WgmmaPackedConfig::kRowsMap]), ring_(ring) {}
 
-  BRAZE_FN void prefetch_maps() const { rows_map_.prefetch(); }
+  BRAZE_FN void prepare() const { rows_map_.prefetch(); }
 
   // Only the rows wait for the launch before this one.
   BRAZE_FN void produce(const auto& producer) const {
@@ -37,9 +32,9 @@ class WgmmaPackedLoader {
       pdl_wait();
       producer.fill([&](const EmptyStage& stage) BRAZE_INLINE { load_rows(stage); });
     } else if (producer.index == 1) {
-      producer.fill([&](const EmptyStage& stage) BRAZE_INLINE { load_codes(stage); });
+      producer.fill([&](const EmptyStage& stage) BRAZE_INLINE { weights().load_codes(stage); });
     } else {
-      producer.fill([&](const EmptyStage& stage) BRAZE_INLINE { load_groups(stage); });
+      producer.fill([&](const EmptyStage& stage) BRAZE_INLINE { weights().load_groups(stage); });
     }
   }
 
@@ -62,10 +57,7 @@ class WgmmaPackedLoader {
     Group groups[T.bands];
     SumsOf<T> unscaled;
     BRAZE_UNROLL for (int chunk = 0; chunk < C.chunks; ++chunk) {
-      BRAZE_LANES(T.bands) {
-        codes[chunk][lane] =
-            Group::Codes::at(in_smem<char>(codes_at(at, chunk) + (warp * T.bands + lane) * kCodeBytes));
-      }
+      BRAZE_LANES(T.bands) codes[chunk][lane] = Group::Codes::at(weights().codes(at, chunk, warp * T.bands + lane));
     }
     const u64 rows = smem_descriptor(rows_at(at, 0));
     BRAZE_UNROLL for (int batch = 0; batch < kBatches; ++batch) {
@@ -75,8 +67,8 @@ class WgmmaPackedLoader {
       BRAZE_LANES(C.batch_steps) {
         const int k = (first + lane) * 16;
         if (k % Weights::kGroup == 0) {
-          groups[band] = Group(in_smem<Half>(scales_at(at, k / Weights::kGroup) + strip * kScaleBytes),
-                               in_smem<Zero>(zeros_at(at, k / Weights::kGroup) + strip * kZeroBytes));
+          groups[band] =
+              Group(weights().scales(at, k / Weights::kGroup, strip), weights().zeros(at, k / Weights::kGroup, strip));
         }
         u32(&a)[4] = fragments[batch % 2][lane];
         groups[band].centred(a, codes[k / kChunkDepth][band], (first + lane) % 4);
@@ -108,42 +100,7 @@ class WgmmaPackedLoader {
   static constexpr int kItems = T.warp_items();
 
   BRAZE_FN u32 rows_at(u32 stage, int chunk) const { return ring_ + (stage * C.chunks + chunk) * kRowsBytes; }
-  BRAZE_FN u32 codes_at(u32 stage, int chunk) const {
-    return rows_at(T.stages, 0) + kStrips * (stage * kStripBytes + chunk * kCodeBytes);
-  }
-  BRAZE_FN u32 scales_at(u32 stage, int group) const {
-    return codes_at(stage, C.chunks) + group * kStrips * (kScaleBytes + kZeroBytes);
-  }
-  BRAZE_FN u32 zeros_at(u32 stage, int group) const { return scales_at(stage, group) + kStrips * kScaleBytes; }
-
-  // Strips past the end aren't loaded. What lies there instead reaches only their own sums.
-  BRAZE_FN int strips_of(Tile tile) const {
-    return op::min<int>(op::max<int>(region_.right(0).strips - Layout::first_strip(tile), 0), kStrips);
-  }
-
-  BRAZE_FN void load_codes(const EmptyStage& stage) const {
-    const int bytes = strips_of(stage.tile) * kCodeBytes;
-    stage.full.arrive_expecting(C.chunks * bytes);
-    if (T.multicast > 1 && bytes == 0) return;
-    BRAZE_LANES(C.chunks) {
-      const u32* from = region_.right(0).chunk_at(stage.step * C.chunks + lane, Layout::first_strip(stage.tile));
-      tma_load_bytes(codes_at(stage.index, lane), from, bytes, stage.full);
-    }
-  }
-
-  BRAZE_FN void load_groups(const EmptyStage& stage) const {
-    const Weights weights = region_.right(0);
-    const int strips = strips_of(stage.tile);
-    stage.full.arrive_expecting(kGroups * strips * (kScaleBytes + kZeroBytes));
-    if (T.multicast > 1 && strips == 0) return;
-    BRAZE_LANES(kGroups) {
-      const i64 offset = weights.offset_of(stage.step * kDepth / u32(Weights::kGroup) + lane, stage.tile.column);
-      tma_load_bytes(scales_at(stage.index, lane), weights.scales + offset, strips * kScaleBytes, stage.full);
-      if constexpr (kZeroBytes > 0) {
-        tma_load_bytes(zeros_at(stage.index, lane), weights.zeros + offset, strips * kZeroBytes, stage.full);
-      }
-    }
-  }
+  BRAZE_FN PackedStages<C, Region> weights() const { return {region_, rows_at(T.stages, 0)}; }
 
   // Each block of a cluster loads an equal share for all, which is its map's box.
   BRAZE_FN void load_rows(const EmptyStage& stage) const {

@@ -25,13 +25,8 @@ struct StridedRow {
     for (i64 term = warp(); term < terms; term += kWarps) body(0, term);
   }
 
-  template <template <class> class Fold, class T>
-  BRAZE_FN Total<Fold, T> total() const {
-    return {};
-  }
-
-  template <template <class> class Fold, class T>
-  BRAZE_FN T fold(const Total<Fold, T>& mine) const {
+  template <template <class> class Fold, class T, int kLanes>
+  BRAZE_FN T fold(const Total<Fold, T, kLanes>& mine) const {
     __shared__ T partials[kWarps][kWarpSize];
     const int lane = threadIdx.x % kWarpSize;
     partials[warp()][lane] = mine.value;

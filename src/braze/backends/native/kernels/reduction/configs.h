@@ -39,10 +39,16 @@ struct SampleConfig {
   static constexpr SkeletonInfo kSkeleton{"sample", "native/kernels/reduction/sample.cuh"};
   // As many warps as a warp has lanes, so that any warp can fold all their results at once.
   static constexpr int kThreads = kWarpSize * kWarpSize;
-  int recent_tokens;
 
   static constexpr LaunchConfig launch() { return {kThreads}; }
 };
-BRAZE_CONFIG(SampleConfig, recent_tokens)
+BRAZE_CONFIG(SampleConfig)
+
+struct FeedConfig {
+  static constexpr SkeletonInfo kSkeleton{"feed", "native/kernels/reduction/feed.cuh"};
+
+  static constexpr LaunchConfig launch() { return {8 * kWarpSize}; }
+};
+BRAZE_CONFIG(FeedConfig)
 
 }  // namespace braze

@@ -42,13 +42,8 @@ struct SharedRow {
     }
   }
 
-  template <template <class> class Fold, class T>
-  BRAZE_FN Total<Fold, T> total() const {
-    return {};
-  }
-
-  template <template <class> class Fold, class T>
-  BRAZE_FN T fold(const Total<Fold, T>& mine) {
+  template <template <class> class Fold, class T, int kLanes>
+  BRAZE_FN T fold(const Total<Fold, T, kLanes>& mine) {
     if constexpr (kWarps <= 1) {
       return fold_lanes<Fold<T>, kThreads>(mine.value);
     } else {

@@ -17,8 +17,10 @@ struct WholeBlock {
   static BRAZE_FN int rank() { return threadIdx.x; }
   static BRAZE_FN void sync() { __syncthreads(); }
   BRAZE_FN void tally(u32 bin) const { atomicAdd(bins + bin, 1U); }
-  BRAZE_FN u64 max(u64 own) const { return fold<Larger>(own); }
-  BRAZE_FN u64 sum(u64 own) const { return fold<Added>(own); }
+  BRAZE_FN u64 max(u64 own) const { return fold<op::Greatest<u64>>(own); }
+  BRAZE_FN u64 sum(u64 own) const { return fold<op::Sum<u64>>(own); }
+  static BRAZE_FN void add_bits(f32* word, u32 bits) { atomicAdd(reinterpret_cast<u32*>(word), bits); }
+  static BRAZE_FN void set_bits(f32* word, u32 bits) { atomicOr(reinterpret_cast<u32*>(word), bits); }
 
   BRAZE_FN u32 sum_before(u32 own) const {
     u32 through = own;
@@ -27,7 +29,7 @@ struct WholeBlock {
       if (own_lane() >= distance) through += lower;
     }
     const u64 of_warp = exchange(through);
-    return u32(fold_lanes<Added, kWarpSize>(own_lane() < own_warp() ? of_warp : 0)) + through - own;
+    return u32(fold_lanes<op::Sum<u64>, kWarpSize>(own_lane() < own_warp() ? of_warp : 0)) + through - own;
   }
 
   // One block must pull the whole row through its SM, so it asks for 64 KB before it looks at any. A row
@@ -57,13 +59,6 @@ struct WholeBlock {
   }
 
  private:
-  struct Larger {
-    static BRAZE_FN u64 combine(u64 a, u64 b) { return a > b ? a : b; }
-  };
-  struct Added {
-    static BRAZE_FN u64 combine(u64 a, u64 b) { return a + b; }
-  };
-
   static BRAZE_FN int own_lane() { return threadIdx.x % kWarpSize; }
   static BRAZE_FN int own_warp() { return threadIdx.x / kWarpSize; }
 
@@ -87,7 +82,7 @@ BRAZE_FN void skeleton(const Region& region) {
   __shared__ u32 bins[kBins];
   __shared__ u64 of_warps[kWarpSize];
   WholeBlock team{bins, of_warps};
-  sample_row<C.recent_tokens>(team, region, blockIdx.x);
+  sample_row(team, region, blockIdx.x);
 }
 
 }  // namespace braze

@@ -22,13 +22,8 @@ struct SegmentedRow {
     for (i64 column = lane() * length; column < end; ++column) body(0, column);
   }
 
-  template <template <class> class Fold, class T>
-  BRAZE_FN Total<Fold, T> total() const {
-    return {};
-  }
-
-  template <template <class> class Fold, class T>
-  BRAZE_FN Total<Fold, T> prefix(const Total<Fold, T>& mine) const {
+  template <template <class> class Fold, class T, int kLanes>
+  BRAZE_FN Total<Fold, T, kLanes> prefix(const Total<Fold, T, kLanes>& mine) const {
     T through_me = mine.value;
     BRAZE_UNROLL for (int distance = 1; distance < kWarpSize; distance *= 2) {
       const T earlier = shuffle(through_me, lane() - distance);

@@ -1,0 +1,3 @@
+add_executable(attention_kernels attention_kernels.cpp)
+target_link_libraries(attention_kernels PRIVATE braze_tuner braze_settings nlohmann_json::nlohmann_json)
+target_compile_options(attention_kernels PRIVATE -O0)

@@ -1,0 +1,5 @@
+import sys
+
+from braze.server import main
+
+sys.exit(main())

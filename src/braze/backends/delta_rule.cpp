@@ -1,0 +1,40 @@
+#include "braze/backends/delta_rule.h"
+
+#include "braze/backends/cpu/kernels/configs.h"
+#include "braze/backends/native/kernels/attention/configs.h"
+#include "braze/backends/native/native.h"
+#include "braze/support/arithmetic.h"
+
+namespace braze {
+
+Candidate delta_rule_candidate(const Region& region, const Workload& workload) {
+  const DeltaRule& rule = *region.as<DeltaRule>();
+  const auto shape_of = [&](int buffer) { return region.buffers[buffer].type.shape; };
+  KernelWriter writer(region);
+  writer.add_member(fmt::format(
+      "  using Result = {};\n  static constexpr int kHeads = {}, kKeyHeads = {}, kKeySize = {}, kValueSize = {}, "
+      "kTaps = {}, kPageTokens = {};\n",
+      name_of(region.buffers[rule.result].type.dtype), region.domain[1], rule.key_heads, rule.key_size,
+      region.domain[2], shape_of(rule.operands[1])[1], rule.page_tokens));
+  constexpr std::array kNames{"mixed", "taps", "log_decays", "rates", "cu_seqlens", "kv_lengths", "block_table"};
+  for (size_t i = 0; i < kNames.size(); ++i) writer.add_pointer(kNames[i], writer.read_buffer(rule.operands[i]));
+  writer.add_pointer("result", writer.written_buffer(rule.result));
+  writer.add_pointer("snapshots", writer.written_buffer(rule.snapshots));
+  const Shape table = shape_of(rule.operands.back());
+  writer.add_size("tokens", region.domain[0]);
+  writer.add_size("blocks", table[1]);
+  writer.add_size("pages", shape_of(rule.snapshots)[0]);
+
+  KernelCall call{.blocks = table[0] * region.domain[1]};
+  const double estimate_us = workload.estimate_us(region.bytes(), 0.5, region.flops(), 0.2 * workload.target.f32_flops);
+  if (workload.target.is_gpu()) {
+    const DeltaRuleConfig config{static_cast<int>(round_up(region.domain[2].value(), kWarpSize))};
+    return native_candidate(writer, config, "", call, estimate_us);
+  }
+  call.scratch_bytes = shape_of(rule.snapshots)[2] * size_of(DType::kF32);
+  return {.name = CpuDeltaRuleConfig::kSkeleton.name,
+          .launches = {writer.finish(ToolchainKind::kHost, CpuDeltaRuleConfig{}, call)},
+          .estimate_us = estimate_us};
+}
+
+}  // namespace braze

@@ -1,0 +1,173 @@
+// Configs of attention for one new token of each sequence.
+#include <algorithm>
+#include <cmath>
+
+#include "braze/backends/codegen/attention_functors.h"
+#include "braze/backends/codegen/functors.h"
+#include "braze/backends/codegen/program_printer.h"
+#include "braze/backends/native/attention.h"
+#include "braze/backends/typical_lengths.h"
+
+namespace braze {
+namespace {
+
+std::string variant_name(const DecodeAttentionConfig& config) {
+  const std::string text =
+      fmt::format("{} warps, {} stage{}", config.warps, config.stages, config.stages > 1 ? "s" : "");
+  if (config.is_balanced()) return fmt::format("{}, stream-K with {} to an SM", text, config.blocks_per_sm);
+  return config.cluster > 1 ? fmt::format("{}, keys over {} blocks", text, config.cluster) : text;
+}
+
+class DecodePlanner {
+ public:
+  DecodePlanner(const Region& region, const Workload& workload)
+      : region_(region),
+        workload_(workload),
+        cache_(region.buffers[region.paged()->cache].type.shape),
+        size_(static_cast<int>(region.depth().value())),
+        heads_(region.domain[0].value()) {
+    const int64_t heads_to_a_key = heads_ / cache_[2].value();
+    while (heads_to_a_key % gqa_group_ != 0) --gqa_group_;
+    const std::optional<Dim>& before = region.attention().band.before;
+    for (const auto& [rows, keys] : typical_sequences(region, workload.symbols)) {
+      const double seen = std::min(static_cast<double>(keys), before ? workload(*before) : INFINITY);
+      keys_ += seen;
+      longest_ = std::max(longest_, seen);
+    }
+  }
+
+  // The kernel holds a head in registers, and a tile of keys lies on one page.
+  bool applies() const {
+    return is_half(region_.matrix_type()) && size_ % 8 == 0 && size_ <= 256 &&
+           cache_[3].value() % DecodeAttentionConfig::kTileKeys == 0;
+  }
+
+  // A cluster saves stream-K's second launch, but gives each sequence the same blocks however long it is. So it is for
+  // steps of a few tokens, in sizes that come near to filling the card.
+  std::vector<int> clusters() const {
+    constexpr int kMaxCluster = 8;
+    constexpr double kFewTokens = 4;
+    std::vector<int> sizes{0};
+    if (workload_(region_.domain[1]) > kFewTokens) return sizes;
+    const double room = workload_.target.sm_count / workload_(region_.sequences() * groups());
+    if (room < 3) sizes.push_back(1);
+    for (int size = 2; workload_.target.has_clusters && size <= kMaxCluster; size *= 2) {
+      if (size <= 2 * room && (2 * size >= room || size == kMaxCluster)) sizes.push_back(size);
+    }
+    return sizes;
+  }
+
+  std::optional<Candidate> candidate(int warps, int stages, int cluster) const {
+    constexpr int kRegisterFile = 65536;
+    constexpr int kOtherRegisters = 32;
+    DecodeAttentionConfig config{size_, gqa_group_, warps, stages, cluster};
+    const LaunchConfig launch = config.launch();
+    const int registers = config.depth() * 3 / 4 + kOtherRegisters * (config.is_balanced() ? 2 : 1);
+    config.blocks_per_sm = static_cast<int>(std::min<int64_t>(
+        {(workload_.target.shared_memory_bytes + kBlockOverheadBytes) / (launch.smem_bytes + kBlockOverheadBytes),
+         kRegisterFile / (launch.threads * registers), config.is_balanced() ? 4 : 2}));
+    if (config.blocks_per_sm == 0) return std::nullopt;
+
+    const int64_t parts = std::max<int64_t>(int64_t{workload_.target.sm_count} * config.blocks_per_sm / groups(), 1);
+    const Dim sequences = region_.sequences();
+    std::vector<TensorType> workspaces;
+    if (config.is_balanced())
+      workspaces = {{DType::kF32, {sequences + parts, heads_, partial_floats(size_)}}, {DType::kI32, {sequences, 2}}};
+    Region region = region_;
+    for (const TensorType& workspace : workspaces) region.buffers.push_back({workspace});
+
+    KernelWriter writer(region);
+    write_heads(writer, true);
+    write_new_tokens(writer);
+    if (config.is_balanced()) {
+      writer.add_pointer("parts", writer.written_buffer(first_workspace()));
+      writer.add_pointer("spans", writer.written_buffer(first_workspace() + 1));
+    }
+    const PagedOperands& paged = *region.paged();
+    const Dim blocks = groups() * (config.is_balanced() ? parts : sequences * cluster);
+    Candidate result = native_candidate(
+        writer, config, variant_name(config),
+        {.blocks = blocks,
+         .is_persistent = config.is_balanced(),
+         .early_reads = {*region.attention().cu_seqlens, paged.kv_lengths, paged.block_table, paged.cache}},
+        estimate_us(config, workload_(blocks)));
+    PlannedLaunch& main = result.launches[0];
+    main.reads.push_back(paged.cache);
+    // Any longer sequence's tokens are another launch's.
+    const Dim only_decodes = 1 - min(max(region.domain[1] - sequences, 0), 1);
+    main.flops = main.flops * only_decodes;
+    main.bytes = main.bytes * only_decodes;
+    result.workspaces = std::move(workspaces);
+    if (config.is_balanced()) result.launches.push_back(merging(region));
+    return result;
+  }
+
+ private:
+  int64_t groups() const { return heads_ / gqa_group_; }
+  int first_workspace() const { return static_cast<int>(region_.buffers.size()); }
+
+  void write_heads(KernelWriter& writer, bool appends) const {
+    write_sequences(writer, appends);
+    write_scores(writer);
+    write_epilogue(writer, widest_vector(region_.body, size_, 4));
+  }
+
+  PlannedLaunch merging(const Region& region) const {
+    constexpr int kThreads = 64;
+    KernelWriter writer(region);
+    write_heads(writer, false);
+    writer.add_pointer("parts", writer.read_buffer(first_workspace()));
+    writer.add_pointer("spans", writer.read_buffer(first_workspace() + 1));
+    const Dim blocks = ceil_div(region.sequences() * heads_ * (size_ / 4), kThreads);
+    PlannedLaunch launch = native_launch(writer, MergeAttentionConfig{kThreads}, {.blocks = blocks});
+    launch.suffix = " (merge)";
+    launch.runs_anchor = launch.runs_prologue = false;
+    launch.flops = 0;
+    launch.bytes = region.sequences() * 8;
+    return launch;
+  }
+
+  // A block draws what its rings hold once in each trip to memory.
+  double estimate_us(const DecodeAttentionConfig& config, double blocks) const {
+    constexpr double kTripUs = 0.9;
+    constexpr double kShareUs = 2.5;
+    const double key_bytes = 4.0 * size_;
+    const double units = workload_(region_.sequences() * groups());
+    const double all_keys = keys_ * static_cast<double>(groups());
+    const double in_flight =
+        std::min(key_bytes * DecodeAttentionConfig::kTileKeys * config.warps * config.stages, 40e3);
+    const double busiest_keys = config.is_balanced() ? all_keys / blocks : longest_ / config.cluster;
+    const double streaming_us =
+        kTripUs * busiest_keys * key_bytes / in_flight + kShareUs * std::max(units / blocks - 1, 0.0);
+    return 3 + std::max(1e6 * all_keys * key_bytes / (0.9 * workload_.target.bytes_per_second), streaming_us) +
+           0.02 * streaming_us + 0.1 * config.stages +
+           (config.is_balanced() ? 2.5
+            : config.cluster > 1 ? 0.3 + 0.05 * config.cluster
+                                 : 0);
+  }
+
+  const Region& region_;
+  const Workload& workload_;
+  const Shape& cache_;
+  int size_;
+  int64_t heads_;
+  int gqa_group_ = 16;  // the most that are the rows of one fragment
+  double keys_ = 0;     // that the typical step reads, for each head
+  double longest_ = 0;
+};
+
+}  // namespace
+
+std::vector<Candidate> decode_attentions(const Region& region, const Workload& workload) {
+  const DecodePlanner planner(region, workload);
+  std::vector<Candidate> candidates;
+  if (!planner.applies()) return candidates;
+  for (const int cluster : planner.clusters()) {
+    for (const auto& [warps, stages] : {std::pair{8, 1}, {4, 2}, cluster == 0 ? std::pair{4, 1} : std::pair{8, 2}}) {
+      if (auto candidate = planner.candidate(warps, stages, cluster)) candidates.push_back(std::move(*candidate));
+    }
+  }
+  return candidates;
+}
+
+}  // namespace braze
