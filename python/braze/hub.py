@@ -25,7 +25,7 @@ SMALL_FILES = (
     "hf_quant_config.json",
     "adapter_config.json",
     "modules.json",
-    "sentence_bert_config.json",
+    *(f"sentence_{family}_config.json" for family in ("bert", "roberta", "distilbert", "xlm-roberta")),
     "config_sentence_transformers.json",
     "tokenizer.json",
     "tokenizer_config.json",

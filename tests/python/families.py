@@ -81,6 +81,13 @@ DECODERS = {
         "top_k_experts": 2,
         "moe_intermediate_size": 32,
     },
+    "gemma4_unified_text": {
+        **LOCAL_THEN_GLOBAL,
+        "head_dim": 16,
+        "global_head_dim": 32,
+        "attention_k_eq_v": True,
+        "num_global_key_value_heads": 1,
+    },
     "phi3": {"rope_parameters": LONG_ROPE, "original_max_position_embeddings": 24, "sliding_window": 30},
     "granite": {
         "embedding_multiplier": 3.0,

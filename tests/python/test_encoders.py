@@ -1,10 +1,12 @@
 """embed and rerank, against transformers and sentence-transformers."""
 
+import json
 import random
 
 import numpy as np
 import pytest
 import torch
+import transformers
 from safetensors.torch import save_file
 
 import braze
@@ -12,6 +14,8 @@ from braze.text.rows import Rows
 from checkpoints import edit_config
 from encoders import ENCODERS, TEXTS, Encoder
 from families import save_decoder
+
+POOLING = {"path": "1_Pooling", "type": "sentence_transformers.models.Pooling"}
 
 
 def compiled(encoder, target="cpu", **options):
@@ -123,6 +127,35 @@ def test_a_module_that_braze_lacks_is_refused_by_name(tmp_path):
     encoder = Encoder(tmp_path)
     encoder.add_modules(Pooling={}, LayerNorm={"dimension": 48})
     with pytest.raises(braze.Error, match="LayerNorm"):
+        compiled(encoder)
+
+
+@pytest.mark.parametrize(
+    ("file", "settings", "named"),
+    [
+        ("sentence_bert_config.json", {"modality_config": {"message": {"method": "forward"}}}, "message"),
+        ("sentence_bert_config.json", {"transformer_task": "fill-mask"}, "transformer_task"),
+        ("sentence_roberta_config.json", {"query_length": 8}, "query_length"),
+        ("modules.json", [{"path": "", "type": "own.Transformer"}, POOLING], "first module"),
+    ],
+)
+def test_a_setting_that_changes_the_tokens_is_refused_by_name(file, settings, named, tmp_path):
+    encoder = Encoder(tmp_path)
+    encoder.add_modules(Pooling={})
+    (tmp_path / file).write_text(json.dumps(settings))
+    with pytest.raises(braze.Error, match=named):
+        compiled(encoder)
+
+
+def test_an_encoder_may_say_that_it_is_not_causal_and_cut_its_vectors(tmp_path):
+    encoder = Encoder(tmp_path, "modernbert")
+    encoder.add_modules(Pooling={})
+    (tmp_path / "config_sentence_transformers.json").write_text('{"truncate_dim": 20}')
+    edit_config(tmp_path, is_causal=False, sliding_window=2)
+    encoder.model = transformers.AutoModel.from_pretrained(tmp_path, attn_implementation="eager").requires_grad_(False)
+    assert_close(compiled(encoder).embed(TEXTS), encoder.means(TEXTS)[:, :20])
+    edit_config(tmp_path, is_causal=True)
+    with pytest.raises(braze.Error, match="is_causal"):
         compiled(encoder)
 
 

@@ -113,6 +113,7 @@ QWEN_VISION = {"hidden_size": 16, "intermediate_size": 16, "depth": 1, "num_head
     [
         ("gemma3", "gemma3_text", TINY_VISION),
         ("gemma4", "gemma4_text", TINY_VISION | {"num_key_value_heads": 2, "head_dim": 8}),
+        ("gemma4_unified", "gemma4_unified_text", None),
         ("mistral3", "ministral3", TINY_VISION | {"model_type": "pixtral", "head_dim": 8}),
         ("qwen3_5", "qwen3_5_text", QWEN_VISION),
         ("qwen3_5_moe", "qwen3_5_moe_text", QWEN_VISION),
@@ -183,6 +184,44 @@ def test_a_recurrent_state_is_right_after_a_wrong_draft(hybrid, target, tmp_path
     assert model.generation_counters["tokens_drafted"] > model.generation_counters["tokens_accepted"]
 
 
+@pytest.fixture(scope="module", params=["gemma3_text", "mistral"])
+def windowed(request, target, tmp_path_factory):
+    """Some layers have a window, or all do."""
+    folder = tmp_path_factory.mktemp("windowed")
+    saved = save_decoder(folder, request.param, sliding_window=45, max_position_embeddings=8192)
+    compiled(saved, target).save(path := folder / "model.braze")
+    return saved, path
+
+
+def test_pages_behind_a_window_are_freed(windowed):
+    saved, path = windowed
+    model, prompt = braze.load(path, max_sequences=1, kv_cache_tokens=8192), saved.prompt(2500)
+    session = model.session()
+    session.append(prompt)
+    new = session.generate(40)
+    assert new == saved.logits(prompt + new)[len(prompt) - 1 : -1].argmax(-1).tolist()
+    counters = model.generation_counters
+    assert counters["window_tokens"] < len(prompt) < counters["kv_cache_tokens_held"]
+    assert counters["window_tokens_held"] == 3 * counters["page_tokens"]
+
+
+def test_a_window_is_right_after_a_cached_prefix_a_truncation_or_a_draft(windowed):
+    saved, path = windowed
+    model, prompt = braze.load(path, draft="lookup", draft_tokens=4), saved.prompt(100) * 3
+    assert model.generate(prompt, 40) == saved.greedy(prompt, 40)
+    other = [*prompt[:200], 1, 2, 3]
+    assert model.generate(other, 6) == saved.greedy(other, 6)
+    assert model.generation_counters["prompt_tokens_cached"] == 192
+
+    session = model.session()
+    session.append(prompt)
+    for length in (299, 250, 100, 1):
+        session.logits()
+        session.truncate(length)
+        session.append([7])
+        np.testing.assert_allclose(session.logits(), saved.logits([*prompt[:length], 7])[-1], rtol=0, atol=1e-4)
+
+
 def test_gemma_is_never_run_in_f16(tmp_path):
     saved = save_decoder(tmp_path, "gemma2", torch.float16)
     with pytest.raises(braze.Error, match="f16"):
@@ -196,6 +235,9 @@ def test_gemma_is_never_run_in_f16(tmp_path):
     [
         ("gemma3_text", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
         ("gpt2", {"add_cross_attention": True}, "add_cross_attention"),
+        ("gemma3_text", {"rope_scaling": {"factor": 4}}, "rope_scaling"),
+        ("gemma4_text", {"rope_scaling": {"full_attention": {"rope_type": "linear", "factor": 4}}}, "rope_scaling"),
+        ("qwen3_5_text", {"output_gate_type": "sigmoid"}, "output_gate_type"),
         ("olmo2", {"hidden_act": "mish"}, "hidden_act"),
         ("qwen3_5_text", {"layer_types": ["mamba"] * 3}, "layer_types"),
         ("mixtral", {"num_local_experts": 4}, "experts|gate"),

@@ -38,7 +38,10 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         now, gauge, counter = defaultdict(int, self._counters()), GaugeMetricFamily, CounterMetricFamily
-        usage = now["kv_cache_tokens_held"] / max(now["kv_cache_tokens"], now["kv_cache_tokens_held"], 1)
+        usage = max(
+            now[f"{pool}_held"] / max(now[pool], now[f"{pool}_held"], 1)
+            for pool in ("kv_cache_tokens", "window_tokens")
+        )
         hits = now["prompt_tokens_cached"]
         for kind, name, meaning, value in [
             (gauge, "vllm:num_requests_running", "Sequences in the steps", now["requests_running"]),

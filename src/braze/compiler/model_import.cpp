@@ -69,7 +69,8 @@ ImportedModel import_folder(const std::string& folder, const CompileOptions& opt
                       .files = std::move(files),
                       .context_limit = checkpoint.context_limit,
                       .usual_sequences = std::max<int64_t>(options.max_sequences, 1),
-                      .short_context = checkpoint.short_context};
+                      .short_context = checkpoint.short_context,
+                      .window = checkpoint.window};
   return {std::move(checkpoint.graph), std::move(model), checkpoint.start_id};
 }
 

@@ -23,7 +23,8 @@ constexpr const char* kFeedFields = R"(  const i32* new_ids;
   i32* positions;
   i32* block_table;
   i32* history;
-  i64 blocks;
+{}  i64 blocks;
+  static constexpr bool kHasWindow = {};
 )";
 constexpr const char* kSampleFields = R"(  const f32* logits;
   const RowSettings* settings;
@@ -56,7 +57,10 @@ class StepEntries {
                                  integers("block_table", {sequences, dim("blocks")}), history()},
                      .symbols = symbols_,
                      .rows = sequences};
-    KernelCall call = call_of(FeedConfig(), CpuFeedConfig(), kFeedFields, sequences);
+    const bool has_window = language_model_of(plan_).window.has_value();
+    if (has_window) entry.outputs.push_back(integers("window_table", {sequences, dim("blocks")}));
+    const std::string fields = fmt::format(kFeedFields, has_window ? "  i32* window_table;\n" : "", has_window);
+    KernelCall call = call_of(FeedConfig(), CpuFeedConfig(), fields, sequences);
     // It follows a copy, and `forward` reads what it writes before waiting.
     call.uses_pdl = false;
     add(std::move(entry), std::move(call), {}, dim("blocks"), {.bytes = 4 * tokens * size_of(DType::kI32)});

@@ -1,129 +1,113 @@
 #include "braze/engine/block_manager.h"
 
 #include <algorithm>
-#include <functional>
-#include <random>
 #include <utility>
-
-#include "braze/support/error.h"
-#include "braze/support/hash.h"
 
 namespace braze::engine {
 
-size_t BlockManager::PrefixHash::operator()(const Prefix& prefix) const {
-  uint64_t hash = hash_text(hash_combine(seed, prefix.parent), prefix.salt);
-  for (const int32_t id : prefix.ids) hash = hash_combine(hash, static_cast<uint64_t>(id));
-  return hash;
-}
-
 BlockManager::BlockManager(PagePool& pool, bool caches_prefixes)
-    : pool_(pool),
-      page_tokens_(pool.page_tokens()),
+    : page_tokens_(pool.page_tokens()),
+      window_(pool.window()),
       caches_prefixes_(caches_prefixes),
-      cache_(0, PrefixHash{std::random_device()()}) {
-  grow(0);
+      global_(pool, PageKind::kGlobal),
+      windowed_(pool, PageKind::kWindow) {}
+
+int64_t BlockManager::writable_end(const PageTable& table) const {
+  return (window_ > 0 ? table.window_end() : std::ssize(table.pages)) * page_tokens_;
 }
 
-bool BlockManager::can_give(int64_t pages) {
-  const auto lacking = [&](int64_t evicted) { return pages - std::ssize(free_) - evicted; };
-  // First so as to leave the prefix cache its share, and failing that, at its expense.
-  for (const int64_t evicted : {std::max<int64_t>(std::ssize(unheld_) - pool_.cache_pages(), 0), std::ssize(unheld_)}) {
-    if (lacking(evicted) > 0) grow(lacking(evicted));
-  }
-  return lacking(std::ssize(unheld_)) <= 0;
+bool BlockManager::can_extend(const PageTable& table, Room room, int64_t spare_pages) {
+  const auto can_give = [&](PageStore& from, int64_t pages) {
+    return pages <= 0 || from.can_give(pages + spare_pages);
+  };
+  return can_give(global_, pages_for(room.tokens) - std::ssize(table.pages)) &&
+         (window_ == 0 || can_give(windowed_, pages_for(room.window_tokens) - table.window_end()));
 }
 
-void BlockManager::extend(PageTable& table, int64_t tokens) {
-  while (std::ssize(table.pages) < pages_for(tokens)) {
-    BRAZE_ASSERT(!free_.empty() || !unheld_.empty());
-    if (free_.empty()) evict(unheld_.front());
-    std::ranges::pop_heap(free_, std::greater());
-    table.pages.push_back(free_.back());
-    free_.pop_back();
-    hold(table.pages.back());
+void BlockManager::extend(PageTable& table, Room room) {
+  while (std::ssize(table.pages) < pages_for(room.tokens)) table.pages.push_back(global_.give());
+  while (window_ > 0 && table.window_end() < pages_for(room.window_tokens)) {
+    table.window_pages.push_back(windowed_.give());
   }
 }
 
 int64_t BlockManager::truncate(PageTable& table, int64_t tokens) {
-  if (tokens / page_tokens_ < table.published) {
-    table.published = tokens / page_tokens_;
-    tokens = table.published * page_tokens_;
-  }
+  if (tokens / page_tokens_ < table.published) tokens -= tokens % page_tokens_;
+  if (first_window_page(tokens) < table.window_start) tokens = table.window_start = 0;
+  table.published = std::min(table.published, tokens / page_tokens_);
   // From the end, so that a page is evicted before the one that it follows.
-  for (; std::ssize(table.pages) > pages_for(tokens); table.pages.pop_back()) release(table.pages.back());
+  for (; std::ssize(table.pages) > pages_for(tokens); table.pages.pop_back()) global_.release(table.pages.back());
+  for (; table.window_end() > pages_for(tokens); table.window_pages.pop_back()) {
+    windowed_.release(table.window_pages.back());
+  }
   return tokens;
 }
 
+void BlockManager::slide(PageTable& table, int64_t position) {
+  const int64_t behind = first_window_page(position - position % page_tokens_) - table.window_start;
+  if (behind <= 0) return;
+  for (const int32_t page : std::span(table.window_pages).first(behind)) windowed_.release(page);
+  table.window_pages.erase(table.window_pages.begin(), table.window_pages.begin() + behind);
+  table.window_start += behind;
+}
+
 void BlockManager::publish(PageTable& table, std::span<const int64_t> ids, const std::string& salt) {
-  if (!caches_prefixes_) return;
-  for (; table.published < std::ssize(ids) / page_tokens_; ++table.published) {
-    int32_t& own = table.pages[table.published];
-    const auto [entry, is_new] = cache_.try_emplace(next_prefix(table, ids, salt), own);
-    if (is_new) {
-      pages_[own].prefix = &entry->first;
-      pages_[own].serial = ++serials_;
-    } else {
-      hold(entry->second);
-      release(std::exchange(own, entry->second));
-    }
+  for (; caches_prefixes_ && table.published < std::ssize(ids) / page_tokens_; ++table.published) {
+    int32_t& page = table.pages[table.published];
+    page = global_.publish(page, key_after(std::span(table.pages).first(table.published), ids, salt));
+    if (window_ == 0 || table.published < table.window_start) continue;
+    int32_t& window_page = table.window_pages[table.published - table.window_start];
+    window_page = windowed_.publish(window_page, window_key(page));
   }
 }
 
 bool BlockManager::take_cached(PageTable& table, std::span<const int64_t> ids, const std::string& salt) {
-  const int64_t before = table.published;
-  for (; caches_prefixes_ && table.published < std::ssize(ids) / page_tokens_; ++table.published) {
-    const auto entry = cache_.find(next_prefix(table, ids, salt));
-    if (entry == cache_.end()) break;
-    truncate(table, table.published * page_tokens_);
-    table.pages.push_back(entry->second);
-    hold(entry->second);
+  PageTable cached{{table.pages.begin(), table.pages.begin() + table.published}};
+  while (caches_prefixes_ && std::ssize(cached.pages) < std::ssize(ids) / page_tokens_) {
+    const std::optional<int32_t> page = global_.find(key_after(cached.pages, ids, salt));
+    if (!page) break;
+    cached.pages.push_back(*page);
   }
-  return table.published > before;
+  if (window_ > 0) find_window(cached, table.published + 1);
+  cached.published = std::ssize(cached.pages);
+  if (cached.published <= table.published) return false;
+  for (const int32_t page : cached.pages) global_.hold(page);
+  for (const int32_t page : cached.window_pages) windowed_.hold(page);
+  truncate(table, 0);
+  table = std::move(cached);
+  return true;
 }
 
 void BlockManager::trim() {
-  auto kept = static_cast<int32_t>(pages_.size());
-  for (; kept > pool_.cache_pages() && pages_[kept - 1].holders == 0; --kept) {
-    if (pages_[kept - 1].prefix != nullptr) evict(kept - 1);
+  global_.trim();
+  windowed_.trim();
+}
+
+// That the query at this position reads.
+int64_t BlockManager::first_window_page(int64_t position) const {
+  return window_ == 0 ? 0 : std::max<int64_t>(position - window_ + 1, 0) / page_tokens_;
+}
+
+PageKey BlockManager::key_after(std::span<const int32_t> pages, std::span<const int64_t> ids,
+                                const std::string& salt) const {
+  const std::span own = ids.subspan(pages.size() * page_tokens_, page_tokens_);
+  if (pages.empty()) return {0, salt, {own.begin(), own.end()}};
+  return {global_.serial(pages.back()), "", {own.begin(), own.end()}};
+}
+
+// Shortens a hit until the cache has the window before its end, or it has too few pages to be of use.
+void BlockManager::find_window(PageTable& cached, int64_t fewest_pages) const {
+  cached.window_start = std::ssize(cached.pages);
+  while (std::ssize(cached.pages) >= fewest_pages &&
+         cached.window_start > first_window_page(std::ssize(cached.pages) * page_tokens_)) {
+    if (const std::optional<int32_t> page = windowed_.find(window_key(cached.pages[--cached.window_start]))) {
+      cached.window_pages.push_back(*page);
+    } else {
+      cached.pages.resize(cached.window_start);
+      cached.window_pages.clear();
+    }
   }
-  if (kept == std::ssize(pages_)) return;
-  std::erase_if(free_, [&](int32_t page) { return page >= kept; });
-  std::ranges::make_heap(free_, std::greater());
-  pages_.resize(kept);
-  pool_.shrink(kept);
-}
-
-BlockManager::Prefix BlockManager::next_prefix(const PageTable& table, std::span<const int64_t> ids,
-                                               const std::string& salt) const {
-  const std::span own = ids.subspan(table.published * page_tokens_, page_tokens_);
-  if (table.published == 0) return {0, salt, {own.begin(), own.end()}};
-  return {pages_[table.pages[table.published - 1]].serial, "", {own.begin(), own.end()}};
-}
-
-void BlockManager::grow(int64_t more) {
-  if (more > 0) pool_.grow(std::ssize(pages_) + more);
-  for (; std::ssize(pages_) < pool_.pages(); pages_.emplace_back()) add_free(static_cast<int32_t>(pages_.size()));
-}
-
-void BlockManager::hold(int32_t page) {
-  if (pages_[page].holders++ == 0 && pages_[page].prefix != nullptr) unheld_.erase(pages_[page].place);
-}
-
-void BlockManager::release(int32_t page) {
-  if (--pages_[page].holders > 0) return;
-  if (pages_[page].prefix == nullptr) return add_free(page);
-  pages_[page].place = unheld_.insert(unheld_.end(), page);
-}
-
-void BlockManager::evict(int32_t page) {
-  unheld_.erase(pages_[page].place);
-  cache_.erase(cache_.find(*std::exchange(pages_[page].prefix, nullptr)));
-  add_free(page);
-}
-
-void BlockManager::add_free(int32_t page) {
-  free_.push_back(page);
-  std::ranges::push_heap(free_, std::greater());
+  std::ranges::reverse(cached.window_pages);
 }
 
 }  // namespace braze::engine

@@ -130,6 +130,11 @@ void Loop::start(const std::shared_ptr<Job>& job) {
 // Enqueues a step, and then waits for as many earlier ones as leave the device enough to do.
 void Loop::advance() {
   Step step = scheduler_.schedule();
+  if (step.pieces.empty() && under_way_.empty() && scheduler_.oldest() != nullptr && !scheduler_.has_paused()) {
+    // One kind of page may have the memory that the other needs.
+    blocks_.trim();
+    step = scheduler_.schedule();
+  }
   if (step.pieces.empty()) {
     if (!under_way_.empty()) return receive_oldest();
     is_stalled_ = scheduler_.has_paused();

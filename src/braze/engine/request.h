@@ -43,7 +43,7 @@ struct Logprobs {
   std::vector<std::pair<int64_t, float>> top;  // ids and their logprobs, the likeliest first
 };
 
-// Over a model's engine so far. The last four are how things stand.
+// Over a model's engine so far. Those from `requests_running` on are how things stand.
 struct GenerationCounters : LaunchCounters {
   int64_t caches_allocated = 0;
   int64_t steps = 0;
@@ -57,6 +57,8 @@ struct GenerationCounters : LaunchCounters {
   int64_t page_tokens = 0;
   int64_t kv_cache_tokens_held = 0;  // in the pages of requests and sessions
   int64_t kv_cache_tokens = 0;       // that the pool has, or could grow to
+  int64_t window_tokens_held = 0;    // the same two, for the layers that have a sliding window
+  int64_t window_tokens = 0;
 };
 
 namespace engine {

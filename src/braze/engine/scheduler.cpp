@@ -17,6 +17,8 @@ bool is_decoding(const Sequence& sequence) {
   return !sequence.is_verifying && sequence.length() - sequence.computed == 1;
 }
 
+bool is_prefilling(const Sequence& sequence) { return sequence.length() - sequence.computed > 1; }
+
 bool waits_for_mask(const Sequence* sequence) { return sequence->computed >= sequence->job->mask_end; }
 
 }  // namespace
@@ -63,15 +65,16 @@ Step Scheduler::schedule() {
   }
   // Preempting removes only sequences that come later.
   for (Sequence* sequence : running_) {
+    if (is_prefilling(*sequence)) make_room(*sequence);
     if (!is_decoding(*sequence) || sequence->pending > sequence->job->steps_ahead || waits_for_mask(sequence)) continue;
     // A draft continues tokens that are known, so one that is to have a draft doesn't run ahead.
     if (sequence->pending > 0 && tokens_to_draft(*sequence, std::ssize(running_)) > 0) continue;
-    if (make_room_to_decode(*sequence)) add_piece(step, *sequence, limits_.max_tokens);
+    if (make_room(*sequence)) add_piece(step, *sequence, limits_.max_tokens);
   }
   if (speculation_.drafter && !is_short_of_pages_) add_drafts(step);
   const int64_t budget = budget_beside(step.tokens);
   for (Sequence* sequence : running_) {
-    if (sequence->length() - sequence->computed > 1) add_piece(step, *sequence, budget);
+    if (is_prefilling(*sequence)) add_piece(step, *sequence, budget);
   }
   if (!is_short_of_pages_) admit_into(step, budget);
 
@@ -122,8 +125,12 @@ GenerationCounters Scheduler::counters() const {
   counters.requests_running = std::ssize(running_) + draining_;
   counters.requests_waiting = std::ssize(waiting_);
   counters.page_tokens = blocks_.page_tokens();
-  counters.kv_cache_tokens_held = blocks_.pages_held() * blocks_.page_tokens();
-  counters.kv_cache_tokens = blocks_.most_pages() * blocks_.page_tokens();
+  const PageStore& global = blocks_.store(PageKind::kGlobal);
+  const PageStore& windowed = blocks_.store(PageKind::kWindow);
+  counters.kv_cache_tokens_held = global.held() * counters.page_tokens;
+  counters.kv_cache_tokens = global.most_pages() * counters.page_tokens;
+  counters.window_tokens_held = windowed.held() * counters.page_tokens;
+  counters.window_tokens = windowed.most_pages() * counters.page_tokens;
   return counters;
 }
 
@@ -133,27 +140,29 @@ int64_t Scheduler::budget_beside(int64_t decoding) const {
                   round_up(decoding + ceil_divide(limits_.shared_tokens, 2), limits_.shared_tokens));
 }
 
-int64_t Scheduler::pages_lacking(const Sequence& sequence, int64_t tokens) const {
-  return std::max<int64_t>(blocks_.pages_for(tokens) - std::ssize(sequence.table.pages), 0);
+// A window's pages come a step at a time.
+Room Scheduler::room_to_run(const Sequence& sequence) const {
+  return {tokens_to_run(sequence), std::min(tokens_to_run(sequence), sequence.computed + limits_.max_tokens)};
 }
 
-bool Scheduler::make_room_to_decode(Sequence& sequence) {
-  if (pages_lacking(sequence, sequence.length()) == 0) return true;
-  while (!blocks_.can_give(1)) {
+bool Scheduler::make_room(Sequence& sequence) {
+  while (!blocks_.can_extend(sequence.table, room_to_run(sequence))) {
     if (evict_from(idle_holders_) || evict_from(waiting_holders_)) continue;
     is_short_of_pages_ = true;
     // The youngest waits with its pages, until others end or need them.
     if (running_.back() == &sequence) return false;
     preempt(*running_.back());
   }
-  blocks_.extend(sequence.table, sequence.length());
+  blocks_.extend(sequence.table, room_to_run(sequence));
   return true;
 }
 
 void Scheduler::admit_into(Step& step, int64_t budget) {
   if (waiting_.empty()) return;
   // A page is left for each sequence that will want another, or the newcomer would soon be preempted.
-  const auto will_grow = [&](const Sequence* sequence) { return pages_lacking(*sequence, sequence->job->end) > 0; };
+  const auto will_grow = [&](const Sequence* sequence) {
+    return blocks_.writable_end(sequence->table) < sequence->job->end;
+  };
   int64_t spare_pages = std::ranges::count_if(running_, will_grow);
   while (!waiting_.empty() && std::ssize(running_) < limits_.max_sequences && step.tokens < budget &&
          step.outputs < limits_.max_outputs) {
@@ -165,7 +174,7 @@ void Scheduler::admit_into(Step& step, int64_t budget) {
   }
 }
 
-// With the pages for all the tokens that it has, so that a prompt that has begun can end.
+// With the global pages for all the tokens that it has, so that a prompt that has begun can end.
 bool Scheduler::admit(Sequence& sequence, int64_t spare_pages) {
   Job& job = *sequence.job;
   if (sequence.is_long != (sequence.length() > limits_.short_context)) {
@@ -180,13 +189,12 @@ bool Scheduler::admit(Sequence& sequence, int64_t spare_pages) {
     sequence.hits += cached - sequence.computed;
     sequence.computed = cached;
   }
-  const int64_t lacking = pages_lacking(sequence, tokens_to_run(sequence));
-  while (lacking > 0 && !blocks_.can_give(lacking + spare_pages)) {
+  while (!blocks_.can_extend(sequence.table, room_to_run(sequence), spare_pages)) {
     if (evict_from(idle_holders_) || (running_.empty() && evict_from(waiting_holders_))) continue;
     park(sequence);
     return false;
   }
-  blocks_.extend(sequence.table, tokens_to_run(sequence));
+  blocks_.extend(sequence.table, room_to_run(sequence));
   if (!job.cached_tokens) counters_.prompt_tokens_cached += job.cached_tokens.emplace(sequence.hits);
   move_to(sequence, kRunning);
   return true;
@@ -195,8 +203,9 @@ bool Scheduler::admit(Sequence& sequence, int64_t spare_pages) {
 void Scheduler::add_piece(Step& step, Sequence& sequence, int64_t budget) {
   const Job& job = *sequence.job;
   const int64_t start = sequence.computed;
-  const int64_t end = std::min({tokens_to_run(sequence), job.mask_end, start + budget - step.tokens,
-                                sequence.next_output + limits_.max_outputs - step.outputs});
+  const int64_t end =
+      std::min({tokens_to_run(sequence), blocks_.writable_end(sequence.table), job.mask_end,
+                start + budget - step.tokens, sequence.next_output + limits_.max_outputs - step.outputs});
   if (end <= start) return;
   const int64_t outputs = std::max<int64_t>(end - sequence.next_output, 0);
   step.pieces.push_back(
@@ -214,9 +223,10 @@ void Scheduler::add_piece(Step& step, Sequence& sequence, int64_t budget) {
 
 // Never the last token's page, since a session's next job runs that token again, for its logits.
 void Scheduler::publish(Sequence& sequence) {
-  if (sequence.job->is_private) return;
   const int64_t known = std::min(sequence.computed, std::ssize(sequence.ids) - 1);
-  blocks_.publish(sequence.table, std::span(sequence.ids).first(known), salt_of(sequence));
+  if (!sequence.job->is_private)
+    blocks_.publish(sequence.table, std::span(sequence.ids).first(known), salt_of(sequence));
+  blocks_.slide(sequence.table, known);
 }
 
 int64_t Scheduler::resumable(int64_t tokens) const {
@@ -258,11 +268,11 @@ void Scheduler::add_drafts(Step& step) {
     Sequence& sequence = *piece.sequence;
     if (piece.outputs == 0 || sequence.pending != 1) continue;
     const int64_t tokens = std::min(tokens_to_draft(sequence, std::ssize(step.pieces)), rows);
-    if (tokens <= 0 || !blocks_.can_give(pages_lacking(sequence, piece.end() + tokens))) {
+    if (tokens <= 0 || !blocks_.can_extend(sequence.table, {piece.end() + tokens})) {
       sequence.acceptance.rest();
       continue;
     }
-    blocks_.extend(sequence.table, piece.end() + tokens);
+    blocks_.extend(sequence.table, {piece.end() + tokens});
     sequence.draft->start(sequence.ids, piece.job->settings, tokens);
     drafting.push_back(&piece);
     rows -= tokens;

@@ -54,8 +54,8 @@ class Scheduler {
 
  private:
   int64_t budget_beside(int64_t decoding) const;
-  int64_t pages_lacking(const Sequence& sequence, int64_t tokens) const;
-  bool make_room_to_decode(Sequence& sequence);
+  Room room_to_run(const Sequence& sequence) const;
+  bool make_room(Sequence& sequence);
   void admit_into(Step& step, int64_t budget);
   bool admit(Sequence& sequence, int64_t spare_pages);
   void add_piece(Step& step, Sequence& sequence, int64_t budget);

@@ -121,10 +121,25 @@ int64_t page_tokens(const Plan& plan) {
   return std::ranges::find_if(plan.states, is_kv_cache)->type.shape[kPageTokensAxis].value();
 }
 
-int64_t page_bytes(const Plan& plan) {
+PageKind page_kind(const Plan& plan, const State& state) {
+  return state.window && plan.language_model && plan.language_model->window ? PageKind::kWindow : PageKind::kGlobal;
+}
+
+int64_t page_bytes(const Plan& plan, std::optional<PageKind> kind) {
   int64_t bytes = 0;
-  for (const State& state : plan.states) bytes = checked_add(bytes, bytes_of_rows(state.type, 1));
+  for (const State& state : plan.states) {
+    if (!kind || page_kind(plan, state) == *kind) bytes = checked_add(bytes, bytes_of_rows(state.type, 1));
+  }
   return bytes;
+}
+
+int64_t most_window_pages(const Plan& plan, int64_t sequences) {
+  // A window starts and ends within pages, and is kept from before the steps under way and their drafts.
+  constexpr int64_t kSlack = 3;
+  const std::optional<int64_t> window = language_model_of(plan).window;
+  if (!window) return 0;
+  return checked_add(checked_multiply(sequences, ceil_divide(*window, page_tokens(plan)) + kSlack),
+                     ceil_divide(most_rows(main_entry(plan)), page_tokens(plan)));
 }
 
 int64_t most_pages(const Plan& plan) { return plan.states.at(0).type.shape.at(0).bounds().max; }
@@ -136,7 +151,10 @@ int64_t most_outputs(int64_t sequences) {
 
 GenerationMemory::GenerationMemory(const Plan& plan, int64_t sequences, int64_t context) {
   const int64_t blocks = ceil_divide(context, page_tokens(plan));
-  cache = checked_multiply(checked_multiply(sequences, blocks), page_bytes(plan));
+  const int64_t pages = checked_multiply(sequences, blocks);
+  cache = checked_add(
+      checked_multiply(pages, page_bytes(plan, PageKind::kGlobal)),
+      checked_multiply(std::min(pages, most_window_pages(plan, sequences)), page_bytes(plan, PageKind::kWindow)));
   sequences = std::min(sequences, most_rows(main_entry(plan)));
   working = is_paged(language_model_of(plan)) ? paged_working_bytes(plan, sequences, blocks)
                                               : slab_working_bytes(plan, sequences);

@@ -70,8 +70,15 @@ int64_t bytes_of_rows(const TensorType& type, int64_t rows);
 // Otherwise it has a recurrence's snapshots.
 inline bool is_kv_cache(const State& state) { return state.type.rank() == 5; }
 
+// Layers with a sliding window share one table of pages, and all the others share another.
+enum class PageKind : uint8_t { kGlobal, kWindow };
+PageKind page_kind(const Plan& plan, const State& state);
+
 int64_t page_tokens(const Plan& plan);
-int64_t page_bytes(const Plan& plan);  // in all layers together
+// In all the layers of that kind together, or of both.
+int64_t page_bytes(const Plan& plan, std::optional<PageKind> kind = std::nullopt);
+// That so many sequences hold in a step, however long they are.
+int64_t most_window_pages(const Plan& plan, int64_t sequences);
 int64_t most_pages(const Plan& plan);
 // The rows of logits that one step may make.
 int64_t most_outputs(int64_t sequences);

@@ -240,6 +240,8 @@ struct LanguageModel {
   std::optional<int64_t> usual_sequences;  // that reports size its memory for: --max-sequences if it was given, else 1
   // A longer sequence is computed otherwise from its first token on, as with LongRoPE.
   std::optional<int64_t> short_context;
+  // The widest of its layers' sliding windows. Those layers' pages are in `window_table`, and are freed behind it.
+  std::optional<int64_t> window;
 };
 
 // What embedding or reranking texts needs to know. Its entry point takes a ragged batch: docs/internals/runtime.md.

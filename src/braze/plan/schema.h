@@ -67,7 +67,7 @@ BRAZE_FIELDS(Weight, name, bytes);
 BRAZE_FIELDS(State, name, type, window);
 BRAZE_FIELDS(Attachment, name, contents);
 BRAZE_FIELDS(LanguageModel, architecture, vocabulary, max_context, max_sequences, stop_ids, files, context_limit,
-             usual_sequences, short_context);
+             usual_sequences, short_context, window);
 BRAZE_FIELDS(TextEncoder, architecture, vocabulary, max_tokens, files);
 BRAZE_FIELDS(Requirements, driver_version, libraries, machine);
 BRAZE_FIELDS(Plan, target, precision, requirements, source_nodes, kernels, weights, entry_points, states,

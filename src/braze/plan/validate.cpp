@@ -86,7 +86,7 @@ void check_language_model(const Plan& plan, const LanguageModel& model) {
   const auto is_size = [](int64_t value) { return value >= 1 && value <= kMaxExtent; };
   if (!std::ranges::all_of(
           std::array{model.vocabulary, model.max_context, model.max_sequences, model.context_limit.value_or(1),
-                     model.usual_sequences.value_or(1), model.short_context.value_or(1)},
+                     model.usual_sequences.value_or(1), model.short_context.value_or(1), model.window.value_or(1)},
           is_size)) {
     fail("its language model has a size out of range");
   }

@@ -63,7 +63,7 @@ void make_greedy(TimedInputs& timed, bool paged) {
 }
 
 // The inputs of `forward` after its ids. Each sequence has pages of its own.
-void place_in_pages(TimedInputs& timed) {
+void place_in_pages(TimedInputs& timed, const LanguageModel& model) {
   const int64_t tokens = timed.new_tokens;
   fill(timed.inputs.at(1), [&](int64_t token) { return timed.cached + token % tokens; });
   fill(timed.inputs.at(2), [&](int64_t sequence) { return sequence * tokens; });
@@ -71,7 +71,8 @@ void place_in_pages(TimedInputs& timed) {
   fill(timed.inputs.at(4), [&](int64_t block) { return block; });
   const int64_t first_output = timed.sequences * tokens - timed.inputs.at(5).size();
   fill(timed.inputs.at(5), [&](int64_t row) { return first_output + row; });
-  if (timed.inputs.size() > 6) fill(timed.inputs[6], [](int64_t) { return 0; });
+  if (model.short_context) fill(timed.inputs.at(6), [](int64_t) { return 0; });
+  if (model.window) timed.inputs.back() = timed.inputs[4];
 }
 
 }  // namespace
@@ -110,7 +111,7 @@ TimedInputs language_inputs(const Plan& plan, std::string_view name, const Symbo
   timed.pages = timed.sequences * blocks;
   if (is_paged(model)) {
     timed.inputs = sample_inputs(entry, StepShape{size, timed.sequences, outputs, blocks, timed.pages}.symbols());
-    place_in_pages(timed);
+    place_in_pages(timed, model);
   } else {
     timed.inputs = sample_inputs(entry, symbols_for_rows(entry, size));
     fill(timed.inputs.at(1), [&](int64_t i) { return i % 2 == 0 ? i / 2 : cached; });

@@ -160,6 +160,8 @@ nb::dict generation_counters(const Model& model) {
   named["page_tokens"] = counters.page_tokens;
   named["kv_cache_tokens_held"] = counters.kv_cache_tokens_held;
   named["kv_cache_tokens"] = counters.kv_cache_tokens;
+  named["window_tokens_held"] = counters.window_tokens_held;
+  named["window_tokens"] = counters.window_tokens;
   return named;
 }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "braze/plan/language_model.h"
 #include "braze/runtime/sample_inputs.h"
 #include "braze/support/text.h"
 
@@ -14,23 +13,26 @@ KvCache::KvCache(const Executable& executable, int64_t pages, int64_t most_pages
     layers_.push_back(device_.reserve(bytes_of_rows(state.type, most_pages), "the KV cache"));
     addresses_.push_back(layers_.back()->get());
   }
-  resize(pages);
+  for (const PageKind kind : {PageKind::kGlobal, PageKind::kWindow}) resize(kind, pages);
 }
 
-void KvCache::resize(int64_t pages) {
-  const auto shrink_to = [&](int64_t kept) {
-    for (size_t i = 0; i < layers_.size(); ++i) layers_[i]->shrink(bytes_of_rows(plan_.states[i].type, kept));
+void KvCache::resize(PageKind kind, int64_t pages) {
+  const auto change = [&](void (Reservation::*how)(int64_t), int64_t count) {
+    for (size_t i = 0; i < layers_.size(); ++i) {
+      if (page_kind(plan_, plan_.states[i]) == kind) (*layers_[i].*how)(bytes_of_rows(plan_.states[i].type, count));
+    }
   };
+  int64_t& present = pages_[static_cast<size_t>(kind)];
   try {
-    for (size_t i = 0; i < layers_.size(); ++i) layers_[i]->grow(bytes_of_rows(plan_.states[i].type, pages));
+    change(&Reservation::grow, pages);
   } catch (const OutOfMemory& error) {
-    shrink_to(pages_);
+    change(&Reservation::shrink, present);
     throw OutOfMemory(error.shortage(), fmt::format("The whole cache would take {}. Free some, use fewer tokens, or "
                                                     "compile with --quantize.",
-                                                    format_bytes(pages * page_bytes(plan_))));
+                                                    format_bytes(pages * page_bytes(plan_, kind))));
   }
-  if (pages < pages_) shrink_to(pages);
-  pages_ = pages;
+  if (pages < present) change(&Reservation::shrink, pages);
+  present = pages;
 }
 
 void KvCache::fill_with_noise() const {
@@ -39,7 +41,7 @@ void KvCache::fill_with_noise() const {
   for (size_t i = 0; i < addresses_.size(); ++i) {
     const TensorType& type = plan_.states[i].type;
     const Tensor pattern = sample_inputs({.inputs = {{.type = {type.dtype, {kPatternElements}}}}}, {}).front();
-    const int64_t bytes = bytes_of_rows(type, pages_);
+    const int64_t bytes = bytes_of_rows(type, pages(page_kind(plan_, plan_.states[i])));
     queue->submit(queue->own_stream(), [&](Stream stream) {
       int64_t filled = std::min(bytes, pattern.byte_size());
       queue->copy(addresses_[i], pattern.data(), filled, Queue::Direction::kToDevice, stream);

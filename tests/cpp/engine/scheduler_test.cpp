@@ -11,6 +11,12 @@
 namespace braze::engine {
 namespace {
 
+constexpr std::array kKinds{PageKind::kGlobal, PageKind::kWindow};
+
+const std::vector<int32_t>& pages_of(const PageTable& table, PageKind kind) {
+  return kind == PageKind::kGlobal ? table.pages : table.window_pages;
+}
+
 class Simulation {
  public:
   Simulation(ToyPool pool, const StepLimits& limits)
@@ -45,7 +51,7 @@ class Simulation {
     }
     const int64_t left = step.pieces.empty() ? std::max<int64_t>(std::ssize(under_way_) - 1, 0) : step.steps_ahead;
     for (; std::ssize(under_way_) > left; under_way_.pop_front()) receive(under_way_.front());
-    check_holders();
+    for (const PageKind kind : kKinds) check_holders(kind);
     if (under_way_.empty()) blocks_.trim();
     return step;
   }
@@ -58,19 +64,22 @@ class Simulation {
     for (const Piece& piece : step.pieces) {
       const PageTable& table = piece.sequence->table;
       EXPECT_GE(piece.start, table.published * kPageTokens) << "a published page is written";
-      for (int64_t block = piece.start / kPageTokens; block < std::ssize(table.pages); ++block) {
-        EXPECT_EQ(blocks_.holders(table.pages[block]), 1) << "a shared page is written";
+      for (const PageKind kind : kKinds) {
+        const int64_t first = piece.start / kPageTokens - (kind == PageKind::kWindow ? table.window_start : 0);
+        for (int64_t block = first; block < std::ssize(pages_of(table, kind)); ++block) {
+          EXPECT_EQ(blocks_.store(kind).holders(pages_of(table, kind)[block]), 1) << "a shared page is written";
+        }
       }
     }
   }
 
-  void check_holders() const {
+  void check_holders(PageKind kind) const {
     std::map<int32_t, int64_t> holders;
     for (const auto& sequence : sequences_) {
-      for (const int32_t page : sequence->table.pages) ++holders[page];
+      for (const int32_t page : pages_of(sequence->table, kind)) ++holders[page];
     }
-    EXPECT_EQ(blocks_.pages_held(), std::ssize(holders)) << "a page has leaked";
-    for (const auto& [page, count] : holders) EXPECT_EQ(blocks_.holders(page), count);
+    EXPECT_EQ(blocks_.store(kind).held(), std::ssize(holders)) << "a page has leaked";
+    for (const auto& [page, count] : holders) EXPECT_EQ(blocks_.store(kind).holders(page), count);
   }
 
   void receive(const Step& step) {
@@ -111,12 +120,17 @@ void disturb(Simulation& simulation, RandomRequests& random) {
 
 TEST(Scheduler, EveryRequestEndsWithItsOwnTokensAndNoPageLeaks) {
   GenerationCounters sum;
-  for (uint64_t seed = 0; seed < 60 && !HasFailure(); ++seed) {
+  for (uint64_t seed = 0; seed < 120 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     RandomRequests random(seed);
     const int64_t sequences = random.between(1, 6);
-    Simulation simulation(ToyPool(kContext / kPageTokens + random.between(0, 12), random.between(0, 20)),
-                          {sequences, sequences + random.between(0, 20), sequences + random.between(0, 4), 8});
+    const StepLimits limits{sequences, sequences + random.between(0, 20), sequences + random.between(0, 4), 8};
+    ToyPool pool(kContext / kPageTokens + random.between(0, 12), random.between(0, 20));
+    if (seed % 2 == 1) {
+      const int64_t window = random.between(1, 14);
+      pool.with_window(window, (window + limits.max_tokens) / kPageTokens + random.between(4, 16));
+    }
+    Simulation simulation(pool, limits);
     for (int round = 0; round < 80 && !HasFailure(); ++round) {
       disturb(simulation, random);
       simulation.advance();
@@ -128,6 +142,7 @@ TEST(Scheduler, EveryRequestEndsWithItsOwnTokensAndNoPageLeaks) {
     for (const auto& sequence : simulation.sequences()) simulation.scheduler().release(*sequence);
     const GenerationCounters counters = simulation.scheduler().counters();
     EXPECT_EQ(counters.kv_cache_tokens_held + counters.requests_running + counters.requests_waiting, 0);
+    EXPECT_EQ(counters.window_tokens_held, 0);
     sum.preemptions += counters.preemptions;
     sum.prompt_tokens_cached += counters.prompt_tokens_cached;
   }
@@ -164,6 +179,17 @@ TEST(Scheduler, AnIdleSessionLosesItsPagesBeforeARunningSequence) {
   while (younger.state == Sequence::State::kRunning) simulation.advance();
   EXPECT_EQ(younger.state, Sequence::State::kWaiting);
   EXPECT_EQ(older.state, Sequence::State::kRunning);
+}
+
+TEST(Scheduler, ALongSequenceNeedsOnlyAWindowAndAStepOfWindowPages) {
+  Simulation simulation(ToyPool(16).with_window(5, 3), {1, 8, 1});
+  simulation.start({.prompt = TokenIds(40, 1), .max_new_tokens = 24});
+  for (int step = 0; step < 5; ++step) EXPECT_EQ(simulation.advance().tokens, 8);
+  while (!simulation.is_done()) {
+    EXPECT_LE(simulation.scheduler().counters().window_tokens_held, 2 * kPageTokens);
+    simulation.advance();
+  }
+  EXPECT_EQ(simulation.scheduler().counters().preemptions, 0);
 }
 
 TEST(Scheduler, APrefixIsSharedOnlyWithLaterSteps) {

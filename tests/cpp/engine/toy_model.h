@@ -1,5 +1,6 @@
 // A model with no weights. A page's slot holds a hash of all the tokens up to it, and the next token depends on every
-// slot, so any page that is stale, shared wrongly or misplaced changes the answer.
+// slot, so any page that is stale, shared wrongly or misplaced changes the answer. So does a window page that differs
+// from the global one.
 #pragma once
 
 #include <algorithm>
@@ -41,18 +42,32 @@ class ToyPool final : public PagePool {
   explicit ToyPool(int64_t most, int64_t cached = 1 << 20) : most_(most), cached_(cached) {}
 
   int64_t page_tokens() const override { return kPageTokens; }
-  int64_t pages() const override { return std::ssize(slots) / kPageTokens; }
-  int64_t most_pages() const override { return most_; }
-  void grow(int64_t pages) override {
-    if (pages <= most_) slots.resize(pages * kPageTokens);
+  int64_t window() const override { return window_; }
+  int64_t pages(PageKind kind) const override { return std::ssize(slots_[static_cast<size_t>(kind)]) / kPageTokens; }
+  int64_t most_pages(PageKind kind) const override { return kind == PageKind::kGlobal ? most_ : most_in_windows_; }
+  void grow(PageKind kind, int64_t pages) override {
+    if (pages <= most_pages(kind)) shrink(kind, pages);
   }
-  void shrink(int64_t pages) override { slots.resize(pages * kPageTokens); }
+  void shrink(PageKind kind, int64_t pages) override { slots_[static_cast<size_t>(kind)].resize(pages * kPageTokens); }
   int64_t cache_pages() const override { return cached_; }
   std::string shortage(int64_t tokens) const override { return fmt::format("no room for {} tokens", tokens); }
 
-  std::vector<uint64_t> slots;
+  ToyPool& with_window(int64_t tokens, int64_t pages) {
+    window_ = tokens;
+    most_in_windows_ = pages;
+    return *this;
+  }
+  uint64_t& slot(PageKind kind, const PageTable& table, int64_t position) {
+    const int64_t block = position / kPageTokens;
+    const int32_t page =
+        kind == PageKind::kGlobal ? table.pages.at(block) : table.window_pages.at(block - table.window_start);
+    return slots_[static_cast<size_t>(kind)].at(page * kPageTokens + position % kPageTokens);
+  }
 
  private:
+  std::array<std::vector<uint64_t>, 2> slots_;
+  int64_t window_ = 0;
+  int64_t most_in_windows_ = 0;
   int64_t most_;
   int64_t cached_;
 };
@@ -80,7 +95,7 @@ class ToyRunner : public ModelRunner {
   void run(const Piece& piece, std::vector<RowResult>& results) {
     const Sequence& sequence = *piece.sequence;
     const auto slot = [&](int64_t position) -> uint64_t& {
-      return pool_.slots.at(sequence.table.pages.at(position / kPageTokens) * kPageTokens + position % kPageTokens);
+      return pool_.slot(PageKind::kGlobal, sequence.table, position);
     };
     uint64_t sum = 0;
     for (int64_t position = 0; position < piece.start; ++position) sum += slot(position);
@@ -89,6 +104,10 @@ class ToyRunner : public ModelRunner {
                              ? sequence.ids[position]
                              : results_[piece.source.step % kStepSlots].at(piece.source.row).id;
       sum += slot(position) = hash_combine((position == 0 ? 0 : slot(position - 1)) + 1, id);
+      if (pool_.window() > 0) pool_.slot(PageKind::kWindow, sequence.table, position) = slot(position);
+      for (int64_t key = std::max<int64_t>(position + 1 - pool_.window(), 0); key < position; ++key) {
+        sum += pool_.slot(PageKind::kWindow, sequence.table, key) ^ slot(key);
+      }
       const int64_t output = position - (piece.end() - piece.outputs);
       if (output < 0 || piece.job->logits) continue;
       int64_t next = piece.job->samples_at(position) ? token_for(sum) : sequence.ids.at(position + 1);

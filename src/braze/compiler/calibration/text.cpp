@@ -48,6 +48,7 @@ Batch step_of(std::span<const std::span<const int64_t>> sequences, const Languag
   Batch step{integers(ids), integers(positions),           integers(starts), integers(lengths),
              table,         counting_to({std::ssize(ids)})};
   if (model.short_context) step.push_back(integers(are_long));
+  if (model.window) step.push_back(table);
   return step;
 }
 

@@ -11,12 +11,12 @@ constexpr std::string_view kCommonKeys = R"({
   "max_position_embeddings": 2048, "original_max_position_embeddings": null, "rope_theta": 10000,
   "rope_parameters": null, "rope_scaling": null, "partial_rotary_factor": null,
   "sliding_window": null, "use_sliding_window": null, "layer_types": null,
-  "tie_word_embeddings": false, "pad_token_id": null, "id2label": null, "num_labels": 2
+  "tie_word_embeddings": false, "pad_token_id": null, "bos_token_id": null,
+  "id2label": null, "num_labels": 2
 })";
 
 // Keys that change the maths, in transformers or in a fork that kept the family's name, unless they have this value.
 constexpr std::pair<std::string_view, std::string_view> kFixedSettings[] = {
-    {"is_causal", "true"},
     {"is_encoder_decoder", "false"},
     {"add_cross_attention", "false"},
     {"use_bidirectional_attention", "false"},
@@ -40,25 +40,32 @@ constexpr std::pair<std::string_view, std::string_view> kFixedSettings[] = {
 
 }  // namespace
 
-Config::Config(Json written, std::string_view keys, Refusals& refusals)
-    : written_(std::move(written)),
-      keys_(Json::parse(keys, "config.json")),
-      common_keys_(Json::parse(kCommonKeys, "config.json")),
-      refusals_(refusals) {
+Config::Config(Json written, std::span<const std::string_view> keys, Refusals& refusals)
+    : written_(std::move(written)), common_keys_(Json::parse(kCommonKeys, "config.json")), refusals_(refusals) {
+  for (const std::string_view each : keys) {
+    if (!each.empty()) keys_.push_back(Json::parse(each, "config.json"));
+  }
   for (const auto& [key, neutral] : kFixedSettings) {
     const Json setting = written_[key];
-    if (!setting || setting.equals(neutral) || keys_[key].is_written()) continue;
+    if (!setting || setting.equals(neutral) || family_key(key).is_written()) continue;
     refusals.add(setting, fmt::format("It must be absent or {}.", neutral));
   }
 }
 
 Json Config::as_written(std::string_view key) const {
-  const Json alias = keys_["aliases"][key];
+  const Json alias = family_key("aliases")[key];
   return alias && !written_[key] ? written_[alias.text()] : written_[key];
 }
 
+Json Config::family_key(std::string_view key) const {
+  for (const Json& each : keys_) {
+    if (each[key].is_written()) return each[key];
+  }
+  return keys_.front()[key];
+}
+
 Json Config::default_of(std::string_view key) const {
-  if (keys_[key].is_written()) return keys_[key];
+  if (Json own = family_key(key); own.is_written()) return own;
   if (!common_keys_[key].is_written()) internal_error("the family doesn't name the key {}", key);
   return common_keys_[key];
 }

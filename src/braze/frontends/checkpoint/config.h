@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string_view>
+#include <vector>
 
 #include "braze/frontends/checkpoint/refusals.h"
 
@@ -14,10 +16,10 @@ constexpr int64_t kMaxCount = 4096;  // of heads, layers or experts
 
 class Config {
  public:
-  // `keys` is the family's: a JSON object of those that it reads, with transformers' default for each. Under "aliases"
+  // `keys` are the family's: JSON objects of those that it reads, with transformers' default for each. Under "aliases"
   // it may give another name for any. Of the keys that every family reads, it need only have those whose defaults
   // differ. A key that changes the maths of some other family is refused at once.
-  Config(Json written, std::string_view keys, Refusals& refusals);
+  Config(Json written, std::span<const std::string_view> keys, Refusals& refusals);
 
   // As the file has it, or if that is absent or null, the default.
   Json operator[](std::string_view key) const { return as_written(key).otherwise(default_of(key)); }
@@ -32,10 +34,11 @@ class Config {
   Refusals& refusals() const { return refusals_; }
 
  private:
+  Json family_key(std::string_view key) const;
   Json default_of(std::string_view key) const;
 
   Json written_;
-  Json keys_;
+  std::vector<Json> keys_;
   Json common_keys_;
   Refusals& refusals_;
 };

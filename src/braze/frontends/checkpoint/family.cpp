@@ -8,10 +8,10 @@
 namespace braze::checkpoint {
 namespace {
 
-constexpr const Family* kFamilies[] = {&kLlama,  &kMistral, &kQwen2,      &kQwen3,      &kGemma2,  &kGemma3,
-                                       &kGemma4, &kPhi3,    &kGranite,    &kOlmo2,      &kSmolLm3, &kMinistral3,
-                                       &kGpt2,   &kMixtral, &kQwen3Moe,   &kGptOss,     &kQwen35,  &kQwen35Moe,
-                                       &kBert,   &kRoberta, &kXlmRoberta, &kDistilBert, &kMpNet,   &kModernBert};
+constexpr const Family* kFamilies[] = {
+    &kLlama,     &kMistral, &kQwen2,   &kQwen3,      &kGemma2,     &kGemma3,  &kGemma4,    &kGemma4Unified, &kPhi3,
+    &kGranite,   &kOlmo2,   &kSmolLm3, &kMinistral3, &kGpt2,       &kMixtral, &kQwen3Moe,  &kGptOss,        &kQwen35,
+    &kQwen35Moe, &kBert,    &kRoberta, &kXlmRoberta, &kDistilBert, &kMpNet,   &kModernBert};
 
 // A model whose text_config is that of its text model.
 struct Multimodal {
@@ -21,6 +21,7 @@ struct Multimodal {
 };
 constexpr Multimodal kMultimodals[] = {{"gemma3", "gemma3_text", true},
                                        {"gemma4", "gemma4_text", true},
+                                       {"gemma4_unified", "gemma4_unified_text", true},
                                        {"mistral3", "mistral", true},
                                        {"qwen3_5", "qwen3_5_text", false},
                                        {"qwen3_5_moe", "qwen3_5_moe_text", false}};
@@ -35,7 +36,8 @@ std::optional<Task> task_of(const Family& family, const std::string& architectur
   if (family.generates && (architecture.empty() || is("ForCausalLM") || is("LMHeadModel"))) {
     return has_modules ? Task::kEmbedder : Task::kLanguageModel;
   }
-  const bool is_bare = architecture.empty() || is("Model") || is("ForMaskedLM") || is("ForPreTraining");
+  const bool is_bare =
+      architecture.empty() || is("Model") || is("TextModel") || is("ForMaskedLM") || is("ForPreTraining");
   return is_bare && (has_modules || !family.generates) ? std::optional(Task::kEmbedder) : std::nullopt;
 }
 
@@ -79,8 +81,7 @@ std::optional<FoundFamily> find_family(const Json& config, bool has_modules, Ref
   }
   refusals.lines.push_back(fmt::format(
       "the architecture{}{} is not supported. Checkpoints of {} are, as language models, embedders or rerankers; "
-      "export "
-      "any other model to ONNX.",
+      "export any other model to ONNX.",
       named.empty() ? "" : " " + in_quotes(named.front()), type ? " of model_type " + in_quotes(type.text()) : "",
       join(kFamilies, ", ", [](const Family* family) { return family->model_type; })));
   return std::nullopt;

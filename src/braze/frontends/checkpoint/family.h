@@ -1,6 +1,8 @@
 // A family of models: one file of families/, written with the layers of layers/.
 #pragma once
 
+#include <array>
+
 #include "braze/frontends/checkpoint/layers/transformer.h"
 
 namespace braze::checkpoint {
@@ -22,6 +24,7 @@ struct Family {
   Naming naming;
   bool generates = true;
   bool overflows_f16 = false;
+  std::array<std::string_view, 2> shared_keys;  // with its kin. The first that has a key gives its default
 };
 
 // A checkpoint's text model.
@@ -39,8 +42,8 @@ struct FoundFamily {
 // None if it is refused. With `has_modules`, sentence-transformers saved it.
 std::optional<FoundFamily> find_family(const Json& config, bool has_modules, Refusals& refusals);
 
-extern const Family kLlama, kMistral, kQwen2, kQwen3, kGemma2, kGemma3, kGemma4, kPhi3, kGranite, kOlmo2, kSmolLm3,
-    kMinistral3, kGpt2, kMixtral, kQwen3Moe, kGptOss, kQwen35, kQwen35Moe, kBert, kRoberta, kXlmRoberta, kDistilBert,
-    kMpNet, kModernBert;
+extern const Family kLlama, kMistral, kQwen2, kQwen3, kGemma2, kGemma3, kGemma4, kGemma4Unified, kPhi3, kGranite,
+    kOlmo2, kSmolLm3, kMinistral3, kGpt2, kMixtral, kQwen3Moe, kGptOss, kQwen35, kQwen35Moe, kBert, kRoberta,
+    kXlmRoberta, kDistilBert, kMpNet, kModernBert;
 
 }  // namespace braze::checkpoint

@@ -11,10 +11,9 @@ namespace checkpoint {
 namespace {
 
 constexpr const char* kGenerationConfig = "generation_config.json";
-constexpr const char* kCarriedFiles[] = {
-    "tokenizer.json",      "tokenizer_config.json",     "special_tokens_map.json",
-    "chat_template.jinja", "chat_template.json",        "added_tokens.json",
-    kGenerationConfig,     "sentence_bert_config.json", "config_sentence_transformers.json"};
+constexpr const char* kCarriedFiles[] = {"tokenizer.json",      "tokenizer_config.json", "special_tokens_map.json",
+                                         "chat_template.jinja", "chat_template.json",    "added_tokens.json",
+                                         kGenerationConfig,     kModelSettingsFile};
 
 Json read_config_file(const Folder& folder) {
   if (folder.has("config.json")) return folder.json("config.json");
@@ -41,6 +40,7 @@ void add_output(Transformer& model, const Family& family, const Folder& folder, 
   const Body body = family.body(model);
   const Config& config = model.config();
   if (model.task() == Task::kLanguageModel) return model.builder().output("logits", finished_logits(model, body));
+  check_transformer_module(folder, config.refusals(), result.files);
   if (model.task() == Task::kEmbedder) {
     const ValueId vectors = sentence_embeddings(model, body.hidden, folder, result.files);
     return model.builder().output("embeddings", model.builder().cast(vectors, DType::kF32));
@@ -61,6 +61,13 @@ void refuse_unused(const std::vector<std::string>& unused, const std::string& ar
       unused.size() > shown.size() ? fmt::format(" and {} more tensors", unused.size() - shown.size()) : ""));
 }
 
+void set_start_id(const Json& given, Checkpoint& checkpoint) {
+  for (const Json& item : given.items_or_itself()) {
+    const int64_t id = item.integer(-kMaxExtent, kMaxExtent);
+    if (id >= 0 && id < checkpoint.vocabulary) checkpoint.start_id = id;
+  }
+}
+
 // Its graph and its sizes, unless anything is refused.
 Checkpoint read_model(const Folder& folder, const Json& settings, const std::optional<FoundFamily>& found,
                       Refusals& refusals) {
@@ -73,7 +80,10 @@ Checkpoint read_model(const Folder& folder, const Json& settings, const std::opt
   }
   if (!found) return {};
   const Family& family = found->family;
-  const Config config(found->settings, family.keys, refusals);
+  const Config config(found->settings, std::array{family.keys, family.shared_keys[0], family.shared_keys[1]}, refusals);
+  if (const Json is_causal = found->settings["is_causal"]; is_causal.boolean(family.generates) != family.generates) {
+    refusals.add(is_causal, fmt::format("It must be absent or {}.", family.generates));
+  }
   Checkpoint result{.task = found->task, .architecture = found->architecture(), .overflows_f16 = family.overflows_f16};
   Transformer model(
       result.graph, config,
@@ -98,6 +108,8 @@ Checkpoint read_model(const Folder& folder, const Json& settings, const std::opt
   result.context_limit =
       found->task == Task::kLanguageModel ? model.context_limit() : longest_text(folder, model.context_limit());
   result.short_context = model.short_context();
+  result.window = model.widest_window();
+  set_start_id(settings["bos_token_id"].otherwise(config.nullable("bos_token_id")), result);
   return result;
 }
 
@@ -144,13 +156,11 @@ Checkpoint import_checkpoint(const std::string& folder, const CheckpointOptions&
     result.files["config.json"] = files.text("config.json");  // for its score's activation
   Json stop_ids = settings["eos_token_id"].otherwise(found->settings["eos_token_id"]);
   if (const auto file = result.files.find(kGenerationConfig); file != result.files.end()) {
-    stop_ids = Json::parse(file->second, kGenerationConfig)["eos_token_id"].otherwise(stop_ids);
+    const Json generation = Json::parse(file->second, kGenerationConfig);
+    stop_ids = generation["eos_token_id"].otherwise(stop_ids);
+    set_start_id(generation["bos_token_id"], result);
   }
   add_stop_ids(stop_ids, result);
-  for (const Json& item : settings["bos_token_id"].otherwise(found->settings["bos_token_id"]).items_or_itself()) {
-    if (const int64_t id = item.integer(-kMaxExtent, kMaxExtent); id >= 0 && id < result.vocabulary)
-      result.start_id = id;
-  }
   return result;
 }
 

@@ -37,7 +37,8 @@ enum class Task : uint8_t { kLanguageModel, kEmbedder, kClassifier };
 //
 //   ids, positions i32[tokens]; cu_seqlens i32[sequences + 1]; kv_lengths i32[sequences];
 //   block_table i32[sequences, blocks]; rows i32[outputs], the tokens whose logits are wanted;
-//   with a short context, are_long i32[tokens]: 1 in a sequence that is past it
+//   with a short context, are_long i32[tokens]: 1 in a sequence that is past it;
+//   with a sliding window, window_table i32[sequences, blocks]: the block table of the layers that have one
 //     ->  logits f32[outputs, vocabulary]
 //
 // An encoder's, the entry point `encode`, takes whole texts, as RaggedKeys has them.
@@ -52,6 +53,7 @@ struct Checkpoint {
   int64_t vocabulary = 0;
   int64_t context_limit = 0;  // the tokens that it was made for, or that an encoder's texts are cut to
   std::optional<int64_t> short_context;
+  std::optional<int64_t> window;
   bool overflows_f16 = false;
   std::vector<int64_t> stop_ids;
   std::optional<int64_t> start_id;

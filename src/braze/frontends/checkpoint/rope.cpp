@@ -225,7 +225,12 @@ Rope read_layer_rope(const Config& config, std::string_view layer_type, int64_t 
   const Json own = by_type[layer_type];
   by_type.ignore(std::to_array<std::string_view>({"full_attention", "sliding_attention"}));
   if (layer_type == "full_attention") by_type.refuse_unknown(config.refusals());
-  const Json parameters = is_scaled && !config["rope_scaling"].is_blank() ? config["rope_scaling"] : own;
+  const bool is_overruled = is_scaled && !config["rope_scaling"].is_blank();
+  if (is_overruled &&
+      (own["rope_type"].otherwise(own["type"]).text("default") != "default" || own["partial_rotary_factor"])) {
+    config.refusals().add(config["rope_scaling"], "rope_parameters has such settings too. Move these into it.");
+  }
+  const Json parameters = is_overruled ? config["rope_scaling"] : own;
   return read(config, parameters, own["rope_theta"].otherwise(config[theta_key]), head_size, {});
 }
 

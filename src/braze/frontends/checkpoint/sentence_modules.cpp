@@ -32,14 +32,27 @@ std::string class_name(const Json& setting, std::optional<std::string_view> usua
   return name.substr(name.rfind('.') + 1);
 }
 
+// Empty for a class that comes with the model, whatever it is called.
+std::string module_class(const Json& module) {
+  return module["type"].text().starts_with("sentence_transformers.") ? class_name(module["type"]) : "";
+}
+
+// Older versions named it for the family.
+std::optional<std::string> transformer_module_file(const Folder& folder) {
+  for (const char* family : {"bert", "roberta", "distilbert", "xlm-roberta"}) {
+    if (std::string name = fmt::format("sentence_{}_config.json", family); folder.has(name)) return name;
+  }
+  return std::nullopt;
+}
+
 // Those after the transformer.
 std::vector<Json> later_modules(const Folder& folder, Refusals& refusals) {
   if (!folder.has(kModulesFile)) return {};
   std::vector<Json> modules = Json::parse_list(folder.text(kModulesFile), kModulesFile).items();
   if (modules.empty()) fail("modules.json lists no module. Download it again.");
   const Json first = modules.front();
-  if (class_name(first["type"]) != "Transformer" || !first["path"].text("").empty()) {
-    refusals.add(first, "The first module must be a Transformer, in the folder itself.");
+  if (module_class(first) != "Transformer" || !first["path"].text("").empty()) {
+    refusals.add(first, "The first module must be sentence-transformers' Transformer, in the folder itself.");
   }
   modules.erase(modules.begin());
   return modules;
@@ -113,13 +126,34 @@ ValueId normalized(Transformer& model, ValueId x) {
 
 }  // namespace
 
+void check_transformer_module(const Folder& folder, Refusals& refusals, std::map<std::string, std::string>& files) {
+  const std::optional<std::string> file = transformer_module_file(folder);
+  if (!file) return;
+  files["sentence_bert_config.json"] = folder.text(*file);
+  Settings settings(folder.json(*file));
+  const auto expect = [&](const Json& setting, const std::vector<std::string>& allowed) {
+    if (std::ranges::count(allowed, setting.text(allowed.front())) == 0) {
+      refusals.add(setting, fmt::format("It must be {}.", join(allowed, " or ")));
+    }
+  };
+  const Json modalities = settings["modality_config"];
+  if (modalities["message"])
+    refusals.add(modalities["message"], "Braze puts no chat template around an encoder's text.");
+  expect(modalities["text"]["method"], {"forward"});
+  expect(modalities["text"]["method_output_name"], {"last_hidden_state", "logits"});
+  expect(settings["transformer_task"], {"feature-extraction", "sequence-classification"});
+  expect(settings["module_output_name"], {"token_embeddings", "scores"});
+  settings.ignore(std::to_array<std::string_view>({"max_seq_length", "do_lower_case", "unpad_inputs"}));
+  settings.refuse_unknown(refusals);
+}
+
 ValueId sentence_embeddings(Transformer& model, ValueId hidden, const Folder& folder,
                             std::map<std::string, std::string>& files) {
   if (!folder.has(kModulesFile)) return pool(model, hidden, Pooling::kMean);
   Refusals& refusals = model.config().refusals();
   std::optional<ValueId> x;
   for (const Json& module : later_modules(folder, refusals)) {
-    const std::string type = class_name(module["type"]);
+    const std::string type = module_class(module);
     const std::string path = module["path"].text();
     if (type == "Pooling" && !x) {
       x = pooling_module(model, hidden, Settings(folder.json(path + "/config.json")));
@@ -131,7 +165,10 @@ ValueId sentence_embeddings(Transformer& model, ValueId hidden, const Folder& fo
     }
   }
   if (!x) unsupported("modules.json has no Pooling, so the model gives no vector for a text.");
-  return *x;
+  if (!folder.has(kModelSettingsFile)) return *x;
+  const int64_t width = model.width_of(*x);
+  return model.columns(*x, 0,
+                       std::min(folder.json(kModelSettingsFile)["truncate_dim"].integer(1, kMaxWidth, width), width));
 }
 
 void refuse_other_modules(const Folder& folder, Refusals& refusals) {
@@ -141,10 +178,10 @@ void refuse_other_modules(const Folder& folder, Refusals& refusals) {
 
 int64_t longest_text(const Folder& folder, int64_t limit) {
   for (const auto& [file, key] :
-       {std::pair("sentence_bert_config.json", "max_seq_length"), {"tokenizer_config.json", "model_max_length"}}) {
-    if (!folder.has(file)) continue;
+       {std::pair(transformer_module_file(folder), "max_seq_length"), {"tokenizer_config.json", "model_max_length"}}) {
+    if (!file || !folder.has(*file)) continue;
     // A tokenizer with no limit says 1e30.
-    if (const Json length = folder.json(file)[key])
+    if (const Json length = folder.json(*file)[key])
       return static_cast<int64_t>(std::clamp<double>(length.positive(), 1, static_cast<double>(limit)));
   }
   return limit;

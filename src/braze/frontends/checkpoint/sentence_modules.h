@@ -7,6 +7,10 @@
 namespace braze::checkpoint {
 
 constexpr const char* kModulesFile = "modules.json";
+constexpr const char* kModelSettingsFile = "config_sentence_transformers.json";
+
+// Refuses what would give the transformer other tokens than the text's own. `files` gets its settings.
+void check_transformer_module(const Folder& folder, Refusals& refusals, std::map<std::string, std::string>& files);
 
 // f32[sequences, width]. With no modules.json it is the tokens' mean, as in sentence-transformers. `files` gets the
 // pooling's settings.

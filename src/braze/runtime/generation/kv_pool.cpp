@@ -15,66 +15,94 @@ constexpr int64_t kMostGrowthBytes = int64_t{2} << 30;
 constexpr int64_t kCacheShare = 8;
 // Of a GPU's memory, the part that is left for graphs, libraries and others.
 constexpr int64_t kMarginShare = 20;
+// Windows let a pool hold more tokens than its memory would in every layer. Addresses are reserved for so many times.
+constexpr int64_t kMostWindowGain = 16;
 
 int64_t pages_to_reserve(const Executable& executable, const Capacity& capacity, int64_t first_page) {
   const Plan& plan = executable.artifact->plan();
   if (capacity.kv_cache_tokens != 0) return first_page + ceil_divide(capacity.kv_cache_tokens, page_tokens(plan));
-  return std::min(most_pages(plan), executable.device.memory().total / page_bytes(plan));
+  const int64_t least_bytes = std::max(page_bytes(plan, PageKind::kGlobal), page_bytes(plan) / kMostWindowGain);
+  return std::min(most_pages(plan), executable.device.memory().total / least_bytes);
 }
 
 }  // namespace
 
 KvPool::KvPool(const Executable& executable, const Capacity& capacity)
     : device_(executable.device),
-      page_tokens_(braze::page_tokens(executable.artifact->plan())),
-      page_bytes_(page_bytes(executable.artifact->plan())),
-      first_page_(is_paged(language_model_of(executable.artifact->plan())) ? 1 : 0),
+      plan_(executable.artifact->plan()),
+      page_tokens_(braze::page_tokens(plan_)),
+      first_page_(is_paged(language_model_of(plan_)) ? 1 : 0),
+      is_fixed_(capacity.kv_cache_tokens != 0),
       cache_(executable, 0, pages_to_reserve(executable, capacity, first_page_)) {
-  const auto [free, total] = device_.memory();
-  if (capacity.kv_cache_tokens != 0) {
-    if (cache_.most_pages() > free / page_bytes_) {
-      fail("kv_cache_tokens is {}, which takes {}, and {} is free. Lower it, or leave it out.",
-           capacity.kv_cache_tokens, format_bytes(checked_multiply(cache_.most_pages(), page_bytes_)),
-           format_bytes(free));
-    }
-    cache_.resize(cache_.most_pages());
-    cache_pages_ = pages();
-    possible_pages_ = cache_.pages();
+  if (is_fixed_) {
+    allocate_at_once(capacity);
     return;
   }
-  const GenerationMemory needed(executable.artifact->plan(), capacity.max_sequences, capacity.max_context);
+  const auto [free, total] = device_.memory();
+  const GenerationMemory needed(plan_, capacity.max_sequences, capacity.max_context);
   // A slab's page is a whole context, which may fit only just, and which the CPU backs only as it is touched.
   const int64_t margin = first_page_ == 0 ? 0 : device_.is_gpu() ? total / kMarginShare : free;
   bytes_to_leave_ = std::min(needed.working + margin, free / 2);
-  possible_pages_ = std::min(cache_.most_pages(), (free - bytes_to_leave_) / page_bytes_);
-  cache_pages_ = free / kCacheShare / page_bytes_;
+  possible_bytes_ = free - bytes_to_leave_;
+  cache_pages_ = free / kCacheShare / page_bytes(plan_);
 }
 
-void KvPool::grow(int64_t pages) {
-  const int64_t wanted = first_page_ + pages;
-  if (wanted > cache_.most_pages()) return;
-  if (wanted > possible_pages_ && Clock::now() - asked_at_ < std::chrono::seconds(1)) return;
+void KvPool::allocate_at_once(const Capacity& capacity) {
+  cache_pages_ = cache_.most_pages() - first_page_;
+  const int64_t in_windows = std::min(cache_pages_, most_window_pages(plan_, capacity.max_sequences));
+  possible_bytes_ = checked_add(checked_multiply(cache_.most_pages(), cost(PageKind::kGlobal)),
+                                checked_multiply(first_page_ + in_windows, page_bytes(plan_, PageKind::kWindow)));
+  if (const int64_t free = device_.memory().free; possible_bytes_ > free) {
+    fail("kv_cache_tokens is {}, which takes {}, and {} is free. Lower it, or leave it out.", capacity.kv_cache_tokens,
+         format_bytes(possible_bytes_), format_bytes(free));
+  }
+  cache_.resize(PageKind::kGlobal, cache_.most_pages());
+  cache_.resize(PageKind::kWindow, first_page_ + in_windows);
+}
+
+// If every layer has a window, a global page has only its tokens' ids.
+int64_t KvPool::cost(PageKind kind) const {
+  return std::max(page_bytes(plan_, kind), page_tokens_ * size_of(DType::kI32));
+}
+
+int64_t KvPool::cache_bytes() const {
+  return cache_.pages(PageKind::kGlobal) * cost(PageKind::kGlobal) +
+         cache_.pages(PageKind::kWindow) * page_bytes(plan_, PageKind::kWindow);
+}
+
+int64_t KvPool::most_pages(PageKind kind) const {
+  if (is_fixed_ || (kind == PageKind::kWindow && window() == 0)) return pages(kind);
+  const int64_t more = std::max<int64_t>(possible_bytes_ - cache_bytes(), 0) / cost(kind);
+  return std::max<int64_t>(std::min(cache_.most_pages(), cache_.pages(kind) + more) - first_page_, 0);
+}
+
+void KvPool::grow(PageKind kind, int64_t pages) {
+  if (is_fixed_ || first_page_ + pages > cache_.most_pages()) return;
+  if (pages > most_pages(kind) && Clock::now() - asked_at_ < std::chrono::seconds(1)) return;
   asked_at_ = Clock::now();
   failure_.clear();
   try {
-    const int64_t spare = std::max<int64_t>(device_.memory().free - bytes_to_leave_, 0);
-    possible_pages_ = std::min(cache_.most_pages(), cache_.pages() + spare / page_bytes_);
-    if (wanted > possible_pages_) return;
-    const int64_t usual = std::clamp(cache_.pages() * page_bytes_ / 4, kLeastGrowthBytes, kMostGrowthBytes);
-    cache_.resize(std::clamp(cache_.pages() + usual / page_bytes_, wanted, possible_pages_));
+    possible_bytes_ = cache_bytes() + device_.memory().free - bytes_to_leave_;
+    if (pages > most_pages(kind)) return;
+    // By whole pages' worth, so that neither kind takes what the other will need.
+    const int64_t usual = std::clamp(cache_.pages(kind) * page_bytes(plan_) / 4, kLeastGrowthBytes, kMostGrowthBytes);
+    const int64_t roomy = cache_.pages(kind) + usual / page_bytes(plan_);
+    cache_.resize(kind, std::clamp(roomy, first_page_ + pages, first_page_ + most_pages(kind)));
   } catch (const Error& error) {
-    possible_pages_ = cache_.pages();
+    possible_bytes_ = cache_bytes();
     failure_ = error.what();
   }
 }
 
+void KvPool::shrink(PageKind kind, int64_t pages) { cache_.resize(kind, first_page_ + pages); }
+
 std::string KvPool::shortage(int64_t tokens) const {
   if (!failure_.empty()) return failure_;
-  const int64_t pages = ceil_divide(tokens, page_tokens_);
+  const int64_t room = std::max<int64_t>(possible_bytes_ - first_page_ * page_bytes(plan_), 0);
   return fmt::format(
       "out of memory: {} is needed for the KV cache of {} tokens, and there is room for at most {}. Free some, use "
       "fewer tokens, or compile with --quantize{}.",
-      format_bytes(pages * page_bytes_), pages * page_tokens_, format_bytes(most_pages() * page_bytes_),
+      format_bytes(GenerationMemory(plan_, 1, tokens).cache), round_up(tokens, page_tokens_), format_bytes(room),
       first_page_ == 0 ? " or a lower --max-context" : "");
 }
 

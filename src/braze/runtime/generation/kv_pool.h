@@ -3,8 +3,7 @@
 
 #include <chrono>
 
-#include "braze/engine/block_manager.h"
-#include "braze/plan/language_model.h"
+#include "braze/engine/page_store.h"
 #include "braze/runtime/kv_cache.h"
 
 namespace braze {
@@ -18,26 +17,32 @@ class KvPool final : public engine::PagePool {
   int64_t first_page() const { return first_page_; }
 
   int64_t page_tokens() const override { return page_tokens_; }
-  int64_t pages() const override { return std::max<int64_t>(cache_.pages() - first_page_, 0); }
-  int64_t most_pages() const override { return std::max<int64_t>(possible_pages_ - first_page_, 0); }
-  void grow(int64_t pages) override;
-  void shrink(int64_t pages) override { cache_.resize(first_page_ + pages); }
+  int64_t window() const override { return language_model_of(plan_).window.value_or(0); }
+  int64_t pages(PageKind kind) const override { return std::max<int64_t>(cache_.pages(kind) - first_page_, 0); }
+  int64_t most_pages(PageKind kind) const override;
+  void grow(PageKind kind, int64_t pages) override;
+  void shrink(PageKind kind, int64_t pages) override;
   int64_t cache_pages() const override { return cache_pages_; }
   std::string shortage(int64_t tokens) const override;
 
  private:
   using Clock = std::chrono::steady_clock;
 
+  void allocate_at_once(const Capacity& capacity);
+  int64_t cost(PageKind kind) const;
+  int64_t cache_bytes() const;
+
   Device& device_;
+  const Plan& plan_;
   int64_t page_tokens_;
-  int64_t page_bytes_;
   int64_t first_page_;
+  bool is_fixed_;
   KvCache cache_;
   int64_t cache_pages_ = 0;
   int64_t bytes_to_leave_ = 0;
 
-  // What the device had room for when it was last asked, which is slow.
-  int64_t possible_pages_ = 0;
+  // What the device had room for when it was last asked, which is slow. Both kinds of page draw on it.
+  int64_t possible_bytes_ = 0;
   Clock::time_point asked_at_;
   std::string failure_;  // of the latest growth, if the device raised it
 };

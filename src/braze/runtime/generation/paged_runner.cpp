@@ -34,15 +34,17 @@ int64_t padded_batch(int64_t sequences) {
 }
 
 std::string forward_inputs(const Plan& plan) {
-  return std::string("ids positions cu_seqlens kv_lengths block_table rows") +
-         (language_model_of(plan).short_context ? " are_long" : "");
+  const LanguageModel& model = language_model_of(plan);
+  return fmt::format("ids positions cu_seqlens kv_lengths block_table rows{}{}", model.short_context ? " are_long" : "",
+                     model.window ? " window_table" : "");
 }
 
 class PagedRunner final : public Runner {
  public:
   PagedRunner(std::shared_ptr<const Executable> source, const Capacity& chosen)
       : Runner(std::move(source), chosen),
-        feed_(entry_with_ports(plan(), kFeedEntry, "new_ids cu_seqlens kv_lengths page_lists lists sampled", 4)),
+        feed_(entry_with_ports(plan(), kFeedEntry, "new_ids cu_seqlens kv_lengths page_lists lists sampled",
+                               has_window() ? 5 : 4)),
         forward_(entry_with_ports(plan(), kForwardEntry, forward_inputs(plan()), 1)),
         sample_(entry_with_ports(plan(), kSampleEntry, "logits settings lists history", 2)),
         blocks_(ceil_divide(chosen.max_context, kv_pool().page_tokens())),
@@ -53,6 +55,7 @@ class PagedRunner final : public Runner {
                        "intermediate tensors")),
         logits_(reserve(most_rows_ * row_bytes_, "the logits")),
         block_table_(reserve(most_rows_ * blocks_ * kWordBytes, "the block table")),
+        window_table_(reserve(most_rows_ * blocks_ * kWordBytes, "the block table")),
         history_(reserve(history_bytes(kv_pool().cache().most_pages()), "the cached tokens' ids")),
         ids_(device().allocate(most_rows(forward_) * kWordBytes, "a step's inputs")),
         positions_(device().allocate(most_rows(forward_) * kWordBytes, "a step's inputs")),
@@ -138,12 +141,13 @@ class PagedRunner final : public Runner {
   Queue& queue() override { return *queue_; }
 
   Device& device() const { return executable().device; }
+  bool has_window() const { return kv_pool().window() > 0; }
   std::unique_ptr<Reservation> reserve(int64_t bytes, std::string_view purpose) const {
     return device().reserve(bytes, purpose);
   }
   // A row's mask and biases take at most three words for each id.
   int64_t longest_message() const {
-    const int64_t lists = most_rows_ * (blocks_ * kWordBytes + 3 * row_bytes_);
+    const int64_t lists = most_rows_ * (2 * blocks_ * kWordBytes + 3 * row_bytes_);
     return MessageLayout({most_rows(forward_), most_rows_, most_rows_}).lists + lists;
   }
   int64_t history_bytes(int64_t pages) const { return pages * kv_pool().page_tokens() * kWordBytes; }
@@ -158,13 +162,14 @@ class PagedRunner final : public Runner {
     StepShape shape{step.tokens, std::ssize(step.pieces), step.outputs, blocks_, kv_pool().cache().most_pages()};
     if (is_decode(step)) shape.tokens = shape.sequences = shape.outputs = padded_batch(step.tokens);
     Prepared& prepared = is_decode(step) ? decode_step(shape) : mixed_step(shape);
-    const std::span<const std::byte> message = writer_.write(step, shape, kv_pool().first_page());
+    const std::span<const std::byte> message = writer_.write(step, shape, kv_pool());
 
     arena_->grow(std::max(prepared.forward.arena_bytes(), prepared.sample.arena_bytes()));
     message_->grow(std::ssize(message));
     logits_->grow(shape.outputs * row_bytes_);
     block_table_->grow(shape.sequences * blocks_ * kWordBytes);
-    history_->grow(history_bytes(kv_pool().cache().pages()));
+    if (has_window()) window_table_->grow(shape.sequences * blocks_ * kWordBytes);
+    history_->grow(history_bytes(kv_pool().cache().pages(PageKind::kGlobal)));
     Slot& slot = slot_of(step);
     slot.bytes = std::ssize(message);
     if (slot.bytes > slot.capacity) {
@@ -215,14 +220,15 @@ class PagedRunner final : public Runner {
           {inputs, outputs, arena_->get(), reinterpret_cast<Fault*>(faults_.get()), kv_pool().cache().addresses()},
           stream);
     };
+    // An entry point ignores those past its last port.
     const MessageLayout at(prepared.shape);
     std::byte* const in = message_->get();
     run(prepared.feed,
         {in + at.new_ids, in + at.cu_seqlens, in + at.kv_lengths, in + at.page_lists, in + at.lists, sampled_.get()},
-        {ids_.get(), positions_.get(), block_table_->get(), history_->get()});
+        {ids_.get(), positions_.get(), block_table_->get(), history_->get(), window_table_->get()});
     run(prepared.forward,
         {ids_.get(), positions_.get(), in + at.cu_seqlens, in + at.kv_lengths, block_table_->get(), in + at.rows,
-         in + at.are_long},
+         language_model_of(plan()).short_context ? in + at.are_long : window_table_->get(), window_table_->get()},
         {logits_->get()});
     run(prepared.sample, {logits_->get(), in + at.settings, in + at.lists, history_->get()},
         {sampled_.get(), results_.get()});
@@ -245,7 +251,7 @@ class PagedRunner final : public Runner {
   int64_t row_bytes_;  // of logits
   int64_t most_rows_;  // sequences or outputs, with padding
 
-  std::unique_ptr<Reservation> message_, arena_, logits_, block_table_, history_;
+  std::unique_ptr<Reservation> message_, arena_, logits_, block_table_, window_table_, history_;
   Memory ids_, positions_, sampled_;
   Memory results_, faults_;  // shared with the host
   std::array<Slot, kStepSlots> slots_;

@@ -20,7 +20,8 @@ bool Runner::has_device() try {
 
 Runner::StepTiming Runner::time_step(int64_t sequences, int64_t cached, double budget_seconds) {
   engine::BlockManager blocks(pool_, /*caches_prefixes=*/false);
-  if (!blocks.can_give(sequences * blocks.pages_for(cached + 1))) fail("{}", pool_.shortage(sequences * (cached + 1)));
+  const int64_t tokens = sequences * blocks.pages_for(cached + 1) * blocks.page_tokens();
+  if (!blocks.can_extend({}, {tokens})) fail("{}", pool_.shortage(tokens));
   pool_.cache().fill_with_noise();
 
   engine::ModelTraits model = plain_traits();
@@ -30,7 +31,7 @@ Runner::StepTiming Runner::time_step(int64_t sequences, int64_t cached, double b
     const auto sequence = std::make_shared<engine::Sequence>();
     sequence->ids.assign(cached + 1, row % model.vocabulary);
     sequence->job = std::make_shared<engine::Job>(engine::Request{.prompt = sequence->ids}, model, "the prompt");
-    blocks.extend(sequence->table, cached + 1);
+    blocks.extend(sequence->table, {cached + 1});
     step.pieces.push_back({sequence, sequence->job, cached, 1, 1, row});
   }
   const Queue::Work work = repeatable(step);

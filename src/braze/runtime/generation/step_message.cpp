@@ -27,17 +27,31 @@ MessageLayout::MessageLayout(const StepShape& shape) {
   settings = take(shape.outputs * kSettingsWords);
 }
 
-std::span<const std::byte> StepMessage::write(const engine::Step& step, const StepShape& shape, int64_t first_page) {
+std::span<const std::byte> StepMessage::write(const engine::Step& step, const StepShape& shape, const KvPool& pool) {
   layout_ = MessageLayout(shape);
   words_.assign(layout_.lists / kWordBytes, 0);
   written_ = {0, 0, 0, shape.blocks, shape.pages};
-  for (const engine::Piece& piece : step.pieces) add_piece(step, piece, first_page);
+  for (const engine::Piece& piece : step.pieces) add_piece(step, piece, pool);
   while (written_.sequences < shape.sequences) add_padding(step);
   BRAZE_ASSERT(written_ == shape);
   return std::as_bytes(std::span(words_));
 }
 
-void StepMessage::add_piece(const engine::Step& step, const engine::Piece& piece, int64_t first_page) {
+int32_t StepMessage::add_pages(const engine::Piece& piece, const KvPool& pool) {
+  const engine::PageTable& table = piece.sequence->table;
+  const int64_t blocks = ceil_divide(piece.end(), pool.page_tokens());
+  const size_t first = words_.size();
+  const int32_t list = add_list(std::span(table.pages).first(blocks));
+  if (pool.window() > 0) {
+    // A kernel's tile may reach behind the window, so a page of finite values stands for those that were freed.
+    words_.insert(words_.end(), table.window_start, table.window_pages.front());
+    add_list(std::span(table.window_pages).first(blocks - table.window_start));
+  }
+  for (int32_t& page : std::span(words_).subspan(first)) page += static_cast<int32_t>(pool.first_page());
+  return list;
+}
+
+void StepMessage::add_piece(const engine::Step& step, const engine::Piece& piece, const KvPool& pool) {
   const engine::Job& job = *piece.job;
   const TokenIds& ids = piece.sequence->ids;
   for (int64_t position = piece.start; position < piece.end(); ++position) {
@@ -48,9 +62,7 @@ void StepMessage::add_piece(const engine::Step& step, const engine::Piece& piece
     word(layout_.are_long, written_.tokens) = piece.sequence->is_long ? 1 : 0;
     word(layout_.new_ids, written_.tokens++) = static_cast<int32_t>(id);
   }
-  const std::vector<int32_t>& table = piece.sequence->table.pages;
-  const int32_t pages = add_list(table);
-  for (int32_t& page : std::span(words_).last(table.size())) page += static_cast<int32_t>(first_page);
+  const int32_t pages = add_pages(piece, pool);
   add_sequence(piece.end(), pages);
 
   for (int64_t position = piece.end() - piece.outputs; position < piece.end(); ++position) {
@@ -73,7 +85,7 @@ void StepMessage::add_piece(const engine::Step& step, const engine::Piece& piece
 
 void StepMessage::add_padding(const engine::Step& step) {
   ++written_.tokens;
-  add_sequence(1, add_list(std::array{0}));
+  add_sequence(1, add_list(std::array{0, 0}));
   add_output(written_.tokens - 1, {.slot = static_cast<int>(step.number % kStepSlots)});
 }
 

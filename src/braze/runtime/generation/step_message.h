@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "braze/engine/step.h"
-#include "braze/plan/language_model.h"
+#include "braze/runtime/generation/kv_pool.h"
 
 namespace braze {
 
@@ -18,7 +18,7 @@ struct MessageLayout {
   int64_t are_long = 0;  // for each token, 1 if its sequence is past the model's short context
   int64_t cu_seqlens = 0;
   int64_t kv_lengths = 0;
-  int64_t page_lists = 0;  // where in `lists` each sequence's pages are
+  int64_t page_lists = 0;  // where in `lists` each sequence's pages are: its global ones, then any window's
   int64_t rows = 0;        // the token of each output
   int64_t settings = 0;    // a RowSettings for each output
   int64_t lists = 0;       // last, as its length varies
@@ -30,11 +30,12 @@ inline int64_t result_index(engine::OutputRow at) { return at.row * kStepSlots +
 class StepMessage {
  public:
   // If `shape` has more sequences than the step, each of the others has one token and one output, on the cache's page
-  // 0. The pool's pages are from `first_page` on. The bytes last until the next call.
-  std::span<const std::byte> write(const engine::Step& step, const StepShape& shape, int64_t first_page);
+  // 0. The bytes last until the next call.
+  std::span<const std::byte> write(const engine::Step& step, const StepShape& shape, const KvPool& pool);
 
  private:
-  void add_piece(const engine::Step& step, const engine::Piece& piece, int64_t first_page);
+  int32_t add_pages(const engine::Piece& piece, const KvPool& pool);
+  void add_piece(const engine::Step& step, const engine::Piece& piece, const KvPool& pool);
   void add_padding(const engine::Step& step);
   void add_sequence(int64_t length, int32_t pages);
   void add_output(int64_t token, const RowSettings& settings);

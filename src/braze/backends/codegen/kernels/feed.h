@@ -20,8 +20,10 @@ BRAZE_FN void feed_sequence(const Region& region, i64 sequence, int thread, int 
     region.positions[token] = position;
     region.history[i64(pages[position / kPageTokens]) * kPageTokens + position % kPageTokens] = id;
   }
-  for (int block = thread; block <= (length - 1) / kPageTokens; block += threads) {
+  const int blocks = (length - 1) / kPageTokens + 1;
+  for (int block = thread; block < blocks; block += threads) {
     region.block_table[sequence * region.blocks + block] = pages[block];
+    if constexpr (Region::kHasWindow) region.window_table[sequence * region.blocks + block] = pages[blocks + block];
   }
 }
 

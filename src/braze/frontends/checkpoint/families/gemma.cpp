@@ -1,4 +1,6 @@
 // Gemma 2 and 3: a norm on each side of every block, and windows in most layers.
+#include "braze/frontends/checkpoint/families/gemma.h"
+
 #include <cmath>
 
 #include "braze/frontends/checkpoint/family.h"
@@ -55,24 +57,21 @@ Body gemma3(Transformer& model) {
 const Family kGemma2{.model_type = "gemma2",
                      .name = "Gemma2",
                      .keys = R"({
-  "vocab_size": 256000, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26,
-  "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "hidden_activation": "gelu_pytorch_tanh",
-  "max_position_embeddings": 8192, "tie_word_embeddings": true, "attention_bias": false, "sliding_window": 4096,
-  "query_pre_attn_scalar": 256, "attn_logit_softcapping": 50, "final_logit_softcapping": 30
+  "vocab_size": 256000, "max_position_embeddings": 8192, "query_pre_attn_scalar": 256, "attn_logit_softcapping": 50,
+  "final_logit_softcapping": 30
 })",
                      .body = gemma2,
-                     .overflows_f16 = true};
+                     .overflows_f16 = true,
+                     .shared_keys = {kGemmaKeys}};
 
 const Family kGemma3{.model_type = "gemma3_text",
                      .name = "Gemma3",
                      .keys = R"({
-  "vocab_size": 262208, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26,
-  "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "hidden_activation": "gelu_pytorch_tanh",
-  "max_position_embeddings": 131072, "tie_word_embeddings": true, "attention_bias": false, "sliding_window": 4096,
-  "sliding_window_pattern": 6, "rope_theta": 1e6, "rope_local_base_freq": 1e4, "query_pre_attn_scalar": 256,
-  "final_logit_softcapping": null
+  "vocab_size": 262208, "sliding_window_pattern": 6, "rope_theta": 1e6, "rope_local_base_freq": 1e4,
+  "query_pre_attn_scalar": 256
 })",
                      .body = gemma3,
-                     .overflows_f16 = true};
+                     .overflows_f16 = true,
+                     .shared_keys = {kGemmaKeys}};
 
 }  // namespace braze::checkpoint

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "braze/frontends/checkpoint/families/gemma.h"
 #include "braze/frontends/checkpoint/family.h"
 #include "braze/frontends/checkpoint/layers/experts.h"
 #include "braze/frontends/checkpoint/settings.h"
@@ -74,6 +75,8 @@ Body gemma4(Transformer& model) {
       !both_ways.is_blank() && !both_ways.equals("\"vision\"")) {
     config.refusals().add(both_ways, "Text must attend only to what is before it.");
   }
+  if (!config["rope_scaling"].is_blank())
+    config.refusals().add(config["rope_scaling"], "Move it into rope_parameters.");
   std::vector<bool> slides = model.layers_of_type("sliding_attention", [](int index) { return (index + 1) % 6 != 0; });
   slides.back() = false;
   const bool has_bias = config.flag("attention_bias");
@@ -139,23 +142,32 @@ Body gemma4(Transformer& model) {
   return {model.final_rms_norm("model.norm", x), 1, cap ? std::optional(cap.positive()) : std::nullopt};
 }
 
-}  // namespace
-
-const Family kGemma4{.model_type = "gemma4_text",
-                     .name = "Gemma4",
-                     .keys = R"({
-  "vocab_size": 262144, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 30,
-  "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "hidden_activation": "gelu_pytorch_tanh",
-  "max_position_embeddings": 131072, "tie_word_embeddings": true, "attention_bias": false, "sliding_window": 512,
+constexpr std::string_view kGemma4Keys = R"({
+  "vocab_size": 262144, "num_hidden_layers": 30,
   "rope_parameters": {
     "sliding_attention": {"rope_theta": 1e4},
     "full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6}},
   "global_head_dim": 512, "num_global_key_value_heads": null, "per_layer_config": null, "attention_k_eq_v": false,
   "num_kv_shared_layers": 0, "use_double_wide_mlp": false, "use_bidirectional_attention": null,
-  "vocab_size_per_layer_input": 262144, "hidden_size_per_layer_input": 256, "final_logit_softcapping": null,
+  "vocab_size_per_layer_input": 262144,
   "enable_moe_block": false, "num_experts": null, "top_k_experts": null, "moe_intermediate_size": null
-})",
+})";
+
+}  // namespace
+
+const Family kGemma4{.model_type = "gemma4_text",
+                     .name = "Gemma4",
+                     .keys = R"({"sliding_window": 512, "hidden_size_per_layer_input": 256})",
                      .body = gemma4,
-                     .overflows_f16 = true};
+                     .overflows_f16 = true,
+                     .shared_keys = {kGemma4Keys, kGemmaKeys}};
+
+const Family kGemma4Unified{
+    .model_type = "gemma4_unified_text",
+    .name = "Gemma4Unified",
+    .keys = R"({"sliding_window": 1024, "hidden_size_per_layer_input": 0, "max_position_embeddings": 262144})",
+    .body = gemma4,
+    .overflows_f16 = true,
+    .shared_keys = {kGemma4Keys, kGemmaKeys}};
 
 }  // namespace braze::checkpoint

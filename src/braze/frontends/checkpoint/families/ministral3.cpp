@@ -42,7 +42,7 @@ Body ministral3(Transformer& model) {
 
 const Family kMinistral3{"ministral3", "Ministral3", R"({
   "vocab_size": 131072, "intermediate_size": 14336, "num_hidden_layers": 34, "num_key_value_heads": 8, "head_dim": 128,
-  "max_position_embeddings": 262144, "rms_norm_eps": 1e-5,
+  "max_position_embeddings": 262144, "rms_norm_eps": 1e-5, "bos_token_id": 1,
   "rope_parameters": {"rope_type": "yarn", "rope_theta": 1e6, "factor": 16, "original_max_position_embeddings": 16384,
                       "mscale": 1, "mscale_all_dim": 1, "llama_4_scaling_beta": 0.1}
 })",

@@ -14,9 +14,9 @@ Body modernbert(Transformer& model) {
   // Older files may leave it null, for the same as the other.
   const char* local_theta = config.nullable("local_rope_theta") ? "local_rope_theta" : "global_rope_theta";
   const RopeId sliding = model.add_rope(read_layer_rope(config, "sliding_attention", heads.size, local_theta, true));
-  const std::vector<int64_t> windows = model.windows(config.width("local_attention") / 2 + 1, [&](int index) {
-    return index % config.count("global_attn_every_n_layers") != 0;
-  });
+  const int64_t each_side = config["sliding_window"].integer(1, kMaxWidth, config.width("local_attention") / 2);
+  const std::vector<int64_t> windows =
+      model.windows(each_side + 1, [&](int index) { return index % config.count("global_attn_every_n_layers") != 0; });
   const Activation activation = model.activation("hidden_activation");
   const bool norm_bias = config.flag("norm_bias");
   model.set_norms({config["norm_eps"].non_negative()});

@@ -26,6 +26,8 @@ DeltaNet read_delta_net(const Config& config) {
     config["linear_num_value_heads"].reject("a multiple of linear_num_key_heads");
   if (config["hidden_act"].text() != "silu")
     config.refusals().add(config["hidden_act"], "Gated DeltaNet's activation must be silu.");
+  if (const Json gate = config.as_written("output_gate_type"); gate.text("silu") != "silu" && gate.text() != "swish")
+    config.refusals().add(gate, "Gated DeltaNet's gate must be swish.");
   return net;
 }
 

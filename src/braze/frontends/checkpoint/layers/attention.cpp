@@ -51,6 +51,14 @@ ValueId Transformer::rotate(ValueId heads, RopeId rope) {
   return b.concat(std::array{rotated, narrowed(columns(heads, turned, width_of(heads) - turned))}, 2);
 }
 
+ValueId Transformer::window_table(int64_t window) {
+  if (!widest_window_) {
+    window_table_ = builder().input("window_table", graph()[lengths_.back()].type, {"sequences", "blocks"});
+  }
+  widest_window_ = std::max(widest_window_.value_or(0), window);
+  return window_table_;
+}
+
 ValueId Transformer::attend(const Path& path, ValueId q, ValueId k, ValueId v, const Attention& attention) {
   Builder& b = builder();
   enter(path, "Attention");
@@ -70,6 +78,7 @@ ValueId Transformer::attend(const Path& path, ValueId q, ValueId k, ValueId v, c
 
   std::vector<ValueId> operands{by_head(rotate(q, attention.rope)), by_head(rotate(k, attention.rope)), by_head(v)};
   operands.insert(operands.end(), lengths_.begin(), lengths_.end());
+  if (is_paged && op.band.before) operands.back() = window_table(attention.window);
   if (attention.has_sinks) operands.push_back(b.reshape(tensor(path / "sinks", {shape[1].value()}), {shape[1], 1, 1}));
   const double scale = attention.scale.value_or(1 / std::sqrt(static_cast<double>(shape[2].value())));
   const ValueId mixed = scaled_attention(b, op, operands, scale, attention.soft_cap, attention.score_bias);

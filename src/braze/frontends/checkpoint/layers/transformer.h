@@ -61,6 +61,8 @@ class Transformer : public Layers {
   void limit_context(int64_t tokens) { context_limit_ = std::min(context_limit_, tokens); }
   int64_t context_limit() const { return context_limit_; }
   std::optional<int64_t> short_context() const { return short_context_; }
+  // Of the paged layers so far.
+  std::optional<int64_t> widest_window() const { return widest_window_; }
   void set_page_tokens(int64_t tokens) { page_tokens_ = tokens; }
 
   // Starts the graph, with each token's row of the table.
@@ -105,6 +107,7 @@ class Transformer : public Layers {
 
   void add_inputs();
   void add_waves(Waves& waves);
+  ValueId window_table(int64_t window);
   void read_table_and_head(const Path& path);
   ValueId wanted_rows(const Path& path, std::string_view kind, ValueId x);
 
@@ -113,6 +116,7 @@ class Transformer : public Layers {
   bool ties_embeddings_ = false;
   int64_t context_limit_ = kMostContext;
   std::optional<int64_t> short_context_;
+  std::optional<int64_t> widest_window_;
   int64_t page_tokens_ = kPageTokens;
   std::vector<Waves> ropes_;
   ConstantPtr table_;
@@ -120,7 +124,7 @@ class Transformer : public Layers {
   int caches_ = 0;
 
   Dim tokens_, pages_;
-  ValueId ids_ = 0, positions_ = 0, token_types_ = 0, are_long_ = 0;
+  ValueId ids_ = 0, positions_ = 0, token_types_ = 0, are_long_ = 0, window_table_ = 0;
   ValueId wanted_ = 0;            // `rows`, or `pooled`
   std::vector<ValueId> lengths_;  // cu_seqlens, and with pages also kv_lengths and block_table
 };
