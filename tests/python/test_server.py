@@ -71,6 +71,13 @@ def test_defaults_come_from_the_generation_config(server, artifact):
     assert [token.logprob for token in tokens] == pytest.approx([each.logprob for each in wanted.logprobs], abs=1e-4)
 
 
+def test_neutral_filters_and_a_seed_leave_a_greedy_model_greedy(server):
+    def text(**options):
+        return server.complete("a", max_tokens=30, extra_body=options).choices[0].text
+
+    assert text() == text(top_p=1, top_k=-1, min_p=0, seed=1) != text(top_p=0.99, seed=1)
+
+
 def test_min_tokens_holds_off_the_stop_id_and_ignore_eos_passes_it(server):
     def count(**options):
         reply = server.complete("a", max_tokens=9, logit_bias={"2": 100}, extra_body=options)
@@ -97,6 +104,9 @@ def schema(**keywords):
         ("completions", {"prompt": "a", "suffix": "b"}, "suffix"),
         ("completions", {"prompt": "a", "best_of": 3}, "best_of isn't supported"),
         ("completions", {"prompt": "a", "n": 129}, "n: .* 128"),
+        ("completions", {"prompt": "a", "logit_bias": dict.fromkeys(map(str, range(1025)), 1)}, "logit_bias: .* 1024"),
+        ("completions", {"prompt": "a", "stop": ",", "response_format": {"type": "json_object"}}, "stop can't go"),
+        ("completions", {"prompt": "a", "n": 128, "logprobs": 20, "max_tokens": 400}, "logprobs. Stream it"),
         ("completions", {"prompt": "a", "temperature": True}, "temperature: .* number"),
         ("completions", {"prompt": "a", "stop": [""]}, "stop.0: .* at least 1 character"),
         ("completions", {"prompt": "a", "logit_bias": {"259": 1}}, "logit_bias has the id 259"),
@@ -233,6 +243,13 @@ def test_it_refuses_to_start_unsafely_or_in_vain(server, artifact, monkeypatch):
     ]:
         got, notes = refusal(*flags)
         assert got == status and message in notes
+
+
+def test_a_stalled_body_does_not_hold_up_the_end(artifact):
+    code = "import sys; from braze.server import cli, guard; guard.STALL_SECONDS = 0.2; sys.exit(cli.run(sys.argv[1:]))"
+    with serving(artifact, program=(sys.executable, "-c", code)) as server, connect(server, {}, length=99) as stalled:
+        assert b" 408 " in stalled.recv(99)
+        assert server.stop() == (0, "")
 
 
 def test_sigterm_finishes_what_is_running(artifact):

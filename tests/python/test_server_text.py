@@ -15,6 +15,8 @@ import llguidance
 from braze.server.choice import Choice
 from braze.server.engine import Event
 from braze.server.grammar import Grammar
+from braze.server.protocol import StopRule
+from braze.text.arguments import from_tags
 from braze.text.formats import (
     CHANNELS,
     GEMMA,
@@ -131,6 +133,39 @@ class Pieces:
         self.add, self.rest = pieces.__getitem__, lambda: ""
 
 
+@pytest.mark.parametrize(
+    ("thinking", "min_tokens", "pieces", "sent"),
+    [
+        (None, 2, ["a\n", "\n", "b", "\n", "c"], "a\n\nb"),
+        (THINK, 0, ["<think>", "\n", "a\n", "</think>", "\n\n", "b", "\n", "c"], "<think>\na\n</think>\n\nb"),
+        (BEGUN, 0, ["a\n</think>\nb\nc"], "a\n</think>\nb"),
+        (THINK, 0, ["b", "\n", "c"], "b"),
+    ],
+)
+def test_a_stop_string_waits_for_min_tokens_and_for_the_answer(thinking, min_tokens, pieces, sent):
+    choice, text = Choice([0], Pieces(pieces), StopRule(["\n"], min_tokens), {}, None, thinking), ""
+    for i in range(len(pieces)):
+        choice.add(Event(0, i, False, None, 0, None, "", False))
+        text += choice.take()[0]
+        if choice.finish_reason:
+            break
+    assert (text, choice.finish_reason) == (sent, "stop")
+
+
+@pytest.mark.parametrize(("form", "recipient"), [(None, "functions.f"), (HARMONY, "python")])
+def test_harmony_calls_only_the_functions_that_it_may(form, recipient):
+    text = f"<|channel|>commentary to={recipient}<|message|>print([1])"
+    assert parse([text], CHANNELS, form) == [("reasoning", "print([1])")]
+
+
+def test_a_tags_type_is_found_behind_references():
+    schema = {
+        "properties": {"zip": {"allOf": [{"$ref": "#/$defs/Zip"}]}, "n": {"$ref": "#/properties/n"}},
+        "$defs": {"Zip": {"type": "string"}},
+    }
+    assert from_tags("<parameter=zip>10115</parameter><parameter=n>1</parameter>", schema) == {"zip": "10115", "n": 1}
+
+
 def test_no_part_of_a_stop_string_is_sent():
     dice = random.Random(0)
 
@@ -139,7 +174,7 @@ def test_no_part_of_a_stop_string_is_sent():
 
     for _ in range(500):
         pieces, stops = [word(3) for _ in range(6)], [word(4) + "ab" for _ in range(2)]
-        choice, sent, tokens = Choice([0], Pieces(pieces), stops, {}, None), "", []
+        choice, sent, tokens = Choice([0], Pieces(pieces), StopRule(stops), {}, None), "", []
         for i in range(len(pieces)):
             choice.add(Event(0, i, False, (0.0, []), 0, "max_new_tokens" if i == 5 else None, "", False))
             text, taken = choice.take()

@@ -70,6 +70,10 @@ def id_of(server, text):
     return server.http.post("/tokenize", json={"prompt": text, "add_special_tokens": False}).json()["tokens"][0]
 
 
+def least_effort(server):
+    return "low" if server.family == "harmony" else "none"
+
+
 def calls_of(choice):
     for call in choice.message.tool_calls:
         jsonschema.validate(json.loads(call.function.arguments), PARAMETERS[call.function.name])
@@ -79,7 +83,7 @@ def calls_of(choice):
 
 
 def test_a_required_tool_is_called_streamed_or_not(server):
-    options = SAMPLED | {"tools": tools(), "tool_choice": "required", "reasoning_effort": "none"}
+    options = SAMPLED | {"tools": tools(), "tool_choice": "required", "reasoning_effort": least_effort(server)}
     options["logit_bias"] = {str(END): 1, str(id_of(server, "]")): 3}
     if server.family == "harmony":  # it may always think first, and makes one call at a time
         options["logit_bias"][str(id_of(server, "<|end|>"))] = 100
@@ -88,13 +92,28 @@ def test_a_required_tool_is_called_streamed_or_not(server):
     assert {len(calls_of(choice)) for choice in server.chat("Go", **options, parallel_tool_calls=False).choices} == {1}
 
 
+def test_a_call_that_is_cut_short_ends_by_length(server):
+    named = {"type": "function", "function": {"name": "say"}}
+    options = {"tools": tools(), "tool_choice": named, "reasoning_effort": least_effort(server)}
+    options["logit_bias"] = {str(id_of(server, "<|end|>")): 100} if server.family == "harmony" else {}
+    whole = server.chat("Go", **options, max_tokens=600).usage.completion_tokens
+    choices = [server.chat("Go", **options, max_tokens=whole - less).choices[0] for less in (16, 18)]
+    assert [(choice.finish_reason, len(choice.message.tool_calls)) for choice in choices] == [("length", 1)] * 2
+
+
+@pytest.mark.parametrize("server", ["harmony"], indirect=True)
+def test_thinking_that_cannot_be_turned_off_is_said(server):
+    with pytest.raises(openai.BadRequestError, match="no place for a reasoning_effort of 'none'"):
+        server.chat("Go", reasoning_effort="none")
+
+
 def test_a_named_tool_is_the_one_called(server):
     named = {"type": "function", "function": {"name": "say"}}
     reply = server.chat(
         "Go",
         tools=tools(),
         tool_choice=named,
-        reasoning_effort="none",
+        reasoning_effort=least_effort(server),
         **SAMPLED,
         logit_bias={str(id_of(server, "<|end|>")): 9},
     )

@@ -246,6 +246,15 @@ def test_a_special_tokens_name_in_a_message_is_text(make, config, tmp_path):
     assert plain == theirs("the </s>", split_special_tokens=True)["input_ids"]
 
 
+def test_a_template_neither_joins_text_into_a_special_token_nor_tells_how_one_is_hidden():
+    template = "{{ raise_exception(effort) if effort }}{{ messages[0].content.replace('/think', '') }}</s>"
+    tokenizer = tokenizer_of(tokenizer_files(chat_template=template))
+    assert tokenizer.encode_chat([user("<//thinks>")]) == tokenizer.encode_chat([user("</s>")])
+    assert tokenizer.encode_chat([user("<//thinks>")]).count(tokenizer.end_id) == 1
+    with pytest.raises(braze.Error, match=r"conversation: </s>$"):
+        tokenizer.encode_chat([user("a")], {"effort": "</s>"})
+
+
 def test_neither_a_normalizer_nor_the_vocabulary_makes_a_special_token_of_text():
     pieces = [*SPECIAL, *"</s>au:"]
 

@@ -73,7 +73,8 @@ def make_app(service: Service | EncoderService, access: Access) -> FastAPI:
         _refuse(app, ["/v1/embeddings", "/v1/rerank"], "is a language model. Serve an embedder or a reranker for this")
     else:
         _add_encoding(app, service)
-        _refuse(app, ["/v1/chat/completions", "/v1/completions"], "is an encoder. Use /v1/embeddings or /v1/rerank")
+        paths = ["/v1/chat/completions", "/v1/completions", "/tokenize", "/detokenize"]
+        _refuse(app, paths, "is an encoder. Use /v1/embeddings or /v1/rerank")
     return app
 
 

@@ -35,9 +35,9 @@ class ChatCompletion:
         self._parsers = [Parser(prompt.thinking, form if schemas else None, schemas, many) for _ in range(body.n)]
         spelt = [*(form.markers if schemas else []), *(prompt.thinking.markers if prompt.thinking else [])]
         markers = formats.spelt_tokens(tokenizer, spelt)
-        stops = [body.stop] if isinstance(body.stop, str) else body.stop
         choices = [
-            Choice(prompt.ids, tokenizer.stream(), stops, markers, guide and guide.copy()) for _ in self._parsers
+            Choice(prompt.ids, tokenizer.stream(), body.stop_rule(), markers, guide and guide.copy(), prompt.thinking)
+            for _ in self._parsers
         ]
         self.work = service.work(body, choices, [length], logprobs=body.top_logprobs if body.logprobs else None)
         self._begun: set[int] = set()
@@ -46,7 +46,7 @@ class ChatCompletion:
         choice, parser = self.work.choices[index], self._parsers[index]
         (text, tokens), calls = choice.take(), parser.calls
         delta = self._delta(parser.add(text, choice.finish_reason is not None), calls)
-        if parser.is_done or (parser.calls and choice.finish_reason == "stop"):
+        if not parser.is_cut and (parser.is_done or (parser.calls and choice.finish_reason == "stop")):
             choice.finish_reason = "tool_calls"
         if index not in self._begun:
             self._begun.add(index)

@@ -1,11 +1,14 @@
 """One sequence's answer: from the engine's events to text that is safe to send."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from braze.server.engine import Event
+from braze.server.protocol import StopRule
 from braze.server.vocabulary import Guide
 from braze.text import TextStream
+from braze.text.formats import Thinking
+from braze.text.parser import Parser
 from braze.text.stream import held_back
 
 
@@ -21,9 +24,10 @@ class Choice:
         self,
         prompt: list[int],
         stream: TextStream,
-        stops: Sequence[str],
+        stops: StopRule,
         markers: Mapping[int, str],
         guide: Guide | None,
+        thinking: Thinking | None = None,
     ) -> None:
         """`markers` are tokens to spell out, even if they are special."""
         self.prompt, self.guide = prompt, guide
@@ -34,6 +38,9 @@ class Choice:
         self._stream, self._stops, self._markers = stream, stops, markers
         self._text, self._offset = "", 0  # what hasn't been taken, and where it starts
         self._tokens: list[Token] = []
+        # Stop strings are for what follows the thinking.
+        self._thought = Parser(thinking, None, {}, False) if thinking and stops.strings else None
+        self._answer_offset = 0
 
     def add(self, event: Event) -> None:
         self.cached_tokens = event.cached_tokens
@@ -59,7 +66,7 @@ class Choice:
 
     def take(self) -> tuple[str, list[Token]]:
         """The text that can't be the start of a stop string, and the tokens that begin in it."""
-        length = len(self._text) - (0 if self.finish_reason else held_back(self._text, self._stops))
+        length = len(self._text) - (0 if self.finish_reason else held_back(self._text, self._stops.strings))
         text, self._text, self._offset = self._text[:length], self._text[length:], self._offset + length
         count = len(self._tokens) if self.finish_reason else sum(token.offset < self._offset for token in self._tokens)
         tokens, self._tokens = self._tokens[:count], self._tokens[count:]
@@ -68,7 +75,13 @@ class Choice:
     def _add_text(self, piece: str) -> None:
         known = len(self._text)
         self._text += piece
-        starts = [at for stop in self._stops if (at := self._text.find(stop, max(known - len(stop) + 1, 0))) >= 0]
-        if starts:
+        if self._thought is not None:
+            if not (content := "".join(text for kind, text in self._thought.add(piece, False) if kind == "content")):
+                return
+            known = max(self._text.rfind(content), 0)
+            self._thought, self._answer_offset = None, self._offset + known
+        first = max(self._answer_offset - self._offset, 0)
+        places = (self._text.find(stop, max(known - len(stop) + 1, first)) for stop in self._stops.strings)
+        if self.new_tokens > self._stops.min_tokens and (starts := [at for at in places if at >= 0]):
             self._text, self.finish_reason, self.stop_token = self._text[: min(starts)], "stop", None
             self._tokens = [token for token in self._tokens if token.offset < self._offset + len(self._text)]

@@ -17,7 +17,7 @@ from braze.commands.console import Console
 from braze.commands.flags import INDEX, number, parse_with_model
 from braze.commands.opening import open_model
 from braze.server.app import make_app, service_of
-from braze.server.guard import KEY_RULE, MAX_BODY_BYTES, Access, is_key
+from braze.server.guard import KEY_RULE, MAX_BODY_BYTES, STALL_SECONDS, Access, is_key
 from braze.server.served import MAX_QUEUE
 from braze.text.settings import COUNT
 
@@ -80,6 +80,7 @@ def _bound(arguments: argparse.Namespace) -> socket.socket:
             )
         listener = socket.socket(family, kind, protocol)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1000 * STALL_SECONDS)  # for unread answers
         listener.bind(address)
     except OSError as error:
         raise braze.Error(f"can't listen on {where}: {error.strerror}. Give another --host or --port.") from None

@@ -7,10 +7,9 @@ from braze.server.errors import ApiError
 from braze.server.grammar import Grammar, schema_of
 from braze.server.protocol import CompletionRequest, Json
 from braze.server.reply import LEAST_LOGPROB
-from braze.server.service import Service
+from braze.server.service import MOST_HELD_LOGPROBS, Service
 
 USUAL_TOKENS = 16  # OpenAI's default
-MOST_ECHOED_LOGPROBS = 2**20  # of a request, counting the likeliest tokens at each place
 _CONTEXT = 8  # the prompt's last tokens, which decide how the answer's first is spelt
 
 
@@ -31,8 +30,7 @@ class Completion:
         if (schema := schema_of(body.response_format)) is not None:
             grammar = Grammar(service.vocabulary())
             guide = service.vocabulary().guide(grammar.lark(grammar.json(schema)))
-        stops = [body.stop] if isinstance(body.stop, str) else body.stop
-        choices, lengths = [], []
+        stops, choices, lengths = body.stop_rule(), [], []
         self._echoes: list[str] = []
         for given in prompts_of(body):
             if isinstance(given, str):
@@ -44,8 +42,8 @@ class Completion:
                 choices.append(Choice(ids, self._tokenizer.stream(ids[-_CONTEXT:]), stops, {}, guide and guide.copy()))
                 self._echoes.append(echo)
         scored = body.logprobs if body.echo else None
-        if scored is not None and sum(len(each.prompt) for each in choices) * (scored + 1) > MOST_ECHOED_LOGPROBS:
-            raise ApiError(f"echo would give over {MOST_ECHOED_LOGPROBS:,} logprobs. Send fewer prompts.", "echo")
+        if scored is not None and sum(len(each.prompt) for each in choices) * (scored + 1) > MOST_HELD_LOGPROBS:
+            raise ApiError(f"echo would give over {MOST_HELD_LOGPROBS:,} logprobs. Send fewer prompts.", "echo")
         self.work = service.work(body, choices, lengths, logprobs=body.logprobs, prompt_logprobs=scored)
         self._begun: set[int] = set()
 

@@ -15,7 +15,7 @@ from braze.server.batcher import Batcher
 from braze.server.errors import ApiError
 from braze.server.metrics import Metrics
 from braze.server.protocol import EmbeddingRequest, Encoding, Json, RerankRequest
-from braze.server.served import MAX_QUEUE, Served
+from braze.server.served import MAX_QUEUE, MOST_PROMPT_TOKENS, Served
 from braze.text import json_object
 from braze.text.rows import Row
 
@@ -85,7 +85,7 @@ class EncoderService(Served):
             try:
                 results = await self._batcher.encode(rows)
             except braze.Error as failure:
-                raise ApiError(str(failure), status=500) from None
+                raise ApiError(str(failure), status=500 if self.failure is None else 503) from None
             if not np.isfinite(results).all():
                 raise ApiError("the model's result isn't finite. Compile it with a wider --precision.", status=500)
             tokens = sum(len(row.ids) for row in rows)
@@ -110,10 +110,12 @@ class EncoderService(Served):
 
     def _paired_rows(self, body: RerankRequest) -> list[Row]:
         pairs = (body.query, body.documents, self._rows.prompt(name=body.prompt_name))
-        if (limit := self._limit(body)) is None:
-            index, tokens = self._rows.longest_pair(*pairs)
-            if tokens > self.max_context:
-                raise self.too_long(f"with the query, document {index} has {tokens:,} tokens", "documents", _HOW_TO_CUT)
+        limit, lengths = self._limit(body), self._rows.pair_lengths(*pairs)
+        if limit is None and (tokens := max(lengths)) > self.max_context:
+            what = f"with the query, document {lengths.index(tokens)} has {tokens:,} tokens"
+            raise self.too_long(what, "documents", _HOW_TO_CUT)
+        if (tokens := sum(min(length, limit or length) for length in lengths)) > MOST_PROMPT_TOKENS:
+            raise ApiError(f"the pairs have {tokens:,} tokens. The most is {MOST_PROMPT_TOKENS:,}.", "documents")
         return self._rows.of_pairs(*pairs, limit)
 
     def _limit(self, body: Encoding) -> int | None:

@@ -1,5 +1,6 @@
 """What a request must pass before it is parsed: its key, its host and its size."""
 
+import asyncio
 import hashlib
 import hmac
 import ipaddress
@@ -12,6 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from braze.server.errors import ApiError
 
 MAX_BODY_BYTES = 4 * 2**20
+STALL_SECONDS = 60  # for which a client may leave its request unsent, or its answer unread
 KEY_RULE = "the API key must be printable ASCII, not empty, and with no space at either end"
 
 
@@ -41,11 +43,16 @@ class Guard:
         path = scope["path"].removeprefix(scope.get("root_path", ""))
         if path != "/health" and (refusal := self._refusal(Headers(scope=scope))):
             return await refusal.response()(scope, receive, send)
-        received = 0
+        received, has_body = 0, False
 
         async def receive_within_limit() -> Message:
-            nonlocal received
-            message = await receive()
+            nonlocal received, has_body
+            try:
+                message = await asyncio.wait_for(receive(), None if has_body else STALL_SECONDS)
+            except TimeoutError:
+                reason = f"the body stopped coming for {STALL_SECONDS} s."
+                raise HTTPException(408, reason, {"Connection": "close"}) from None
+            has_body = not message.get("more_body")
             if (received := received + len(message.get("body", b""))) > self._access.max_body_bytes:
                 raise HTTPException(413, str(self._too_large()))
             return message

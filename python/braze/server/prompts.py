@@ -37,10 +37,11 @@ def _variables(body: Conversation, template: str, reserved: set[str]) -> Json:
         raise ApiError(f"chat_template_kwargs can't set {min(taken)}.", "chat_template_kwargs")
     if (effort := body.reasoning_effort) is None or (effort == "none" and formats.own_thinking(template) is None):
         return variables
-    if formats.reads(template, "reasoning_effort"):
-        return variables | {"reasoning_effort": effort}
     if effort == "none" and formats.reads(template, "enable_thinking"):
         return variables | {"enable_thinking": False}
+    always_thinks = formats.own_thinking(template) is formats.CHANNELS
+    if formats.reads(template, "reasoning_effort") and not (effort == "none" and always_thinks):
+        return variables | {"reasoning_effort": effort}
     raise ApiError(f"the model's template has no place for a reasoning_effort of {effort!r}.", "reasoning_effort")
 
 

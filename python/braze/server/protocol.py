@@ -1,13 +1,13 @@
 """The requests' bodies. A field that isn't here is refused, since it might have changed the answer."""
 
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 from pydantic_core import PydanticCustomError
 
 MOST_CHOICES = 128  # for a prompt
-MOST_PROMPTS = 1024
-MOST_TEXTS = 2048
+MOST_TEXTS = 2048  # or prompts
+MOST_BIASES = 1024
 MOST_LOGPROBS = 20
 MOST_STOPS = 32
 MOST_TOOLS = 256
@@ -18,6 +18,19 @@ Ids = Annotated[list[Count], Field(fail_fast=True)]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 Stop = Annotated[str, Field(min_length=1, max_length=256)]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:-]{1,128}$")]
+Texts = Annotated[
+    str
+    | Annotated[Ids, Field(min_length=1)]
+    | Annotated[list[str], Field(min_length=1, max_length=MOST_TEXTS, fail_fast=True)]
+    | Annotated[list[Ids], Field(min_length=1, max_length=MOST_TEXTS, fail_fast=True)],
+    Field(union_mode="left_to_right"),
+]
+BiasedId = Annotated[str, Field(pattern=r"^[0-9]{1,9}$")]
+
+
+class StopRule(NamedTuple):
+    strings: list[str]
+    min_tokens: int = 0  # within which none counts
 
 
 class Body(BaseModel):
@@ -64,7 +77,7 @@ class Generating(ForModel):
     repetition_penalty: float | None = Field(None, gt=0)
     frequency_penalty: Penalty = 0
     presence_penalty: Penalty = 0
-    logit_bias: dict[Annotated[str, Field(pattern=r"^[0-9]{1,9}$")], Annotated[float, Field(ge=-100, le=100)]] = {}
+    logit_bias: dict[BiasedId, Annotated[float, Field(ge=-100, le=100)]] = Field({}, max_length=MOST_BIASES)
     stop: Stop | Annotated[list[Stop], Field(max_length=MOST_STOPS)] = []
     stop_token_ids: Ids = Field([], max_length=MOST_STOPS)
     ignore_eos: bool = False
@@ -82,14 +95,12 @@ class Generating(ForModel):
     metadata: Json = {}
     store: bool = False
 
+    def stop_rule(self) -> StopRule:
+        return StopRule([self.stop] if isinstance(self.stop, str) else self.stop, self.min_tokens)
+
 
 class CompletionRequest(Generating):
-    prompt: (
-        str
-        | Annotated[Ids, Field(min_length=1)]
-        | Annotated[list[str], Field(min_length=1, max_length=MOST_PROMPTS, fail_fast=True)]
-        | Annotated[list[Ids], Field(min_length=1, max_length=MOST_PROMPTS, fail_fast=True)]
-    ) = Field(union_mode="left_to_right")
+    prompt: Texts
     logprobs: int | None = Field(None, ge=0, le=MOST_LOGPROBS)
     echo: bool = False
     add_special_tokens: bool = True
@@ -191,12 +202,7 @@ class Encoding(ForModel):
 
 
 class EmbeddingRequest(Encoding):
-    input: (
-        str
-        | Annotated[Ids, Field(min_length=1)]
-        | Annotated[list[str], Field(min_length=1, max_length=MOST_TEXTS, fail_fast=True)]
-        | Annotated[list[Ids], Field(min_length=1, max_length=MOST_TEXTS, fail_fast=True)]
-    ) = Field(union_mode="left_to_right")
+    input: Texts
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: int | None = None
 

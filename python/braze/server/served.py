@@ -14,6 +14,7 @@ from braze.server.protocol import ForModel
 T = TypeVar("T")
 
 MAX_QUEUE = 4096
+MOST_PROMPT_TOKENS = 2**21  # of a request, each prompt counted for each sequence that has it
 THREADS = 4  # in a pool
 
 

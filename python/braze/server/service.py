@@ -16,11 +16,12 @@ from braze.server.engine import Engine
 from braze.server.errors import ApiError
 from braze.server.metrics import Metrics
 from braze.server.protocol import Generating
-from braze.server.served import MAX_QUEUE, THREADS, Served
+from braze.server.served import MAX_QUEUE, MOST_PROMPT_TOKENS, THREADS, Served
 from braze.server.vocabulary import Vocabulary
 from braze.text import Tokenizer, settings
 
-MOST_PROMPT_TOKENS = 2**21  # of a request, each prompt counted n times
+MOST_HELD_LOGPROBS = 2**20  # in one piece of a reply, counting the likeliest tokens at each place
+_NEUTRAL = {"top_k": 0, "top_p": 1, "min_p": 0}
 
 
 @dataclass(frozen=True)
@@ -85,9 +86,14 @@ class Service(Served):
         """Each prompt has `body.n` of the choices, and one of the lengths."""
         if (tokens := sum(len(choice.prompt) for choice in choices)) > MOST_PROMPT_TOKENS:
             raise ApiError(f"the prompts, times n, have {tokens:,} tokens. The most is {MOST_PROMPT_TOKENS:,}.", "n")
+        if (top := logprobs["logprobs"]) is not None and not body.stream:
+            most = MOST_HELD_LOGPROBS // (len(choices) * (top + 1))
+            if max(lengths) > most and body.model_fields_set & {"max_tokens", "max_completion_tokens"}:
+                raise ApiError(f"the reply could have over {MOST_HELD_LOGPROBS:,} logprobs. Stream it.", "logprobs")
+            lengths = [min(length, most) for length in lengths]
         if body.min_tokens > min(lengths):
             raise ApiError(f"min_tokens is {body.min_tokens}, and at most {min(lengths)} may come.", "min_tokens")
-        for name in ("min_tokens", "ignore_eos", "stop_token_ids") if choices[0].guide else ():
+        for name in ("min_tokens", "ignore_eos", "stop", "stop_token_ids") if choices[0].guide else ():
             if getattr(body, name):
                 raise ApiError(f"{name} can't go with a schema or an enforced tool, which say when to stop.", name)
         stops = [*body.stop_token_ids, *([] if body.ignore_eos else self._stop_ids)]
@@ -148,6 +154,14 @@ class Service(Served):
             given["top_k"] = 0
         if body.top_p == 0:
             given |= {"top_p": 1, "top_k": 1}
-        chosen = settings.choose({key: value for key, value in given.items() if value is not None}, self._config)
+        given = {key: value for key, value in given.items() if value is not None}
+        # Clients send a seed and neutral filters by habit, which is no wish for sampling.
+        if (
+            not self._config.get("do_sample")
+            and "temperature" not in given
+            and (_NEUTRAL | given).items() >= _NEUTRAL.items()
+        ):
+            given = {key: value for key, value in given.items() if key == "repetition_penalty"}
+        chosen = settings.choose(given, self._config)
         penalties = {"frequency_penalty": body.frequency_penalty, "presence_penalty": body.presence_penalty}
         return {**chosen.sampling, **penalties, "logit_bias": {int(key): bias for key, bias in body.logit_bias.items()}}

@@ -9,6 +9,7 @@ from braze.text.formats import GEMMA_QUOTE
 
 _PARAMETER = re.compile(r"\s*<parameter=([^<>\n]+)>\n?(.*?)\n?</parameter>(?=\s*(?:<parameter=|\Z))", re.DOTALL)
 _BARE_KEY = re.compile(r"(?<=[{,])\s*([^\s{}\[\],:][^{}\[\],:]*):")
+_MOST_REFS = 4
 _PYTHON = {"True": "true", "False": "false", "None": "null"}  # as a template prints them
 
 
@@ -20,7 +21,7 @@ def from_tags(text: str, schema: dict[str, Any]) -> dict[str, Any]:
         if (found := _PARAMETER.match(text, at)) is None:
             raise ValueError(text)
         name, value, at = found[1], found[2], found.end()
-        types = _types(properties.get(name) if isinstance(properties, dict) else None)
+        types = _types(properties.get(name) if isinstance(properties, dict) else None, schema, set())
         if "string" not in types or ("null" in types and value in ("null", "None")):
             with contextlib.suppress(ValueError):
                 value = _loads(_PYTHON.get(value, value))
@@ -36,13 +37,19 @@ def from_gemma(text: str) -> dict[str, Any]:
     return dict(_loads("".join(pieces)))
 
 
-def _types(schema: Any) -> list[Any]:
+def _types(schema: Any, root: dict[str, Any], followed: set[str]) -> list[Any]:
     if not isinstance(schema, dict):
         return []
-    own = schema.get("type", [])
-    choices = [*_listed(schema.get("anyOf")), *_listed(schema.get("oneOf"))]
+    parts = [each for key in ("anyOf", "oneOf", "allOf") for each in _listed(schema.get(key))]
+    if isinstance(reference := schema.get("$ref"), str) and reference not in followed and len(followed) < _MOST_REFS:
+        followed.add(reference)
+        target: Any = root
+        for key in reference.split("/")[1:]:
+            target = target.get(key) if isinstance(target, dict) else None
+        parts.append(target)
     has_text = any(isinstance(value, str) for value in [*_listed(schema.get("enum")), schema.get("const")])
-    return [*_listed(own), *(["string"] if has_text else []), *(kind for each in choices for kind in _types(each))]
+    inner = (kind for each in parts for kind in _types(each, root, followed))
+    return [*_listed(schema.get("type", [])), *(["string"] if has_text else []), *inner]
 
 
 def _listed(value: Any) -> list[Any]:

@@ -21,7 +21,7 @@ Kind: TypeAlias = Literal["reasoning", "content", "call", "arguments"]
 _HEAD = re.compile(
     r'\{\s*(?:"type"\s*:\s*"function"\s*,\s*)?"name"\s*:\s*"([^"\\]+)"\s*,\s*"(?:arguments|parameters)"\s*:\s*\{'
 )
-_RECIPIENT = re.compile(r"\bto=(?:functions\.)?([^\s<]+)")
+_RECIPIENT = re.compile(r"\bto=(functions\.)?([^\s<]+)")
 _NAMED = {
     "tags": re.compile(r"<function=([^\s<>]+)>(.*)</function>", re.DOTALL),
     "gemma": re.compile(r"call:([^\s{}]+)(\{.*\})", re.DOTALL),
@@ -41,6 +41,7 @@ class Parser:
         """With no `form`, there are no calls. `schemas` has the parameters of each function."""
         self.calls = 0
         self.is_done = False  # it has the one call that is wanted
+        self.is_cut = False  # the text ended within a call's arguments
         self._form, self._schemas, self._many_calls = form, schemas, many_calls
         self._text, self._has_ended = "", False
         self._parts: list[Part] = []
@@ -72,12 +73,12 @@ class Parser:
         """A message's header has its channel, and its recipient if it is a call. That ends the answer."""
         given: set[Kind] = set()
         while (header := (yield from self._up_to(formats.MESSAGE))) is not None:
-            if recipient := _RECIPIENT.search(header):
-                self._begin_call(recipient[1])
+            if (recipient := _RECIPIENT.search(header)) and recipient[1] and self._form is not None:
+                self._begin_call(recipient[2])
                 yield from self._json_arguments()
                 self.is_done = True
                 return
-            kind: Kind = "reasoning" if f"{formats.CHANNEL}analysis" in header else "content"
+            kind: Kind = "reasoning" if recipient or f"{formats.CHANNEL}analysis" in header else "content"
             self._space = "\n" if kind in given else ""
             given.add(kind)
             yield from self._give_until(kind, formats.END)
@@ -133,7 +134,7 @@ class Parser:
 
     def _json_arguments(self) -> Reading[None]:
         yield from self._skip()
-        yield from self._nested(0, 0, lambda text: self._give("arguments", text))
+        self.is_cut = not self._text or (yield from self._nested(0, 0, lambda text: self._give("arguments", text))) > 0
         self.is_done = not self._many_calls
 
     def _object(self, passed: str) -> Reading[bool]:
@@ -146,6 +147,7 @@ class Parser:
             self._begin_call(head[1])
             self._give("arguments", "{")
             depth = yield from self._nested(depth, 1, lambda text: self._give("arguments", text))
+            self.is_cut = depth > 1
             yield from self._nested(depth, 0, pieces.append)
         else:
             if depth > 0:

@@ -56,10 +56,10 @@ class Rows:
         first, *others = self._ids([prompt + query, *texts])
         return [self._row([first, other], limit) for other in others]
 
-    def longest_pair(self, query: str, texts: Sequence[str], prompt: str) -> tuple[int, int]:
-        """Its index and its tokens, without a copy of the query for each."""
+    def pair_lengths(self, query: str, texts: Sequence[str], prompt: str) -> list[int]:
+        """Uncut, and without a copy of the query for each."""
         first, *others = map(len, self._ids([prompt + query, *texts]))
-        return others.index(max(others)), first + max(others) + len(self._frames[1]) - 2
+        return [first + other + len(self._frames[1]) - 2 for other in others]
 
     def _ids(self, texts: Sequence[str]) -> list[list[int]]:
         return [each.ids for each in encodings(self._tokenizer, texts, add_special_tokens=False)]

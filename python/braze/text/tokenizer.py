@@ -9,7 +9,7 @@ import copy
 import functools
 import re
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import tokenizers
@@ -31,9 +31,12 @@ class Tokenizer:
         added = self._tokenizer.get_added_tokens_decoder()
         self._special = {id_: token for id_, token in added.items() if token.special}
         self._ids = {token.content: id_ for id_, token in self._special.items()}
-        self._names = re.compile("|".join(map(re.escape, self._ids)) or "(?!)")
-        # No text has it, and no filter of a template's or normalizer changes digits.
-        self._mark = str(10**24 + secrets.randbelow(10**24))
+        initials = sorted({name[0] for name in self._ids} & set("<["))
+        self._names, self._initials = _any_of(self._ids), _any_of(initials)
+        self._hideable = [*self._ids, *initials]
+        self._places = {text: place for place, text in enumerate(self._hideable)}
+        # No text has them, and no filter of a template's or normalizer changes digits. A template sees only the first.
+        self._mark, self._suffix = (str(10**24 + secrets.randbelow(10**24)) for _ in range(2))
 
     @property
     def has_template(self) -> bool:
@@ -80,29 +83,36 @@ class Tokenizer:
 
         `variables` are more of the template's, such as "tools".
         """
-        hidden = self._hide({"tools": None, "documents": None, **(variables or {}), "messages": messages})
+        hidden = self._hide({"tools": None, "documents": None, **(variables or {}), "messages": messages}, self._names)
         if self.template is None:
             return self._encode(hidden["messages"][-1]["content"], add_special_tokens=True)
-        try:
-            text = render(self.template, hidden | self._roles | {"add_generation_prompt": True})
-        except TemplateFailure as failure:
-            raise Error(f"the model's chat template {failure}") from None
+        text = self._render(self.template, hidden)
+        # A template that removes a word from a message might join the rest into a name, unless its start is hidden too.
+        if "replace" in self.template and (wary := self._hide(hidden, self._initials)) != hidden:
+            other = self._render(self.template, wary)
+            text = text if self._names.findall(text) == self._names.findall(other) else other
         return self._encode(text, add_special_tokens=False)  # the template has put in those that it wants
 
     def stream(self, after: Sequence[int] = ()) -> TextStream:
         """For the ids that follow those of `after`."""
         return TextStream(self._tokenizer, after)
 
-    def _hide(self, value: Any) -> Any:
+    def _render(self, template: str, variables: dict[str, Any]) -> str:
+        try:
+            return render(template, variables | self._roles | {"add_generation_prompt": True})
+        except TemplateFailure as failure:
+            raise Error(f"the model's chat template {self._reveal(str(failure))}") from None
+
+    def _hide(self, value: Any, what: re.Pattern[str]) -> Any:
         """In every string of a JSON value."""
         if isinstance(value, str):
-            return self._names.sub(lambda name: f"{self._mark}{self._ids[name[0]]:010}", value)
+            return what.sub(lambda found: f"{self._mark}{self._places[found[0]]:06}", value)
         if isinstance(value, dict):
-            return {self._hide(key): self._hide(item) for key, item in value.items()}
-        return [*map(self._hide, value)] if isinstance(value, list | tuple) else value
+            return {self._hide(key, what): self._hide(item, what) for key, item in value.items()}
+        return [self._hide(item, what) for item in value] if isinstance(value, list | tuple) else value
 
     def _reveal(self, text: str) -> str:
-        return re.sub(self._mark + "([0-9]{10})", lambda found: self._special[int(found[1])].content, text)
+        return re.sub(self._mark + "([0-9]{6})", lambda found: self._hideable[int(found[1])], text)
 
     def _encode(self, text: str, add_special_tokens: bool) -> list[int]:
         (encoding,) = encodings(self._tokenizer, [text], add_special_tokens)
@@ -114,7 +124,7 @@ class Tokenizer:
             return list(encoding.ids)
 
         pieces = (text[start:end] for start, end in zip([0, *ends], [*ends, None], strict=True))
-        text = self._mark.join(map(self._reveal, pieces))
+        text = self._suffix.join(map(self._reveal, pieces))
         tokenizer, originals = self._suffixed
         (encoding,) = encodings(tokenizer, [text], add_special_tokens)
         ids = []
@@ -134,12 +144,16 @@ class Tokenizer:
         flags = ("single_word", "lstrip", "rstrip", "normalized")
         tokenizer.add_tokens(
             [
-                tokenizers.AddedToken(token.content + self._mark, **{flag: getattr(token, flag) for flag in flags})
+                tokenizers.AddedToken(token.content + self._suffix, **{flag: getattr(token, flag) for flag in flags})
                 for token in self._special.values()
             ]
         )
         new_ids = {token.content: id_ for id_, token in tokenizer.get_added_tokens_decoder().items()}
-        return tokenizer, {new_ids[name + self._mark]: id_ for name, id_ in self._ids.items()}
+        return tokenizer, {new_ids[name + self._suffix]: id_ for name, id_ in self._ids.items()}
+
+
+def _any_of(texts: Iterable[str]) -> re.Pattern[str]:
+    return re.compile("|".join(map(re.escape, texts)) or "(?!)")
 
 
 def encodings(
