@@ -54,14 +54,13 @@ def for_running(
         _generation.capacity("max_sequences", max_sequences),
         _generation.capacity("kv_cache_tokens", kv_cache_tokens),
     )
-    model, looks_up = Model(artifact, device=device), draft == "lookup"
+    looks_up = draft == "lookup"
     if not isinstance(draft, str | os.PathLike | Model | None):
         raise Error(f"draft is a {type(draft).__name__}. Give 'lookup', a model, or an artifact's path.")
     smaller = None if looks_up or draft is None else draft if isinstance(draft, Model) else load(draft, device=device)
     tokens = _generation.capacity("draft_tokens", draft_tokens)
     artifact.check_draft(looks_up, smaller._artifact if smaller else None, tokens)
-    model._draft = (looks_up, smaller, tokens)
-    return model
+    return Model(artifact, device=device, draft=(looks_up, smaller, tokens))
 
 
 def gpu_target(device: int = 0) -> str | None:
@@ -73,13 +72,18 @@ class Model:
     """A compiled model, from `compile` or `load`. Safe to use from many threads."""
 
     def __init__(
-        self, artifact: _core.Artifact, *, device: int = 0, compile_report: dict[str, Any] | None = None
+        self,
+        artifact: _core.Artifact,
+        *,
+        device: int = 0,
+        compile_report: dict[str, Any] | None = None,
+        draft: "tuple[bool, Model | None, int]" = (False, None, 0),
     ) -> None:
         self.target = artifact.target
         self.compile_report = compile_report  # what `braze compile --json` prints; None for a loaded model
         self._artifact = artifact
         self._device = device
-        self._draft: tuple[bool, Model | None, int] = (False, None, 0)  # by lookup, by a model, and how many tokens
+        self._draft = draft  # by lookup, by a model, and how many tokens
         self._input_types: dict[str, str] | None = None
         self._loaded: dict[int, _core.Model] = {}
         self._loading: dict[int, threading.RLock] = {}

@@ -11,6 +11,7 @@ from braze._core import Error
 _HUB_ID = re.compile(r"\w([\w.-]*\w)?/\w([\w.-]*\w)?", re.ASCII)
 _PIECE_CHARACTERS = 1024  # about 256 tokens
 _MOST_PIECES = 512
+_ENOUGH_TOKENS = 32768  # as many as a model ever writes for itself
 _MOST_TEXT_BYTES = 1_000_000_000
 
 
@@ -64,4 +65,5 @@ def calibration_text(checkpoint: str, file: str) -> list[list[int]]:
     files = {name: path.read_bytes() for name in names if (path := Path(checkpoint, name)).is_file()}
     tokenizer = Tokenizer(files, str(next(iter(json_object(files, "config.json").get("architectures") or [""]))))
     starts = range(0, len(text), max(_PIECE_CHARACTERS, -(-len(text) // _MOST_PIECES)))
-    return [ids for start in starts if (ids := tokenizer.encode(text[start : start + _PIECE_CHARACTERS]))]
+    pieces = [ids for start in starts if (ids := tokenizer.encode(text[start : start + _PIECE_CHARACTERS]))]
+    return pieces[:: max(-(-sum(map(len, pieces)) // _ENOUGH_TOKENS), 1)]

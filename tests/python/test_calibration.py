@@ -103,6 +103,27 @@ def test_other_families_stay_right(name, tmp_path):
     assert divergence(saved, own) <= divergence(saved, nearest) + 0.01
 
 
+def test_layers_with_a_norm_before_their_sum_get_more_bits_too(tmp_path):
+    saved = save_decoder(tmp_path, "olmo2", hidden_size=192, intermediate_size=256)
+    edit_tensors(
+        tmp_path, {name: each.tanh() for name, each in saved.reference.state_dict().items()}
+    )  # off int4's grid
+    layers = compiled(saved, quantize="int4").compile_report["quantized"]
+    assert len({each["format"] for each in layers if "layers" in each["weight"]}) > 1
+
+
+def test_a_model_that_overflows_f16_is_calibrated_in_a_wider_precision(tmp_path):
+    model = random_model(**SIZES)
+    mlp = model.model.layers[0].mlp
+    for each, factor in (mlp.up_proj, 2**10), (mlp.down_proj, 2**10):
+        each.weight.data *= factor
+    saved = write_folder(tmp_path, model, stored_tensors(model, "f16"))
+    with pytest.raises(braze.Error, match="NaN or infinity"):
+        compiled(saved).generate([1, 2], 1)
+    ours = compiled(saved, quantize="int4", precision="f32")
+    assert 0.5 < ours.compile_report["kl_divergence"] / divergence(saved, ours) < 2
+
+
 def test_an_onnx_model_is_calibrated_on_samples():
     m, dice = Sketch(), np.random.default_rng(0)
     first, second, mix = (dice.standard_normal(shape, np.float32) for shape in ((128, 256), (256, 64), (12, 128)))

@@ -49,9 +49,33 @@ def test_pools_and_norms_of_any_size(target):
     m.show("AveragePool", x, **window)
     m.show("LpPool", x, kernel_shape=[2, 2], p=3)
     m.show("GlobalAveragePool", x)
+    m.show("GlobalLpPool", x, p=3)
     m.show("InstanceNormalization", x, weights(6), weights(6))
     m.show("GroupNormalization", x, weights(6), weights(6), num_groups=3)
     m.assert_right(target, m.feed(h=8, w=7), m.feed(h=3, w=4))
+
+
+def test_resize_by_scales_that_f32_does_not_hold(target):
+    m = Sketch(opset=12)
+    x, no_roi = m.input("x", [1, 1, 30, 10]), np.zeros(0, np.float32)
+    for transform, rounding, scales in [
+        ("asymmetric", "floor", [0.2, 1.2]),
+        ("asymmetric", "floor", [1 / 3, 0.4]),
+        ("half_pixel", "round_prefer_ceil", [0.1, 0.6]),
+        ("tf_half_pixel_for_nn", "floor", [0.2, 1.2]),
+        ("align_corners", "floor", [0.6, 1.2]),
+    ]:
+        settings = {"coordinate_transformation_mode": transform, "nearest_mode": rounding}
+        m.show("Resize", x, no_roi, np.float32([1, 1, *scales]), **settings)
+    m.assert_right(target, m.feed())
+
+
+def test_a_pools_index_is_that_of_its_last_nan():
+    def pool(x):
+        return F.max_pool2d(x, 2, return_indices=True)
+
+    x = torch.tensor([[[np.nan, 1, 5, 5], [2, np.nan, 5, 0]]])
+    torch.testing.assert_close(torch.compile(pool, backend="braze")(x), pool(x), equal_nan=True)
 
 
 def test_resize_of_any_size(target):

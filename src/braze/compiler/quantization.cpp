@@ -141,9 +141,16 @@ Calibration Quantization::calibrate_or_recall(const Graph& graph, std::span<cons
                                        device().name(), duration_text(seconds),
                                        calibration_ == "inputs" ? "leave out --input" : "give --calibrate none"));
   }
-  Calibration result = calibrate(task, samples_for(graph, rows, model_digest), device(), options_.reporter);
-  store_calibration(cache_, key, result);
-  return result;
+  try {
+    Calibration result = calibrate(task, samples_for(graph, rows, model_digest), device(), options_.reporter);
+    store_calibration(cache_, key, result);
+    return result;
+  } catch (const OutOfMemory& error) {
+    throw OutOfMemory(error.shortage(), calibration_ == "self"
+                                            ? "The model writes its calibration text in int8. Give --calibrate "
+                                              "FILE.txt, which needs only a layer at a time, or none."
+                                            : "Calibrate on fewer samples.");
+  }
 }
 
 std::optional<Divergence> Quantization::measure(const Graph& quantized) {
@@ -159,7 +166,8 @@ std::optional<Divergence> Quantization::measure(const Graph& quantized) {
     const Model model = device().load(quantized, model_.language_model);
     const SampledText sampled = sample_text(model, model_.start_id, kMeasuredTokens, kMeasuringSeed, options_.reporter);
     error = sampled.error;
-    if (error.empty()) return divergence_of(model, floats_, sampled.text, device(), options_.reporter);
+    const auto precision = widens_f16(floats_, settings_.precision) ? std::optional(DType::kF32) : std::nullopt;
+    if (error.empty()) return divergence_of(model, floats_, precision, sampled.text, device(), options_.reporter);
   } catch (const OutOfMemory& shortage) {
     error = shortage.shortage();
   }

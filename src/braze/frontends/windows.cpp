@@ -111,11 +111,15 @@ Maxima max_pool(Builder& builder, ValueId x, ValueId labels, Window window) {
   const ValueId no_label = builder.scalar(DType::kI64, 0x1p62);
   const ValueId windows = windows_of(builder, x, window, lowest_of(builder, builder.dtype(x)));
   const ValueId maxima = over_windows(builder, Reduction::kMax, windows, true);
-  ValueId is_maximum = builder.apply(kEqual, {windows, maxima});
-  if (is_float(builder.dtype(x))) is_maximum = builder.apply(kOr, {is_maximum, builder.apply(kIsNan, {windows})});
-  const ValueId candidates =
-      builder.apply(kSelect, {is_maximum, windows_of(builder, labels, window, no_label), no_label});
-  const ValueId chosen = over_windows(builder, Reduction::kMin, candidates);
+  const ValueId places = windows_of(builder, labels, window, no_label);
+  ValueId candidates = builder.apply(kSelect, {builder.apply(kEqual, {windows, maxima}), places, no_label});
+  // A NaN's label is mirrored below 0, so that the last one wins.
+  const auto mirrored = [&](ValueId label) { return builder.apply(kSub, {builder.scalar(DType::kI64, -1), label}); };
+  if (is_float(builder.dtype(x))) {
+    candidates = builder.apply(kSelect, {builder.apply(kIsNan, {windows}), mirrored(places), candidates});
+  }
+  const ValueId least = over_windows(builder, Reduction::kMin, candidates);
+  const ValueId chosen = builder.apply(kMax, {least, mirrored(least)});
   return {channels_first(builder, builder.reshape(maxima, builder.shape(chosen))), channels_first(builder, chosen)};
 }
 

@@ -25,7 +25,8 @@ struct Maxima {
   ValueId values = 0;
   ValueId labels = 0;
 };
-// `labels` is an i64 for each element of `x`, none negative. Of equal maxima, the least label is given.
+// `labels` is an i64 for each element of `x`, none negative. Of equal maxima, the least label is given, and of
+// NaNs the greatest, as in PyTorch.
 Maxima max_pool(Builder& builder, ValueId x, ValueId labels, Window window);
 
 // At least f32.

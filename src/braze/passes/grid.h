@@ -15,14 +15,16 @@ struct GroupRange {
   float highest = 0;
 };
 
+// Adding it rounds to a whole number, ties to even, in the low bits. Unlike a call, that vectorises.
+constexpr float kRounder = 0x1.8p23F;
+
 struct Grid {
   float scale = 1;
   int zero = 0;
   int highest_code = 0;  // 0: the codes are E4M3's
 
-  // For a value in units of the scale. Adding 1.5 * 2^23 rounds to a whole number, ties to even, in the low bits.
+  // For a value in units of the scale.
   int code(float steps) const {
-    constexpr float kRounder = 0x1.8p23F;
     const int whole = std::bit_cast<int>(steps + kRounder) - std::bit_cast<int>(kRounder);
     return std::min(std::max(whole + zero, 0), highest_code);
   }

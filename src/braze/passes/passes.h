@@ -65,6 +65,8 @@ Graph choose_encoded_weights(const Graph& graph, const ExpansionListener& on_exp
 
 // Chooses the type that each float is stored in. Inputs and outputs keep theirs.
 Graph lower_precision(const Graph& graph, const PrecisionOptions& options);
+// Whether the graph has f16, and that gives it a wider range.
+bool widens_f16(const Graph& graph, const PrecisionOptions& precision);
 
 // Products of one operand with several weights, as Q, K and V are, become one product. Needs folded constants and
 // merged common nodes.

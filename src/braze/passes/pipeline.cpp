@@ -37,6 +37,11 @@ Graph canonical(Graph graph, const PassListener& after_pass) {
   return graph;
 }
 
+bool widens_f16(const Graph& graph, const PrecisionOptions& precision) {
+  return precision.dtype.value_or(DType::kF16) != DType::kF16 &&
+         std::ranges::any_of(graph.nodes, [](const Node& node) { return node.type.dtype == DType::kF16; });
+}
+
 Graph run_passes(Graph graph, const PrecisionOptions& precision, const PassListener& after_pass,
                  const ExpansionListener& on_expanded, Quantizer* quantizer) {
   graph = canonical(std::move(graph), after_pass);
@@ -44,6 +49,12 @@ Graph run_passes(Graph graph, const PrecisionOptions& precision, const PassListe
   const bool is_quantized = std::ranges::any_of(graph.nodes, &Node::is<DequantizeOp>);
   if (is_quantized) {
     run("choose_encoded_weights", [&](const Graph& g) { return choose_encoded_weights(g, on_expanded); });
+    run("fold_constants", fold_constants);
+  }
+  // Calibration runs the graph as it stands, and must not overflow where the artifact won't.
+  if (quantizer != nullptr && quantizer->calibrates() && widens_f16(graph, precision)) {
+    run("lower_precision", [&](const Graph& g) { return lower_precision(g, {DType::kF32}); });
+    run("merge_common_nodes", merge_common_nodes);
     run("fold_constants", fold_constants);
   }
   if (quantizer != nullptr) run("quantize", [&](const Graph& g) { return quantizer->run(g, precision.dtype); });

@@ -41,6 +41,7 @@ class Quantizer {
   void leave(std::function<bool(const SourceNode&)> matches, std::string reason);
   // In place of rounding to nearest.
   void calibrate_with(Calibrator calibrator) { calibrator_ = std::move(calibrator); }
+  bool calibrates() const { return static_cast<bool>(calibrator_); }
   // Of the matmuls that it takes: to E4M3, with a scale for each row.
   void round_activations() { rounds_activations_ = true; }
   // A language model's too, unless another reader keeps its floats.

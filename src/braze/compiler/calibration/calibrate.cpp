@@ -206,13 +206,13 @@ int64_t CalibrationTask::rows_of(const Batch& batch) const {
 
 double CalibrationTask::seconds(const LocalDevice& device, int64_t rows, bool samples_text) const {
   constexpr double kFlopsToSearch = 1500;  // what a weight's grid and its copies cost, as a product's operations
-  double each_row = 0;
+  double each_row = (samples_text ? 8 : 4) * weights_for_each_row(graph);
   double on_host = 0;
   for (const Site& site : find_sites(graph, matmuls)) {
     const auto depth = static_cast<double>(site.depth());
     const double weights = depth * static_cast<double>(site.channels());
-    const double used = site.group_ends ? weights_for_each_row(graph, graph[site.matmuls.front().matmul]) : weights;
-    each_row += (samples_text ? 8 : 4) * used + (site.group_ends ? 4 * used : statistics_flops(site));
+    each_row +=
+        site.group_ends ? 4 * weights_for_each_row(graph, graph[site.matmuls.front().matmul]) : statistics_flops(site);
     on_host += depth * depth * depth / 3 + weights * (2 * depth + kFlopsToSearch);
   }
   return each_row * static_cast<double>(rows) / device.flops() + on_host / device.host_flops();
@@ -222,8 +222,11 @@ Calibration calibrate(const CalibrationTask& task, std::span<const Batch> batche
                       const Reporter& reporter) {
   const std::vector<Site> sites = find_sites(task.graph, task.matmuls);
   const std::span layers = std::span(sites).first(sites.size() - (task.ends_in_head ? 1 : 0));
-  const std::vector<QuantizeMode> modes = modes_by_sensitivity(
-      task.graph, layers, task.mode, {task.graph, batches.last(1), device}, device.threads(), reporter);
+  // One batch is enough to rank the sites, unless it is a small leftover.
+  const bool is_leftover = 3 * task.rows_of(batches.back()) < task.rows_of(batches.front());
+  const StagedRun floats(task.graph, is_leftover ? batches.first(1) : batches.last(1), device);
+  const std::vector<QuantizeMode> modes =
+      modes_by_sensitivity(task.graph, layers, task.mode, floats, device.threads(), reporter);
   Calibrating calibrating(task, batches, device);
   for (size_t i = 0; i < sites.size(); ++i) {
     reporter.progress("calibrating", static_cast<int64_t>(i), std::ssize(sites));

@@ -17,19 +17,6 @@ double log_sum_exp(std::span<const float> logits) {
   return peak + std::log(total);
 }
 
-// Each layer's last result, by its source node.
-std::map<int32_t, ValueId> layer_outputs(const Graph& graph) {
-  std::map<int32_t, ValueId> outputs;
-  for (ValueId value = 0; value < graph.size(); ++value) {
-    const Node& node = graph[value];
-    if (!node.is<ElementwiseOp>() || node.origins.empty()) continue;
-    if (std::ranges::all_of(node.origins, [&](int32_t id) { return graph.sources[id].op_type == kLayerKind; })) {
-      outputs[node.origins.back()] = value;
-    }
-  }
-  return outputs;
-}
-
 }  // namespace
 
 Divergence divergence_between(const Tensor& reference, const Tensor& logits, int threads) {
@@ -84,19 +71,15 @@ Tensor logits_of(const Model& model, const Text& text, const Reporter& reporter)
   return stacked_rows(parts, model.language_model().vocabulary);
 }
 
-Divergence divergence_of(const Model& model, const Graph& imported, const Text& text, LocalDevice& device,
-                         const Reporter& reporter) {
-  FloatModel floats(imported, std::nullopt, steps_of(text, model.language_model(), imported.symbols), device);
+Divergence divergence_of(const Model& model, const Graph& imported, std::optional<DType> precision, const Text& text,
+                         LocalDevice& device, const Reporter& reporter) {
+  FloatModel floats(imported, precision, steps_of(text, model.language_model(), imported.symbols), device);
   return divergence_between(floats.logits(reporter), logits_of(model, text, reporter), device.threads());
 }
 
 double measuring_seconds(const Graph& imported, const LocalDevice& device) {
   constexpr double kPasses = 5;  // sampling a few sequences counts for three
-  double weights = 0;
-  for (const Node& node : imported.nodes) {
-    if (node.is<MatMulOp>()) weights += weights_for_each_row(imported, node);
-  }
-  return kPasses * 2 * weights * kMeasuredTokens / device.flops();
+  return kPasses * 2 * weights_for_each_row(imported) * kMeasuredTokens / device.flops();
 }
 
 }  // namespace braze

@@ -29,8 +29,8 @@ class FloatModel {
 // f32[tokens, vocabulary], for each sequence in turn.
 Tensor logits_of(const Model& model, const Text& text, const Reporter& reporter);
 
-Divergence divergence_of(const Model& model, const Graph& imported, const Text& text, LocalDevice& device,
-                         const Reporter& reporter);
+Divergence divergence_of(const Model& model, const Graph& imported, std::optional<DType> precision, const Text& text,
+                         LocalDevice& device, const Reporter& reporter);
 
 // About how long it takes to sample kMeasuredTokens, and to measure on them.
 double measuring_seconds(const Graph& imported, const LocalDevice& device);

@@ -92,7 +92,6 @@ struct ChannelBlock {
 
 void round_block(ChannelBlock& block, const Cholesky& factor, std::span<const int64_t> order,
                  std::span<const float> factors, const WeightFormat& format) {
-  constexpr float kRounder = 0x1.8p23F;
   const int64_t depth = factor.size();
   const int64_t count = block.count;
   const auto highest_code = static_cast<float>((1 << format.bits) - 1);

@@ -30,6 +30,16 @@ double error_left(const QuantizeMode& finer, const QuantizeMode& mode) {
   return std::pow(0.82, std::log2(static_cast<double>(mode.group) / static_cast<double>(finer.group)));
 }
 
+// Where the error of the first of `sites` shows: the residual stream that it joins, or else what comes next.
+ValueId watched_value(const Graph& graph, std::span<const Site> sites) {
+  const ValueId product = sites.front().matmuls.back().matmul;
+  for (ValueId value = product; value < graph.size(); ++value) {
+    if (graph[value].applies(Function::kAdd) && is_of_layer(graph, value)) return value;
+  }
+  const auto joining = std::ranges::find_if(sites, [](const Site& site) { return site.residual.has_value(); });
+  return joining != sites.end() ? joining->residual->after : product;
+}
+
 // Takes the step that wins most for its bytes, until none fits.
 std::vector<QuantizeMode> spend(double budget, std::span<const Site> sites, std::span<const double> errors,
                                 const QuantizeMode& mode) {
@@ -84,9 +94,9 @@ std::vector<QuantizeMode> modes_by_sensitivity(const Graph& graph, std::span<con
   std::vector<double> errors(sites.size());
   for (size_t i = 0; mode.bits < 8 && i < sites.size(); ++i) {
     reporter.progress("finding the sensitive layers", static_cast<int64_t>(i), std::ssize(sites));
-    const auto next =
-        std::ranges::find_if(sites.subspan(i), [](const Site& site) { return site.residual.has_value(); });
-    if (next == sites.subspan(i).end()) continue;
+    const ValueId watched = watched_value(graph, sites.subspan(i));
+    size_t last = i;
+    while (last + 1 < sites.size() && sites[last + 1].matmuls.front().matmul < watched) ++last;
     floats.at(sites[i].input);
     StagedRun trial = floats;
     for (const auto& [matmul, matrix, activations, is_table] : sites[i].matmuls) {
@@ -94,8 +104,9 @@ std::vector<QuantizeMode> modes_by_sensitivity(const Graph& graph, std::span<con
       trial.replace_weight(matmul, Constant::from_tensor(nearest.cast(graph[sites[i].input].type.dtype)));
     }
     const auto stream_of = [&](StagedRun run) {
-      run.at(next->input);
-      return run.rows_at(next->residual->after, next->channels());
+      run.at(sites[last].input);
+      const std::vector<Tensor> values = run.at(watched);
+      return stacked_rows(values, values.front().extents().back());
     };
     errors[i] = mean_squared_row_error(stream_of(floats), stream_of(trial));
   }

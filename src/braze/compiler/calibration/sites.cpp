@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "braze/frontends/checkpoint/import.h"
+
 namespace braze {
 namespace {
 
@@ -96,6 +98,28 @@ double weights_for_each_row(const Graph& graph, const Node& matmul) {
   const Dim depth = graph[matmul.operands[0]].type.shape.back();
   const int64_t choices = matmul.is_grouped() ? matmul.type.shape[0].bounds().min : 1;
   return static_cast<double>((depth * matmul.type.shape.back()).bounds().min * choices);
+}
+
+double weights_for_each_row(const Graph& graph) {
+  double weights = 0;
+  for (const Node& node : graph.nodes) {
+    if (node.is<MatMulOp>()) weights += weights_for_each_row(graph, node);
+  }
+  return weights;
+}
+
+bool is_of_layer(const Graph& graph, ValueId value) {
+  const Node& node = graph[value];
+  return node.is<ElementwiseOp>() && !node.origins.empty() &&
+         std::ranges::all_of(node.origins, [&](int32_t id) { return graph.sources[id].op_type == kLayerKind; });
+}
+
+std::map<int32_t, ValueId> layer_outputs(const Graph& graph) {
+  std::map<int32_t, ValueId> outputs;
+  for (ValueId value = 0; value < graph.size(); ++value) {
+    if (is_of_layer(graph, value)) outputs[graph[value].origins.back()] = value;
+  }
+  return outputs;
 }
 
 std::vector<Site> find_sites(const Graph& graph, std::span<const QuantizableMatmul> matmuls) {

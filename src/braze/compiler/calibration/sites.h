@@ -1,6 +1,7 @@
 // The places in a graph that calibration works on, one after another.
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "braze/passes/quantize.h"
@@ -33,6 +34,13 @@ struct Site {
 
 // How many of its weights a matmul uses for each of the model's rows, or tokens.
 double weights_for_each_row(const Graph& graph, const Node& matmul);
+// The same for all its matmuls.
+double weights_for_each_row(const Graph& graph);
+
+// Of a checkpoint: whether it is a result of a layer itself, as the residual stream is, and not of one of its blocks.
+bool is_of_layer(const Graph& graph, ValueId value);
+// Each layer's last result, by its source node.
+std::map<int32_t, ValueId> layer_outputs(const Graph& graph);
 
 // In the graph's order.
 std::vector<Site> find_sites(const Graph& graph, std::span<const QuantizableMatmul> matmuls);

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <set>
 
+#include "braze/compiler/calibration/sites.h"
 #include "braze/graph/builder.h"
 #include "braze/graph/evaluate.h"
 
@@ -78,7 +79,10 @@ StagedRun::StagedRun(const Graph& graph, std::span<const Batch> batches, LocalDe
       batches_(batches),
       device_(device),
       users_(std::make_shared<std::vector<std::vector<ValueId>>>(users_of(graph))),
-      has_run_(graph.nodes.size()) {}
+      ends_layer_(graph.nodes.size()),
+      has_run_(graph.nodes.size()) {
+  for (const auto& [source, value] : layer_outputs(graph)) ends_layer_[value] = true;
+}
 
 // In order, with the held values that they read.
 std::vector<ValueId> StagedRun::nodes_for(ValueId value) const {
@@ -103,6 +107,14 @@ bool StagedRun::is_needed(ValueId value) const {
 
 std::vector<Tensor> StagedRun::at(ValueId value) {
   if (const auto held = held_.find(value); held != held_.end()) return held->second;
+  // Layers that came quantized have no site, and still run one at a time.
+  std::vector<ValueId> ends = nodes_for(value);
+  std::erase_if(ends, [&](ValueId node) { return !ends_layer_[node] || held_.contains(node); });
+  for (size_t i = 0; i + 1 < ends.size(); ++i) run_stage(ends[i]);
+  return run_stage(value);
+}
+
+std::vector<Tensor> StagedRun::run_stage(ValueId value) {
   Stage stage(graph_, batches_);
   std::vector<ValueId> computed;
   for (const ValueId node : nodes_for(value)) {

@@ -25,11 +25,13 @@ class StagedRun {
  private:
   std::vector<ValueId> nodes_for(ValueId value) const;
   bool is_needed(ValueId value) const;
+  std::vector<Tensor> run_stage(ValueId value);
 
   const Graph& graph_;
   std::span<const Batch> batches_;
   LocalDevice& device_;
   std::shared_ptr<const std::vector<std::vector<ValueId>>> users_;
+  std::vector<bool> ends_layer_;
   std::vector<bool> has_run_;
   std::map<ValueId, std::vector<Tensor>> held_;
   std::map<ValueId, ConstantPtr> weights_;

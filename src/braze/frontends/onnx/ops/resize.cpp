@@ -38,9 +38,9 @@ class Resizer {
   Resizer(Builder& builder, Call& call)
       : b_(builder),
         mode_(call.choice("mode", {"nearest", "linear", "cubic"})),
-        transform_(
-            call.choice("coordinate_transformation_mode", {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel",
-                                                           "align_corners", "asymmetric", "tf_crop_and_resize"})),
+        transform_(call.choice("coordinate_transformation_mode",
+                               {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
+                                "asymmetric", "tf_crop_and_resize", "tf_half_pixel_for_nn"})),
         rounding_(call.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})),
         cubic_a_(call.real("cubic_coeff_a", -0.75)),
         outside_(call.real("extrapolation_value", 0)),
@@ -78,13 +78,20 @@ class Resizer {
   // Where each result lies in the input. It multiplies before it divides, so that a tie is exact.
   Real coordinates(const ResizedAxis& axis) {
     const Real place = real(Dim::index(0, axis.to), {axis.to});
-    const auto unscaled = [&](Real x) { return axis.scale ? x / *axis.scale : x * real(axis.from) / real(axis.to); };
+    const auto unscaled = [&](Real x) {
+      if (!axis.scale) return x * real(axis.from) / real(axis.to);
+      // A scale of 0.2 is stored a little larger, so only in f32 is 1 over it 5.
+      const Real exact = x / *axis.scale;
+      return mode_ == "nearest" ? Real{&b_, b_.cast(stored_as(b_, exact.id, DType::kF32), DType::kF64)} : exact;
+    };
     if (transform_ == "asymmetric") return unscaled(place);
+    if (transform_ == "tf_half_pixel_for_nn") return unscaled(place + 0.5);
     const Real is_single = real(axis.to).with(kLessEqual, 1.0);
     if (transform_ == "align_corners" || crops()) {
       if (const double scale = axis.scale.value_or(1);
-          scale != std::floor(scale) && (!axis.from.is_constant() || scale * static_cast<double>(axis.from.value()) !=
-                                                                         static_cast<double>(axis.to.value()))) {
+          scale != std::floor(scale) &&
+          (!axis.from.is_constant() ||
+           static_cast<float>(scale) * static_cast<float>(axis.from.value()) != static_cast<float>(axis.to.value()))) {
         unsupported(
             "{} with a scale that gives no whole size means one thing to ONNX and another to ONNX Runtime. Give sizes.",
             transform_);

@@ -78,13 +78,17 @@ Values average(Builder& builder, Call& call) {
   return {average_pool(builder, call.operand(0), pool_window(builder, call), call.flag("count_include_pad"))};
 }
 
-Values lp_norm(Builder& builder, Call& call) {
+// `sum` adds the powers up.
+ValueId lp_norm(Builder& builder, Call& call, const auto& sum) {
   const ValueId x = call.operand(0);
   const auto p = static_cast<double>(call.integer("p", 2));
   if (p < 1 || !is_float(builder.dtype(x))) fail("it needs floats and a p of at least 1");
   const ValueId powers = apply_scalar(builder, kPow, builder.apply(kAbs, {widened(builder, x)}), p);
-  const ValueId norms = apply_scalar(builder, kPow, sum_pool(builder, powers, pool_window(builder, call)), 1 / p);
-  return {stored_as(builder, norms, builder.dtype(x))};
+  return stored_as(builder, apply_scalar(builder, kPow, sum(powers), 1 / p), builder.dtype(x));
+}
+
+Values lp_pool(Builder& builder, Call& call) {
+  return {lp_norm(builder, call, [&](ValueId x) { return sum_pool(builder, x, pool_window(builder, call)); })};
 }
 
 std::vector<int> spatial_axes(const Builder& builder, ValueId x) {
@@ -96,13 +100,23 @@ Values global_average(Builder& builder, Call& call) {
   return {mean(builder, call.operand(0), spatial_axes(builder, call.operand(0)), true)};
 }
 
+Values global_lp_pool(Builder& builder, Call& call) {
+  const auto sum = [&](ValueId x) { return builder.reduce(Reduction::kSum, x, spatial_axes(builder, x), true); };
+  return {lp_norm(builder, call, sum)};
+}
+
 Values global_maximum(Builder& builder, Call& call) {
   return {builder.reduce(Reduction::kMax, call.operand(0), spatial_axes(builder, call.operand(0)), true)};
 }
 
 constexpr Operator kOperators[] = {
-    {"AveragePool", 7, average},          {"Conv", 1, conv},      {"GlobalAveragePool", 1, global_average},
-    {"GlobalMaxPool", 1, global_maximum}, {"LpPool", 2, lp_norm}, {"MaxPool", 1, maximum},
+    {"AveragePool", 7, average},
+    {"Conv", 1, conv},
+    {"GlobalAveragePool", 1, global_average},
+    {"GlobalLpPool", 2, global_lp_pool},
+    {"GlobalMaxPool", 1, global_maximum},
+    {"LpPool", 2, lp_pool},
+    {"MaxPool", 1, maximum},
 };
 
 }  // namespace
