@@ -23,7 +23,7 @@ braze_layer(runtime USES engine)
 target_link_libraries(braze_support PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS}
   PRIVATE braze::isal braze::md $<BUILD_INTERFACE:Boost::headers>)
 braze_use_json(plan runtime)
-set_source_files_properties(src/braze/runtime/cpu/short_gemm.cpp PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=fast" SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(src/braze/runtime/cpu/f32_gemm.cpp PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=fast" SKIP_PRECOMPILE_HEADERS ON)
 add_library(braze::runtime ALIAS braze_runtime)
 
 if(BRAZE_COMPILER)

@@ -232,9 +232,9 @@ std::vector<int> write_prologue(KernelWriter& writer, Region rows, int lanes, in
   return printer.early_reads();
 }
 
-int matmul_lanes(const Region& region, int most) {
+int matmul_lanes(const Region& region, int most, int64_t vector_bytes) {
   const int products = region.products_per_point();
-  return widest_vector(region.body, region.domain[2], most / products) * products;
+  return widest_vector(region.body, region.domain[2], most / products, vector_bytes) * products;
 }
 
 void write_matmul(KernelWriter& writer, int lanes) {

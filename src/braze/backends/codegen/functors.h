@@ -28,7 +28,7 @@ enum class RowLoads : uint8_t {
 std::vector<int> write_rows(KernelWriter& writer, int lanes, int slots, RowLoads loads = RowLoads::kTogether);
 
 // How many of a matmul's neighbouring products are best finished together: a power of two, up to `most`.
-int matmul_lanes(const Region& region, int most = 8);
+int matmul_lanes(const Region& region, int most = 8, int64_t vector_bytes = 16);
 
 // Operand and Accumulator; batches(), rows(), columns(), depth(); left() and right() given the batch, each a Matrix, or
 // with kHasPackedWeights the right one a PackedMatrix named Weights; and finish(i0, i1, i2, accumulated) for kLanes

@@ -222,13 +222,12 @@ std::string ProgramPrinter::statements(const std::vector<int>& instructions, std
   return block(scopes, kOutermostScope, std::string(indent));
 }
 
-int widest_vector(const ScalarProgram& program, Dim extent, int most) {
-  constexpr int64_t kVectorBytes = 16;
+int widest_vector(const ScalarProgram& program, Dim extent, int most, int64_t vector_bytes) {
   int64_t narrowest = 8;
   for (const Instruction& instruction : program) {
     if (instruction.is<Load>() || instruction.is<Store>()) narrowest = std::min(narrowest, size_of(instruction.dtype));
   }
-  auto lanes = static_cast<int>(std::min<int64_t>(kVectorBytes / narrowest, most));
+  auto lanes = static_cast<int>(std::min<int64_t>(vector_bytes / narrowest, most));
   while (!exact_div(extent, lanes)) lanes /= 2;
   // A compiler's time grows with the square of the loops over lanes that follow one another.
   constexpr size_t kMostVectorInstructions = 192;

@@ -57,8 +57,8 @@ class ProgramPrinter {
   std::vector<int> per_lane_variables_;
 };
 
-// The widest vector, of up to `most` elements, that divides `extent` and that the program's narrowest access fills 16
-// bytes with. It is narrower where vectors would only multiply the length of a long program's code.
-int widest_vector(const ScalarProgram& program, Dim extent, int most = 8);
+// The widest vector, of up to `most` elements, that divides `extent` and that the program's narrowest access fills
+// `vector_bytes` with. It is narrower where vectors would only multiply the length of a long program's code.
+int widest_vector(const ScalarProgram& program, Dim extent, int most = 8, int64_t vector_bytes = 16);
 
 }  // namespace braze

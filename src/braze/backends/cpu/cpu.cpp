@@ -40,10 +40,11 @@ Dim scratch_bytes(const Region& region, Dim results, Dim operands) {
 
 PlannedLaunch matmul(KernelWriter& writer) {
   constexpr int64_t kRows = 256;
+  constexpr int kLanes = 8;
   const Region& region = writer.region();
   // In decoding, which packed weights are for, a few rows have to keep all the threads busy.
   const int64_t columns = region.packed() || region.domain[1].bounds().max <= 16 ? 64 : 192;
-  write_matmul(writer, matmul_lanes(region));
+  write_matmul(writer, matmul_lanes(region, kLanes, kLanes * sizeof(float)));
   const Dim slots = write_row_tiles(writer, kRows);
   const Dim height = min(region.domain[1], kRows);
   const Dim width = min(region.columns(), columns);

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "braze/plan/plan.h"
-#include "braze/runtime/cpu/short_gemm.h"
+#include "braze/runtime/cpu/f32_gemm.h"
 #include "braze/support/error.h"
 #include "braze/support/locks.h"
 #include "braze/support/shared_library.h"
@@ -54,7 +54,8 @@ template <class T>
 void gemm(bool a_transposed, bool b_transposed, long long m, long long n, long long k, const T* a, long long a_stride,
           const T* b, long long b_stride, T* c, long long c_stride) {
   if constexpr (std::is_same_v<T, float>) {
-    if (!a_transposed && b_transposed && try_short_gemm(m, n, k, a, a_stride, b, b_stride, c, c_stride)) return;
+    const Strided<const T> right{b, b_stride, 1};
+    if (!a_transposed && try_f32_gemm(m, n, k, {a, a_stride, 1}, b_transposed ? right.transposed() : right, {c, c_stride, 1})) return;
   }
   const ForkDelay delay;  // OpenBLAS takes its buffers under a lock
   std::get<CblasGemm<T>*>(openblas().gemms)(

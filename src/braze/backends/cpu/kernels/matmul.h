@@ -30,7 +30,7 @@ BRAZE_FN void skeleton(const Region region, Task task) {
     const auto a = widened<Wide>(rows, height, region.depth(), task);
     multiply_dense(task, a, from(region.right(batch), 0, first_column + left), products, height, width, region.depth());
   }
-  with_widest_vectors([=]() BRAZE_INLINE {
+  with_wide_vectors([=]() BRAZE_INLINE {
     for (i64 row = 0; row < tile.height; ++row) {
       for (i64 column = 0; column < width; column += Region::kLanes) {
         region.finish(batch, tile.top + row, (left + column) / Region::kLanes, products + row * width + column);

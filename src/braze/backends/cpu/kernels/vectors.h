@@ -45,6 +45,11 @@ template <class Work>
 __attribute__((target("avx2"))) void with_avx2(const Work& work) {
   work();
 }
+
+template <class Work>
+__attribute__((target("avx512f,avx512vl,avx512dq,avx512bw"))) void with_avx512(const Work& work) {
+  work();
+}
 #endif
 
 // Calls `work`, built for the processor's wide vectors, if it has them. The operations and their order are the same as
@@ -61,8 +66,17 @@ BRAZE_FN bool try_wide_vectors(const Work& work) {
 }
 
 template <class Work>
-BRAZE_FN void with_widest_vectors(const Work& work) {
+BRAZE_FN void with_wide_vectors(const Work& work) {
   if (!try_wide_vectors(work)) work();
+}
+
+// A third build of `work` pays only where it has long loops of arithmetic.
+template <class Work>
+BRAZE_FN void with_widest_vectors(const Work& work) {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx512bw")) return with_avx512(work);
+#endif
+  with_wide_vectors(work);
 }
 
 }  // namespace braze
