@@ -53,7 +53,7 @@ CASES = {
     "attention f16 on Ampere": [*F16, "--target", "sm_80"],
     "reductions fused": [],
     "reductions apart": ["--fusion", "vertical"],
-    "llama int4": ["--quantize", "int4", "--max-context", "32768"],
+    "llama int4": ["--quantize", "int4", "--calibrate", "none", "--max-context", "32768"],
 }
 
 

@@ -155,7 +155,7 @@ def test_fp8_has_a_scale_for_each_channel_and_each_token():
     assert np.all(np.abs(got - want.numpy()) <= 1e-5 * want.abs().amax(1, keepdim=True).numpy())
 
 
-def test_an_fp8_cache_has_a_byte_for_each_element_and_saturates(tmp_path):
+def test_an_fp8_cache_has_a_byte_for_each_element_and_saturates(target, tmp_path):
     class Rounding(transformers.DynamicCache):
         def update(self, *arguments, **options):
             return [each.clamp(-448, 448).to(E4M3).float() for each in super().update(*arguments, **options)]
@@ -163,12 +163,16 @@ def test_an_fp8_cache_has_a_byte_for_each_element_and_saturates(tmp_path):
     model = random_model(num_hidden_layers=1)
     model.model.layers[0].self_attn.v_proj.weight.data[:2] *= torch.tensor([[1000], [0.005]])
     saved = write_folder(tmp_path, model, stored_tensors(model, "f32"))
-    ours, ids = compiled(saved, kv_cache="fp8"), saved.prompt(40)
+    ours, ids = compiled(saved, target, kv_cache="fp8"), saved.prompt(40)
     want = model(torch.tensor([ids]), past_key_values=Rounding()).logits[0].detach()
     np.testing.assert_allclose(ours.logits(ids), want, rtol=0, atol=1e-4)
     assert ours.inspect()["memory"]["kv_cache_bytes_per_token"] == 2 * 2 * 16
-    with pytest.raises(braze.UnsupportedError, match="only for the CPU"):
-        compiled(saved, "sm_90", kv_cache="fp8")
+
+
+@pytest.mark.usefixtures("cuda_build")
+def test_an_fp8_cache_needs_a_gpu_that_converts_it(saved):
+    with pytest.raises(braze.UnsupportedError, match="needs sm_89 or later"):
+        compiled(saved, "sm_86", kv_cache="fp8")
 
 
 FLOAT8 = {"type": "float", "num_bits": 8}

@@ -25,6 +25,12 @@ def test_a_language_model(name, quantize, tmp_path):
     assert any(each.startswith("attention") for each in launches(tmp_path, quantize=quantize, calibrate="none"))
 
 
+@pytest.mark.parametrize("precision", ["f32", "f16", "bf16"])
+def test_an_fp8_cache(precision, tmp_path):
+    save_decoder(tmp_path, "olmo2")
+    assert any(each.startswith("attention") for each in launches(tmp_path, precision=precision, kv_cache="fp8"))
+
+
 @pytest.mark.parametrize("kind", ENCODERS)
 def test_an_encoder(kind, tmp_path):
     Encoder(tmp_path, kind, labels=1)

@@ -21,7 +21,10 @@ VERSIONS = {"gptqmodel": "7.7.0", "llmcompressor": "0.15.0"}
 CASES = {
     "gptq": ("gptqmodel", {"bits": 4, "group_size": 128}),
     "gptq, act-order and zeros": ("gptqmodel", {"bits": 4, "group_size": 32, "sym": False, "desc_act": True}),
-    "gptq_v2, 8 bits": ("gptqmodel", {"bits": 8, "group_size": -1, "act_group_aware": False, "sym": False, "format": "gptq_v2"}),
+    "gptq_v2, 8 bits": (
+        "gptqmodel",
+        {"bits": 8, "group_size": -1, "act_group_aware": False, "sym": False, "format": "gptq_v2"},
+    ),
     "awq": ("gptqmodel", {"bits": 4, "group_size": 64, "sym": False, "quant_method": "awq", "format": "gemm"}),
     "w4a16": ("llmcompressor", {"scheme": "W4A16", "gptq": True}),
     "w4a16, zeros": ("llmcompressor", {"scheme": "W4A16_ASYM"}),

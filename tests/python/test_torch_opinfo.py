@@ -50,11 +50,19 @@ CASES = [
 ]
 
 
+def top_k_and_what_it_points_at(x, k, dim=-1, *flags):
+    """PyTorch leaves open which of equal elements an index names."""
+    values, indices = x.topk(k, dim, *flags)
+    return values, x.gather(dim, indices)
+
+
 class Sample:
     """One call, as a function of its tensors."""
 
     def __init__(self, op, form, sample):
         self.function = op.op if form != "in_place" else lambda x, *a, **k: op.inplace_variant(x.clone(), *a, **k)
+        if op.name == "topk":
+            self.function = top_k_and_what_it_points_at
         self.leaves, self.spec = pytree.tree_flatten((sample.input, sample.args, sample.kwargs))
         self.tensors = [leaf for leaf in self.leaves if isinstance(leaf, torch.Tensor)]
         self.text = sample.summary()

@@ -1,8 +1,25 @@
 #include "braze/backends/typical_lengths.h"
 
 #include <algorithm>
+#include <numeric>
+
+#include "braze/support/hash.h"
 
 namespace braze {
+namespace {
+
+// Rows go to groups at random, and the first groups get several times their share, as popular experts do.
+std::vector<int64_t> typical_group_ends(int64_t rows, int64_t groups) {
+  std::vector<int64_t> ends(groups);
+  for (int64_t row = 0; row < rows; ++row) {
+    const uint64_t draw = hash_combine(rows, row);
+    ++ends[draw % groups / (draw >> 62 == 0 ? 4 : 1)];
+  }
+  std::partial_sum(ends.begin(), ends.end(), ends.begin());
+  return ends;
+}
+
+}  // namespace
 
 std::vector<TypicalSequence> typical_sequences(const Region& attention, const SymbolValues& symbols) {
   const int64_t count = attention.sequences().evaluate(symbols);
@@ -20,6 +37,10 @@ std::vector<TypicalSequence> typical_sequences(const Region& attention, const Sy
 }
 
 std::map<int, std::vector<int64_t>> typical_lengths(const Region& region, const SymbolValues& symbols) {
+  if (region.is_grouped()) {
+    const MatMul& matmul = region.matmul();
+    return {{matmul.group_ends, typical_group_ends(region.domain[1].evaluate(symbols), matmul.groups)}};
+  }
   const auto* attention = region.as<Attention>();
   if (attention == nullptr || !attention->cu_seqlens) return {};
   std::vector<int64_t> starts{0};

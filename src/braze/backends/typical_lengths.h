@@ -1,4 +1,4 @@
-// Made-up sequences, for estimating and measuring attention whose lengths are known only at run time.
+// Made-up sequences and groups, for estimating and measuring work whose lengths are known only at run time.
 #pragma once
 
 #include <map>
@@ -17,7 +17,8 @@ struct TypicalSequence {
 // that a kernel which balances its work badly shows it. Dense keys are one sequence.
 std::vector<TypicalSequence> typical_sequences(const Region& attention, const SymbolValues& symbols);
 
-// The contents of the buffers that describe those, by buffer. None for another kind of region.
+// The contents of the buffers that describe those, or a grouped matmul's groups, by buffer. None for another kind of
+// region.
 std::map<int, std::vector<int64_t>> typical_lengths(const Region& region, const SymbolValues& symbols);
 
 }  // namespace braze

@@ -44,7 +44,7 @@ std::string why_plain(const Problem& problem, const Choice& choice, const Target
     if (backend.candidates(region, {target, problem.symbols}).empty()) continue;
     return fmt::format("no tuned native kernel takes its types and layout. Name {} in --backends", backend.name);
   }
-  if (region.is_grouped()) return "no tuned kernel takes a grouped matmul";
+  if (region.is_grouped()) return "the tuned kernels take experts only in 16 bits, with inputs in multiples of 8";
   const std::string_view type = name_of(region.matrix_type());
   if (region.is<MatMul>() && is_float(region.matrix_type()) && !provably_le(1, region.depth())) {
     return fmt::format("its inner size, {}, may be 0. Bound it with --dim", printable(region.depth().str()));

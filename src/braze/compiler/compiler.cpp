@@ -42,8 +42,8 @@ CompileReport compile(const ModelSource& source, const std::string& output_path,
   guard.reads(source.path, "the model");
   guard.writes(output_path, FileKind::kArtifact);
   const auto guard_data = [&](const std::string& path) { guard.reads(path, "the model's data"); };
-  if (options.kv_cache == "fp8" && settings.target.is_gpu()) {
-    unsupported("--kv-cache fp8 has kernels only for the CPU. Leave it out, or give --target cpu.");
+  if (options.kv_cache == "fp8" && settings.target.is_gpu() && !settings.target.has_fp8) {
+    unsupported("--kv-cache fp8 needs sm_89 or later, and the target is {}. Leave it out.", settings.target.name);
   }
   AtomicFile output(output_path);
   Dump dump(options.dump_folder, guard);

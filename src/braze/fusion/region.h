@@ -237,6 +237,9 @@ struct Region {
   // Left and right; q, k and v; or the cache, as rows of one head. None for another kind.
   std::vector<Matrix> matrices() const;
   bool is_grouped() const { return is<MatMul>() && matmul().groups > 0; }
+  // Of a matmul's right operand: those of all its groups.
+  Dim weight_columns() const { return is_grouped() ? columns() * matmul().groups : columns(); }
+  bool has_fp8_cache() const { return paged() != nullptr && buffers[paged()->cache].type.dtype == DType::kU8; }
   // Of a region that multiplies matrices.
   DType matrix_type() const {
     return paged() != nullptr ? paged()->dtype : buffers[matrices().at(0).buffer].type.dtype;

@@ -27,6 +27,7 @@ struct Target {
   bool has_wgmma = false;
   bool has_pdl = false;                  // programmatic dependent launch. Kernels see it as BRAZE_HAS_PDL
   bool has_clusters = false;             // thread block clusters, and distributed shared memory
+  bool has_fp8 = false;                  // instructions that convert E4M3
   int64_t cublaslt_workspace_bytes = 0;  // as NVIDIA recommends
   FlopsPerClock flops_per_clock;         // for the profiler's roofline
 

@@ -9,12 +9,8 @@
 
 #include "braze/fusion/fusion.h"
 #include "braze/graph/composite.h"
-#include "braze/runtime/device.h"
-#include "braze/runtime/gpu.h"
-#include "braze/support/file.h"
-#include "braze/support/parallel.h"
-#include "braze/tuner/lone_plan.h"
-#include "support/skip_gpu_test.h"
+#include "braze/graph/float_codes.h"
+#include "tuner/every_candidate.h"
 
 namespace braze {
 namespace {
@@ -37,6 +33,7 @@ struct Case {
   std::optional<double> soft_cap;
   bool has_sinks = false;
   int64_t page_tokens = 32;
+  bool is_fp8 = false;
 
   // Otherwise CTest's names hold its bytes, addresses included.
   friend std::ostream& operator<<(std::ostream& out, const Case& of) { return out << of.name; }
@@ -71,6 +68,9 @@ const std::vector<Case>& cases() {
       {"VeryLateChunk", kPaged, kF16, 2, 1, 128, {{70, 32730}}},
       {"MixedInF32", kPaged, kF32, 2, 1, 32, {{1, 33}, {70, 19}}},
       {"OddSizes", kPaged, kF32, 3, 1, 10, {{1, 33}, {70, 19}}, 6, 0, {}, false, 5},
+      {"Fp8Steps", kPaged, kBF16, 8, 2, 128, {{1, 1500}, {1, 0}, {1, 37}}, {}, 0, {}, false, 32, true},
+      {"Fp8MixedInWindow", kPaged, kF16, 12, 1, 48, {{1, 700}, {131, 401}, {1, 3}, {1, 9}}, 149, 0, 3, true, 32, true},
+      {"Fp8InF32", kPaged, kF32, 2, 1, 24, {{1, 33}, {70, 19}}, {}, 0, {}, false, 32, true},
   };
   return all;
 }
@@ -105,7 +105,7 @@ class Example {
     AttentionOp op{.band = {c_.before, c_.after}, .has_sinks = c_.has_sinks};
     if (c_.form == Form::kRagged) op.keys = RaggedKeys{};
     if (c_.form == Form::kPaged) {
-      op.keys = PagedKeys{0, cache_before.extents()[0], c_.page_tokens};
+      op.keys = PagedKeys{0, cache_before.extents()[0], c_.page_tokens, c_.is_fp8};
       x[0] = builder.apply(Function::kAdd, {x[0], x[0]});
     }
     builder.output(
@@ -128,13 +128,24 @@ class Example {
   std::vector<double> result;
 
  private:
-  static constexpr double kAnything = 100;
+  static constexpr double kAnything = 96;
+  static constexpr double kE4M3Nan = 0x7F;
 
   int64_t tokens() const { return starts_.back(); }
 
   static std::vector<double> doubles(const Tensor& tensor) {
     const Tensor wide = tensor.cast(DType::kF64);
-    return {wide.data<double>(), wide.data<double>() + wide.size()};
+    std::vector<double> values(wide.data<double>(), wide.data<double>() + wide.size());
+    for (size_t i = 0; tensor.dtype() == DType::kU8 && i < values.size(); ++i) {
+      values[i] = values[i] == kE4M3Nan ? NAN : value_of_code<8>(static_cast<uint8_t>(values[i]));
+    }
+    return values;
+  }
+
+  Tensor as_cached(const Extents& extents, std::vector<double> values) const {
+    if (!c_.is_fp8) return Tensor::from_doubles(c_.dtype, extents, values);
+    for (double& value : values) value = std::isnan(value) ? kE4M3Nan : e4m3_code(static_cast<float>(value));
+    return Tensor::from_doubles(DType::kU8, extents, values);
   }
 
   Tensor random(const Extents& extents) {
@@ -179,7 +190,8 @@ class Example {
     }
     inputs.push_back(Tensor::from_integers(DType::kI32, {count}, lengths));
     inputs.push_back(Tensor::from_integers(DType::kI32, {count, blocks_}, table_));
-    cache_before = Tensor::from_doubles(c_.dtype, extents, before);
+    cache_before = as_cached(extents, before);
+    cache_after_ = doubles(as_cached(extents, cache_after_));
   }
 
   int64_t in_cache(int64_t part, int64_t head, size_t sequence, int64_t key) const {
@@ -219,86 +231,35 @@ class Example {
   std::vector<double> cache_after_;
 };
 
-// The region's buffers after one run. All but the inputs and the cache start as NaN.
-std::vector<Tensor> run(const Plan& plan, const FusedGraph& fused, const Example& example) {
-  Device& device = Device::for_plan(plan, 0);
-  const Bucket& bucket = plan.entry_points[0].buckets[0];
-  const std::vector<int>& storages = fused.regions[0].storages;
-  std::vector<Tensor> tensors;
-  std::vector<Memory> memories;
-  std::vector<std::byte*> addresses;
-  for (size_t i = 0; i < bucket.buffers.size(); ++i) {
-    Tensor& tensor = tensors.emplace_back(bucket.buffers[i].type.dtype, evaluate(bucket.buffers[i].type.shape, {}));
-    std::fill_n(tensor.mutable_data(), tensor.byte_size(), std::byte{0xFF});
-    const Storage storage = i < storages.size() ? fused.storages[storages[i]] : Storage();
-    if (storage.input >= 0) std::ranges::copy(example.inputs[storage.input].bytes(), tensor.mutable_data());
-    if (storage.cache) std::ranges::copy(example.cache_before.bytes(), tensor.mutable_data());
-    addresses.push_back(memories.emplace_back(device.allocate(tensor.byte_size(), "a test")).get());
-  }
-  const std::unique_ptr<Program> program = device.load(plan);
-  const auto steps = program->prepare(bucket.launches, bucket.buffers, {});
-  const std::unique_ptr<Queue> queue = device.make_queue();
-  queue->submit(queue->own_stream(), [&](Stream stream) {
-    for (size_t i = 0; i < tensors.size(); ++i) {
-      queue->copy(addresses[i], tensors[i].data(), tensors[i].byte_size(), Queue::Direction::kToDevice, stream);
-    }
-    for (const auto& step : steps) {
-      if (step) step->launch({addresses}, stream);
-    }
-    for (size_t i = 0; i < tensors.size(); ++i) {
-      queue->copy(tensors[i].mutable_data(), addresses[i], tensors[i].byte_size(), Queue::Direction::kToHost, stream);
-    }
-  });
-  queue->synchronize();
-  tensors.resize(storages.size());
-  return tensors;
-}
-
-void expect_near(const Tensor& got, const std::vector<double>& wanted, double bound) {
-  for (int64_t i = 0; i < std::ssize(wanted); ++i) {
-    if (std::isnan(wanted[i]) && std::isnan(got.double_at(i))) continue;
-    ASSERT_NEAR(got.double_at(i), wanted[i], bound) << "at " << i;
-  }
-}
-
 class AttentionKernels : public testing::TestWithParam<std::tuple<bool, Case>> {};
 
 TEST_P(AttentionKernels, EveryCandidateMatchesFloat64AndAppendsOnlyItsTokens) {
   const auto& [on_gpu, of] = GetParam();
   std::string why_not;
-  const std::optional<GpuInfo> gpu = on_gpu ? find_gpu(0, why_not) : std::nullopt;
-  const Target* target = gpu ? best_target_for(gpu->compute_capability) : on_gpu ? nullptr : &target_named("cpu");
+  const Target* target = target_to_test(on_gpu, why_not);
   if (target == nullptr) SKIP_GPU_TEST("needs an NVIDIA GPU: " + why_not);
+
+  if (of.is_fp8 && on_gpu && !target->has_fp8) return;
 
   const Example example(of);
   const FusedGraph fused = fuse(example.graph());
   ASSERT_EQ(fused.regions.size(), 1);
   const Region& region = fused.regions[0].region;
-  const SymbolValues symbols;
-  const Workload workload{*target, symbols};
-  const Backend& backend = *std::ranges::find(all_backends(), on_gpu ? "native" : "cpu", &Backend::name);
-  const std::vector<Candidate> candidates = backend.candidates(region, workload);
-  EXPECT_EQ(candidates.size() > 1, on_gpu && of.size % 8 == 0);
-
-  const TemporaryFolder folder;
-  Cache cache(folder.path(), int64_t{1} << 30);
-  const Reporter reporter;
-  KernelBuilder builder(*target, {.jobs = core_count()}, cache, reporter);
-  std::vector<const KernelSource*> sources;
-  for (const Candidate& candidate : candidates) std::ranges::copy(sources_of(candidate), std::back_inserter(sources));
-  builder.build(sources);
+  EXPECT_EQ(own_candidates(region, *target).size() > 1, on_gpu && of.size % 8 == 0);
+  std::map<size_t, Tensor> given;
+  for (size_t i = 0; const int id : fused.regions[0].storages) {
+    const Storage& storage = fused.storages[id];
+    if (storage.input >= 0) given[i] = example.inputs[storage.input];
+    if (storage.cache) given[i] = example.cache_before;
+    ++i;
+  }
 
   // Values are at most 2, and a weight and the result are each rounded once.
   const double bound = of.dtype == DType::kF32 ? 2e-5 : 4 * (of.dtype == DType::kF16 ? 0x1p-11 : 0x1p-8);
-  for (const Candidate& candidate : candidates) {
-    SCOPED_TRACE(candidate.name);
-    Plan plan = lone_plan(region, candidate, workload, builder);
-    for (size_t i = 0; const KernelSource* source : sources_of(candidate))
-      plan.kernels[i++].image = builder.image(*source);
-    const std::vector<Tensor> tensors = run(plan, fused, example);
-    if (of.form == Form::kPaged) example.check_cache(tensors.front());
-    expect_near(tensors.back(), example.result, bound);
-  }
+  run_every_candidate(region, *target, given, [&](std::span<const Tensor> buffers) {
+    if (of.form == Form::kPaged) example.check_cache(buffers.front());
+    expect_near(buffers.back(), example.result, bound);
+  });
 }
 
 INSTANTIATE_TEST_SUITE_P(, AttentionKernels, testing::Combine(testing::Bool(), testing::ValuesIn(cases())),

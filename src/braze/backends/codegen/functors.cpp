@@ -176,12 +176,12 @@ void write_packed_operand(KernelWriter& writer, const PackedWeight& packed) {
   const auto type_of = [&](int buffer) { return buffer < 0 ? "u8" : name_of(region.buffers[buffer].type.dtype); };
   const std::array buffers{writer.read_buffer(region.matmul().right.buffer), writer.read_buffer(packed.scales),
                            packed.zeros < 0 ? "nullptr" : writer.read_buffer(packed.zeros)};
-  writer.add_member(fmt::format(
-      "  using Weights = PackedMatrix<{}, {}, Zeros::{}, {}, {}{}>;\n"
-      "  BRAZE_FN Weights right(i64 i0) const {{ return {{{}, {}}}; }}\n",
-      packed.format.bits, packed.format.group, kZeros[static_cast<size_t>(packed.format.zeros)], type_of(packed.scales),
-      type_of(packed.zeros), packed.format.is_float ? ", true" : "", join(buffers),
-      writer.integer(ceil_div(region.columns() * std::max<int64_t>(region.matmul().groups, 1), kStripChannels))));
+  writer.add_member(
+      fmt::format("  using Weights = PackedMatrix<{}, {}, Zeros::{}, {}, {}{}>;\n"
+                  "  BRAZE_FN Weights right(i64 i0) const {{ return {{{}, {}}}; }}\n",
+                  packed.format.bits, packed.format.group, kZeros[static_cast<size_t>(packed.format.zeros)],
+                  type_of(packed.scales), type_of(packed.zeros), packed.format.is_float ? ", true" : "", join(buffers),
+                  writer.integer(ceil_div(region.weight_columns(), kStripChannels))));
 }
 
 void write_operands(KernelWriter& writer, int lanes) {
@@ -191,6 +191,8 @@ void write_operands(KernelWriter& writer, int lanes) {
   writer.add_member(
       fmt::format("  static constexpr int kLanes = {};\n  static constexpr bool kHasPackedWeights = {};\n", lanes,
                   matmul.packed.has_value()));
+  writer.add_member(fmt::format("  static constexpr int kGroups = {};\n", matmul.groups));
+  if (matmul.groups > 0) writer.add_pointer("group_ends", writer.read_buffer(matmul.group_ends));
   if (matmul.packed) write_packed_operand(writer, *matmul.packed);
   if (!region.buffers[matmul.left.buffer].is_internal) write_matrix(writer, "left", matmul.left);  // or it is staged
   if (!matmul.packed) write_matrix(writer, "right", matmul.right);
@@ -242,13 +244,9 @@ void write_matmul(KernelWriter& writer, int lanes) {
   write_finish(writer, "", whole_body(writer, 2, lanes / writer.region().products_per_point()));
 }
 
-Dim write_row_tiles(KernelWriter& writer, int64_t tile_rows) {
-  const Region& region = writer.region();
+Dim row_slots(const Region& region, int64_t tile_rows) {
   const int64_t groups = region.matmul().groups;
-  writer.add_member(fmt::format("  static constexpr int kGroups = {};\n", groups));
-  if (groups == 0) return ceil_div(region.domain[1], tile_rows);
-  writer.add_pointer("group_ends", writer.read_buffer(region.matmul().group_ends));
-  return floor_div(region.domain[1], tile_rows) + groups;
+  return groups == 0 ? ceil_div(region.domain[1], tile_rows) : floor_div(region.domain[1], tile_rows) + groups;
 }
 
 void write_pipelined_matmul(KernelWriter& writer, int lanes) {

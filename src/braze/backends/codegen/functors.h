@@ -34,8 +34,8 @@ int matmul_lanes(const Region& region, int most = 8, int64_t vector_bytes = 16);
 // with kHasPackedWeights the right one a PackedMatrix named Weights; and finish(i0, i1, i2, accumulated) for kLanes
 // products.
 void write_matmul(KernelWriter& writer, int lanes);
-// What kernels/row_tiles.h needs too. Returns the slots.
-Dim write_row_tiles(KernelWriter& writer, int64_t tile_rows);
+// As kernels/row_tiles.h counts them.
+Dim row_slots(const Region& region, int64_t tile_rows);
 
 // The same for a kernel that hides the latency of its epilogue's loads: fetch(i0, i1, i2) starts them and returns a
 // Fetched, which finish takes as a last argument.

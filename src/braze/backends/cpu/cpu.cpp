@@ -45,7 +45,7 @@ PlannedLaunch matmul(KernelWriter& writer) {
   // In decoding, which packed weights are for, a few rows have to keep all the threads busy.
   const int64_t columns = region.packed() || region.domain[1].bounds().max <= 16 ? 64 : 192;
   write_matmul(writer, matmul_lanes(region, kLanes, kLanes * sizeof(float)));
-  const Dim slots = write_row_tiles(writer, kRows);
+  const Dim slots = row_slots(region, kRows);
   const Dim height = min(region.domain[1], kRows);
   const Dim width = min(region.columns(), columns);
   const Dim scratch =

@@ -38,7 +38,7 @@ class DecodePlanner {
 
   // The kernel holds a head in registers, and a tile of keys lies on one page.
   bool applies() const {
-    return is_half(region_.matrix_type()) && size_ % 8 == 0 && size_ <= 256 &&
+    return is_half(region_.matrix_type()) && size_ % (region_.has_fp8_cache() ? 16 : 8) == 0 && size_ <= 256 &&
            cache_[3].value() % DecodeAttentionConfig::kTileKeys == 0;
   }
 
@@ -60,7 +60,7 @@ class DecodePlanner {
   std::optional<Candidate> candidate(int warps, int stages, int cluster) const {
     constexpr int kRegisterFile = 65536;
     constexpr int kOtherRegisters = 32;
-    DecodeAttentionConfig config{size_, gqa_group_, warps, stages, cluster};
+    DecodeAttentionConfig config{size_, gqa_group_, warps, stages, cluster, region_.has_fp8_cache()};
     const LaunchConfig launch = config.launch();
     const int registers = config.depth() * 3 / 4 + kOtherRegisters * (config.is_balanced() ? 2 : 1);
     config.blocks_per_sm = static_cast<int>(std::min<int64_t>(
@@ -131,7 +131,7 @@ class DecodePlanner {
   double estimate_us(const DecodeAttentionConfig& config, double blocks) const {
     constexpr double kTripUs = 0.9;
     constexpr double kShareUs = 2.5;
-    const double key_bytes = 4.0 * size_;
+    const double key_bytes = 4.0 * config.row_width();
     const double units = workload_(region_.sequences() * groups());
     const double all_keys = keys_ * static_cast<double>(groups());
     const double in_flight =
@@ -164,7 +164,9 @@ std::vector<Candidate> decode_attentions(const Region& region, const Workload& w
   if (!planner.applies()) return candidates;
   for (const int cluster : planner.clusters()) {
     for (const auto& [warps, stages] : {std::pair{8, 1}, {4, 2}, cluster == 0 ? std::pair{4, 1} : std::pair{8, 2}}) {
-      if (auto candidate = planner.candidate(warps, stages, cluster)) candidates.push_back(std::move(*candidate));
+      // As many bytes are under way, whatever the cache's type.
+      if (auto candidate = planner.candidate(warps, region.has_fp8_cache() ? 2 * stages : stages, cluster))
+        candidates.push_back(std::move(*candidate));
     }
   }
   return candidates;

@@ -1,7 +1,6 @@
 #include "braze/backends/native/gemm.h"
 
 #include <algorithm>
-
 #include <cmath>
 
 #include "braze/backends/codegen/functors.h"
@@ -15,7 +14,7 @@ Candidate plain_gemm(const Region& region, const Workload& workload) {
   constexpr int kTile = 64;
   KernelWriter writer(region);
   write_matmul(writer, matmul_lanes(region, PlainGemmConfig::kThreadSide));
-  const Dim blocks = region.domain[0] * write_row_tiles(writer, kTile) * ceil_div(region.columns(), kTile);
+  const Dim blocks = region.domain[0] * row_slots(region, kTile) * ceil_div(region.columns(), kTile);
   const double rate = 0.3 * workload.target.f32_flops * occupancy(workload, blocks, 2);
   return native_candidate(writer, PlainGemmConfig{kTile}, "", {.blocks = blocks},
                           workload.estimate_us(region.bytes(), 0.5, blocks * 2 * kTile * kTile * region.depth(), rate));
@@ -26,6 +25,10 @@ bool has_suitable_layout(const Region& region) {
     const MatrixRef matrix = matrix_ref(region, operand);
     return matrix.column_major == (operand == 1) && has_aligned_lines(matrix, region.matrix_type());
   };
+  // A group starts where a strip does, and a block has a table of the groups.
+  constexpr int64_t kMostGroups = 1024;
+  if (region.is_grouped() && (!exact_div(region.columns(), kStripChannels) || region.matmul().groups > kMostGroups))
+    return false;
   return has_depth(region) && suits(0) && (region.packed() != nullptr || suits(1));
 }
 
@@ -43,7 +46,7 @@ bool suits_packed_loaders(const Region& region) {
 bool suits_f32_loader(const Region& region) {
   // A shorter sum gains nothing, and a lone product, such as RoPE's angle, should be rounded as IEEE rounds it.
   constexpr int64_t kLeastDepth = 16;
-  return region.matrix_type() == DType::kF32 && region.depth().bounds().max >= kLeastDepth &&
+  return region.matrix_type() == DType::kF32 && !region.is_grouped() && region.depth().bounds().max >= kLeastDepth &&
          has_suitable_layout(region);
 }
 
@@ -62,8 +65,16 @@ std::vector<int> right_weights(const Region& region) {
   return packed->zeros < 0 ? std::vector{right, packed->scales} : std::vector{right, packed->scales, packed->zeros};
 }
 
+double rows_to_tile(const Region& region, const Workload& workload) {
+  constexpr double kSkew = 1.5;
+  const double rows = workload(region.domain[1]);
+  if (!region.is_grouped()) return rows;
+  return std::min(rows, std::ceil(kSkew * rows / static_cast<double>(region.matmul().groups)));
+}
+
 Dim block_count(const Region& region, const TileGrid& grid) {
-  return region.domain[0] * ceil_div(region.domain[1], int64_t{grid.rows} * grid.cluster_rows) *
+  const Dim slots = row_slots(region, int64_t{grid.rows} * grid.cluster_rows);
+  return region.domain[0] * (region.is_grouped() ? min(slots, region.domain[1]) : slots) *
          ceil_div(region.columns(), int64_t{grid.columns} * grid.cluster_columns) * grid.cluster();
 }
 
@@ -77,7 +88,6 @@ std::string split_k_name(int blocks) { return blocks > 1 ? fmt::format(", K over
 std::vector<Candidate> native_matmuls(const Region& region, const Workload& workload) {
   if (region.prologue() != nullptr) return native_gemvs(region, workload);
   std::vector<Candidate> candidates{plain_gemm(region, workload)};
-  if (region.is_grouped()) return candidates;
   for (const auto propose : {native_gemvs, native_mma_gemms, native_wgmma_gemms}) {
     std::ranges::move(propose(region, workload), std::back_inserter(candidates));
   }

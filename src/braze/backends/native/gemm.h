@@ -22,7 +22,9 @@ bool suits_f32_loader(const Region& region);
 PackedFormat packed_format(const Region& region);
 // The buffers that the right operand is in, if it is a weight. A kernel may read those before its PDL wait.
 std::vector<int> right_weights(const Region& region);
-// A cluster for each tile.
+// How tall a tile is worth making: the rows, or those of a busier group.
+double rows_to_tile(const Region& region, const Workload& workload);
+// A cluster for each tile, or with groups, for as many as there could be.
 Dim block_count(const Region& region, const TileGrid& grid);
 // How many times they fill the card.
 double waves_of(const Region& region, const Workload& workload, const TileGrid& grid);

@@ -128,7 +128,7 @@ std::vector<Candidate> gemvs(const Region& region, const Workload& workload, Con
 }  // namespace
 
 std::vector<Candidate> native_gemvs(const Region& region, const Workload& workload) {
-  if (workload.for_configs()(region.domain[1]) > kMaxRows) return {};
+  if (region.is_grouped() || workload.for_configs()(region.domain[1]) > kMaxRows) return {};
   if (suits_packed_loaders(region)) return gemvs(region, workload, GemvPackedConfig{.format = packed_format(region)});
   const bool is_fixed = region.domain[0] == 1 && region.depth().is_constant() && region.columns().is_constant();
   if (!suits_dense_loaders(region) || right_weights(region).empty() || !is_fixed || !exact_div(region.depth(), 8))

@@ -54,7 +54,9 @@ bool fit_stages(MmaTiling& tiling, int weight_bytes, const Region& region, const
   constexpr int kPrefetchBytes = 128 << 10;
   // Half of an SM's, where that is enough, so that the next launch can start beside this one.
   const int64_t half = smem_budget(target, 2);
-  const int64_t room = std::max<int64_t>(half - tiling.inbox_bytes(), tiling.partial_bytes());
+  tiling.groups = static_cast<int>(region.matmul().groups);
+  const int64_t room =
+      std::max<int64_t>(half - tiling.inbox_bytes() - tiling.grid().table_bytes(), tiling.partial_bytes());
   tiling.stages = static_cast<int>(std::clamp<int64_t>(room / tiling.stage_bytes(weight_bytes), 3, kMaxStages));
   tiling.prefetch_depth = kPrefetchBytes * tiling.depth / weight_bytes;
   tiling.right_is_weight = !right_weights(region).empty();
@@ -68,7 +70,7 @@ bool fit_stages(MmaTiling& tiling, int weight_bytes, const Region& region, const
 template <class Config>
 std::vector<Candidate> mma_gemms(const Region& region, const Workload& workload,
                                  std::optional<Config> (*tile)(const Region&, int channels, int tokens)) {
-  const auto rows = static_cast<int64_t>(workload.for_configs()(region.domain[1]));
+  const auto rows = static_cast<int64_t>(rows_to_tile(region, workload.for_configs()));
   const size_t most_candidates = rows > kFewRows ? 4 : 8;
   const auto widest = static_cast<int>(std::clamp<uint64_t>(std::bit_ceil(static_cast<uint64_t>(rows)), 8, kMaxTokens));
   const int most_split = workload.target.has_clusters ? 8 : 1;
@@ -118,9 +120,9 @@ std::optional<MmaPackedConfig> packed_tile(const Region& region, int channels, i
 
 std::vector<Candidate> native_mma_gemms(const Region& region, const Workload& workload) {
   if (suits_packed_loaders(region)) return mma_gemms(region, workload, packed_tile);
-  if (workload.for_configs()(region.domain[1]) > kFewRows || !suits_dense_loaders(region) ||
-      !exact_div(region.depth(), 8))
-    return {};
+  // No library takes groups.
+  const bool has_better = !region.is_grouped() && workload.for_configs()(region.domain[1]) > kFewRows;
+  if (has_better || !suits_dense_loaders(region) || !exact_div(region.depth(), 8)) return {};
   return mma_gemms(region, workload, dense_tile);
 }
 

@@ -80,7 +80,7 @@ TilePace pace_of(const WgmmaAttentionConfig& config) {
 
 std::vector<Candidate> wgmma_attentions(const Region& region, const Workload& workload) {
   std::vector<Candidate> candidates;
-  if (!is_half(region.matrix_type())) return candidates;
+  if (!is_half(region.matrix_type()) || region.has_fp8_cache()) return candidates;
   for (const auto& [consumers, blocks_per_sm] : {std::pair{2, 1}, {3, 1}, {1, 2}, {1, 1}}) {
     if (consumers * blocks_per_sm == 1 && candidates.size() > kKeyTilesTried) break;
     for (int tried = 0; const int keys : kKeyTiles) {

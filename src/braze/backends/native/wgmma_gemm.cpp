@@ -123,6 +123,7 @@ WgmmaDenseConfig dense_config(const Region& region, WgmmaTiling tiling, int lane
     tiling.consumer_registers = tiling.consumers == 2 ? 232 : 160;
   }
   tiling.splits_by_warp = tiling.split_k > 1;
+  tiling.groups = static_cast<int>(region.matmul().groups);
   WgmmaDenseConfig config{.tiling = tiling,
                           .left_is_batched = matrix_ref(region, 0).batch_stride != 0,
                           .right_is_batched = matrix_ref(region, 1).batch_stride != 0,
@@ -138,7 +139,7 @@ TensorMap shuffled_map(const Region& region, const MatrixRef& matrix, int box_ro
   const Dim row = matrix.leading_stride;
   return {matrix.data,
           region.matrix_type(),
-          {region.depth(), 2, 4, lanes / 2, floor_div(region.columns(), int64_t{4} * lanes)},
+          {region.depth(), 2, 4, lanes / 2, floor_div(region.weight_columns(), int64_t{4} * lanes)},
           {row, row * lanes, row * 2, row * 4 * lanes},
           {kSwizzleWidth, 2, 4, lanes / 2, box_rows / (4 * lanes)},
           kSwizzleRowBytes};
@@ -152,7 +153,7 @@ std::vector<TensorMap> dense_maps(const Region& region, const WgmmaDenseConfig& 
   std::vector maps(Config::kMaps, tile_map(region, matrix_ref(region, 0), region.domain[1], tiling.m()));
   maps[Config::kLastRowsMap].box_rows = mod(region.domain[1], tiling.m());
   maps[Config::kRightMap] = config.map_shuffles ? shuffled_map(region, right, share, lanes)
-                                                : tile_map(region, right, region.columns(), share);
+                                                : tile_map(region, right, region.weight_columns(), share);
   return maps;
 }
 
@@ -171,7 +172,7 @@ double estimate_us(const Region& region, const Workload& workload, const WgmmaDe
                           (tiling.blocks_per_sm > 1 && tiling.n > 32 ? costs.dense_light_share : 1);
   const double points = area / region.products_per_point() / 128;
   // A warp's access takes its time for each of its eight rows, however few bytes it has of them.
-  const double rows = workload(region.domain[1]);
+  const double rows = rows_to_tile(region, workload);
   const double filled = rows / (std::ceil(rows / tiling.m()) * tiling.m());
   const double accesses = costs.dense_access_cycles * 32 * filled * region.products_per_point() / lanes *
                           static_cast<double>(std::ranges::count_if(region.body, is_access_of_rows));
@@ -212,6 +213,7 @@ std::vector<Candidate> dense_gemms(const Region& region, const Workload& workloa
       // Single elements' addresses, or sums on their way to another thread, would spill these tiles' registers.
       const bool swaps_sums = lanes > 2 && !config.map_shuffles;
       if (tiling.ping_pong && (lanes == 1 || (swaps_sums && tiling.accumulators() > 128))) continue;
+      if (tiling.multicast > 1 && region.is_grouped()) continue;
       // These are for work that doesn't fill the card.
       const bool is_for_little = tiling.split_k > 1 || tiling.blocks_per_sm > 1;
       if (!is_for_little || typical(block_count(region, config.grid())) <= workload.target.sm_count)
@@ -303,7 +305,7 @@ void add_widths(WgmmaPackedConfig& config, const Region& region) {
   constexpr int kMostWidths = 4;
   constexpr int kNarrowestWithChoice = 128;
   WgmmaTiling& tiling = config.tiling;
-  if (tiling.n < kNarrowestWithChoice || region.domain[1].is_constant()) return;
+  if (tiling.n < kNarrowestWithChoice || region.domain[1].is_constant() || region.is_grouped()) return;
   tiling.width_step = tiling.n > 160 ? 32 : 16;
   while (tiling.widths < kMostWidths && splits_evenly(narrowed(config, tiling.widths).tiling)) ++tiling.widths;
 }
@@ -362,8 +364,10 @@ std::vector<Candidate> packed_gemms(const Region& region, const Workload& worklo
   constexpr size_t kMostCandidates = 12;
   const Workload typical = workload.for_configs();
   std::vector<WgmmaPackedConfig> configs;
-  for (WgmmaPackedConfig& config : packed_tilings(typical(region.domain[1]), packed_format(region))) {
-    const WgmmaTiling& tiling = config.tiling;
+  for (WgmmaPackedConfig& config : packed_tilings(rows_to_tile(region, typical), packed_format(region))) {
+    WgmmaTiling& tiling = config.tiling;
+    tiling.groups = static_cast<int>(region.matmul().groups);
+    if (tiling.multicast > 1 && region.is_grouped()) continue;
     if (tiling.blocks_per_sm > 1 && typical(block_count(region, config.grid())) <= workload.target.sm_count) continue;
     if (tiling.parts() > 1 && typical(region.depth()) < kSlabDepth * tiling.parts()) continue;
     if (splits_evenly(tiling) && fit_registers(config) && fit_ring(config, workload.target)) configs.push_back(config);

@@ -55,7 +55,9 @@ void gemm(bool a_transposed, bool b_transposed, long long m, long long n, long l
           const T* b, long long b_stride, T* c, long long c_stride) {
   if constexpr (std::is_same_v<T, float>) {
     const Strided<const T> right{b, b_stride, 1};
-    if (!a_transposed && try_f32_gemm(m, n, k, {a, a_stride, 1}, b_transposed ? right.transposed() : right, {c, c_stride, 1})) return;
+    if (!a_transposed &&
+        try_f32_gemm(m, n, k, {a, a_stride, 1}, b_transposed ? right.transposed() : right, {c, c_stride, 1}))
+      return;
   }
   const ForkDelay delay;  // OpenBLAS takes its buffers under a lock
   std::get<CblasGemm<T>*>(openblas().gemms)(

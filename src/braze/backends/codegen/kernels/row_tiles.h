@@ -1,5 +1,4 @@
-// How a matmul's rows are cut into tiles, for the kernels that take grouped matmuls too. The platform's header comes
-// first.
+// How a matmul's rows are cut into tiles, in the CPU's kernel and the plain one. The platform's header comes first.
 #pragma once
 
 namespace braze {

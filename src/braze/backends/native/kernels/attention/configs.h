@@ -98,16 +98,19 @@ struct DecodeAttentionConfig {
   // The blocks that share each sequence's keys, and merge through shared memory. With 0, the grid shares the keys of
   // all the sequences evenly, and a second launch merges.
   int cluster;
+  bool is_fp8 = false;  // the cache
   int blocks_per_sm = 1;
 
   constexpr bool is_balanced() const { return cluster == 0; }
-  constexpr int depth() const { return static_cast<int>(padded(head_size, 16)); }
+  constexpr int depth() const { return static_cast<int>(padded(head_size, is_fp8 ? 32 : 16)); }
+  // Of a cached row, in 16 bits.
+  constexpr int row_width() const { return is_fp8 ? head_size / 2 : head_size; }
 
   // Shared memory has each warp's ring, which its partial results take over. Behind the rings are the new token's
   // results, the inbox of the cluster's, the queries and an mbarrier.
   constexpr int results_bytes() const { return gqa_group * partial_floats(head_size) * kFloatBytes; }
   constexpr int warp_bytes() const {
-    return larger(2 * stages * swizzled_bytes(kTileKeys, head_size), padded(results_bytes(), kSwizzleRowBytes));
+    return larger(2 * stages * swizzled_bytes(kTileKeys, row_width()), padded(results_bytes(), kSwizzleRowBytes));
   }
   constexpr int inbox_start() const { return warps * warp_bytes() + results_bytes(); }
   constexpr int queries_start() const { return inbox_start() + (cluster > 1 ? cluster * results_bytes() : 0); }
@@ -122,7 +125,7 @@ struct DecodeAttentionConfig {
             .defers_pdl_wait = true};
   }
 };
-BRAZE_CONFIG(DecodeAttentionConfig, head_size, gqa_group, warps, stages, cluster, blocks_per_sm)
+BRAZE_CONFIG(DecodeAttentionConfig, head_size, gqa_group, warps, stages, cluster, is_fp8, blocks_per_sm)
 
 struct MergeAttentionConfig {
   static constexpr SkeletonInfo kSkeleton{"merge_attention", "native/kernels/attention/merge_attention.cuh"};

@@ -6,9 +6,9 @@
 // value are computed here, RoPE and all, stored for later steps, and merged in as one more part.
 #pragma once
 
+#include "braze/backends/native/kernels/attention/decode_products.cuh"
 #include "braze/backends/native/kernels/attention/decode_shares.cuh"
 #include "braze/backends/native/kernels/attention/load_rows.cuh"
-#include "braze/backends/native/kernels/attention/mma_products.cuh"
 #include "braze/backends/native/kernels/attention/partial_result.cuh"
 #include "braze/backends/native/kernels/common/tma.cuh"
 
@@ -28,8 +28,11 @@ class DecodeAttention {
   static constexpr int kHeadsToAKey = Region::kHeads / Region::kKeyHeads;
   static_assert(kSize == Region::kHeadSize && kGqaGroup <= 16 && kHeadsToAKey % kGqaGroup == 0);
   static_assert(Region::kPageTokens % kKeys == 0);
-  using Tile = SwizzledTile<kKeys, kDepth>;
-  using Mixed = f32[kDepth / 8][4];
+  static_assert(C.is_fp8 == (sizeof(*Region().cache()) == 1));
+  static constexpr int kRowWidth = C.row_width();
+  using Products = DecodeProducts<C, Half>;
+  using Tile = typename Products::Tile;
+  using Mixed = typename Products::Mixed;
 
  public:
   BRAZE_FN DecodeAttention(const Region& region, char* shared, const KeyShare& share)
@@ -92,8 +95,8 @@ class DecodeAttention {
   template <bool kIsValue>
   BRAZE_FN void start_loading(int stage, u32 page, int first) const {
     if (first < share_.end) {
-      const Half* rows = head().in_cache(head().template matrix_on<kIsValue>(page), first);
-      load_rows<kWarpSize>(tile<kIsValue>(stage), past() - first, kSize,
+      const auto* rows = head().in_cache(head().template matrix_on<kIsValue>(page), first);
+      load_rows<kWarpSize>(tile<kIsValue>(stage), past() - first, kRowWidth,
                            [&](int row) BRAZE_INLINE { return rows + row * kSize; });
     }
     cp_async_commit();
@@ -105,7 +108,6 @@ class DecodeAttention {
     const int token = share_.sequence.start, key_head = share_.first_head / kHeadsToAKey;
     const bool appends = share_.has_new_token && share_.first_head % kHeadsToAKey == 0;
     const u32 page = page_for(past());
-    const auto rounded = [](f32 x) BRAZE_INLINE { return widen(narrow<Half>(x)); };
     for (int member = warp(); member < kGqaGroup; member += kWarps) {
       f32 product = 0;
       for (int vector = me(); vector < kVectors; vector += kWarpSize) {
@@ -116,7 +118,7 @@ class DecodeAttention {
         store<kLanes, kLanes>(query(member) + vector * kLanes, q);
         if (appends && member == 0)
           store<kLanes, kLanes>(head().in_cache(head().template matrix_on<false>(page), past()) + vector * kLanes, k);
-        BRAZE_LANES(kLanes) product += rounded(q[lane]) * rounded(k[lane]);
+        BRAZE_LANES(kLanes) product += widen(narrow<Half>(q[lane])) * Products::as_cached(k[lane]);
       }
       if (kSize + me() < kDepth) query(member)[kSize + me()] = {};
       product = fold_lanes<op::Sum<f32>, kWarpSize>(product);
@@ -129,7 +131,7 @@ class DecodeAttention {
       region_.value(key_head, token, vector, v);
       if (appends)
         store<kLanes, kLanes>(head().in_cache(head().template matrix_on<true>(page), past()) + vector * kLanes, v);
-      BRAZE_LANES(kLanes) v[lane] = rounded(v[lane]);
+      BRAZE_LANES(kLanes) v[lane] = Products::as_cached(v[lane]);
       for (int member = 0; member < kGqaGroup; ++member)
         store<kLanes, kLanes>(row_of(kWarps, member) + vector * kLanes, v);
     }
@@ -155,9 +157,8 @@ class DecodeAttention {
   }
 
   BRAZE_FN void attend(int first) const {
-    u32 queries[kDepth / 16][4];
-    const u32 my_query = shared_address(query(op::min(me() % 16, kGqaGroup - 1)) + me() / 16 * 8);
-    BRAZE_LANES(kDepth / 16) ldmatrix(queries[lane], my_query + lane * 16 * sizeof(Half));
+    Products products;
+    products.load_queries([&](int row) BRAZE_INLINE { return query(op::min(row, kGqaGroup - 1)); });
     OnlineSoftmax<Region> softmax;
     Mixed mixed = {};
     for (int stage = 0; first < share_.end; first += kStride, stage = next_stage<kStages>(stage)) {
@@ -166,11 +167,7 @@ class DecodeAttention {
       cp_async_wait<2 * kStages - 1>();
       __syncwarp();
       f32 scores[kKeys / 8][4] = {};
-      BRAZE_UNROLL for (int d = 0; d < kDepth / 16; ++d) {
-        u32 b[4];
-        load_keys(b, tile<false>(stage), 0, d);
-        BRAZE_LANES(2) mma<Half>(scores[lane], queries[d], b[2 * lane], b[2 * lane + 1]);
-      }
+      products.score(scores, tile<false>(stage));
       __syncwarp();
       start_loading<false>(stage, page, next);
 
@@ -183,11 +180,7 @@ class DecodeAttention {
 
       cp_async_wait<2 * kStages - 1>();
       __syncwarp();
-      BRAZE_UNROLL for (int d = 0; d < kDepth / 16; ++d) {
-        u32 b[4];
-        load_values(b, tile<true>(stage), 0, d * 16);
-        BRAZE_LANES(2) mma<Half>(mixed[2 * d + lane], weights, b[2 * lane], b[2 * lane + 1]);
-      }
+      Products::mix(mixed, weights, tile<true>(stage));
       __syncwarp();
       start_loading<true>(stage, page, next);
     }
@@ -199,9 +192,7 @@ class DecodeAttention {
       const int member = me() / 4 + 8 * half;
       const f32 peak_and_total[] = {softmax.peak[half], fold_lanes<op::Sum<f32>, 4>(softmax.total[half])};
       if (member >= kGqaGroup) continue;
-      BRAZE_UNROLL for (int column = 0; column < kSize; column += 8) {
-        store<2, 2>(row_of(warp(), member) + column + me() % 4 * 2, mixed[column / 8] + 2 * half);
-      }
+      Products::write(row_of(warp(), member), mixed, half);
       if (me() % 4 == 0) store<2, 2>(row_of(warp(), member) + kSize, peak_and_total);
     }
   }

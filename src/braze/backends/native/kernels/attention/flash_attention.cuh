@@ -16,7 +16,8 @@ BRAZE_FN void skeleton(const Region& region) {
   constexpr AttentionTiles T = C.tiles;
   constexpr int kThreads = C.warps * kWarpSize, kBands = C.bands(), kKeys = T.keys, kWidth = T.width_of(1);
   constexpr int kKeyBytes = T.key_bytes(), kStageBytes = C.stage_bytes();
-  static_assert(sizeof(typename Region::Operand) == T.element_bytes);
+  using Operand = typename Region::Operand;
+  static_assert(sizeof(Operand) == T.element_bytes);
 
   const AttentionTile tile = TileOrder<T, Region>(region)[blockIdx.x];
   if (!takes_query<Region>(tile.sequence, tile.top)) return;
@@ -34,11 +35,11 @@ BRAZE_FN void skeleton(const Region& region) {
   const int begin = range.begin / kKeys * kKeys;
   const auto start_loading = [&](int first, u32 stage) BRAZE_INLINE {
     if (first < range.end) {
-      load_rows<kThreads>(KeyTileOf<T>{stage}, head.keys() - first, region.depth() * kWidth,
-                          [&](int row) BRAZE_INLINE { return head.template row<false>(first + row); });
-      load_rows<kThreads>(ValueTileOf<T>{stage + kKeyBytes}, head.keys() - first,
-                          (region.columns() - tile.column) * kWidth,
-                          [&](int row) BRAZE_INLINE { return head.template row<true>(first + row) + tile.column; });
+      load_rows<kThreads, Operand>(KeyTileOf<T>{stage}, head.keys() - first, region.depth() * kWidth,
+                                   [&](int row) BRAZE_INLINE { return head.template row<false>(first + row); });
+      load_rows<kThreads, Operand>(
+          ValueTileOf<T>{stage + kKeyBytes}, head.keys() - first, (region.columns() - tile.column) * kWidth,
+          [&](int row) BRAZE_INLINE { return head.template row<true>(first + row) + tile.column; });
     }
     cp_async_commit();
   };
@@ -47,7 +48,7 @@ BRAZE_FN void skeleton(const Region& region) {
   __syncthreads();
 
   const int warp_top = threadIdx.x / kWarpSize * kBands * 16;
-  const MmaProducts<C, typename Region::Operand> products(queries, warp_top);
+  const MmaProducts<C, Operand> products(queries, warp_top);
   OnlineSoftmax<Region> softmax[kBands];
   f32 mixed[kBands][T.columns / 8][4] = {};
   for (int first = begin, stage = 0; first < range.end; first += kKeys, stage ^= 1) {

@@ -40,8 +40,11 @@ struct TileGrid {
   int cluster_columns = 1;
   int split_k = 1;                // or the blocks of a cluster that share one tile's K
   bool is_often_one_row = false;  // of tiles. A branch then saves the divisions, at the price of a few registers
+  int groups = 0;                 // of a grouped matmul
 
   constexpr int cluster() const { return cluster_rows * cluster_columns * split_k; }
+  // Of shared memory, for where each group's rows and tiles start.
+  constexpr int table_bytes() const { return groups > 0 ? (groups + 1) * 8 : 0; }
 };
 
 struct PointwiseConfig {

@@ -21,6 +21,7 @@ BRAZE_FN TileIndex rasterize(u32 index, u32 row_tiles, u32 column_tiles) {
 // Where a block's tile starts.
 struct Tile {
   int batch, row, column;
+  int group_end, group_column;  // in a grouped matmul: where its group's rows end, and its place among all the weights
 };
 
 // A block's share of K, in stages.
@@ -29,21 +30,14 @@ struct StepRange {
 };
 
 template <TileGrid G>
-class TileScheduler {
-  static constexpr int kCluster = G.cluster();
-
+class DenseTiles {
  public:
-  BRAZE_FN TileScheduler(i64 batches, i64 rows, i64 columns)
+  BRAZE_FN DenseTiles(i64 batches, i64 rows, i64 columns)
       : batches_(batches),
         row_tiles_(ceil_div(rows, G.rows * G.cluster_rows)),
         column_tiles_(ceil_div(columns, G.columns * G.cluster_columns)) {}
 
-  // A cluster takes the tiles from first() on, stride() apart.
-  static BRAZE_FN u32 first() { return blockIdx.x / kCluster; }
-  static BRAZE_FN u32 stride() { return gridDim.x / kCluster; }
-  static BRAZE_FN u32 rank() { return blockIdx.x % kCluster; }
   BRAZE_FN u32 count() const { return batches_ * row_tiles_ * column_tiles_; }
-  BRAZE_FN u32 waves() const { return (count() + stride() - 1) / stride(); }
 
   BRAZE_FN Tile operator[](u32 index) const {
     const u32 batch = batches_ == 1 ? 0 : index / (row_tiles_ * column_tiles_);
@@ -56,6 +50,23 @@ class TileScheduler {
     return tile(rasterize<G.band>(in_batch, row_tiles_, column_tiles_));
   }
 
+ private:
+  static BRAZE_FN u32 rank() { return blockIdx.x % G.cluster(); }
+
+  u32 batches_;
+  u32 row_tiles_;
+  u32 column_tiles_;
+};
+
+// `Tiles` numbers them. A cluster takes those from first() on, stride() apart.
+template <TileGrid G, class Tiles>
+struct TileScheduler : Tiles {
+  static constexpr int kCluster = G.cluster();
+
+  static BRAZE_FN u32 first() { return blockIdx.x / kCluster; }
+  static BRAZE_FN u32 stride() { return gridDim.x / kCluster; }
+  BRAZE_FN u32 waves() const { return (this->count() + stride() - 1) / stride(); }
+
   // Two ways to split `steps` of K. Equal shares may run past its end, and exact ones may be empty.
   static BRAZE_FN StepRange equal_share(u32 steps) {
     const u32 each = (steps + G.split_k - 1) / G.split_k;
@@ -65,12 +76,7 @@ class TileScheduler {
     const u32 first = steps * part() / G.split_k;
     return {first, steps * (part() + 1) / G.split_k - first};
   }
-  static BRAZE_FN u32 part() { return G.split_k > 1 ? rank() : 0; }
-
- private:
-  u32 batches_;
-  u32 row_tiles_;
-  u32 column_tiles_;
+  static BRAZE_FN u32 part() { return G.split_k > 1 ? blockIdx.x % kCluster : 0; }
 };
 
 }  // namespace braze

@@ -4,7 +4,7 @@
 // results those are. It cuts a warp's items into pieces, each a few whole vectors of results for every lane.
 #pragma once
 
-#include "braze/backends/native/kernels/common/tile_scheduler.cuh"
+#include "braze/backends/native/kernels/gemm/group_tiles.cuh"
 #include "braze/backends/native/kernels/gemm/wgmma_configs.h"
 
 namespace braze {
@@ -78,12 +78,13 @@ struct RowsAlongN {
   static BRAZE_FN int first_row(const Region& region, Tile tile) {
     return op::max(op::min<int>(tile.row, region.rows() - T.n), 0);
   }
-  static BRAZE_FN int first_strip(Tile tile) { return u32(tile.column) / kStripChannels; }
+  // Among all the weights.
+  static BRAZE_FN int first_strip(Tile tile) { return u32(weight_column<Region>(tile)) / kStripChannels; }
 
   // Pieces past a warp's own are those of the warps after it.
   static BRAZE_FN VectorPlace place(const Region& region, Tile tile, int warp, int piece, int vector) {
     const int row = first_row(region, tile) + piece % (T.n / 8) * 8;
-    const int channel = (first_strip(tile) + warp * T.bands + piece / (T.n / 8)) * kStripChannels;
+    const int channel = (int(u32(tile.column) / kStripChannels) + warp * T.bands + piece / (T.n / 8)) * kStripChannels;
     return {int(row + threadIdx.x % 4 * 2 + vector / kRowVectors),
             int(channel / kLanes + threadIdx.x % kWarpSize / 4 * kRowVectors + vector % kRowVectors)};
   }
@@ -118,7 +119,7 @@ class Epilogue {
         const auto [row, vector] = place_of_(piece, index);
         f32 values[kLanes];
         BRAZE_LANES(kLanes) values[lane] = Layout::value(items, index, lane);
-        if (Layout::is_own(tile_, row) && row < rows() && vector < vectors()) {
+        if (Layout::is_own(tile_, row) && row < int(end_row(region_, tile_)) && vector < vectors()) {
           region_.finish(tile_.batch, row, vector, values, fetched_[piece % kAhead][index]);
         }
       }

@@ -18,12 +18,15 @@ struct MmaTiling {
   int prefetch_depth = 0;  // how much of K comes as far as L2 before the launch before this one has ended
   int blocks_per_sm = 2;
   bool right_is_weight = true;
+  int groups = 0;  // of a grouped matmul
 
   constexpr int depth_warps() const { return kWarps / (channels / warp_channels * (tokens / warp_tokens)); }
-  constexpr TileGrid grid() const { return {.rows = tokens, .columns = channels, .band = 8, .split_k = split_k}; }
+  constexpr TileGrid grid() const {
+    return {.rows = tokens, .columns = channels, .band = 8, .split_k = split_k, .groups = groups};
+  }
 
   // A stage has the weights and then the tokens. The warps' partial sums take over the stages. Behind both is the
-  // inbox, where the cluster's blocks leave theirs.
+  // inbox, where the cluster's blocks leave theirs, and then the groups' table.
   constexpr int stage_bytes(int weight_bytes) const { return weight_bytes + swizzled_bytes(tokens, depth); }
   constexpr int partial_stride() const { return channels + 4; }
   constexpr int partial_bytes() const { return depth_warps() * tokens * partial_stride() * kFloatBytes; }
@@ -31,17 +34,18 @@ struct MmaTiling {
     return larger(stages * stage_bytes(weight_bytes), partial_bytes());
   }
   constexpr int inbox_bytes() const { return split_k > 1 ? tokens * channels * kFloatBytes : 0; }
+  constexpr int table_start(int weight_bytes) const { return inbox_start(weight_bytes) + inbox_bytes(); }
 
   constexpr LaunchConfig launch(int weight_bytes) const {
     return {.threads = kThreads,
             .blocks_per_sm = blocks_per_sm,
             .cluster = split_k,
-            .smem_bytes = inbox_start(weight_bytes) + inbox_bytes(),
+            .smem_bytes = table_start(weight_bytes) + grid().table_bytes(),
             .defers_pdl_wait = true};
   }
 };
 BRAZE_CONFIG(MmaTiling, channels, tokens, warp_channels, warp_tokens, depth, split_k, stages, prefetch_depth,
-             blocks_per_sm, right_is_weight)
+             blocks_per_sm, right_is_weight, groups)
 
 struct MmaDenseConfig {
   static constexpr SkeletonInfo kSkeleton{"few_rows_matmul", "native/kernels/gemm/mma_dense_loader.cuh"};

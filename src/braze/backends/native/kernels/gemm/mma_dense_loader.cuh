@@ -14,10 +14,11 @@ class MmaDenseLoader {
   // Which of a fragment's 16 channels its row is.
   static BRAZE_FN int channel_of(int row) { return row; }
 
-  BRAZE_FN MmaDenseLoader(const Region& region, i64 batch, i64 first_channel, i64 first_k)
+  // The product has so many `channels` from the first on.
+  BRAZE_FN MmaDenseLoader(const Region& region, i64 batch, i64 first_channel, i64 channels, i64 first_k)
       : source_(from(transposed(region.right(batch)), first_channel, first_k)),
         loader_(source_),
-        channels_(op::min<i64>(region.columns() - first_channel, C.tiling.channels)) {}
+        channels_(op::min<i64>(channels, C.tiling.channels)) {}
 
   // The next step's weights, of which K has `depth` left.
   BRAZE_FN void start_loading(u32 stage, int depth) {

@@ -9,8 +9,8 @@
 #pragma once
 
 #include "braze/backends/native/kernels/common/cluster.cuh"
-#include "braze/backends/native/kernels/common/tile_scheduler.cuh"
 #include "braze/backends/native/kernels/common/tiles.cuh"
+#include "braze/backends/native/kernels/gemm/group_tiles.cuh"
 #include "braze/backends/native/kernels/gemm/mma_configs.h"
 
 namespace braze {
@@ -34,7 +34,7 @@ class MmaGemm {
   static constexpr int kPartialStride = T.partial_stride(), kInboxStart = T.inbox_start(kWeightBytes);
   static constexpr int kVectorsPerToken = kChannels / kLanes, kVectors = kTokens * kVectorsPerToken;
   static constexpr int kOwnVectors = kVectors / kSplit, kVectorsEach = (kOwnVectors + kThreads - 1) / kThreads;
-  static_assert(kDepth % (kTurnDepth * kDepthWarps) == 0);
+  static_assert(kDepth % (kTurnDepth * kDepthWarps) == 0 && T.groups == Region::kGroups);
 
   // The epilogue's loads start before the products, if the sums and the weights leave registers for them.
   static constexpr bool kFetchesEarly = sizeof(Sums) + sizeof(Turn) <= 80 * sizeof(u32);
@@ -53,13 +53,22 @@ class MmaGemm {
     first_token_ = i64(down) * kTokens;
   }
 
+  BRAZE_FN MmaGemm(const Region& region, char* shared, const Tile& of_group)
+      : region_(region),
+        shared_(shared),
+        batch_(0),
+        first_channel_(of_group.column),
+        first_token_(of_group.row),
+        group_(of_group) {}
+
   BRAZE_FN void run() const {
     if constexpr (kSplit > 1) cluster_arrive();
     const i64 share = ceil_div(region_.depth(), kDepth * kSplit) * kDepth;
     const i64 first_k = rank() * share;
     const int depth = op::min(share, region_.depth() - first_k);  // below 1 if the blocks before have it all
-    const int tokens = op::min<i64>(region_.rows() - first_token_, kTokens);
-    Loader weights(region_, batch_, first_channel_, first_k);
+    const int tokens = op::min<i64>(end_row(region_, group_) - first_token_, kTokens);
+    Loader weights(region_, batch_, T.groups > 0 ? group_.group_column : first_channel_,
+                   region_.columns() - first_channel_, first_k);
     TileLoader<kThreads, TokenTile, Half> token_loader(from(region_.left(batch_), first_token_, first_k));
 
     if constexpr (!T.right_is_weight) pdl_wait();
@@ -181,7 +190,7 @@ class MmaGemm {
     cluster_wait();
     BRAZE_UNROLL for (int first = 0; first < kVectors; first += kThreads) {
       const int vector = first + threadIdx.x;
-      if (vector >= kVectors || first_token_ + vector / kVectorsPerToken >= region_.rows()) break;
+      if (vector >= kVectors || first_token_ + vector / kVectorsPerToken >= end_row(region_, group_)) break;
       f32 total[kLanes];
       add_warps(total, vector);
       store<kLanes, kLanes>(in_block(inbox(rank(), vector % kOwnVectors), vector / kOwnVectors), total);
@@ -201,7 +210,7 @@ class MmaGemm {
     BRAZE_LANES(kFetches) {
       const int own = first + lane * kThreads + threadIdx.x;
       const auto [row, vector] = place_of(own);
-      if (own >= kOwnVectors || row >= region_.rows() || vector * kLanes >= region_.columns()) continue;
+      if (own >= kOwnVectors || row >= end_row(region_, group_) || vector * kLanes >= region_.columns()) continue;
       f32 total[kLanes];
       if constexpr (kSplit > 1) {
         add_parts<kSplit>(total, [&](int sender) { return inbox(sender, own); });
@@ -217,12 +226,21 @@ class MmaGemm {
   i64 batch_;
   i64 first_channel_;
   i64 first_token_;
+  Tile group_;
 };
 
 template <template <auto, class> class Loader, auto C, class Region>
 BRAZE_FN void mma_gemm(const Region& region) {
   extern __shared__ __align__(128) char shared[];
-  MmaGemm<C, Region, Loader<C, Region>>(region, shared).run();
+  using Gemm = MmaGemm<C, Region, Loader<C, Region>>;
+  if constexpr (constexpr MmaTiling T = C.tiling; T.groups > 0) {
+    constexpr int kTableStart = T.table_start(C.weight_bytes());
+    const GroupTiles<T.grid()> tiles(region, shared_address(shared) + kTableStart);
+    // The grid is for the most tiles that the groups could have.
+    if (const u32 index = blockIdx.x / T.split_k; index < tiles.count()) Gemm(region, shared, tiles[index]).run();
+  } else {
+    Gemm(region, shared).run();
+  }
 }
 
 }  // namespace braze

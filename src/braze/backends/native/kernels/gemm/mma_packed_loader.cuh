@@ -69,7 +69,7 @@ class MmaPackedLoader {
  public:
   static BRAZE_FN int channel_of(int row) { return row % 8 * 2 + row / 8; }
 
-  BRAZE_FN MmaPackedLoader(const Region& region, i64 batch, i64 first_channel, i64 first_k)
+  BRAZE_FN MmaPackedLoader(const Region& region, i64 batch, i64 first_channel, i64 /*channels*/, i64 first_k)
       : MmaPackedLoader(region.right(batch), first_channel / kStripChannels, first_k) {}
 
   BRAZE_FN void start_loading(u32 stage, int depth) {

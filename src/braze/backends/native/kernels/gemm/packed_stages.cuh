@@ -46,7 +46,8 @@ struct PackedStages {
     stage.full.arrive_expecting(kGroups * strips * (kScaleBytes + kZeroBytes));
     if (C.tiling.multicast > 1 && strips == 0) return;
     BRAZE_LANES(kGroups) {
-      const i64 offset = weights.offset_of(stage.step * kDepth / u32(Weights::kGroup) + lane, stage.tile.column);
+      const i64 offset =
+          weights.offset_of(stage.step * kDepth / u32(Weights::kGroup) + lane, weight_column<Region>(stage.tile));
       tma_load_bytes(scales_at(stage.index, lane), weights.scales + offset, strips * kScaleBytes, stage.full);
       if constexpr (kZeroBytes > 0) {
         tma_load_bytes(zeros_at(stage.index, lane), weights.zeros + offset, strips * kZeroBytes, stage.full);

@@ -26,6 +26,7 @@ struct WgmmaTiling {
   bool splits_by_warp = false;  // see split_k.cuh
   bool inbox_in_ring = false;   // split-K's sums take over the stages, at the price of waiting for all to leave them
   int least_smem_bytes = 0;
+  int groups = 0;  // of a grouped matmul
 
   constexpr int sharers() const { return ping_pong ? 1 : consumers; }  // the warpgroups on one tile
   constexpr int m() const { return sharers() * bands * 64; }
@@ -39,7 +40,7 @@ struct WgmmaTiling {
   constexpr int team_items() const { return 4 * sharers() * warp_items(); }
 
   // Shared memory, once it is aligned, has the ring of stages, split-K's inbox, and mbarriers: the pipeline's,
-  // split-K's, and any of the loader's own.
+  // split-K's, and any of the loader's own or else the groups' table.
   constexpr int inbox_bytes() const { return parts() > 1 ? teams * m() * n * kFloatBytes : 0; }
   constexpr int inbox_start(int stage_bytes) const { return inbox_in_ring ? 0 : stages * stage_bytes; }
   constexpr int mbarriers_start(int stage_bytes) const {
@@ -49,8 +50,11 @@ struct WgmmaTiling {
     return mbarriers_start(stage_bytes) + 2 * stages * kMbarrierBytes;
   }
 
+  constexpr int table_start(int stage_bytes) const { return inbox_mbarrier_start(stage_bytes) + kMbarrierBytes; }
+
   constexpr LaunchConfig launch(int stage_bytes, int maps_per_width, int loader_mbarriers = 0) const {
-    const int end = inbox_mbarrier_start(stage_bytes) + (1 + loader_mbarriers) * kMbarrierBytes;
+    const int end =
+        table_start(stage_bytes) + loader_mbarriers * kMbarrierBytes + TileGrid{.groups = groups}.table_bytes();
     return {.threads = warpgroups() * kWarpgroupThreads + producer_warps * kWarpSize,
             .blocks_per_sm = blocks_per_sm,
             .cluster = multicast * split_k,
@@ -61,7 +65,7 @@ struct WgmmaTiling {
 };
 BRAZE_CONFIG(WgmmaTiling, n, consumers, bands, teams, split_k, multicast, ping_pong, blocks_per_sm, stages, widths,
              width_step, producer_warps, producer_registers, consumer_registers, splits_by_warp, inbox_in_ring,
-             least_smem_bytes)
+             least_smem_bytes, groups)
 
 // The same for the `width`th of its tiles, where the 0th is the widest.
 template <class Config>
@@ -89,7 +93,8 @@ struct WgmmaDenseConfig {
             .columns = tiling.n,
             .band = 16 / tiling.multicast,
             .cluster_rows = tiling.multicast,
-            .split_k = tiling.split_k};
+            .split_k = tiling.split_k,
+            .groups = tiling.groups};
   }
   constexpr LaunchConfig launch() const { return tiling.launch(stage_bytes(), kMaps); }
 };
@@ -119,7 +124,8 @@ struct WgmmaPackedConfig {
             .band = (1024 + tiling.n / 2) / tiling.n,
             .cluster_columns = tiling.multicast,
             .split_k = tiling.split_k,
-            .is_often_one_row = true};
+            .is_often_one_row = true,
+            .groups = tiling.groups};
   }
   constexpr LaunchConfig launch() const { return tiling.launch(stage_bytes(), kMaps); }
 };

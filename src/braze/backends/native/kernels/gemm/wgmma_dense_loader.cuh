@@ -23,7 +23,7 @@ class WgmmaDenseLoader {
   BRAZE_FN void prepare() const {
     maps_[Config::kLeftMap].prefetch();
     maps_[Config::kRightMap].prefetch();
-    if (region_.rows() % kRows != 0) maps_[Config::kLastRowsMap].prefetch();
+    if (T.groups == 0 && region_.rows() % kRows != 0) maps_[Config::kLastRowsMap].prefetch();
   }
 
   BRAZE_FN void produce(const auto& producer) const {
@@ -55,8 +55,11 @@ class WgmmaDenseLoader {
   BRAZE_FN u32 left_at(u32 stage) const { return ring_ + stage * kStageBytes; }
   BRAZE_FN u32 right_at(u32 stage) const { return left_at(stage) + kLeftBytes; }
 
-  // Rows past the end aren't loaded. What lies there instead reaches only their own sums.
-  BRAZE_FN int rows_of(Tile tile) const { return op::min<int>(op::max<int>(region_.rows() - tile.row, 0), kRows); }
+  // Rows past the end aren't loaded. What lies there instead reaches only their own sums. A group's last tile may start
+  // anywhere, so it has no map of its own.
+  BRAZE_FN int rows_of(Tile tile) const {
+    return T.groups > 0 ? kRows : op::min<int>(op::max<int>(region_.rows() - tile.row, 0), kRows);
+  }
 
   BRAZE_FN void load_left(const EmptyStage& stage) const {
     const int rows = rows_of(stage.tile);
@@ -69,7 +72,7 @@ class WgmmaDenseLoader {
   BRAZE_FN void load_right(const EmptyStage& stage) const {
     const u32 rank = blockIdx.x % T.multicast;
     const u32 to = right_at(stage.index) + rank * (kRightBytes / T.multicast);
-    const int k = stage.step * kDepth, column = stage.tile.column + rank * (T.n / T.multicast);
+    const int k = stage.step * kDepth, column = weight_column<Region>(stage.tile) + rank * (T.n / T.multicast);
     const TensorMap& map = maps_[Config::kRightMap];
     stage.full.arrive_expecting(kRightBytes + rows_of(stage.tile) * kSwizzleRowBytes);
     if constexpr (C.map_shuffles) {

@@ -28,11 +28,11 @@ struct EmptyStage {
 };
 
 // A producer's walk over its block's tiles and steps. Together, all arrive at `full` kArrivals times a stage.
-template <WgmmaTiling T, TileGrid G>
+template <WgmmaTiling T, class Scheduler>
 struct Producer {
   int index;
   const PipelineOf<T>& pipeline;
-  const TileScheduler<G>& tiles;
+  const Scheduler& tiles;
   StepRange steps;
 
   // Calls load(stage) as each comes free. It never waits for the launch before this one.
@@ -99,8 +99,9 @@ struct FullStage {
 
 // What the GEMM needs of a weight format, whose config is C.
 template <class Loader, auto C>
-concept WgmmaLoader = requires(const Loader loader, Producer<C.tiling, C.grid()> producer, SumsOf<C.tiling>& sums,
-                               FullStage<C.tiling, Loader::kLanesReadStages> stage, int warp) {
+concept WgmmaLoader = requires(const Loader loader,
+                               Producer<C.tiling, TileScheduler<C.grid(), DenseTiles<C.grid()>>> producer,
+                               SumsOf<C.tiling>& sums, FullStage<C.tiling, Loader::kLanesReadStages> stage, int warp) {
   typename Loader::Layout;             // of the sums, from epilogue.cuh
   int{Loader::kProducers};             // how many threads fill a stage, each in a warp of its own
   int{Loader::kConverters};            // and how many whole warps after those, which rework what has landed
@@ -122,7 +123,7 @@ class WgmmaGemm {
   static constexpr TileGrid G = C.grid();
   using Loader = LoaderOf<C, Region>;
   using Layout = typename Loader::Layout;
-  using Scheduler = TileScheduler<G>;
+  using Scheduler = TileScheduler<G, decltype(tiles_of<G>(Region(), 0))>;
   using Cursor = typename PipelineOf<T>::Cursor;
   using Stage = FullStage<T, Loader::kLanesReadStages>;
   using Sums = SumsOf<T>;
@@ -133,6 +134,8 @@ class WgmmaGemm {
   static constexpr int kInboxStart = T.inbox_start(C.stage_bytes());
   static constexpr int kMbarriersStart = T.mbarriers_start(C.stage_bytes());
   static constexpr int kInboxMbarrierStart = T.inbox_mbarrier_start(C.stage_bytes());
+  static constexpr int kTableStart = T.table_start(C.stage_bytes());
+  static_assert(T.groups == Region::kGroups && (T.groups == 0 || T.widths == 1));
   static_assert(T.stages % T.teams == 0 && Loader::kProducers + Loader::kConverters <= T.producer_warps);
   static_assert(!T.ping_pong || (T.consumers == 2 && !kSplitsK));
   static_assert(T.consumer_registers == 0 || T.producer_warps == 4, "setmaxnreg is for whole warpgroups");
@@ -146,16 +149,18 @@ class WgmmaGemm {
         pipeline_{ring_ + kMbarriersStart},
         steps_(Loader::kReadsPastK ? Scheduler::equal_share(ceil_div(region.depth(), kDepth))
                                    : Scheduler::exact_share(ceil_div(region.depth(), kDepth))),
-        tiles_(region.batches(), region.rows(), region.columns()) {}
+        tiles_{tiles_of<G>(region, ring_ + kTableStart)} {}
 
   // Proportional to the busiest block's time, among the widths of one kernel.
   static BRAZE_FN u32 cost(const Region& region) {
-    const Scheduler tiles(region.batches(), region.rows(), region.columns());
+    const Scheduler tiles{tiles_of<G>(region, 0)};
     if constexpr (kSplitsK) return tiles.count() > tiles.stride() ? ~0U : T.n;  // a cluster takes only one
     return tiles.waves() * T.tile_cost();
   }
 
   BRAZE_FN void run() const {
+    // The grid is for the most tiles that the groups could have.
+    if (T.groups > 0 && tiles_.first() >= tiles_.count()) return;
     // The shuffle tells the compiler that a warp agrees on it.
     const int warp = shuffle(int(threadIdx.x / kWarpSize), 0);
     if (threadIdx.x % kWarpSize == 0) {
@@ -174,7 +179,7 @@ class WgmmaGemm {
       const int index = warp - kConsumerWarps;
       const bool converts = Loader::kConverters > 0 && index >= Loader::kProducers;
       if ((converts || threadIdx.x % kWarpSize == 0) && index < Loader::kProducers + Loader::kConverters) {
-        loader_.produce(Producer<T, G>{index, pipeline_, tiles_, steps_});
+        loader_.produce(Producer<T, Scheduler>{index, pipeline_, tiles_, steps_});
       }
       __syncwarp();
       if constexpr (kSplitsK) SplitK<T>::stand_by();
