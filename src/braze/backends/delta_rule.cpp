@@ -6,6 +6,16 @@
 #include "braze/support/arithmetic.h"
 
 namespace braze {
+namespace {
+
+// A warp holds 16 columns of the state, and as much again while it works.
+bool suits_chunks(const Region& region, const DeltaRule& rule) {
+  const auto fits = [](int64_t size, int64_t most) { return size % 16 == 0 && size <= most; };
+  return is_half(region.buffers[rule.result].type.dtype) && fits(rule.key_size, 128) &&
+         fits(region.domain[2].value(), 128) && rule.page_tokens % ChunkedDeltaRuleConfig::kChunk == 0;
+}
+
+}  // namespace
 
 Candidate delta_rule_candidate(const Region& region, const Workload& workload) {
   const DeltaRule& rule = *region.as<DeltaRule>();
@@ -28,8 +38,12 @@ Candidate delta_rule_candidate(const Region& region, const Workload& workload) {
   KernelCall call{.blocks = table[0] * region.domain[1]};
   const double estimate_us = workload.estimate_us(region.bytes(), 0.5, region.flops(), 0.2 * workload.target.f32_flops);
   if (workload.target.is_gpu()) {
-    const DeltaRuleConfig config{static_cast<int>(round_up(region.domain[2].value(), kWarpSize))};
-    return native_candidate(writer, config, "", call, estimate_us);
+    const auto keys = static_cast<int>(rule.key_size);
+    const auto values = static_cast<int>(region.domain[2].value());
+    const int window = static_cast<int>(shape_of(rule.snapshots)[2].value()) - keys * values;
+    // A run changes the state, so candidates couldn't be compared.
+    if (suits_chunks(region, rule)) return native_candidate(writer, ChunkedDeltaRuleConfig{keys, values, window}, "", call, estimate_us);
+    return native_candidate(writer, DeltaRuleConfig{static_cast<int>(round_up(values, kWarpSize))}, "", call, estimate_us);
   }
   call.scratch_bytes = shape_of(rule.snapshots)[2] * size_of(DType::kF32);
   return {.name = CpuDeltaRuleConfig::kSkeleton.name,

@@ -151,4 +151,26 @@ struct DeltaRuleConfig {
 };
 BRAZE_CONFIG(DeltaRuleConfig, threads)
 
+struct ChunkedDeltaRuleConfig {
+  static constexpr SkeletonInfo kSkeleton{"chunked_delta_rule", "native/kernels/attention/chunked_delta_rule.cuh"};
+  static constexpr int kChunk = 32;
+  static constexpr int kSystemStride = kChunk + 4;
+  int key_size;
+  int value_size;
+  int window_floats;  // the convolution's
+
+  // Shared memory has a chunk's queries and keys, two squares of its tokens, and its values. Then come floats: a third
+  // square, two gates for each token, and the window.
+  constexpr int squares_start() const { return 2 * swizzled_bytes(kChunk, key_size); }
+  constexpr int values_start() const { return squares_start() + 2 * swizzled_bytes(kChunk, kChunk); }
+  constexpr int value_stride() const { return value_size + 8; }
+  constexpr int floats_start() const { return values_start() + kChunk * value_stride() * kHalfBytes; }
+
+  constexpr LaunchConfig launch() const {
+    return {.threads = value_size / 16 * kWarpSize,
+            .smem_bytes = floats_start() + (kChunk * (kSystemStride + 2) + window_floats) * kFloatBytes};
+  }
+};
+BRAZE_CONFIG(ChunkedDeltaRuleConfig, key_size, value_size, window_floats)
+
 }  // namespace braze

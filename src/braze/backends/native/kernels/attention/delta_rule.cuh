@@ -9,33 +9,34 @@
 
 namespace braze {
 
-template <DeltaRuleConfig C, class Region>
-BRAZE_FN void skeleton(const Region& region) {
-  using Head = DeltaHead<Region>;
-  constexpr int kKeys = Head::kKeySize, kValues = Head::kValueSize;
-  static_assert(C.threads >= kValues);
-  // A channel's part of the window is always one thread's. Tokens take the two vectors in turn, so one barrier does.
-  __shared__ f32 window[larger(Head::kWindowFloats, 1)];
-  __shared__ f32 vectors[2][Head::kChannels];
-  const Head head(region, blockIdx.x);
-  const int column = threadIdx.x;
-  const auto for_own_window = [&](const auto& visit) BRAZE_INLINE {
-    for (int channel = threadIdx.x; channel < Head::kChannels; channel += C.threads) {
-      for (int i = channel; i < Head::kWindowFloats; i += Head::kChannels) visit(i);
-    }
-  };
+// A channel's part of the window is always one thread's.
+template <int kThreads, class Head>
+BRAZE_FN void for_own_window(const auto& visit) {
+  for (int channel = threadIdx.x; channel < Head::kChannels; channel += kThreads) {
+    for (int i = channel; i < Head::kWindowFloats; i += Head::kChannels) visit(i);
+  }
+}
 
-  const f32* const earlier = head.first_position > 0 ? head.snapshot(head.first_position - 1) : nullptr;
+template <int kThreads, class Head>
+BRAZE_FN void delta_rule_by_token(const Head& head) {
+  constexpr int kKeys = Head::kKeySize, kValues = Head::kValueSize;
+  static_assert(kThreads >= kValues);
+  __shared__ f32 window[larger(Head::kWindowFloats, 1)];
+  // Tokens take the two in turn, so one barrier does.
+  __shared__ f32 vectors[2][Head::kChannels];
+  const int column = threadIdx.x;
+
+  const f32* const earlier = head.earlier_snapshot();
   f32 state[kKeys];
   BRAZE_UNROLL for (int i = 0; i < kKeys; ++i) {
     state[i] = earlier != nullptr && column < kValues ? earlier[i * kValues + column] : 0;
   }
-  for_own_window([&](int i) BRAZE_INLINE { window[i] = earlier != nullptr ? earlier[Head::kStateFloats + i] : 0; });
+  for_own_window<kThreads, Head>([&](int i) BRAZE_INLINE { window[i] = earlier != nullptr ? earlier[Head::kStateFloats + i] : 0; });
 
   for (int token = 0; token < head.tokens; ++token) {
     f32* const query = vectors[token % 2];
     const f32* const key = query + kKeys;
-    for (int channel = threadIdx.x; channel < Head::kChannels; channel += C.threads) {
+    for (int channel = threadIdx.x; channel < Head::kChannels; channel += kThreads) {
       query[channel] = head.convolved(window, channel, token);
     }
     __syncthreads();
@@ -57,8 +58,13 @@ BRAZE_FN void skeleton(const Region& region) {
     if (column < kValues) {
       BRAZE_UNROLL for (int i = 0; i < kKeys; ++i) snapshot[i * kValues + column] = state[i];
     }
-    for_own_window([&](int i) BRAZE_INLINE { snapshot[Head::kStateFloats + i] = window[i]; });
+    for_own_window<kThreads, Head>([&](int i) BRAZE_INLINE { snapshot[Head::kStateFloats + i] = window[i]; });
   }
+}
+
+template <DeltaRuleConfig C, class Region>
+BRAZE_FN void skeleton(const Region& region) {
+  delta_rule_by_token<C.threads>(DeltaHead<Region>(region, blockIdx.x));
 }
 
 }  // namespace braze
