@@ -2,6 +2,7 @@
 
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
+FUZZ_CXX ?= clang++-19
 export PYTHON OFFLINE
 
 BIN := .venv/bin
@@ -11,7 +12,7 @@ PYTEST := $(BIN)/python -m pytest --numprocesses $(JOBS) --dist worksteal
 CTEST := ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error
 CXX_FILES = $(shell find src tests examples bench fuzz -regex '.*\.\(cpp\|h\|cu\|cuh\)')
 
-.PHONY: build test test-gpu test-onnx test-opinfo test-package test-threads test-serve fuzz demo bench estimates lint format pins clean setup-system FORCE
+.PHONY: build test test-gpu test-emulated test-onnx test-opinfo test-package test-threads test-serve fuzz demo bench estimates lint format pins clean setup-system FORCE
 .NOTPARALLEL:
 
 build: build/build.ninja setup-cutlass
@@ -29,6 +30,12 @@ test-gpu: setup-test build
 	@$(NINJA) --target runtime_tests tuner_tests
 	BRAZE_REQUIRE_GPU=1 $(CTEST) --tests-regex '/[Gg]pu'
 	BRAZE_REQUIRE_GPU=1 $(PYTEST) -m 'gpu and kernels' $$(grep -l mark.kernels tests/python/test_*.py) $(ARGS)
+
+# The tests that time kernels are left out.
+test-emulated: setup-test build
+	@FUZZ_CXX=$(FUZZ_CXX) scripts/setup_system.sh fuzz
+	@$(NINJA) --target emulator runtime_tests tuner_tests
+	FUZZ_CXX=$(FUZZ_CXX) BRAZE_REQUIRE_GPU=1 tests/emulator/run $(CTEST) --tests-regex '/[Gg]pu' --exclude-regex Measuring $(ARGS)
 
 # The runtime's C++ tests under ThreadSanitizer, which may not start unless setarch turns address randomization off.
 test-threads: setup-build
@@ -76,7 +83,6 @@ bench-%: setup-bench build
 	$(BIN)/python bench/$*.py $(ARGS)
 
 # Ten minutes on each parser. For less: make fuzz ARGS='onnx --seconds 60'
-FUZZ_CXX ?= clang++-19
 fuzz: setup-test build
 	@FUZZ_CXX=$(FUZZ_CXX) scripts/setup_system.sh fuzz
 	cmake -S . -B build-fuzz -G Ninja --toolchain fuzz/toolchain.cmake -DCMAKE_CXX_COMPILER=$(FUZZ_CXX) \

@@ -1,5 +1,7 @@
 """Fixtures that all the Python tests share."""
 
+import ctypes
+import functools
 import gc
 import os
 import re
@@ -31,7 +33,16 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.skip(reason=NO_GPU))
 
 
+def compile_natively(compile_model, model, target="auto", **options):
+    return compile_model(
+        model, target, **({"tune": "off", "backends": None if target == "cpu" else "native"} | options)
+    )
+
+
 def pytest_configure(config):
+    if "EMULATOR" in os.environ:  # it has no cuBLASLt, and its times mean nothing
+        ctypes.CDLL("libnvrtc.so.13")  # before PyTorch loads the real one
+        braze.compile = functools.partial(compile_natively, braze.compile)
     for name in ("require_gpu", "scheduling"):
         config.pluginmanager.import_plugin(name)
     # A shell's background job starts with SIGINT ignored, which the tests of Ctrl-C and their children would inherit.
