@@ -135,7 +135,8 @@ def test_a_multimodal_checkpoint_gives_its_text_model(kind, text, vision, tmp_pa
 
 @pytest.fixture(scope="module")
 def hybrid(target, tmp_path_factory):
-    saved = save_decoder(tmp_path_factory.mktemp("hybrid"), "qwen3_5_text")
+    """Its state is large enough to make pages longer, as every published one's is."""
+    saved = save_decoder(tmp_path_factory.mktemp("hybrid"), "qwen3_5_text", linear_value_head_dim=32)
     compiled(saved, target).save(path := saved.folder / "model.braze")
     return saved, path
 
@@ -148,6 +149,7 @@ def page_tokens(path):
 def test_a_recurrent_state_is_right_after_a_cached_prefix_or_a_truncation(hybrid):
     saved, path = hybrid
     model, page = braze.load(path), page_tokens(path)
+    assert page == 128
     prompt = saved.prompt(2 * page + 9)
     model.generate(prompt, 1)
     other = [*prompt[: page + 5], 1, 2, 3]

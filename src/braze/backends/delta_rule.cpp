@@ -42,8 +42,10 @@ Candidate delta_rule_candidate(const Region& region, const Workload& workload) {
     const auto values = static_cast<int>(region.domain[2].value());
     const int window = static_cast<int>(shape_of(rule.snapshots)[2].value()) - keys * values;
     // A run changes the state, so candidates couldn't be compared.
-    if (suits_chunks(region, rule)) return native_candidate(writer, ChunkedDeltaRuleConfig{keys, values, window}, "", call, estimate_us);
-    return native_candidate(writer, DeltaRuleConfig{static_cast<int>(round_up(values, kWarpSize))}, "", call, estimate_us);
+    if (suits_chunks(region, rule))
+      return native_candidate(writer, ChunkedDeltaRuleConfig{keys, values, window}, "", call, estimate_us);
+    return native_candidate(writer, DeltaRuleConfig{static_cast<int>(round_up(values, kWarpSize))}, "", call,
+                            estimate_us);
   }
   call.scratch_bytes = shape_of(rule.snapshots)[2] * size_of(DType::kF32);
   return {.name = CpuDeltaRuleConfig::kSkeleton.name,

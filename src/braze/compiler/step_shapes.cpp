@@ -21,7 +21,9 @@ SymbolValues step_of(const EntryPoint& forward, int64_t tokens, int64_t sequence
   sequences = std::max(sequences, ceil_divide(tokens, blocks * page));
   // Prompts share their steps with sequences that decode, so the head must be good at many rows too.
   const int64_t outputs = std::max(sequences, std::min(tokens, kMostDecodeTokens));
-  return StepShape{tokens, sequences, outputs, blocks, sequences * blocks}.symbols();
+  SymbolValues shape = StepShape{tokens, sequences, outputs, blocks, sequences * blocks}.symbols();
+  if (page != kPageTokens) shape[kPageTokensSymbol] = page;
+  return shape;
 }
 
 }  // namespace

@@ -62,9 +62,9 @@ struct DeltaHead {
   };
 
   BRAZE_FN int column_of(int channel) const {
-    return channel < 2 * kKeySize
-               ? channel / kKeySize * kAllKeys + head / (Region::kHeads / Region::kKeyHeads) * kKeySize + channel % kKeySize
-               : 2 * kAllKeys + head * kValueSize + channel - 2 * kKeySize;
+    return channel < 2 * kKeySize ? channel / kKeySize * kAllKeys +
+                                        head / (Region::kHeads / Region::kKeyHeads) * kKeySize + channel % kKeySize
+                                  : 2 * kAllKeys + head * kValueSize + channel - 2 * kKeySize;
   }
   BRAZE_FN Filter filter_of(int channel) const {
     Filter filter;
@@ -72,7 +72,8 @@ struct DeltaHead {
     return filter;
   }
   BRAZE_FN f32 input(int channel, int token) const {
-    return read(region.mixed() + i64(start + token) * (2 * kAllKeys + Region::kHeads * kValueSize) + column_of(channel));
+    return read(region.mixed() + i64(start + token) * (2 * kAllKeys + Region::kHeads * kValueSize) +
+                column_of(channel));
   }
   BRAZE_FN f32 convolved(f32* window, int channel, int token) const {
     return filter_of(channel)(window + channel, kChannels, input(channel, token));

@@ -33,8 +33,10 @@ class ChunkedDeltaRule {
   BRAZE_FN void run() const {
     const f32* const earlier = head_.earlier_snapshot();
     State state;
-    for_each(state, [&](f32& x, int key, int column) BRAZE_INLINE { x = earlier ? earlier[key * kValues + column] : 0; });
-    for_own_window<kThreads, Head>([&](int i) BRAZE_INLINE { window()[i] = earlier ? earlier[Head::kStateFloats + i] : 0; });
+    for_each(state,
+             [&](f32& x, int key, int column) BRAZE_INLINE { x = earlier ? earlier[key * kValues + column] : 0; });
+    for_own_window<kThreads, Head>([&](int i)
+                                       BRAZE_INLINE { window()[i] = earlier ? earlier[Head::kStateFloats + i] : 0; });
 
     for (int first = 0, count = 0; first < head_.tokens; first += count) {
       count = op::min(kChunk - (head_.first_position + first) % kChunk, head_.tokens - first);
@@ -74,7 +76,8 @@ class ChunkedDeltaRule {
   template <int kTiles>
   static BRAZE_FN void for_each(f32 (&tiles)[kTiles][4], const auto& visit) {
     BRAZE_LANES(4 * kTiles) {
-      visit(tiles[lane / 4][lane % 4], lane / 4 * 8 + me() % 4 * 2 + lane % 2, warp() * 16 + lane % 4 / 2 * 8 + me() / 4);
+      visit(tiles[lane / 4][lane % 4], lane / 4 * 8 + me() % 4 * 2 + lane % 2,
+            warp() * 16 + lane % 4 / 2 * 8 + me() / 4);
     }
   }
 
@@ -106,7 +109,8 @@ class ChunkedDeltaRule {
       const auto filter = head_.filter_of(channel);
       const Rows rows = channel < kKeys ? queries() : keys();
       BRAZE_LANES(kChunk) {
-        Half& to = channel < 2 * kKeys ? at(rows, lane, channel % kKeys) : values()[lane * kValueStride + channel - 2 * kKeys];
+        Half& to =
+            channel < 2 * kKeys ? at(rows, lane, channel % kKeys) : values()[lane * kValueStride + channel - 2 * kKeys];
         to = narrow<Half>(lane < count ? filter(past, 1, inputs[lane]) : 0);
       }
       BRAZE_LANES(kPast) window()[lane * Head::kChannels + channel] = past[lane];

@@ -31,7 +31,8 @@ BRAZE_FN void delta_rule_by_token(const Head& head) {
   BRAZE_UNROLL for (int i = 0; i < kKeys; ++i) {
     state[i] = earlier != nullptr && column < kValues ? earlier[i * kValues + column] : 0;
   }
-  for_own_window<kThreads, Head>([&](int i) BRAZE_INLINE { window[i] = earlier != nullptr ? earlier[Head::kStateFloats + i] : 0; });
+  for_own_window<kThreads, Head>(
+      [&](int i) BRAZE_INLINE { window[i] = earlier != nullptr ? earlier[Head::kStateFloats + i] : 0; });
 
   for (int token = 0; token < head.tokens; ++token) {
     f32* const query = vectors[token % 2];
