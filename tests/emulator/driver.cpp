@@ -24,7 +24,7 @@ constexpr int kPoison = 0xFF;
 
 int setting(const char* name, int otherwise) {
   const char* text = std::getenv(name);
-  return text != nullptr ? std::atoi(text) : otherwise;
+  return text != nullptr ? std::stoi(text) : otherwise;
 }
 
 struct Launch {

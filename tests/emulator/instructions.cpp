@@ -78,7 +78,7 @@ void load_box(const Word* x, int rank, bool multicasts) {
     for (int64_t i = 0; i < count; ++i) {
       const char* from = map.data;
       for (int64_t axis = 0, rest = i; axis < rank && from != nullptr; rest /= map.box[axis++]) {
-        const auto place = static_cast<Word>(static_cast<int32_t>(x[4 + axis]) + rest % map.box[axis]);
+        const Word place = static_cast<int32_t>(x[4 + axis]) + rest % map.box[axis];
         from = place < map.extents[axis] ? from + place * map.strides[axis] : nullptr;
       }
       char* to = shared(swizzled(in_block(x[0], block) + i * map.strides[0], map.swizzle_bytes), 1);

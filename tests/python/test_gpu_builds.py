@@ -31,6 +31,13 @@ def test_an_fp8_cache(precision, tmp_path):
     assert any(each.startswith("attention") for each in launches(tmp_path, precision=precision, kv_cache="fp8"))
 
 
+@pytest.mark.parametrize(("precision", "skeleton"), [("bf16", "chunked_delta_rule"), ("f32", "delta_rule")])
+def test_a_hybrid_with_heads_of_128(precision, skeleton, tmp_path):
+    save_decoder(tmp_path, "qwen3_5_text", linear_key_head_dim=128, linear_value_head_dim=128)
+    kernels = braze.compile(tmp_path, "sm_90", tune="off", precision=precision).inspect()["kernels"]
+    assert {each["name"].rpartition("_")[0] for each in kernels if "delta_rule" in each["name"]} == {skeleton}
+
+
 @pytest.mark.parametrize("kind", ENCODERS)
 def test_an_encoder(kind, tmp_path):
     Encoder(tmp_path, kind, labels=1)

@@ -35,7 +35,9 @@ constexpr auto kCases = std::to_array<Case>({{"InBF16", DType::kBF16, 128, 128},
 class Example {
  public:
   explicit Example(const Case& of)
-      : c_(of), channels_(2 * of.key_size + of.value_size), floats_(of.key_size * of.value_size + (kTaps - 1) * channels_) {
+      : c_(of),
+        channels_(2 * of.key_size + of.value_size),
+        floats_(of.key_size * of.value_size + (kTaps - 1) * channels_) {
     constexpr int64_t kCount = std::ssize(kSequences);
     std::vector<int64_t> lengths;
     for (const auto& [tokens, past] : kSequences) {
@@ -102,7 +104,8 @@ class Example {
   void recur(int64_t sequence, int64_t head) {
     const auto [tokens, past] = kSequences[sequence];
     const auto snapshot_at = [&](int64_t position) {
-      return snapshots.begin() + (given[6].integer_at(sequence * kBlocks + position / kPageTokens) * kHeads + head) * floats_;
+      return snapshots.begin() +
+             (given[6].integer_at(sequence * kBlocks + position / kPageTokens) * kHeads + head) * floats_;
     };
     std::vector<double> own(floats_);
     if (past > 0) std::copy_n(snapshot_at(past - 1), floats_, own.begin());
