@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 import braze
 from checkpoints import Saved, edit_config, edit_tensors
-from families import DECODERS, config_of, randomize, save_decoder
+from families import DECODERS, QWEN_VISION, TINY_VISION, config_of, randomize, save_decoder
 
 SOURCES = Path(__file__).resolve().parents[2] / "src/braze"
 MIXTURES = [name for name, config in DECODERS.items() if any("experts" in key for key in config)]
@@ -102,10 +102,6 @@ def test_a_step_has_as_many_launches_whatever_the_experts(target, tmp_path):
         return [len(bucket["launches"]) for bucket in report["buckets"]]
 
     assert launches(5) == launches(23)
-
-
-TINY_VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-QWEN_VISION = {"hidden_size": 16, "intermediate_size": 16, "depth": 1, "num_heads": 2, "out_hidden_size": 96}
 
 
 @pytest.mark.parametrize(
