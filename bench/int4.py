@@ -41,8 +41,9 @@ BETWEEN = {3: 16, 17: 32, 100: 128, 777: 1024}
 CLIFF = 1.1
 MOST_BITS = 4.3
 
-BRAZE, OVERLAPPED, CUBLAS, PYTORCH = "Braze", "overlap on", "cuBLAS f16", "PyTorch int4"
+BRAZE, OVERLAPPED, CUBLAS, PYTORCH, HUMMING = "Braze", "overlap on", "cuBLAS f16", "PyTorch int4", "Humming"
 TOLERANCE = {BRAZE: 2e-3, OVERLAPPED: 2e-3, PYTORCH: 2e-2}  # of any row's relative L2 error; PyTorch's is in bf16
+TOLERANCE[HUMMING] = 0.2  # it rounds the weights again, to scales of its own
 FEW_ROWS = 128  # past this, PyTorch's kernel is far behind, and a matmul is long beside the start of a graph
 LAUNCHES = 32  # at least, in a graph of few rows
 
@@ -104,12 +105,23 @@ def buckets_of(model: braze.Model) -> list[dict[str, Any]]:
     ]
 
 
+def humming_layer(weight: torch.Tensor) -> Any:
+    from humming.layer import HummingLayer
+
+    settings = {"dtype": "uint4", "group_size": GROUP}
+    layer = HummingLayer(*weight.shape, weight_config=settings, torch_dtype=weight.dtype).cuda()
+    layer.load_from_unquantized(weight)
+    layer.transform()
+    return layer
+
+
 class Race:
     """The contenders for one shape of weight. Braze and cuBLAS read and write the very same activations."""
 
-    def __init__(self, layers: Layers, models: dict[str, braze.Model]) -> None:
+    def __init__(self, layers: Layers, models: dict[str, braze.Model], has_humming: bool) -> None:
         self._layers, self._models = layers, models
         self._dense, self._packed = layers.dequantized(), layers.for_pytorch()
+        self._humming = [*map(humming_layer, self._dense)] if has_humming else []
 
     def run(self, rows: int) -> tuple[dict[str, float], dict[str, float]]:
         """Each one's microseconds for a layer, and its error against cuBLAS."""
@@ -141,6 +153,8 @@ class Race:
         if len(x) <= FEW_ROWS:
             bf16 = x.bfloat16()
             contenders[PYTORCH] = lambda: [torch._weight_int4pack_mm(bf16, w, GROUP, s) for w, s in self._packed]
+        if self._humming:
+            contenders[HUMMING] = lambda: [layer(x, y) for layer, y in zip(self._humming, ys, strict=True)]
         return contenders
 
     def _error(self, x: torch.Tensor, results: list[torch.Tensor]) -> float:
@@ -164,7 +178,8 @@ def measure(shape: Shape, floor: ReadFloor, arguments: argparse.Namespace) -> Re
     bits = bits_of(models, layers.count * math.prod(shape))
     laps = math.ceil(LAUNCHES / layers.count)
     floor_us = {name: floor.microseconds(layers.bytes_each, layers.count, laps, name == OVERLAPPED) for name in models}
-    result, race = Result(*shape, seconds, bits, floor_us, buckets_of(models[BRAZE])), Race(layers, models)
+    result = Result(*shape, seconds, bits, floor_us, buckets_of(models[BRAZE]))
+    race = Race(layers, models, arguments.humming)
     for m in rows:
         bucket = next(each for each in result.buckets if m <= (each["max_rows"] or m))
         result.cases.append(Case(m, *race.run(m), kernel="{name} [{backend}]".format(**bucket["rivals"][0])))
@@ -190,7 +205,7 @@ def print_result(result: Result) -> None:
     floor = f"Read floor: {result.floor_us[BRAZE]:.1f}, and {result.floor_us[OVERLAPPED]:.1f} with overlap on"
     if (first := result.cases[0]).rows == 1:
         floor += f". At one row Braze reaches {result.floor_us[BRAZE] / first.microseconds[BRAZE]:.0%} of it"
-    widths = {"M": 5, BRAZE: 7, OVERLAPPED: 10, CUBLAS: 10, PYTORCH: 12, "speed-up": 8, "target": 15}
+    widths = {"M": 5, BRAZE: 7, OVERLAPPED: 10, CUBLAS: 10, PYTORCH: 12, HUMMING: 7, "speed-up": 8, "target": 15}
 
     def print_row(*cells: str) -> None:
         print("| " + " | ".join([*map(str.rjust, cells, widths.values()), cells[-1]]) + " |", flush=True)
@@ -200,7 +215,7 @@ def print_result(result: Result) -> None:
     print("|" + "".join("-" * (width + 1) + ":|" for width in widths.values()) + "---|")
     for case in result.cases:
         us = case.microseconds
-        times = [f"{us[name]:.1f}" if name in us else "" for name in (BRAZE, OVERLAPPED, CUBLAS, PYTORCH)]
+        times = [f"{us[name]:.1f}" if name in us else "" for name in (BRAZE, OVERLAPPED, CUBLAS, PYTORCH, HUMMING)]
         verdict = case.target and f"{case.target} {'met' if case.is_met else 'MISSED'}"
         print_row(str(case.rows), *times, f"{case.speed_up:.2f}x", verdict, case.kernel)
 
@@ -247,6 +262,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--tune", default="fast", help="as for braze compile")
     parser.add_argument("--untold", action="store_true", help="compile without the rows as --opt-shape")
     parser.add_argument("--backends", help="as for braze compile")
+    parser.add_argument("--humming", action="store_true", help="time Humming too: pip install humming-kernels")
     parser.add_argument("--rivals", action="store_true", help="list each bucket's candidates, with the tuner's times")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the results here too")
     parser.add_argument("--plot", type=Path, metavar="FILE.svg", help="draw the speed-ups of the first four shapes")

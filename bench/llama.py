@@ -10,8 +10,9 @@ import tempfile
 import time
 import timeit
 import traceback
-from collections.abc import Generator, Iterator
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Generator
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,9 @@ import numpy as np
 import torch
 
 import braze
+from figures import HEADER, Figure, Figures
 from llama_artifacts import Recipe, Store, anonymous_bytes, bench, run_braze
-from llama_checkpoint import LLAMA_2_7B, LLAMA_3_8B, TINY_2, TINY_3
+from llama_checkpoint import INT4_BITS, LLAMA_2_7B, LLAMA_3_2_1B, LLAMA_3_8B, TINY_2, TINY_3
 from llama_peers import CACHED, PROMPT, Peer
 from llama_reference import load_reference
 from read_floor import ReadFloor
@@ -29,34 +31,8 @@ LONG, VERY_LONG = 4096, 32768  # tokens cached
 ROOM = 128  # in the cache, past those
 BATCHES = (8, 32)
 STEPS = 256  # that `generate` is timed over
+DRAFTED = 4
 GB = 1e9
-
-
-@dataclass
-class Figure:
-    name: str
-    value: float
-    unit: str
-    least: float | None = None
-    most: float | None = None
-    is_check: bool = False  # of the results, without which the times don't count
-
-    @property
-    def is_judged(self) -> bool:
-        return self.least is not None or self.most is not None
-
-    @property
-    def is_met(self) -> bool:
-        return (self.least is None or self.value >= self.least) and (self.most is None or self.value <= self.most)
-
-    def __str__(self) -> str:
-        value = f"{self.value:,.0f}" if abs(self.value) >= 100 else f"{self.value:.3g}"
-        bound = f"at least {self.least:g}" if self.most is None and self.is_judged else f"at most {self.most or 0:g}"
-        verdict = f"{bound}: {'met' if self.is_met else 'MISSED'}" if self.is_judged else ""
-        return f"| {self.name:66} | {value:>8} {self.unit:8} | {verdict:22} |"
-
-
-Figures = Iterator[Figure]
 
 
 class Benchmark:
@@ -67,6 +43,7 @@ class Benchmark:
         self.device = "cpu" if self.target == "cpu" else "cuda"
         shapes = (TINY_2, TINY_3) if arguments.tiny else (LLAMA_2_7B, LLAMA_3_8B)
         self.shape, self.grouped = (replace(shape, layers=arguments.layers or shape.layers) for shape in shapes)
+        self.small = TINY_3 if arguments.tiny else LLAMA_3_2_1B
         self.int4 = Recipe(self.shape, int4=True, context=LONG + ROOM)
         flags = ["--target", self.target, "--tune", arguments.tune, *shlex.split(arguments.compile_flags)]
         self.store = Store(folder, self.device, flags + (["--backends", arguments.backends] * bool(arguments.backends)))
@@ -81,10 +58,7 @@ class Benchmark:
     def decode(self) -> Figures:
         us = yield from self._step(f"int4 decode, {CACHED} cached", self.int4)
         yield from self._beside_peer("int4 decode", us, least=1.8)
-        if self.device == "cuda":
-            floor = ReadFloor(self.target).chain_microseconds(self.shape.int4_reads(CACHED))
-            yield Figure("  the overlapped read floor", floor, "us")
-            yield Figure("  Braze's speed, of the floor's", 100 * floor / us, "%", least=80)
+        yield from self._beside_floor(us, self.shape.reads(CACHED, INT4_BITS), most=1.25)
 
     def prefill(self) -> Figures:
         artifact = self._artifact(self.int4)
@@ -95,17 +69,7 @@ class Benchmark:
     def generate(self) -> Figures:
         artifact = self._artifact(self.int4)
         bare_us = bench(artifact, "decode", CACHED)["median_us"]
-        model = braze.load(artifact)
-
-        def seconds(prompt: int, new: int, **sampling: Any) -> float:
-            ids = self._ids(prompt)
-
-            def call() -> Any:  # with a new salt, so that the prompt is computed each time
-                return model.generate(ids, new, stop_ids=[], cache_salt=str(time.time_ns()), **sampling)
-
-            if len(call()) != new:
-                raise RuntimeError(f"generate didn't give the {new} tokens that were asked for")
-            return statistics.median(timeit.repeat(call, number=1, repeat=3))
+        seconds = partial(self._seconds, braze.load(artifact))
 
         def step_us(**sampling: Any) -> float:
             prompt = CACHED - STEPS // 2  # so that the mean step has CACHED
@@ -163,6 +127,23 @@ class Benchmark:
     def f16(self) -> Figures:
         us = yield from self._step(f"f16 decode, {CACHED} cached", replace(self.int4, int4=False))
         yield from self._beside_peer("f16 decode", us, least=1.2)
+        yield from self._beside_floor(us, self.shape.reads(CACHED, 16), most=1.04)
+
+    def llama1b(self) -> Figures:
+        recipe = Recipe(self.small, int4=False, context=CACHED + ROOM)
+        us = yield from self._step(f"{self.small.name}, f16 decode, {CACHED} cached", recipe)
+        yield from self._beside_floor(us, [sum(self.small.reads(CACHED, 16))], most=1.15)
+
+    def drafts(self) -> Figures:
+        """Another random model is a draft that is always wrong."""
+        artifact, rows = self._artifact(self.int4), 1 + DRAFTED
+        plain_us = bench(artifact, "decode", CACHED)["median_us"]
+        us = bench(artifact, "prefill", CACHED, tokens=rows, rows=rows)["median_us"]
+        yield Figure(f"verifying {DRAFTED} drafted tokens, of a plain step's time", us / plain_us, "x", most=1.1)
+        shape = replace(self.small, name="draft", layers=2, vocabulary=self.shape.vocabulary)
+        draft = self._artifact(replace(self.int4, shape=shape))
+        plain, drafted = (self._seconds(braze.load(artifact, draft=each), CACHED, STEPS) for each in (None, draft))
+        yield Figure("generating with a wrong draft, of the time with none", drafted / plain, "x", most=1.03)
 
     def batch(self) -> Figures:
         recipe = Recipe(self.shape, int4=True, context=CACHED + ROOM, sequences=max(BATCHES))
@@ -194,12 +175,29 @@ class Benchmark:
             yield Figure(f"  compiled PyTorch's {job}", peer_us, "us")
             yield Figure("  Braze's speed-up", peer_us / us, "x", least=least)
 
+    def _beside_floor(self, us: float, reads: list[int], most: float) -> Figures:
+        if self.device == "cuda":
+            floor = ReadFloor(self.target).chain_microseconds(reads)
+            yield Figure("  the overlapped read floor" if len(reads) > 1 else "  one read of its bytes", floor, "us")
+            yield Figure("  Braze's time, of that", us / floor, "x", most=most)
+
+    def _seconds(self, model: braze.Model, prompt: int, new: int, **sampling: Any) -> float:
+        ids = self._ids(prompt)
+
+        def call() -> Any:  # with a new salt, so that the prompt is computed each time
+            return model.generate(ids, new, stop_ids=[], cache_salt=str(time.time_ns()), **sampling)
+
+        if len(call()) != new:
+            raise RuntimeError(f"generate didn't give the {new} tokens that were asked for")
+        return statistics.median(timeit.repeat(call, number=1, repeat=3))
+
     def _ids(self, count: int) -> list[int]:
         return [int(each) for each in np.random.default_rng(0).integers(self.shape.vocabulary, size=count)]
 
 
 # In the order in which they run. The first needs no quiet GPU, so it overlaps the peers' compiles.
 PARTS = ["launches", "decode", "prefill", "generate", "long", "memory", "compile", "f16", "check", "batch", "llama3"]
+PARTS += ["llama1b", "drafts"]
 PEERS = {"decode": "int4 decode", "prefill": "f16 prefill", "f16": "f16 decode"}
 
 
@@ -207,7 +205,7 @@ def run_parts(benchmark: Benchmark, arguments: argparse.Namespace) -> None:
     machine = "the CPU" if benchmark.device == "cpu" else torch.cuda.get_device_name()
     shape = benchmark.shape
     print(f"{shape.name}'s shape, {shape.layers} layers, random weights, on {machine} (torch {torch.__version__})\n")
-    print(f"| {'figure':66} | {'measured':17} | {'target':22} |\n|{'-' * 68}|{'-' * 18}:|{'-' * 24}|", flush=True)
+    print(HEADER, flush=True)
     parts: dict[str, object] = {}
     report = {
         "machine": machine,

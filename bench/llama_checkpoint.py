@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 
 GROUP = 128
+INT4_BITS = 4 + 16 / GROUP  # with its scale, and no zero point
 DEVIATION = 0.02  # of a weight: a trained Llama's, near enough, and activations stay far inside f16's range
 POSITIONS = 65536  # more than the real models were trained for. It changes no arithmetic
 WRITERS = 8
@@ -48,14 +49,15 @@ class Shape:
         """With that many bits to each of the layers' weights, and the embeddings and the head in 16."""
         return int(self.layers * sum(n * k for n, k in self.matrices) * bits / 8) + 4 * self.vocabulary * self.width
 
-    def int4_reads(self, cached: int) -> list[int]:
+    def reads(self, cached: int, bits: float) -> list[int]:
         """The bytes that each launch of one decode step can't avoid reading: five launches a layer, then the head."""
-        qkv, *others = (n * k // 2 + n * k // GROUP * 2 for n, k in self.matrices)
+        qkv, *others = (int(n * k * bits / 8) for n, k in self.matrices)
         return [qkv, 2 * cached * self.kv_width * 2, *others] * self.layers + [self.vocabulary * self.width * 2]
 
 
 LLAMA_2_7B = Shape("Llama-2-7B", 4096, 11008, 32, 32, 32, 32000, 1e4)
 LLAMA_3_8B = Shape("Llama-3-8B", 4096, 14336, 32, 8, 32, 128256, 5e5)
+LLAMA_3_2_1B = Shape("Llama-3.2-1B", 2048, 8192, 32, 8, 16, 128256, 5e5)
 TINY_2 = Shape("tiny-2", 128, 256, 2, 2, 2, 512, 1e4)
 TINY_3 = Shape("tiny-3", 128, 256, 2, 1, 2, 512, 5e5)
 

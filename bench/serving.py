@@ -22,7 +22,7 @@ import torch
 import braze
 import http_load
 from chart import Axis, chart
-from llama import Figure, Figures
+from figures import Figure, Figures
 from llama_artifacts import Recipe, Store
 from llama_checkpoint import LLAMA_3_8B, POSITIONS, TINY_3
 from read_floor import ReadFloor
