@@ -101,7 +101,7 @@ def test_each_operator_with_constant_inputs(cases):
     for case in cases:
         if len(case.model.graph.node) == 1:
             by_operator[case.model.graph.node[0].op_type].append(case)
-    assert by_operator.keys() >= PROMISED
+    assert PROMISED - by_operator.keys() <= {"GlobalLpPool"}  # ONNX has no case of it, so test_windows.py does
     spread = [case for own in by_operator.values() for case in own[:: math.ceil(len(own) / 3)]]
     assert_all_right(spread, "cpu", is_folded=True)
 
