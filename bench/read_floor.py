@@ -6,7 +6,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 
 import torch
@@ -16,17 +17,23 @@ from timing import race_gpu_us
 BLOCKS_EACH = (2, 4)  # for a multiprocessor; the faster counts
 
 
+@cache
+def _build(target: str) -> Callable[..., bytes | None]:
+    nvcc = shutil.which("nvcc") or shutil.which(f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin/nvcc")
+    if nvcc is None:
+        sys.exit("The read floor needs nvcc. Put it on the PATH, or set CUDA_HOME.")
+    with tempfile.TemporaryDirectory() as folder:
+        source, library = Path(__file__).with_suffix(".cu"), f"{folder}/read_floor.so"
+        subprocess.run([nvcc, f"-arch={target}", "-shared", "-Xcompiler=-fPIC", source, "-o", library], check=True)
+        launch = ctypes.CDLL(library).launch_read
+    launch.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_bool, ctypes.c_void_p]
+    launch.restype = ctypes.c_char_p
+    return launch
+
+
 class ReadFloor:
     def __init__(self, target: str) -> None:
-        nvcc = shutil.which("nvcc") or shutil.which(f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin/nvcc")
-        if nvcc is None:
-            sys.exit("The read floor needs nvcc. Put it on the PATH, or set CUDA_HOME.")
-        with tempfile.TemporaryDirectory() as folder:
-            source, library = Path(__file__).with_suffix(".cu"), f"{folder}/read_floor.so"
-            subprocess.run([nvcc, f"-arch={target}", "-shared", "-Xcompiler=-fPIC", source, "-o", library], check=True)
-            self._launch = ctypes.CDLL(library).launch_read
-        self._launch.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_bool, ctypes.c_void_p]
-        self._launch.restype = ctypes.c_char_p
+        self._launch = _build(target)
         self._can_overlap = target == "sm_90"
 
     def microseconds(self, size: int, copies: int, laps: int, overlap: bool) -> float:

@@ -117,12 +117,8 @@ class ChunkedDeltaRule {
     }
     if (warp() != kWarps - 1) return;
     constexpr f32 kLeastLogDecay = -100;  // as good as 0, and the sums keep their digits
-    f32 sum = me() < count ? op::max(head_.log_decay(first + me()), kLeastLogDecay) : 0;
-    BRAZE_UNROLL for (int distance = 1; distance < kWarpSize; distance *= 2) {
-      const f32 earlier = __shfl_up_sync(kWholeWarp, sum, distance);
-      if (me() >= distance) sum += earlier;
-    }
-    log_decays()[me()] = sum;
+    const f32 own = me() < count ? op::max(head_.log_decay(first + me()), kLeastLogDecay) : 0;
+    log_decays()[me()] = sum_through_lane(own);
     rates()[me()] = me() < count ? head_.rate(first + me()) : 0;
   }
 

@@ -47,11 +47,7 @@ BRAZE_FN void for_each_share_of(const Region& region, int first_head, u32 part, 
     mine += i < sequences ? cost : 0;
     longest = op::max(longest, cost);
   }
-  u32 through_mine = mine;
-  BRAZE_UNROLL for (int distance = 1; distance < kWarpSize; distance *= 2) {
-    const u32 earlier = __shfl_up_sync(kWholeWarp, through_mine, distance);
-    through_mine += me >= distance ? earlier : 0;
-  }
+  const u32 through_mine = sum_through_lane(mine);
   const u32 total = shuffle(through_mine, kWarpSize - 1);
   // Parts are merged one after another, so a sequence should have no more of them than each has tiles.
   const u32 chunk = op::max((total + parts - 1) / parts, u32(sqrtf(f32(__reduce_max_sync(kWholeWarp, longest)))) + 1);

@@ -185,6 +185,16 @@ BRAZE_FN T fold_lanes(T value) {
   return value;
 }
 
+// The sum of this lane's value and those of the warp's lanes before it.
+template <class T>
+BRAZE_FN T sum_through_lane(T value) {
+  BRAZE_UNROLL for (int distance = 1; distance < kWarpSize; distance *= 2) {
+    const T earlier = __shfl_up_sync(kWholeWarp, value, distance);
+    if (threadIdx.x % kWarpSize >= distance) value += earlier;
+  }
+  return value;
+}
+
 // One thread's running fold, which all its lanes share.
 template <template <class> class FoldOf, class T, int kLanes>
 struct Total {

@@ -53,11 +53,8 @@ class GroupTiles {
     if (me == 0) starts_[0] = before;
     BRAZE_UNROLL for (int round = 0; round < kRounds; ++round) {
       const int neighbours = __shfl_up_sync(kWholeWarp, ends[round], 1);
-      int tiles = ceil_div(op::max(ends[round] - (me == 0 ? before.row : neighbours), 0), G.rows);
-      BRAZE_UNROLL for (int distance = 1; distance < kWarpSize; distance *= 2) {
-        const int earlier = __shfl_up_sync(kWholeWarp, tiles, distance);
-        if (me >= distance) tiles += earlier;
-      }
+      const int rows = op::max(ends[round] - (me == 0 ? before.row : neighbours), 0);
+      const int tiles = sum_through_lane<int>(ceil_div(rows, G.rows));
       const Start next{ends[round], before.tile + tiles};
       if (round * kWarpSize + me < G.groups) starts_[round * kWarpSize + me + 1] = next;
       before = {shuffle(next.row, kWarpSize - 1), shuffle(next.tile, kWarpSize - 1)};

@@ -23,11 +23,7 @@ struct WholeBlock {
   static BRAZE_FN void set_bits(f32* word, u32 bits) { atomicOr(reinterpret_cast<u32*>(word), bits); }
 
   BRAZE_FN u32 sum_before(u32 own) const {
-    u32 through = own;
-    BRAZE_UNROLL for (int distance = 1; distance < kWarpSize; distance *= 2) {
-      const u32 lower = __shfl_up_sync(kWholeWarp, through, distance);
-      if (own_lane() >= distance) through += lower;
-    }
+    const u32 through = sum_through_lane(own);
     const u64 of_warp = exchange(through);
     return u32(fold_lanes<op::Sum<u64>, kWarpSize>(own_lane() < own_warp() ? of_warp : 0)) + through - own;
   }
