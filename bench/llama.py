@@ -44,7 +44,7 @@ class Benchmark:
         shapes = (TINY_2, TINY_3) if arguments.tiny else (LLAMA_2_7B, LLAMA_3_8B)
         self.shape, self.grouped = (replace(shape, layers=arguments.layers or shape.layers) for shape in shapes)
         self.small = TINY_3 if arguments.tiny else LLAMA_3_2_1B
-        self.int4 = Recipe(self.shape, int4=True, context=LONG + ROOM)
+        self.int4 = Recipe(self.shape, weights="int4", context=LONG + ROOM)
         flags = ["--target", self.target, "--tune", arguments.tune, *shlex.split(arguments.compile_flags)]
         self.store = Store(folder, self.device, flags + (["--backends", arguments.backends] * bool(arguments.backends)))
         has_peers = self.device == "cuda" and not arguments.no_peers
@@ -125,12 +125,12 @@ class Benchmark:
         yield Figure("  its peak host memory, beyond mapped files", max(sizes) / GB, "GB", most=8)
 
     def f16(self) -> Figures:
-        us = yield from self._step(f"f16 decode, {CACHED} cached", replace(self.int4, int4=False))
+        us = yield from self._step(f"f16 decode, {CACHED} cached", replace(self.int4, weights="f16"))
         yield from self._beside_peer("f16 decode", us, least=1.2)
         yield from self._beside_floor(us, self.shape.reads(CACHED, 16), most=1.04)
 
     def llama1b(self) -> Figures:
-        recipe = Recipe(self.small, int4=False, context=CACHED + ROOM)
+        recipe = Recipe(self.small, weights="f16", context=CACHED + ROOM)
         us = yield from self._step(f"{self.small.name}, f16 decode, {CACHED} cached", recipe)
         yield from self._beside_floor(us, [sum(self.small.reads(CACHED, 16))], most=1.15)
 
@@ -146,12 +146,12 @@ class Benchmark:
         yield Figure("generating with a wrong draft, of the time with none", drafted / plain, "x", most=1.03)
 
     def batch(self) -> Figures:
-        recipe = Recipe(self.shape, int4=True, context=CACHED + ROOM, sequences=max(BATCHES))
+        recipe = Recipe(self.shape, weights="int4", context=CACHED + ROOM, sequences=max(BATCHES))
         for batch in BATCHES:
             yield from self._step(f"int4 decode, batch {batch}, {CACHED} cached", recipe, batch=batch)
 
     def llama3(self) -> Figures:
-        recipe = Recipe(self.grouped, int4=True, context=VERY_LONG + ROOM)
+        recipe = Recipe(self.grouped, weights="int4", context=VERY_LONG + ROOM)
         for cached in (CACHED, VERY_LONG):
             yield from self._step(f"{self.grouped.name}, int4 decode, {cached:,} cached", recipe, cached)
 

@@ -20,33 +20,31 @@ from timing import gpu_turn
 PREFIX = "llama-bench-"  # of every file that is ours to delete
 SPARE_BYTES = 2 * 10**9
 
+WEIGHT_FLAGS = {
+    "f16": "",
+    "bf16": "--precision bf16",
+    "int4": "--quantize int4 --calibrate none",
+    "fp8": "--quantize fp8 --kv-cache fp8",
+}
+
 Watch = Callable[[int], None]  # looks at a running process, given its id
 
 
 @dataclass(frozen=True)
 class Recipe:
     shape: Shape
-    int4: bool
+    weights: str  # a key of WEIGHT_FLAGS
     context: int
     sequences: int = 1
-    precision: str = "keep"
 
     @property
     def name(self) -> str:
-        weights = "int4" if self.int4 else self.precision.replace("keep", "f16")
-        return f"{self.shape.name}x{self.shape.layers}-{weights}-{self.sequences}x{self.context}"
+        return f"{self.shape.name}x{self.shape.layers}-{self.weights}-{self.sequences}x{self.context}"
 
     @property
     def flags(self) -> list[str]:
-        room = [
-            "--max-context",
-            str(self.context),
-            "--max-sequences",
-            str(self.sequences),
-            "--precision",
-            self.precision,
-        ]
-        return [*room, "--quantize", "int4", "--calibrate", "none"] if self.int4 else room
+        room = ["--max-context", str(self.context), "--max-sequences", str(self.sequences)]
+        return room + WEIGHT_FLAGS[self.weights].split()
 
 
 def run_braze(*arguments: object, watch: Watch | None = None) -> str:
@@ -122,7 +120,7 @@ class Store:
         """The seconds that it took, by the clock."""
         (path, stamp), source = self._paths(recipe), self.checkpoint(recipe.shape)
         path.unlink(missing_ok=True)
-        self._make_room(recipe.shape.stored_bytes(4.25 if recipe.int4 else 16), but=source)
+        self._make_room(recipe.shape.stored_bytes({"int4": 4.25, "fp8": 8}.get(recipe.weights, 16)), but=source)
         start = time.perf_counter()
         report = json.loads(
             run_braze("compile", source, "-o", path, *recipe.flags, *self._flags, "--json", watch=watch)

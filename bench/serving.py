@@ -59,8 +59,7 @@ class Benchmark:
         self.loads: dict[str, list[Load]] = {}
 
     def artifact(self, weights: str) -> Path:
-        precision = "bf16" if weights == "bf16" else "keep"
-        return self.store.artifact(Recipe(self.shape, weights == "int4", POSITIONS, 512, precision))
+        return self.store.artifact(Recipe(self.shape, weights, POSITIONS, self.arguments.sequences))
 
     def threads(self, model: braze.Model, _weights: str) -> Figures:
         def rate(threads: int) -> float:
@@ -135,18 +134,19 @@ class Benchmark:
                 yield Figure(f"  {name}, the median", median, "ms")
                 yield Figure(f"  {name}, the 99th percentile", p99, "ms")
 
-    def throughput(self, model: braze.Model, _weights: str) -> Figures:
+    def throughput(self, model: braze.Model, weights: str) -> Figures:
         requests = self.arguments.requests
-        for length in self.arguments.lengths:
+        for lengths in self.arguments.lengths:
+            length, new = map(int, lengths.split(":"))
             prompts, before = self._prompts(requests, length), model.generation_counters
             start = time.perf_counter()
-            tokens = sum(map(len, model.generate(prompts, length, stop_ids=[])))
+            tokens = sum(map(len, model.generate(prompts, new, stop_ids=[])))
             rate = tokens / (time.perf_counter() - start)
-            yield Figure(f"{requests:,} requests at once, {length:,} tokens in and as many out", rate, "tokens/s")
+            yield Figure(f"{requests:,} requests at once, {length:,} tokens in and {new:,} out", rate, "tokens/s")
             for name in ("steps", "preemptions"):
                 yield Figure(f"  {name}", model.generation_counters[name] - before[name], "")
-            if self.on_gpu:
-                bound = length / self._least_seconds(length)
+            if self.on_gpu and weights != "fp8":
+                bound = new / self._least_seconds(length, new)
                 yield Figure("  the bound: FLOPs at cuBLAS's rate, and KV bytes at the read floor", bound, "tokens/s")
                 yield Figure("  Braze's share of it", 100 * rate / bound, "%", least=75)
 
@@ -181,7 +181,7 @@ class Benchmark:
 
     def queue(self) -> Figures:
         """On a toy model, whose steps are mostly the host's work."""
-        model = braze.load(self.store.artifact(Recipe(TINY_3, False, POSITIONS, 4)))
+        model = braze.load(self.store.artifact(Recipe(TINY_3, "f16", POSITIONS, 4)))
 
         def step_us(waiting: int) -> float:
             streams = [model.stream([i % TINY_3.vocabulary], 256, stop_ids=[]) for i in range(waiting)]
@@ -199,12 +199,12 @@ class Benchmark:
         yield Figure("  with 10,000", many, "us")
         yield Figure("  their ratio", many / few, "x", most=1.2)
 
-    def _least_seconds(self, length: int) -> float:
+    def _least_seconds(self, length: int, new: int) -> float:
         """For one request. Its last token is never run, and the head runs only for those that it chooses."""
         shape, (flops_per_second, bytes_per_second) = self.shape, self._rates
         layers = shape.layers * sum(n * k for n, k in shape.matrices)
-        flops = 2 * ((2 * length - 1) * layers + length * shape.vocabulary * shape.width)
-        tokens_read = length + sum(range(length + 1, 2 * length))
+        flops = 2 * ((length + new - 1) * layers + new * shape.vocabulary * shape.width)
+        tokens_read = length + sum(range(length + 1, length + new))
         return flops / flops_per_second + tokens_read * shape.layers * 2 * shape.kv_width * 2 / bytes_per_second
 
     @cached_property
@@ -253,9 +253,10 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--parts", nargs="+", choices=PARTS, default=PARTS)
-    add("--weights", nargs="+", choices=["int4", "bf16"], default=["int4", "bf16"])
+    add("--weights", nargs="+", choices=["int4", "bf16", "fp8"], default=["int4", "bf16", "fp8"])
+    add("--sequences", type=int, default=512, metavar="N", help="that run at once")
     add("--requests", type=int, default=2000, metavar="N", help="for throughput")
-    add("--lengths", type=int, nargs="+", default=[128, 1000], metavar="N", help="of its prompts and answers")
+    add("--lengths", nargs="+", default=["128:128", "1000:1000", "2048:128"], metavar="IN:OUT", help="for throughput")
     add(
         "--callers",
         type=int,

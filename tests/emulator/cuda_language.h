@@ -69,6 +69,11 @@ template <class T>
 T __reduce_min_sync(unsigned, T value) {
   return emulated_fold(value, [](T a, T b) { return b < a ? b : a; });
 }
+template <class T>
+T __reduce_add_sync(unsigned, T value) {
+  const T own = value;
+  return emulated_fold(value, [](T a, T b) { return a + b; }) - own;  // the fold starts from its own
+}
 inline void __syncwarp() { emulated_exchange(0); }
 inline void __syncthreads() { emulated_sync_block(); }
 

@@ -6,7 +6,6 @@
 #include <cstdint>
 #include <cstring>
 
-#include "braze/graph/float_codes.h"
 #include "braze/support/half.h"
 #include "threads.h"
 
@@ -26,6 +25,12 @@ struct F16 {
 struct BF16 {
   static float widen(Word bits) { return braze::widen(braze::bf16{static_cast<uint16_t>(bits)}); }
   static Word narrow(float value) { return braze::to_bf16(value).bits; }
+};
+
+// One of the two codes that lie where a 16-bit float would.
+template <int kShift>
+struct E4M3 {
+  static float widen(Word bits) { return braze::widen(braze::e4m3{static_cast<uint8_t>(bits >> kShift)}); }
 };
 
 template <class Half>
@@ -163,8 +168,8 @@ void wgmma(Word* x, int count, bool a_is_shared) {
   });
 }
 
-Word e4m3_of(Word value) { return std::isnan(as_float(value)) ? 0x7F : braze::e4m3_code(as_float(value)); }
-Word from_e4m3(Word code) { return F16::narrow(code % 0x80 == 0x7F ? NAN : braze::value_of_code<8>(code % 0x100)); }
+Word e4m3_of(Word value) { return braze::to_e4m3(as_float(value)).bits; }
+Word from_e4m3(Word code) { return F16::narrow(E4M3<0>::widen(code)); }
 Word finite_bf16(Word value) { return BF16::narrow(std::clamp(as_float(value), -0x1.FEp127F, 0x1.FEp127F)); }
 float tf32(Word value) { return as_float(value & ~Word{0x1FFF}); }
 
@@ -209,6 +214,10 @@ PTX(stmatrix_sync_aligned_x4_shared_b16) { move_matrices(x, false, true); }
 
 PTX(mma_sync_aligned_row_col_f32_f16_f16_f32) { mma<F16>(x); }
 PTX(mma_sync_aligned_row_col_f32_bf16_bf16_f32) { mma<BF16>(x); }
+PTX(mma_sync_aligned_row_col_f32_e4m3_e4m3_f32) {
+  mma<E4M3<0>>(x);
+  mma<E4M3<8>>(x);
+}
 PTX(mma_sync_aligned_row_col_f32_tf32_tf32_f32) {
   as_a_warp(x, [](const Lanes& lanes) {
     multiply(
@@ -218,6 +227,11 @@ PTX(mma_sync_aligned_row_col_f32_tf32_tf32_f32) {
 }
 PTX(wgmma_mma_async_sync_aligned_f32_f16_f16) { wgmma<F16>(x, count, true); }
 PTX(wgmma_mma_async_sync_aligned_f32_bf16_bf16) { wgmma<BF16>(x, count, true); }
+PTX(wgmma_mma_async_sync_aligned_f32_e4m3_e4m3) {
+  wgmma<E4M3<0>>(x, count, true);
+  x[count - 3] = 1;
+  wgmma<E4M3<8>>(x, count, true);
+}
 PTX(wgmma_mma_async_sync_aligned_f32_f16_f16_from_registers) { wgmma<F16>(x, count, false); }
 PTX(wgmma_mma_async_sync_aligned_f32_bf16_bf16_from_registers) { wgmma<BF16>(x, count, false); }
 

@@ -155,6 +155,22 @@ def test_fp8_has_a_scale_for_each_channel_and_each_token():
     assert np.all(np.abs(got - want.numpy()) <= 1e-5 * want.abs().amax(1, keepdim=True).numpy())
 
 
+@pytest.mark.parametrize("precision", ["f32", "bf16"])
+def test_fp8_rounds_a_layers_rows_as_torch_does(target, tmp_path, precision):
+    """A value that crosses a boundary of E4M3 moves by a sixteenth, so the two differ by a part of what FP8 costs."""
+    model = random_model(hidden_size=128, intermediate_size=256, num_hidden_layers=1)
+    saved = write_folder(tmp_path, model, stored_tensors(model, "f32"))
+    ours, ids = compiled(saved, target, quantize="fp8", precision=precision), saved.prompt(40)
+    floats = saved.logits(ids)
+    for name, layer in model.named_modules():
+        if name.endswith("_proj"):
+            layer.weight.data = through_fp8(layer.weight.data)
+            layer.register_forward_pre_hook(lambda _, inputs: through_fp8(inputs[0]))
+    want = model(torch.tensor([ids])).logits[0].detach().numpy()
+    share = np.linalg.norm(ours.logits(ids) - want) / np.linalg.norm(floats - want)
+    assert share < (0.2 if precision == "f32" else 0.9)
+
+
 def test_an_fp8_cache_has_a_byte_for_each_element_and_saturates(target, tmp_path):
     class Rounding(transformers.DynamicCache):
         def update(self, *arguments, **options):

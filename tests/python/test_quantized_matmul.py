@@ -41,7 +41,7 @@ STEPS = {
 
 @dataclass(frozen=True)
 class Case:
-    form: Format | None  # None is a dense weight
+    form: Format | str | None  # None is a dense weight, and "fp8" one that --quantize rounds, with the rows
     dtype: type
     rows: tuple[int, ...]  # close together, since each bucket costs the builds of all its candidates
     channels: int
@@ -84,6 +84,14 @@ ODD = [
     Case(None, BF16, (300, 400), 324, 328, "bias add", ("wgmma_matmul",)),
     Case(None, F16, (1100,), 1000, 1000, "bias add", ("wgmma_matmul 128x96",)),
     Case(Format(4, 128), F16, (33, 48), 2050, 1029, "bias add", ("wgmma_packed_matmul 48x.* on staged",)),
+]
+IN_FP8 = [
+    Case("fp8", BF16, (1, 7), 208, 1104, "gate", FEW),
+    Case(
+        "fp8", F16, (33, 64), 528, 2064, "bias add", (r"wgmma_matmul 64x\d+, K over", "few_rows_matmul", "gemm to f16")
+    ),
+    Case("fp8", BF16, (1027, 1100), 2064, 400, "add", ("wgmma_matmul 128x", "gemm to bf16")),
+    Case("fp8", F32, (17, 32), 75, 272, "bias"),
 ]
 SANITIZED = [
     Case(Format(4, 128), F16, (0, 1, 7), 200, 328, "norm bias add", FEW),
@@ -131,7 +139,8 @@ class Layer(Sketch):
     def example(self, rows):
         """Inputs, and the Bounded result."""
         if rows not in self._examples:
-            inputs = {"x": self._normal(rows, self.case.depth), "r": self._normal(rows, self.case.channels)}
+            x = self._exact_in_fp8(rows, 0) if self.case.form == "fp8" else self._normal(rows, self.case.depth)
+            inputs = {"x": x, "r": self._normal(rows, self.case.channels)}
             self._examples[rows] = inputs, self._result(*(value.astype(np.float64) for value in inputs.values()))
         return self._examples[rows]
 
@@ -157,8 +166,17 @@ class Layer(Sketch):
     def _normal(self, *shape):
         return self._random.standard_normal(shape, F32).astype(self.case.dtype)
 
+    def _exact_in_fp8(self, rows, peak):
+        """Rounding loses nothing, and the sums of the codes need only the few bits that FP8's tensor cores keep."""
+        codes = self._random.integers(-4, 5, (rows, self.case.depth))
+        codes[:, peak], codes[:, 1 - peak] = 448, 0
+        return np.ldexp(codes, self._random.integers(-6, -2, (rows, 1))).astype(self.case.dtype)
+
     def _linear(self, x):
         case = self.case
+        if case.form == "fp8":
+            weight = self._exact_in_fp8(case.channels, 1)
+            return self.step("MatMul", x, weight.T), weight.astype(np.float64)
         if case.form is None:
             weight = self._normal(case.depth, case.channels) / case.dtype(32)
             return self.step("MatMul", x, weight), weight.T.astype(np.float64)
@@ -169,7 +187,7 @@ class Layer(Sketch):
         return [STEPS[name] for name in self.steps if name != "norm"]
 
     def _result(self, x, r):
-        roundings = 2  # of a code less its zero, and of that times its scale
+        roundings = 0 if self.case.form == "fp8" else 2  # of a code less its zero, and of that times its scale
         if "norm" in self.steps:
             x = x / np.sqrt((x**2).mean(1, keepdims=True) + EPSILON) * self.gain.astype(np.float64)
             roundings += 2  # before the gain, and after it
@@ -189,6 +207,7 @@ def as_tensor(array):
     "case",
     [
         *IN_F32,
+        *IN_FP8,
         *ODD,
         *LARGE,
         *BETWEEN_TILES,
@@ -201,6 +220,8 @@ def as_tensor(array):
 def test_every_candidate_matches_float64(gpu, braze_cli, tmp_path, case):
     layer, (fewest, most) = Layer(case), (case.rows[0], case.rows[-1])
     options = ["--target", gpu, "--backends", "native,cublaslt", "--dim", f"rows={fewest}:{most}"]
+    if case.form == "fp8":
+        options += ["--quantize", "fp8"]
     candidates = Candidates(braze_cli, tmp_path, layer.model, options)
     limits = [bucket["max_rows"] for bucket in candidates.buckets[:-1]]
     listed = [(i, each) for i, bucket in enumerate(candidates.buckets) for each in candidates_in(bucket)]
@@ -227,10 +248,10 @@ def test_every_candidate_matches_float64(gpu, braze_cli, tmp_path, case):
         pytest.fail("\n".join(dict.fromkeys(flaws)), pytrace=False)
 
 
-@pytest.mark.parametrize("case", [case for case in [*SANITIZED, *SMALL] if case.channels <= 200], ids=str)
+@pytest.mark.parametrize("case", [case for case in [*SANITIZED, *SMALL, *IN_FP8] if case.channels <= 208], ids=str)
 def test_the_cpu_matches_float64(case):
     layer = Layer(case)
-    model = layer.compile("cpu")
+    model = layer.compile("cpu", quantize="fp8" if case.form == "fp8" else None)
     for rows in (0, 1, 7, 17, 129):
         assert layer.flaw_in(model, rows) is None, f"at {rows} rows"
 

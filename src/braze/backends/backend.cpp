@@ -5,6 +5,7 @@
 
 #include "braze/backends/delta_rule.h"
 #include "braze/backends/native/native.h"
+#include "braze/backends/route.h"
 #include "braze/backends/staged_operands.h"
 
 namespace braze {
@@ -55,10 +56,10 @@ Candidate scatter_candidate(const Region& region, const Workload& workload, decl
 
 std::vector<Candidate> proposals(const Backend& backend, const Region& region, const Workload& workload) {
   if (region.is<Scatter>() && backend.is_complete) return {scatter_candidate(region, workload, backend.propose)};
-  if (region.is<DeltaRule>() || region.is_grouped()) {
+  if (region.is<DeltaRule>() || region.is<Route>() || region.is_grouped()) {
     if (!backend.is_complete) return {};
-    return region.is_grouped() ? backend.propose(region, workload)
-                               : std::vector{delta_rule_candidate(region, workload)};
+    if (region.is_grouped()) return backend.propose(region, workload);
+    return {region.is<Route>() ? route_candidate(region, workload) : delta_rule_candidate(region, workload)};
   }
   if (region.prologue() == nullptr) {
     std::vector<Candidate> found = backend.propose(region, workload);

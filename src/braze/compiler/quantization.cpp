@@ -80,8 +80,9 @@ Quantization::Quantization(const ImportedModel& model, const CompileOptions& opt
       quantizer_(*settings.quantize, settings.jobs, options.reporter) {
   if (settings.precision.stays_f32) quantizer_.leave(settings.precision.stays_f32, "named by --keep-f32");
   quantizer_.leave(is_gate, "a gate");
-  // A GPU multiplies the codes by 16-bit activations, where rounding those would only cost time.
-  if (settings.quantize->is_float && !settings.target.is_gpu()) quantizer_.round_activations();
+  // An older GPU multiplies the codes by 16-bit activations, where rounding those would only cost time.
+  if (settings.quantize->is_float && (settings.target.has_fp8 || !settings.target.is_gpu()))
+    quantizer_.round_activations();
   if (calibration_ == "text") check_text(options.calibration_text, *model.language_model);
   if (calibration_ == "none") {
     if (model.language_model) quantizer_.leave(is_head, "the head");
@@ -92,7 +93,10 @@ Quantization::Quantization(const ImportedModel& model, const CompileOptions& opt
 }
 
 LocalDevice& Quantization::device() {
-  if (!device_) device_.emplace(settings_.target.is_gpu(), options_.device.value_or(0), settings_.jobs, cache_);
+  const auto suits = [&](const Target& gpu) {
+    return settings_.target.is_gpu() && (gpu.has_fp8 || !quantizer_.rounds_activations());
+  };
+  if (!device_) device_.emplace(suits, options_.device.value_or(0), settings_.jobs, cache_);
   return *device_;
 }
 

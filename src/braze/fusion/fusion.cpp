@@ -62,6 +62,10 @@ class RegionBuilder {
       add_scatter(root, scatter->negative);
     } else if (const auto* rule = root.as<DeltaRuleOp>()) {
       add_delta_rule(root, *rule);
+    } else if (const auto* route = root.as<RouteOp>()) {
+      charge_anchor(root);
+      region_.domain = graph_[root.operands[0]].type.shape;
+      region_.kind = Route{buffer_of(base_of(graph_, root.operands[0])), buffer_of(group_.root), route->choices};
     } else {
       add_stores();
     }
@@ -161,7 +165,7 @@ class RegionBuilder {
   PagedOperands paged_operands(const Node& root, const AttentionOp& op) {
     const std::vector<ValueId>& x = root.operands;
     const Shape& keys = graph_[x[1]].type.shape;
-    const TensorType type{op.paged()->is_fp8 ? DType::kU8 : root.type.dtype,
+    const TensorType type{op.paged()->is_fp8 ? DType::kE4M3 : root.type.dtype,
                           {op.paged()->pages, 2, keys[0], op.paged()->page_tokens, keys[2]}};
     const std::optional<int64_t> window = op.band.before ? (*op.band.before + 1).constant() : std::nullopt;
     PagedOperands operands{.cache = add_cache({op.paged()->cache, window}, type),
@@ -206,7 +210,7 @@ class RegionBuilder {
     const Instruction& last = program_[result];
     const Origins origins = last.origins;
     // The store rounds anyway.
-    if (last.applies(Function::kCast) && is_half(last.dtype) && last.dtype == dtype) result = last.operands[0];
+    if (last.applies(Function::kCast) && is_narrow(last.dtype) && last.dtype == dtype) result = last.operands[0];
     const bool per_row = placements_[value].per_row;
     const Dim offset = per_row ? Dim::index(0, group_.domain[0]) : group_.offset;
     program_[emit(Store{buffer_of(value), offset, per_row}, dtype, {result})].origins = origins;
@@ -231,7 +235,7 @@ class RegionBuilder {
 
   int apply(Function function, DType dtype, std::vector<int> operands) {
     if (function == Function::kCast) {
-      return converted(is_half(dtype) ? converted(operands[0], DType::kF32) : operands[0], dtype);
+      return converted(is_narrow(dtype) ? converted(operands[0], DType::kF32) : operands[0], dtype);
     }
     if (std::ranges::any_of(operands, [&](int operand) { return type_of(operand) == DType::kF64; })) {
       for (int& operand : operands) operand = is_float(type_of(operand)) ? converted(operand, DType::kF64) : operand;

@@ -31,7 +31,7 @@ struct Use {
 
 bool is_anchor(const Node& node) {
   return node.multiplies_matrices() || node.is<ReduceOp>() || node.is<ScanOp>() || node.is<ScatterOp>() ||
-         node.is<DeltaRuleOp>();
+         node.is_opaque();
 }
 
 class Grouper {
@@ -104,7 +104,7 @@ class Grouper {
   bool join_as_epilogue(ValueId value) {
     const int id = latest_[value];
     if (id < 0 || is_off_) return false;
-    if (const Node& root = graph_[groups_[id].group.root]; root.is<ScatterOp>() || root.is<DeltaRuleOp>()) return false;
+    if (const Node& root = graph_[groups_[id].group.root]; root.is<ScatterOp>() || root.is_opaque()) return false;
     const Node& node = graph_[value];
     const Group& group = groups_[id].group;
     const bool is_reduce = node.is<ReduceOp>();
@@ -138,6 +138,8 @@ class Grouper {
       const Shape& shape = graph_[node.operands[0]].type.shape;
       const Shape domain{product(std::span(shape).first(shape.size() - 1)), shape.back()};
       start_group(value, domain, linearize(identity_index(domain), domain));
+    } else if (node.is<RouteOp>()) {
+      start_group(value, node.type.shape, Dim::index(0, node.type.shape[0]));
     } else if (node.is<ScatterOp>()) {
       const Shape& updates = graph_[node.operands[1]].type.shape;
       start_group(value, updates, Dim::index(0, updates[0]));
@@ -212,15 +214,27 @@ class Grouper {
   bool is_better_done_later(ValueId value) const {
     const auto is_later = [&](const Use& use) { return use.group != placements_[value].group; };
     const Node& node = graph_[value];
-    const bool squares = node.applies(Function::kMul) && node.operands[0] == node.operands[1];
+    const bool is_magnitude =
+        node.applies(Function::kAbs) || (node.applies(Function::kMul) && node.operands[0] == node.operands[1]);
     return !must_be_stored(value) && std::ranges::all_of(uses_[value], is_later) &&
-           (widens(value) || (squares && !has_other_than_reducers_[value]));
+           (widens(value) || (is_magnitude && !has_other_than_reducers_[value]));
+  }
+
+  // As a region of its own it can become that matmul's epilogue, which halves what is stored: see pairing.cpp.
+  bool is_gate_before_reduction(ValueId value) const {
+    const auto root_of = [&](int group) -> const Node& { return graph_[groups_[group].group.root]; };
+    const int source = latest_[value];
+    return is_half(graph_[value].type.dtype) && source >= 0 && root_of(source).is<MatMulOp>() &&
+           product(groups_[source].group.domain) == count_of(value) * 2 && uses_[value].size() == 1 &&
+           root_of(uses_[value][0].group).is<ReduceOp>() && graph_[value].applies(Function::kMul) &&
+           std::ranges::all_of(graph_[value].operands, [&](ValueId operand) { return latest_[operand] == source; });
   }
 
   std::optional<std::string_view> why_stored(ValueId value) const {
     const std::vector<Use>& uses = uses_[value];
     if (must_be_stored(value)) return is_output_[value] ? "it is an output" : "a matmul or attention reads it";
     if (is_off_) return "fusion is off";
+    if (is_gate_before_reduction(value)) return "it gates a matmul's products";
     if (std::ranges::any_of(uses, [&](const Use& use) { return groups_[use.group].size >= kMaxGroupValues; })) {
       return "the region that reads it is full";
     }
@@ -268,7 +282,8 @@ class Grouper {
         return;
       }
       if (!uses_[value].empty()) refuse(value, fmt::format("stored, since {}", *why));
-      if (is_off_ || !join_first_reader(value)) start_group(value, {count_of(value)}, Dim::index(0, count_of(value)));
+      if (is_off_ || is_gate_before_reduction(value) || !join_first_reader(value))
+        start_group(value, {count_of(value)}, Dim::index(0, count_of(value)));
     }
     Group& group = groups_[placement.group].group;
     const auto is_elsewhere = [&](const Use& use) { return use.group != placement.group; };

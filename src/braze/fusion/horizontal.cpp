@@ -38,6 +38,7 @@ struct Bundle {
 std::optional<std::string> why_not_small(const Region& region, const SymbolValues& typical) {
   if (region.multiplies_matrices()) return "matmuls and attention have their own launches";
   if (region.is<Scatter>()) return "a scatter has its own launches";
+  if (region.is<Route>()) return "routing has its own launches";
   if (region.is<DeltaRule>()) return "the delta rule has its own launch";
   if (const int64_t bytes = region.bytes().evaluate(typical); bytes > kMaxBytes) {
     return fmt::format("it moves {}, which is worth a launch", format_bytes(bytes));

@@ -46,8 +46,12 @@ bool suits_anchor(const LaidOutGraph& laid_out, const Node& anchor, ValueId oper
   return (row_major || column_major) && batches && provably_le(0, batches->strides[0]);
 }
 
-bool is_whole(const LaidOutGraph& laid_out, ValueId value) {
-  return laid_out.is_contiguous(value) && !laid_out.graph[base_of(laid_out.graph, value)].is<IotaOp>();
+// A grouped matmul knows how many ends it has, so those may be the start of a longer vector.
+bool is_whole(const LaidOutGraph& laid_out, const Node& reader, ValueId value) {
+  const Index index = identity_index(laid_out.graph[value].type.shape);
+  const bool is_start =
+      reader.is_grouped() && laid_out.offset_of(through_views(laid_out.graph, {value, index})) == index[0];
+  return (is_start || laid_out.is_contiguous(value)) && !laid_out.graph[base_of(laid_out.graph, value)].is<IotaOp>();
 }
 
 }  // namespace
@@ -102,7 +106,7 @@ LaidOutGraph lay_out(const Graph& graph) {
     for (ValueId& operand : node.operands) operand = new_values[operand];
     for (size_t i = 0; i < node.operands.size(); ++i) {
       if (i < node.matrix_operands() ? suits_anchor(result, node, node.operands[i])
-                                     : !node.takes_whole(i) || is_whole(result, node.operands[i])) {
+                                     : !node.takes_whole(i) || is_whole(result, node, node.operands[i])) {
         continue;
       }
       const auto [copy, is_new] = copies.try_emplace(node.operands[i]);

@@ -16,8 +16,9 @@ std::string operation_text(const Instruction& instruction) {
   if (const auto* test = instruction.as<IsNegative>()) return test->value.str() + " < 0";
   if (const auto* apply = instruction.as<Apply>()) return std::string(info_of(apply->function).name);
   if (const auto* check = instruction.as<CheckIndex>()) {
-    return fmt::format("check {}i{} < {} at site {}", check->negative == NegativeIndex::kError ? "0 <= " : "",
-                       check->variable, check->extent, check->site);
+    return fmt::format("check {}i{} < {} at site {}",
+                       std::array{"", "0 <= ", "trusted "}[static_cast<size_t>(check->negative)], check->variable,
+                       check->extent, check->site);
   }
   if (const auto* fold = instruction.as<Fold>())
     return fmt::format("fold {}", info_of(combiner_of(fold->reduction)).name);
@@ -67,7 +68,7 @@ std::string heading(const Region& region) {
   if (const auto* fusion = region.as<HorizontalFusion>()) {
     return fmt::format("horizontal fusion of {}\n", fusion->members.size());
   }
-  constexpr std::array kKinds{"pointwise", "reduce", "scan", "scatter", "matmul", "attention", "delta rule"};
+  constexpr std::array kKinds{"pointwise", "reduce", "scan", "scatter", "matmul", "attention", "delta rule", "route"};
   std::string text = fmt::format("{} over {}", kKinds.at(region.kind.index()), to_string(region.domain));
   if (region.multiplies_matrices()) {
     const DType product_type = region.is<MatMul>() ? region.matmul().product_type : region.matrix_type();
@@ -110,6 +111,10 @@ std::string details(const DeltaRule& rule) {
   return fmt::format("  of b{}, into b{}, with {} key heads of {} and snapshots b{} each {} tokens\n",
                      join(rule.operands, ", b"), rule.result, rule.key_heads, rule.key_size, rule.snapshots,
                      rule.page_tokens);
+}
+
+std::string details(const Route& route) {
+  return fmt::format("  of b{}, into b{}, to {} each\n", route.logits, route.result, route.choices);
 }
 
 std::string details(const HorizontalFusion& fusion) {
@@ -167,6 +172,7 @@ Dim Region::flops() const {
   }
   if (is<Attention>()) return 2 * domain[0] * least_scores(*this) * (depth() + domain[2]);
   if (const auto* rule = as<DeltaRule>()) return 7 * product(domain) * rule->key_size;
+  if (const auto* route = as<Route>()) return product(domain) * route->choices;
   if (const auto* fusion = as<HorizontalFusion>()) return sum_over(*fusion, &Region::flops);
   int64_t operations = 0;
   for (const Instruction& instruction : body) operations += instruction.is<Apply>() || instruction.is<Fold>() ? 1 : 0;
@@ -179,10 +185,11 @@ Dim Region::bytes() const {
     const Dim key_heads = buffers[paged()->cache].type.shape[2];
     return (2 * domain[0] + 4 * key_heads) * domain[1] * depth() * size_of(matrix_type());
   }
+  const auto size = [&](int buffer) {
+    return product(buffers[buffer].type.shape) * size_of(buffers[buffer].type.dtype);
+  };
+  if (const auto* route = as<Route>()) return size(route->logits) + size(route->result);
   if (const auto* rule = as<DeltaRule>()) {
-    const auto size = [&](int buffer) {
-      return product(buffers[buffer].type.shape) * size_of(buffers[buffer].type.dtype);
-    };
     const Dim sequences = buffers[rule->operands.back()].type.shape[0];
     const Dim snapshot = domain[1] * buffers[rule->snapshots].type.shape[2] * size_of(DType::kF32);
     return size(rule->operands.front()) + size(rule->result) + 2 * sequences * snapshot;

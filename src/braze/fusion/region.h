@@ -67,7 +67,7 @@ struct Store {  // operands: value, [guard]
 
 struct Instruction {
   std::variant<Load, Literal, Position, IsNegative, Apply, CheckIndex, Fold, Accumulated, Store> op;
-  // A 16-bit float only for a load, a store or a cast that rounds. The value itself is of its compute_type.
+  // A narrow float only for a load, a store or a cast that rounds. The value itself is of its compute_type.
   DType dtype = DType::kF32;
   std::vector<int> operands;  // earlier instructions
   Origins origins;
@@ -146,6 +146,8 @@ struct MatMul {
   // As in MatMulOp. N is then one group's, and `group_ends` is a buffer.
   int64_t groups = 0;
   int group_ends = -1;
+  // A backend may set this. Each 16-bit element of both operands is then two E4M3s, neighbours along K.
+  bool has_fp8_pairs = false;
 };
 
 // A score this low is a mask's: no product lifts it to where its weight is above 0.
@@ -162,7 +164,7 @@ struct PagedOperands {
   int cache = 0;
   int kv_lengths = 0;
   int block_table = 0;
-  DType dtype = DType::kF32;  // of the queries. A cache of u8 holds E4M3's codes, and any other has this type
+  DType dtype = DType::kF32;  // of the queries. The cache has this type too, or E4M3
   // The step's q, k and v, each over [its heads, tokens, depth].
   std::array<ScalarProgram, 3> new_tokens;
   // A backend sets the rest, for launches that follow one that has run those programs.
@@ -194,13 +196,20 @@ struct DeltaRule {
   int64_t key_size = 0;
 };
 
+// [tokens, experts], as RouteOp describes it, with no body.
+struct Route {
+  int logits = 0;  // a buffer
+  int result = 0;  // likewise
+  int64_t choices = 0;
+};
+
 // No domain and no body: small regions that share a launch. Its fault sites are theirs, one member after another.
 struct HorizontalFusion {
   std::vector<BoundRegion> members;  // each Pointwise, Reduce or Scan. None depends on another
 };
 
 struct Region {
-  std::variant<Pointwise, Reduce, Scan, Scatter, MatMul, Attention, DeltaRule, HorizontalFusion> kind;
+  std::variant<Pointwise, Reduce, Scan, Scatter, MatMul, Attention, DeltaRule, Route, HorizontalFusion> kind;
   Shape domain;
   std::vector<RegionBuffer> buffers;
   ScalarProgram body;
@@ -239,7 +248,7 @@ struct Region {
   bool is_grouped() const { return is<MatMul>() && matmul().groups > 0; }
   // Of a matmul's right operand: those of all its groups.
   Dim weight_columns() const { return is_grouped() ? columns() * matmul().groups : columns(); }
-  bool has_fp8_cache() const { return paged() != nullptr && buffers[paged()->cache].type.dtype == DType::kU8; }
+  bool has_fp8_cache() const { return paged() != nullptr && buffers[paged()->cache].type.dtype == DType::kE4M3; }
   // Of a region that multiplies matrices.
   DType matrix_type() const {
     return paged() != nullptr ? paged()->dtype : buffers[matrices().at(0).buffer].type.dtype;

@@ -4,7 +4,6 @@
 #include <array>
 #include <cmath>
 
-#include "braze/graph/float_codes.h"
 #include "braze/support/error.h"
 #include "braze/support/text.h"
 
@@ -67,8 +66,6 @@ constexpr auto kFunctions = std::to_array<FunctionInfo>({
     {kFloor, "floor", 1, Rule::kFloat, "op::floor({0})", FLOATS(std::floor(x[0]))},
     {kCeil, "ceil", 1, Rule::kFloat, "op::ceil({0})", FLOATS(std::ceil(x[0]))},
     {kRound, "round", 1, Rule::kFloat, "op::rint({0})", FLOATS(std::nearbyint(x[0]))},
-    {kRoundToE4M3, "round_to_e4m3", 1, Rule::kFloat, "round_to_e4m3({0})",
-     FLOATS(std::isnan(x[0]) ? x[0] : value_of_code<8>(e4m3_code(static_cast<float>(x[0]))))},
     {kIsNan, "is_nan", 1, Rule::kFloatTest, "{0} != {0}", FLOATS(std::isnan(x[0]))},
     {kEqual, "equal", 2, Rule::kCompare, "{0} == {1}", BOTH(x[0] == x[1])},
     {kLess, "less", 2, Rule::kCompare, "{0} < {1}", BOTH(x[0] < x[1])},

@@ -38,8 +38,7 @@ enum class Function : uint8_t {
   kAtan,
   kFloor,
   kCeil,
-  kRound,        // ties to even
-  kRoundToE4M3,  // likewise. It saturates, and a NaN stays
+  kRound,  // ties to even
   kIsNan,
   kEqual,
   kLess,

@@ -67,8 +67,9 @@ struct ConcatOp {
   bool operator==(const ConcatOp&) const = default;
 };
 
-// Whether an index below 0 counts from the end, as in NumPy, or is out of range, as in an embedding.
-enum class NegativeIndex : uint8_t { kFromEnd, kError };
+// Whether an index below 0 counts from the end, as in NumPy, or is out of range, as in an embedding. An index that
+// Braze itself makes is never out of range, so kernels clamp it, and need no branch.
+enum class NegativeIndex : uint8_t { kFromEnd, kError, kNever };
 
 // Operands: the data, then one index tensor of the result's shape for each of `axes`. A view, but for those axes,
 // where the position is read from the index tensor (and `map` holds 0). An index out of range is an error at run time.
@@ -201,8 +202,21 @@ struct DeltaRuleOp {
   bool operator==(const DeltaRuleOp&) const = default;
 };
 
+// A mixture's routing, from logits [T, experts]. Each token chooses its greatest, the first of equals first, where a
+// NaN counts as -inf. Then the T * choices are sorted by expert, and otherwise stay in order.
+//
+// The result is one vector of i32: where each expert's choices end, as a grouped matmul wants, and then these parts.
+struct RouteOp {
+  enum Part : uint8_t { kChosen, kSlots, kSortedTokens, kSortedExperts, kParts };  // a slot is where a choice goes
+  int64_t experts = 0;
+  int64_t choices = 0;
+
+  Dim start_of(Part part, Dim tokens) const { return tokens * (choices * part) + experts; }
+  bool operator==(const RouteOp&) const = default;
+};
+
 using Op = std::variant<InputOp, ConstantOp, IotaOp, ElementwiseOp, ViewOp, ReduceOp, ScanOp, ConcatOp, GatherOp,
-                        ScatterOp, MatMulOp, AttentionOp, DequantizeOp, DeltaRuleOp>;
+                        ScatterOp, MatMulOp, AttentionOp, DequantizeOp, DeltaRuleOp, RouteOp>;
 
 // Positions in Graph::sources, sorted and unique.
 using Origins = std::vector<int32_t>;
@@ -231,8 +245,10 @@ struct Node {
   size_t matrix_operands() const {
     return is<MatMulOp>() ? 2 : is<AttentionOp>() && !as<AttentionOp>()->paged() ? 3 : 0;
   }
+  // Whether nothing fuses with it.
+  bool is_opaque() const { return is<DeltaRuleOp>() || is<RouteOp>(); }
   // Whether its kernel takes this operand as a whole tensor in memory.
-  bool takes_whole(size_t operand) const { return is<DeltaRuleOp>() || (is<MatMulOp>() && operand == 2); }
+  bool takes_whole(size_t operand) const { return is_opaque() || (is<MatMulOp>() && operand == 2); }
   bool is_grouped() const { return is<MatMulOp>() && as<MatMulOp>()->groups > 0; }
   // Whether its result is sums of products, which a kernel accumulates and an epilogue finishes.
   bool multiplies_matrices() const { return is<MatMulOp>() || is<AttentionOp>(); }

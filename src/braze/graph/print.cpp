@@ -10,7 +10,8 @@ namespace {
 constexpr std::array<std::string_view, 4> kReductions{"sum", "product", "min", "max"};
 constexpr std::array<std::string_view, std::variant_size_v<Op>> kOps{
     "input",  "constant", "iota",    "",       "view",      "reduce_",           "scan_",
-    "concat", "gather",   "scatter", "matmul", "attention", "dequantize_weight", "delta_rule"};
+    "concat", "gather",   "scatter", "matmul", "attention", "dequantize_weight", "delta_rule",
+    "route"};
 
 std::string constant_text(const Constant& constant) {
   constexpr int64_t kShownElements = 8;
@@ -53,10 +54,11 @@ std::string attributes_text(const Graph& graph, const Node& node) {
   if (const auto* concat = node.as<ConcatOp>()) return fmt::format(" axis {}", concat->axis);
   if (const auto* gather = node.as<GatherOp>()) {
     return fmt::format(" axes [{}] at {}{}", join(gather->axes), to_string(gather->map),
-                       gather->negative == NegativeIndex::kError ? ", not negative" : "");
+                       gather->negative != NegativeIndex::kFromEnd ? ", not negative" : "");
   }
   if (const auto* attention = node.as<AttentionOp>()) return score_text(node, *attention);
   if (node.is_grouped()) return fmt::format(" in {} groups", node.as<MatMulOp>()->groups);
+  if (const auto* route = node.as<RouteOp>()) return fmt::format(" to {} each", route->choices);
   if (const auto* rule = node.as<DeltaRuleOp>()) {
     return fmt::format(" with {} key heads of {}, over cache {} of {} x {} tokens", rule->key_heads, rule->key_size,
                        rule->cache, rule->pages, rule->page_tokens);

@@ -87,6 +87,11 @@ class NodeVerifier {
     need(shape().size() == 2 && exact_div(shape()[1], kStripChannels), "each group has whole strips of one matrix");
     need(operand(2) == TensorType{DType::kI32, {op.groups}}, "each group has an end");
   }
+  void operator()(const RouteOp& op) const {
+    need_operands(1);
+    need(operand(0).rank() == 2 && columns(0) == op.experts && op.choices <= op.experts, "each expert has a logit");
+    need(node_.type == TensorType{DType::kI32, {op.start_of(RouteOp::kParts, rows(0))}}, "it has all its parts");
+  }
   void operator()(const DeltaRuleOp& op) const {
     need_operands(7);
     need(shape().size() == 3 && static_extents(std::span(shape()).subspan(1)), "it is [tokens, heads, size]");

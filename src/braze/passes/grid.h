@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "braze/graph/float_codes.h"
 #include "braze/passes/quantize_matrix.h"
+#include "braze/support/half.h"
 
 namespace braze {
 
@@ -30,7 +30,7 @@ struct Grid {
   }
   // The same as the value that its code stands for.
   float rounded(float steps) const {
-    return highest_code == 0 ? value_of_code<8>(e4m3_code(steps)) : static_cast<float>(code(steps) - zero);
+    return highest_code == 0 ? widen(to_e4m3(steps)) : static_cast<float>(code(steps) - zero);
   }
 };
 

@@ -76,6 +76,9 @@ Graph merge_sibling_matmuls(const Graph& graph);
 // 2j and 2j + 1, so that an epilogue has both at hand. Needs folded constants.
 Graph interleave_gates(const Graph& graph);
 
+// The rows that meet an FP8 weight with one scale for each channel are rounded to E4M3 too, with a scale for each.
+Graph multiply_in_fp8(Graph graph);
+
 // Stores each matmul's weight with K contiguous, which is what tensor cores load best. Needs folded constants.
 Graph lay_out_weights(Graph graph);
 

@@ -67,6 +67,7 @@ Graph run_passes(Graph graph, const PrecisionOptions& precision, const PassListe
   run("merge_common_nodes", merge_common_nodes);
   run("fold_constants", fold_constants);
   run("interleave_gates", interleave_gates);
+  if (quantizer != nullptr && quantizer->rounds_activations()) run("multiply_in_fp8", multiply_in_fp8);
   run("merge_common_nodes", merge_common_nodes);
   run("lay_out_weights", lay_out_weights);
   if (is_quantized || quantizer != nullptr) run("pack_weights", pack_weights);

@@ -1,16 +1,13 @@
 #include "braze/passes/quantize.h"
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
-#include "braze/graph/composite.h"
 #include "braze/graph/evaluate.h"
 #include "braze/passes/embedding_tables.h"
 #include "braze/passes/exactness.h"
 #include "braze/passes/rewrite.h"
 #include "braze/support/arithmetic.h"
-#include "braze/support/small_float.h"
 
 namespace braze {
 namespace {
@@ -79,20 +76,6 @@ std::string weight_name(const Graph& graph, const Node& matmul) {
     if (const auto* constant = graph[base].as<ConstantOp>()) return constant->data->name();
   }
   return {};
-}
-
-// The products are those of the codes, as a tensor core's are, and the row's scale comes after them.
-ValueId product_of_rounded_rows(Builder& builder, Node matmul) {
-  using enum Function;
-  const ValueId x = matmul.operands[0];
-  const ValueId peak = builder.reduce(Reduction::kMax, builder.apply(kAbs, {x}), std::array{1}, true);
-  const ValueId floor = builder.scalar(DType::kF32, 0x1p-100);
-  const ValueId scale =
-      builder.apply(kDiv, {builder.apply(kMax, {peak, floor}), builder.scalar(DType::kF32, SmallFloat<8>::kHighest)});
-  const DType dtype = std::exchange(matmul.type.dtype, DType::kF32);
-  matmul.operands[0] =
-      stored_as(builder, builder.apply(kRoundToE4M3, {builder.apply(kDiv, {x, scale})}), builder.dtype(x));
-  return stored_as(builder, builder.apply(kMul, {builder.append(std::move(matmul)), scale}), dtype);
 }
 
 std::string node_name(const Graph& graph, const Node& node) {
@@ -204,7 +187,6 @@ Graph Quantizer::run(const Graph& graph, std::optional<DType> precision) {
       if (weight.zeros) operands.push_back(builder.constant(weight.zeros));
       node.operands[1] =
           builder.move_axis(builder.dequantize(weight.format, builder.dtype(node.operands[0]), operands), 0, 1);
-      if (rounds_activations_) return product_of_rounded_rows(builder, std::move(node));
     }
     return append_canonical(builder, std::move(node));
   });

@@ -42,8 +42,9 @@ class Quantizer {
   // In place of rounding to nearest.
   void calibrate_with(Calibrator calibrator) { calibrator_ = std::move(calibrator); }
   bool calibrates() const { return static_cast<bool>(calibrator_); }
-  // Of the matmuls that it takes: to E4M3, with a scale for each row.
+  // Asks for multiply_in_fp8, later on.
   void round_activations() { rounds_activations_ = true; }
+  bool rounds_activations() const { return rounds_activations_; }
   // A language model's too, unless another reader keeps its floats.
   void take_embedding_tables() { takes_tables_ = true; }
 

@@ -122,7 +122,7 @@ void write_codes(Run values, Grid grid, uint8_t* to, int64_t count) {
   for (const Lanes& lanes : values) {
     std::array<uint8_t, kLanes> codes;
     if (grid.highest_code == 0) {
-      for (int i = 0; i < kLanes; ++i) codes[i] = e4m3_code(lanes[i] / grid.scale);
+      for (int i = 0; i < kLanes; ++i) codes[i] = to_e4m3(lanes[i] / grid.scale).bits;
     } else {
       for (int i = 0; i < kLanes; ++i) codes[i] = static_cast<uint8_t>(grid.code(lanes[i] / grid.scale));
     }

@@ -124,6 +124,8 @@ struct GemmCall {
   Activation activation = Activation::kNone;
   int workspace = 0;  // in Bucket::buffers
   GemmAlgorithm algorithm;
+  // Both or neither, of E4M3 operands: f32[M] and f32[N], which multiply the product.
+  std::optional<BufferRef> row_scales, column_scales;
 };
 
 // A way to run a launch's region that was weighed against the others.

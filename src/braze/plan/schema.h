@@ -56,7 +56,7 @@ BRAZE_FIELDS(LibraryCall, kernel, arguments, work, overlaps);
 BRAZE_FIELDS(GemmAlgorithm, rank, words, library_version);
 BRAZE_FIELDS(MatrixRef, data, column_major, leading_stride, batch_stride);
 BRAZE_FIELDS(GemmCall, operand_type, result_type, batch, m, n, k, left, right, result, residual, bias, alpha,
-             activation, workspace, algorithm);
+             activation, workspace, algorithm, row_scales, column_scales);
 BRAZE_FIELDS(CandidateSummary, name, backend, microseconds, outcome, note);
 // Format 1 calls the candidates "rivals".
 BRAZE_FIELDS(Launch, name, backend, nodes, call, reads, writes, flops, bytes, reason, rivals, is_product);

@@ -69,7 +69,9 @@ class LaunchVerifier {
   void check_roles(const GemmCall& call) const {
     std::vector<int> operands{call.left.data.buffer, call.right.data.buffer};
     if (call.residual) operands.push_back(call.residual->data.buffer);
-    if (call.bias) operands.push_back(call.bias->buffer);
+    for (const std::optional<BufferRef>& vector : {call.bias, call.row_scales, call.column_scales}) {
+      if (vector) operands.push_back(vector->buffer);
+    }
     for (const int buffer : operands) {
       if (!reads_.contains(buffer) && !is_weight(buffer)) refuse("reads buffer {} without saying so", buffer);
     }

@@ -56,10 +56,10 @@ Limits gpu_limits(const GpuInfo& gpu) {
     limits.source += fmt::format(". The FLOPs a clock of sm_{} are not known.", gpu.compute_capability);
     return limits;
   }
-  const auto& [f32, f64, tensor, tensor_f64] = found->flops_per_clock;
-  limits.flops_per_second = {f32, f64, tensor, tensor_f64};
+  auto [f32, f64, tensor, tensor_f64] = found->flops_per_clock;
   // These cards accumulate in f32 at half the rate of others with the same chip.
-  if (gpu.name.find("GeForce") != std::string::npos) limits.flops_per_second[static_cast<size_t>(Unit::kTensor)] /= 2;
+  if (gpu.name.find("GeForce") != std::string::npos) tensor /= 2;
+  limits.flops_per_second = {f32, f64, tensor, tensor_f64, std::max(f32, tensor / 6), 2 * tensor};
   for (double& rate : limits.flops_per_second) rate *= 1e3 * gpu.clock_khz * gpu.sm_count;
   limits.source += fmt::format("; {} SMs at their top clock of {} MHz, times the dense FLOPs a clock of sm_{}.",
                                gpu.sm_count, gpu.clock_khz / 1000, gpu.compute_capability);
@@ -96,7 +96,10 @@ Unit unit_for(const Launch& launch, const Bucket& bucket, bool on_gpu) {
   if (gemm != nullptr) types = {gemm->operand_type};
   const bool has_tensor_cores = on_gpu && (gemm != nullptr || is_product(launch));
   if (std::ranges::count(types, DType::kF64) != 0) return has_tensor_cores ? Unit::kTensorF64 : Unit::kF64;
-  return has_tensor_cores && std::ranges::any_of(types, is_half) ? Unit::kTensor : Unit::kF32;
+  if (!has_tensor_cores) return Unit::kF32;
+  // Attention over an FP8 cache has only that one.
+  if (std::ranges::count(types, DType::kE4M3) > (gemm != nullptr ? 0 : 1)) return Unit::kTensorFp8;
+  return std::ranges::any_of(types, is_half) ? Unit::kTensor : Unit::kTensorF32;
 }
 
 }  // namespace braze

@@ -9,9 +9,10 @@
 
 namespace braze {
 
-// What does a launch's arithmetic. The tensor cores take products of 16-bit floats, and of f64 where they can.
-enum class Unit : uint8_t { kF32, kF64, kTensor, kTensorF64 };
-constexpr std::array<const char*, 4> kUnitNames{"f32", "f64", "tensor", "tensor f64"};
+// What does a launch's arithmetic. The tensor cores take products of narrow floats, of f64 where they can, and of f32
+// as six of 16 bits.
+enum class Unit : uint8_t { kF32, kF64, kTensor, kTensorF64, kTensorF32, kTensorFp8 };
+constexpr std::array<const char*, 6> kUnitNames{"f32", "f64", "tensor", "tensor f64", "tensor f32", "tensor fp8"};
 
 // A rate is 0 where it isn't known.
 struct Limits {

@@ -4,6 +4,8 @@
 #include <cfloat>
 #include <limits>
 
+#include "braze/support/small_float.h"
+
 namespace braze {
 namespace {
 
@@ -12,7 +14,7 @@ struct DTypeRow {
   int64_t size;
 };
 
-constexpr std::array<DTypeRow, 13> kDTypes{{{"bool", 1},
+constexpr std::array<DTypeRow, 14> kDTypes{{{"bool", 1},
                                             {"i8", 1},
                                             {"u8", 1},
                                             {"i16", 2},
@@ -24,7 +26,8 @@ constexpr std::array<DTypeRow, 13> kDTypes{{{"bool", 1},
                                             {"f16", 2},
                                             {"bf16", 2},
                                             {"f32", 4},
-                                            {"f64", 8}}};
+                                            {"f64", 8},
+                                            {"e4m3", 1}}};
 
 }  // namespace
 
@@ -50,6 +53,8 @@ int64_t lowest_integer(DType dtype) {
 
 double highest_float(DType dtype) {
   switch (dtype) {
+    case DType::kE4M3:
+      return SmallFloat<8>::kHighest;
     case DType::kF16:
       return 65504.0;
     case DType::kBF16:

@@ -83,6 +83,7 @@ decltype(auto) visit_dtype(DType dtype, Visitor&& visitor) {
     case DType::kBF16: return visitor(bf16{});
     case DType::kF32: return visitor(float{});
     case DType::kF64: return visitor(double{});
+    case DType::kE4M3: return visitor(e4m3{});
       // clang-format on
   }
   internal_error("unknown element type {}", static_cast<int>(dtype));
@@ -99,6 +100,8 @@ To convert_element(From value) {
     return to_f16(static_cast<float>(value));
   } else if constexpr (std::is_same_v<To, bf16>) {
     return to_bf16(static_cast<float>(value));
+  } else if constexpr (std::is_same_v<To, e4m3>) {
+    return to_e4m3(static_cast<float>(value));
   } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> && !std::is_same_v<To, bool>) {
     // C++ leaves an out-of-range conversion undefined. Generated kernels use the same rule as this.
     if (std::is_same_v<To, uint64_t> && value >= 0x1p63 && value < 0x1p64) return static_cast<To>(value);

@@ -68,6 +68,7 @@ Differences compare_block(std::span<const T> expected, std::span<const T> actual
 // another sum, and the worst of 10^8 such products needs about 18 u. Hence 32 u, which f16 has anyway. Against that,
 // one wrong group among G moves a sum by sqrt(2 / G) of its typical size, and one wrong nibble in each word by half.
 double tolerance_of(DType precision, bool has_quantized_weight) {
+  if (precision == DType::kE4M3) return 0x1p-3;  // one unit in the last place
   if (precision == DType::kBF16) return has_quantized_weight ? 0x1p-3 : 0x1p-4;
   if (precision == DType::kF16) return 0x1p-6;
   return precision == DType::kF32 ? 0x1p-10 : 0x1p-30;

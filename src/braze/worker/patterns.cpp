@@ -34,9 +34,6 @@ Tensor random_pattern(const Buffer& buffer, std::optional<int64_t> index_limit, 
     std::uniform_real_distribution<double> values(-bound, bound);
     return generate<double>(dtype, count, [&] { return values(random); });
   }
-  // An FP8 cache: either sign, and below 1.
-  if (buffer.space == Buffer::Space::kState)
-    return generate<int64_t>(dtype, count, [&] { return random() % 2 * 0x80 + 0x18 + random() % 0x20; });
   if (is_integer(dtype) && index_limit) {
     std::uniform_int_distribution<int64_t> indices(0, std::clamp<int64_t>(*index_limit - 1, 0, highest_integer(dtype)));
     return generate<int64_t>(dtype, count, [&] { return indices(random); });

@@ -23,6 +23,8 @@ TEST(Limits, FollowFromTheCardsAttributes) {
   EXPECT_NEAR(h100.bytes_per_second, 3352e9, 1e9);
   EXPECT_NEAR(h100.flops_on(Unit::kF32), 67e12, 0.2e12);
   EXPECT_NEAR(h100.flops_on(Unit::kTensor), 1070e12, 1e12);
+  EXPECT_NEAR(h100.flops_on(Unit::kTensorFp8), 2141e12, 1e12);
+  EXPECT_NEAR(h100.flops_on(Unit::kTensorF32), 178e12, 1e12);
   const Limits geforce = gpu_limits(card("NVIDIA GeForce RTX 4090", 89, 128, 2520, 10501, 384));
   EXPECT_NEAR(geforce.bytes_per_second, 1008e9, 1e9);
   EXPECT_NEAR(geforce.flops_on(Unit::kTensor), 165e12, 1e12);
@@ -43,7 +45,7 @@ TEST(Limits, OnlyProductsCountAgainstTheTensorCores) {
   EXPECT_EQ(unit(true, DType::kF16, true), Unit::kTensor);
   EXPECT_EQ(unit(true, DType::kBF16, true), Unit::kTensor);
   EXPECT_EQ(unit(true, DType::kF64, true), Unit::kTensorF64);
-  EXPECT_EQ(unit(true, DType::kF32, true), Unit::kF32);
+  EXPECT_EQ(unit(true, DType::kF32, true), Unit::kTensorF32);
   EXPECT_EQ(unit(false, DType::kF16, true), Unit::kF32);
   EXPECT_EQ(unit(true, DType::kF16, false), Unit::kF32);
 }

@@ -9,7 +9,6 @@
 
 #include "braze/fusion/fusion.h"
 #include "braze/graph/composite.h"
-#include "braze/graph/float_codes.h"
 #include "tuner/every_candidate.h"
 
 namespace braze {
@@ -129,23 +128,16 @@ class Example {
 
  private:
   static constexpr double kAnything = 96;
-  static constexpr double kE4M3Nan = 0x7F;
 
   int64_t tokens() const { return starts_.back(); }
 
   static std::vector<double> doubles(const Tensor& tensor) {
     const Tensor wide = tensor.cast(DType::kF64);
-    std::vector<double> values(wide.data<double>(), wide.data<double>() + wide.size());
-    for (size_t i = 0; tensor.dtype() == DType::kU8 && i < values.size(); ++i) {
-      values[i] = values[i] == kE4M3Nan ? NAN : value_of_code<8>(static_cast<uint8_t>(values[i]));
-    }
-    return values;
+    return {wide.data<double>(), wide.data<double>() + wide.size()};
   }
 
-  Tensor as_cached(const Extents& extents, std::vector<double> values) const {
-    if (!c_.is_fp8) return Tensor::from_doubles(c_.dtype, extents, values);
-    for (double& value : values) value = std::isnan(value) ? kE4M3Nan : e4m3_code(static_cast<float>(value));
-    return Tensor::from_doubles(DType::kU8, extents, values);
+  Tensor as_cached(const Extents& extents, const std::vector<double>& values) const {
+    return Tensor::from_doubles(c_.is_fp8 ? DType::kE4M3 : c_.dtype, extents, values);
   }
 
   Tensor random(const Extents& extents) {

@@ -98,7 +98,7 @@ class Example {
     for (int64_t i = 0; i < std::ssize(weights_); ++i) {
       const int64_t channel = i / kDepth;
       const int64_t k = i % kDepth;
-      const uint8_t code = format.bits == 8 ? e4m3_code(static_cast<float>(between(-16, 16)) / 2) : between(0, 15);
+      const uint8_t code = format.bits == 8 ? to_e4m3(static_cast<float>(between(-16, 16)) / 2).bits : between(0, 15);
       const double steps = !format.is_float   ? code - 8
                            : format.bits == 8 ? value_of_code<8>(code)
                                               : value_of_code<4>(code);

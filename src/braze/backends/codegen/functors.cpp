@@ -164,6 +164,8 @@ class RowPrinter {
   std::vector<int> early_reads_;
 };
 
+bool has_fp8_pairs(const Region& region) { return region.is<MatMul>() && region.matmul().has_fp8_pairs; }
+
 std::string whole_body(KernelWriter& writer, int axis, int lanes) {
   const Region& region = writer.region();
   ProgramPrinter printer(writer, region.body, axis, region.domain[axis], lanes);
@@ -271,7 +273,8 @@ void write_pipelined_matmul(KernelWriter& writer, int lanes) {
 
 void write_product_sizes(KernelWriter& writer) {
   const Region& region = writer.region();
-  writer.add_member(fmt::format("  using Operand = {};\n  using Accumulator = {};\n", name_of(region.matrix_type()),
+  writer.add_member(fmt::format("  using Operand = {};\n  using Accumulator = {};\n",
+                                has_fp8_pairs(region) ? "e4m3x2" : name_of(region.matrix_type()),
                                 name_of(compute_type(region.matrix_type()))));
   writer.add_size("batches", region.domain[0]);
   writer.add_size("rows", region.domain[1]);
@@ -280,8 +283,9 @@ void write_product_sizes(KernelWriter& writer) {
 }
 
 void write_matrix(KernelWriter& writer, std::string_view name, const Matrix& matrix) {
-  const std::array parts{writer.read_buffer(matrix.buffer), writer.integer(matrix.base),
-                         writer.integer(matrix.row_stride), writer.integer(matrix.column_stride)};
+  std::array parts{writer.read_buffer(matrix.buffer), writer.integer(matrix.base), writer.integer(matrix.row_stride),
+                   writer.integer(matrix.column_stride)};
+  if (has_fp8_pairs(writer.region())) parts[0] = fmt::format("reinterpret_cast<const Operand*>({})", parts[0]);
   writer.add_member(fmt::format("  BRAZE_FN Matrix<Operand> {}(i64 i0) const {{ return {{{} + ({}), {}, {}}}; }}\n",
                                 name, parts[0], parts[1], parts[2], parts[3]));
 }

@@ -17,18 +17,6 @@ BRAZE_FN f32 small_float(u32 code) {
   return (code & Form::kSign) != 0 ? -value : value;
 }
 
-// The nearest E4M3, ties to even. It saturates, and a NaN stays. Adding 2^20 times a power of two rounds to eighths of
-// that power.
-BRAZE_FN f32 round_to_e4m3(f32 x) {
-  using Form = SmallFloat<8>;
-  const f32 magnitude = op::min(op::abs(x), Form::kHighest);
-  f32 power = Form::kFirstNormal * Form::kLeast;
-  BRAZE_UNROLL for (int step = 8; step > 0; step /= 2) power =
-      magnitude >= power * f32(1 << step) ? power * f32(1 << step) : power;
-  const f32 rounded = (magnitude + power * 0x1p20F) - power * 0x1p20F;
-  return x < 0 ? -rounded : rounded;
-}
-
 // kGroupDepth is 16, 32, 64 or a multiple of a slab. With Zeros::kMiddle, `zeros` is null.
 template <int kCodeBits, i64 kGroupDepth, Zeros kZeroForm, class ScaleType, class ZeroType, bool kHasFloatCodes = false>
 struct PackedMatrix {

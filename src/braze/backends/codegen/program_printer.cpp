@@ -102,7 +102,7 @@ bool ProgramPrinter::is_fetchable(int instruction) const {
 
 bool ProgramPrinter::is_fetchable_element(int instruction) const {
   const Instruction& load = program_[instruction];
-  return lanes_ == 1 && load.is<Load>() && load.operands.empty() && is_float(load.dtype);
+  return !varies_[instruction] && load.is<Load>() && load.operands.empty() && is_float(load.dtype);
 }
 
 std::pair<std::string, std::string> ProgramPrinter::fetch(int instruction, std::string holder, bool streams) {
@@ -110,7 +110,7 @@ std::pair<std::string, std::string> ProgramPrinter::fetch(int instruction, std::
   const Load& load = *program_[instruction].as<Load>();
   const std::string type = fmt::format("RawVector<{}, {}>", name_of(program_[instruction].dtype), lanes_);
   const std::string buffer = writer_.read_buffer(load.buffer);
-  if (lanes_ == 1) {
+  if (!varies_[instruction]) {
     return {std::string(name_of(program_[instruction].dtype)),
             fmt::format("{}[{}]", buffer, writer_.integer(load.offset))};
   }
@@ -138,7 +138,11 @@ std::string ProgramPrinter::expression(int id) {
     return fmt::format(fmt::runtime(info_of(apply->function).expression), x[0], x[1], x[2]);
   }
   std::string result;
-  if (const auto* check = instruction.as<CheckIndex>()) {
+  const auto* check = instruction.as<CheckIndex>();
+  if (check != nullptr && check->negative == NegativeIndex::kNever) {
+    result = fmt::format("op::clamp_index({}, {}, i{}{})", value(instruction.operands[0]),
+                         writer_.integer(check->extent), check->variable, varies_[id] ? "[lane]" : "");
+  } else if (check != nullptr) {
     result = fmt::format("op::check_index<{}>({}, {}, i{}{}, {})", check->negative == NegativeIndex::kFromEnd,
                          value(instruction.operands[0]), writer_.integer(check->extent), check->variable,
                          varies_[id] ? "[lane]" : "", writer_.fault_slot(check->site));
@@ -175,7 +179,7 @@ std::string ProgramPrinter::statement(int id) {
     return fmt::format("{}{}[{}] = narrow<{}>({});", for_lanes(id), buffer, writer_.integer(store->offset),
                        name_of(instruction.dtype), value(stored));
   }
-  if (holders_.contains(id) && lanes_ == 1)
+  if (holders_.contains(id) && !varies_[id])
     return fmt::format("const {} {} = widen({});", type(id), name(id), holders_.at(id));
   if (holders_.contains(id)) return fmt::format("{}{}.widen_into({});", declaration(id), holders_.at(id), name(id));
   std::string text;

@@ -29,7 +29,7 @@ class ProgramPrinter {
   // Whether it is a load of one whole, aligned vector from a place that depends on nothing else in the program. Such a
   // load can be issued long before its use, and its bytes held as they are.
   bool is_fetchable(int instruction) const;
-  // Or, with one lane, of one float.
+  // Or of one float, which all lanes share.
   bool is_fetchable_element(int instruction) const;
   // The type and the expression of those bytes. The instruction then widens them from `holder`.
   std::pair<std::string, std::string> fetch(int instruction, std::string holder, bool streams = false);

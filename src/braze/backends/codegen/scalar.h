@@ -1,6 +1,6 @@
 // What generated code is written in, on the GPU and on the CPU alike. The platform's header includes this one, after
-// it has defined BRAZE_FN, BRAZE_MATH, f16, bf16, widen, to_f16, to_bf16, fast_exp2, rounded_product, float_of_bits and
-// inverse_root.
+// it has defined BRAZE_FN, BRAZE_MATH, f16, bf16, e4m3, widen, to_f16, to_bf16, to_e4m3, fast_exp2, rounded_product,
+// float_of_bits and inverse_root.
 #pragma once
 
 #define BRAZE_LANES(count) BRAZE_UNROLL for (int lane = 0; lane < (count); ++lane)
@@ -44,6 +44,8 @@ BRAZE_FN T narrow(Wide x) {
     return to_f16(x);
   } else if constexpr (kSame<T, bf16>) {
     return to_bf16(x);
+  } else if constexpr (kSame<T, e4m3>) {
+    return to_e4m3(x);
   } else {
     return T(x);
   }
@@ -193,7 +195,7 @@ BRAZE_FN T pow(T base, T exponent) {
 // The same rule as constant folding has, out of range too.
 template <class To, class From>
 BRAZE_FN auto cast(From x) {
-  if constexpr (kIsHalf<To>) {
+  if constexpr (kIsHalf<To> || kSame<To, e4m3>) {
     return widen(narrow<To>(f32(x)));
   } else if constexpr (kIsFloat<From> && !kIsFloat<To> && !kSame<To, bool>) {
     if (kSame<To, u64> && x >= From(0x1p63) && x < From(0x1p64)) return To(u64(x));
@@ -215,6 +217,11 @@ BRAZE_FN bool check_index(T index, i64 extent, i64& position, i64* fault) {
   fault[1] = i64(index);
   fault[0] = 1;
   return false;
+}
+
+BRAZE_FN bool clamp_index(i64 index, i64 extent, i64& position) {
+  position = u64(index) < u64(extent) ? index : 0;
+  return true;
 }
 
 // The folds of reductions and scans.

@@ -32,10 +32,10 @@ PlannedLaunch rows(KernelWriter& writer) {
                        {.blocks = ceil_div(region.domain[0], kTaskElements / width)});
 }
 
-// Results are held as accumulators, and 16-bit operands are widened to them.
+// Results are held as accumulators, and narrow operands are widened to them.
 Dim scratch_bytes(const Region& region, Dim results, Dim operands) {
   const DType dtype = region.matrix_type();
-  return (results + (is_half(dtype) ? operands : 0)) * size_of(compute_type(dtype));
+  return (results + (is_narrow(dtype) ? operands : 0)) * size_of(compute_type(dtype));
 }
 
 PlannedLaunch matmul(KernelWriter& writer) {

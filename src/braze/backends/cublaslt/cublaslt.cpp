@@ -23,7 +23,14 @@ class EpilogueMatcher {
       : region_(region), body_(region.body), users_(users_of(body_)), call_(call), value_(accumulator_of(body_)) {}
 
   // The last instruction that the call computes.
-  int match() {
+  int match(const Target& target) {
+    if (call_.operand_type == DType::kE4M3) {
+      // Only Hopper's kernels take vectors of scales.
+      if (target.has_wgmma && match_scales() && is_half(call_.result_type)) {
+        while (match_addend()) advance();
+      }
+      return value_;
+    }
     // With an alpha of 0 the library doesn't multiply at all, and a NaN would be lost.
     if (const std::optional<double> factor = number_operand(kMul); factor && *factor != 0) {
       call_.alpha = *factor;
@@ -47,6 +54,27 @@ class EpilogueMatcher {
   std::optional<double> number_operand(Function function) const {
     const Instruction* operand = other_operand(function);
     return operand != nullptr && operand->is<Literal>() ? std::optional(operand->as<Literal>()->real) : std::nullopt;
+  }
+
+  // As multiply_in_fp8 leaves them.
+  bool match_scales() {
+    const int product = value_;
+    const auto vector_along = [&](int axis) -> std::optional<BufferRef> {
+      const Instruction* factor = other_operand(kMul);
+      const auto* load = factor != nullptr && factor->dtype == DType::kF32 ? factor->as<Load>() : nullptr;
+      if (load == nullptr || load->offset != identity_index(region_.domain)[axis]) return std::nullopt;
+      advance();
+      return BufferRef{load->buffer};
+    };
+    const std::optional<BufferRef> rows = vector_along(1);
+    const std::optional<BufferRef> columns = vector_along(2);
+    if (!rows || !columns) {
+      value_ = product;
+      return false;
+    }
+    call_.row_scales = rows;
+    call_.column_scales = columns;
+    return true;
   }
 
   bool match_addend() {
@@ -109,7 +137,7 @@ double estimate_us(const GemmCall& call, const PlannedLaunch& launch, const Work
   const Target& target = workload.target;
   double rate = costs.library_f32_share * target.f32_flops;
   double memory_share = costs.library_memory_share;
-  if (is_half(call.operand_type)) {
+  if (is_narrow(call.operand_type)) {
     int64_t alignment = 8;  // in elements, of every line
     for (const MatrixRef& matrix : {call.left, call.right, call.result}) {
       alignment = std::gcd(alignment, matrix.leading_stride.evaluate(workload.symbols));
@@ -117,9 +145,10 @@ double estimate_us(const GemmCall& call, const PlannedLaunch& launch, const Work
     // Either way it falls back on older kernels.
     const double share = costs.library_misaligned_share * (alignment > 1 ? 1.6 : 1);
     rate = (alignment < 8 ? share : costs.library_tensor_share) * target.tensor_flops;
+    if (call.operand_type == DType::kE4M3) rate *= 2;
     if (alignment < 8) memory_share /= 2;
   }
-  const bool starts_slowly = !is_half(call.operand_type) && workload(call.m) > 1;
+  const bool starts_slowly = !is_narrow(call.operand_type) && workload(call.m) > 1;
   return costs.library_start_us + (starts_slowly ? costs.library_f32_start_us : 0) +
          blended(workload.roofline_us(launch.bytes, memory_share), 1e6 * workload(launch.flops) / rate,
                  costs.library_blend);
@@ -138,7 +167,11 @@ Candidate gemm_into(const Region& region, const Workload& workload, DType result
                 .left = matrix_ref(region, 0),
                 .right = matrix_ref(region, 1),
                 .workspace = static_cast<int>(region.buffers.size())};
-  Handover handover = hand_over(region, workload, EpilogueMatcher(region, call).match(), result_type, candidate);
+  const int last = EpilogueMatcher(region, call).match(workload.target);
+  // Unscaled, it may need more range than the region's result has.
+  if (call.operand_type == DType::kE4M3 && !call.row_scales)
+    call.result_type = result_type = region.matmul().product_type;
+  Handover handover = hand_over(region, workload, last, result_type, candidate);
   call.result = handover.result;
 
   PlannedLaunch launch{.call = call,
@@ -146,7 +179,9 @@ Candidate gemm_into(const Region& region, const Workload& workload, DType result
                        .writes = {call.result.data.buffer, call.workspace},
                        .instructions = std::move(handover.instructions),
                        .flops = region.flops()};
-  if (call.bias) launch.reads.push_back(call.bias->buffer);
+  for (const std::optional<BufferRef>& vector : {call.bias, call.row_scales, call.column_scales}) {
+    if (vector) launch.reads.push_back(vector->buffer);
+  }
   if (call.residual) launch.reads.push_back(call.residual->data.buffer);
   launch.bytes = call.batch * (call.m + call.n) * call.k * size_of(call.operand_type) +
                  product(region.domain) * (size_of(result_type) * (call.residual ? 2 : 1));
@@ -181,6 +216,12 @@ std::vector<Candidate> propose_cublaslt(const Region& region, const Workload& wo
   if (!region.is<MatMul>() || !is_float(region.matrix_type()) || !has_depth(region)) return {};
   if (region.products_per_point() > 1) return products_and_tail(region, workload, propose_cublaslt);
   if (region.packed()) return dequantizing_gemms(region, workload);
+  if (region.matrix_type() == DType::kE4M3) {
+    constexpr int64_t kAlignment = 16;
+    if (!exact_div(region.columns(), kAlignment)) return {};
+    const DType stored = region.body.back().dtype;
+    return with_each_algorithm({gemm_into(region, workload, is_half(stored) ? stored : DType::kF32)});
+  }
   const DType wide = compute_type(region.matrix_type());
   std::vector<Candidate> candidates;
   if (region.matmul().product_type == region.matrix_type())

@@ -1,5 +1,5 @@
-// CUTLASS's GEMMs for 16-bit floats, each with an epilogue generated from the region. Sizes, strides and addresses are
-// arguments, so one build serves every region and bucket with the same types, layouts and epilogue.
+// CUTLASS's GEMMs for 16-bit floats and FP8, each with an epilogue generated from the region. Sizes, strides and
+// addresses are arguments, so one build serves every region and bucket with the same types, layouts and epilogue.
 #include <algorithm>
 
 #include "braze/backends/cutlass/epilogue.h"
@@ -15,7 +15,7 @@ namespace {
 constexpr int kResultLanes = 8;
 
 bool suits_cutlass(const Region& region) {
-  if (!is_half(region.matrix_type()) || !has_depth(region)) return false;
+  if (!is_narrow(region.matrix_type()) || !has_depth(region)) return false;
   const MatrixRef left = matrix_ref(region, 0);
   const MatrixRef right = matrix_ref(region, 1);
   return exact_div(region.domain[2], kResultLanes) &&
@@ -108,6 +108,7 @@ std::vector<Candidate> gemms(const Region& region, const Workload& workload) {
 std::vector<Candidate> propose_cutlass(const Region& region, const Workload& workload) {
   if (region.is<Reduce>()) return cutlass_rms_norm(region, workload);
   if (!region.is<MatMul>() || region.packed()) return {};
+  if (region.matrix_type() == DType::kE4M3 && !workload.target.has_wgmma) return {};
   if (region.products_per_point() > 1) return products_and_tail(region, workload, propose_cutlass);
   return suits_cutlass(region) ? gemms(region, workload) : std::vector<Candidate>();
 }

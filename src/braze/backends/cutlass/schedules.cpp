@@ -60,7 +60,11 @@ class Scheduler {
       : region_(region), workload_(workload), target_(workload.target), epilogue_instructions_(epilogue_instructions) {}
 
   GemmSchedule operator()(const HopperSchedule& schedule) const {
-    const auto& [is_ping_pong, tile, cluster_rows, cluster_columns, share] = schedule;
+    auto [is_ping_pong, tile, cluster_rows, cluster_columns, share] = schedule;
+    if (region_.matrix_type() == DType::kE4M3) {
+      tile.depth *= 2;
+      share *= 2;
+    }
     // One warpgroup alone can't hide its instructions' latency.
     const auto [products, epilogue] = times(tile, share, is_ping_pong ? 0.5 : 0.7);
     const double turns = waves(tile, cluster_rows, cluster_columns);
@@ -126,7 +130,7 @@ std::vector<GemmSchedule> gemm_schedules(const Region& region, const Workload& w
   std::vector<GemmSchedule> schedules;
   if (workload.target.has_wgmma && workload.target.has_tma)
     std::ranges::transform(kHopperSchedules, std::back_inserter(schedules), scheduler);
-  std::ranges::transform(kAmpereSchedules, std::back_inserter(schedules), scheduler);
+  if (is_half(region.matrix_type())) std::ranges::transform(kAmpereSchedules, std::back_inserter(schedules), scheduler);
   return schedules;
 }
 

@@ -32,6 +32,20 @@ bool has_suitable_layout(const Region& region) {
   return has_depth(region) && suits(0) && (region.packed() != nullptr || suits(1));
 }
 
+// The 16-bit matmul that moves the same bytes and takes as many instructions. multiply_in_fp8 leaves K contiguous.
+Region in_pairs(Region region) {
+  MatMul& matmul = region.matmul();
+  for (Dim* dim :
+       {&matmul.depth, &matmul.left.base, &matmul.left.row_stride, &matmul.right.base, &matmul.right.column_stride})
+    *dim = floor_div(*dim, 2);
+  for (const int buffer : {matmul.left.buffer, matmul.right.buffer}) {
+    TensorType& type = region.buffers[buffer].type;
+    type = {DType::kBF16, {floor_div(product(type.shape), 2)}};
+  }
+  matmul.has_fp8_pairs = true;
+  return region;
+}
+
 }  // namespace
 
 bool suits_dense_loaders(const Region& region) {
@@ -88,9 +102,12 @@ std::string split_k_name(int blocks) { return blocks > 1 ? fmt::format(", K over
 std::vector<Candidate> native_matmuls(const Region& region, const Workload& workload) {
   if (region.prologue() != nullptr) return native_gemvs(region, workload);
   std::vector<Candidate> candidates{plain_gemm(region, workload)};
+  const bool is_fp8 = region.matrix_type() == DType::kE4M3 && has_suitable_layout(region);
+  const Region posed = is_fp8 ? in_pairs(region) : region;
   for (const auto propose : {native_gemvs, native_mma_gemms, native_wgmma_gemms}) {
-    std::ranges::move(propose(region, workload), std::back_inserter(candidates));
+    std::ranges::move(propose(posed, workload), std::back_inserter(candidates));
   }
+  for (Candidate& candidate : candidates) candidate.launches.front().flops = region.flops();
   return candidates;
 }
 

@@ -12,10 +12,12 @@
 namespace braze {
 namespace {
 
-CompileOptions options_for(bool may_use_gpu, int ordinal, int threads, std::string& name) {
+CompileOptions options_for(const LocalDevice::GpuTest& suits, int ordinal, int threads, std::string& name) {
   std::string why_not;
-  const std::optional<GpuInfo> gpu = may_use_gpu ? find_gpu(ordinal, why_not) : std::nullopt;
+  const std::optional<GpuInfo> gpu =
+      std::ranges::any_of(all_targets(), suits) ? find_gpu(ordinal, why_not) : std::nullopt;
   const Target* target = gpu ? best_target_for(gpu->compute_capability) : nullptr;
+  if (target != nullptr && !suits(*target)) target = nullptr;
   name = target != nullptr ? gpu->name : "CPU";
   return {.target = target != nullptr ? std::string(target->name) : "cpu", .tune = "off", .jobs = threads};
 }
@@ -43,10 +45,10 @@ std::shared_ptr<const KvCache> cache_for_steps(const Model& model, std::span<con
   return std::make_shared<KvCache>(*model.executable(), pages);
 }
 
-LocalDevice::LocalDevice(bool may_use_gpu, int ordinal, int threads, Cache& cache)
+LocalDevice::LocalDevice(const GpuTest& suits, int ordinal, int threads, Cache& cache)
     : ordinal_(ordinal),
       cache_(cache),
-      options_(options_for(may_use_gpu, ordinal, threads, name_)),
+      options_(options_for(suits, ordinal, threads, name_)),
       settings_(resolve(options_, cache)) {
   settings_.has_buckets = false;
 }

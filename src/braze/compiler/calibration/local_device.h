@@ -19,8 +19,9 @@ std::shared_ptr<const KvCache> cache_for_steps(const Model& model, std::span<con
 // It chooses kernels by estimate, so its results are the same from run to run.
 class LocalDevice {
  public:
-  // The CPU, unless it `may_use_gpu` and that GPU is there.
-  LocalDevice(bool may_use_gpu, int ordinal, int threads, Cache& cache);
+  using GpuTest = std::function<bool(const Target&)>;
+  // The CPU, unless that GPU is there and `suits`.
+  LocalDevice(const GpuTest& suits, int ordinal, int threads, Cache& cache);
 
   const std::string& name() const { return name_; }
   bool is_gpu() const { return settings_.target.is_gpu(); }

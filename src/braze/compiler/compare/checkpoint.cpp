@@ -88,7 +88,7 @@ CheckpointComparison compare_checkpoint(const std::string& folder, const Model& 
   std::optional<ObservedRun> run;
   if (is_paged(model)) run.emplace(observe_run(artifact, steps.front()));
   Cache cache = Cache::from_environment();
-  LocalDevice local(artifact.device().is_gpu(), device, core_count(), cache);
+  LocalDevice local([&](const Target&) { return artifact.device().is_gpu(); }, device, core_count(), cache);
   const auto on_layer = [&](const std::string& name, const Tensor& wanted) {
     const std::optional<double> error = run ? error_of_layer(name, wanted, *run, plan) : std::nullopt;
     if (!error) return;

@@ -35,6 +35,7 @@ struct Problem {
   int64_t batch = 0;
   Matrix a, b, c, d;
   bool has_residual = false;
+  bool has_scales = false;
   int64_t bias_alignment = 0;  // 0 with no bias
   GemmCall::Activation activation = GemmCall::Activation::kNone;
   int64_t workspace_bytes = 0;
@@ -82,7 +83,7 @@ struct Address {
 };
 
 struct Operands {
-  Address a, b, c, d, bias, workspace;
+  Address a, b, c, d, bias, workspace, a_scales, b_scales;
   double alpha = 1;
 };
 
@@ -90,6 +91,7 @@ template <class Handle>
 using Descriptor = std::unique_ptr<std::remove_pointer_t<Handle>, cublasStatus_t (*)(Handle)>;
 
 cudaDataType_t data_type(DType dtype) {
+  if (dtype == DType::kE4M3) return CUDA_R_8F_E4M3;
   if (dtype == DType::kF16) return CUDA_R_16F;
   if (dtype == DType::kBF16) return CUDA_R_16BF;
   return dtype == DType::kF32 ? CUDA_R_32F : CUDA_R_64F;
@@ -143,6 +145,13 @@ Descriptor<cublasLtMatmulDesc_t> describe_operation(const Problem& problem) {
   if (problem.bias_alignment != 0) {
     set<uintptr_t>(operation, setter, CUBLASLT_MATMUL_DESC_BIAS_POINTER, problem.bias_alignment);
   }
+  if (problem.a.dtype == DType::kE4M3) set<int8_t>(operation, setter, CUBLASLT_MATMUL_DESC_FAST_ACCUM, 1);
+  if (problem.has_scales) {
+    for (const auto mode : {CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_DESC_B_SCALE_MODE})
+      set<int32_t>(operation, setter, mode, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
+    for (const auto pointer : {CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER})
+      set<uintptr_t>(operation, setter, pointer, kBufferAlignment);
+  }
   return operation;
 }
 
@@ -167,6 +176,8 @@ struct Evaluator {
   const SymbolValues& symbols;
 
   Address address(const BufferRef& ref) const { return {ref.buffer, ref.offset.evaluate(symbols)}; }
+
+  Address address(const std::optional<BufferRef>& ref) const { return ref ? address(*ref) : Address(); }
 
   int64_t alignment(const BufferRef& ref) const {
     return std::gcd(buffers[ref.buffer].is_callers() ? kBufferAlignment : kArenaAlignment,
@@ -196,6 +207,7 @@ struct Evaluator {
             .c = transpose(call.residual.value_or(call.result), call.result_type, batch, m, n),
             .d = transpose(call.result, call.result_type, batch, m, n),
             .has_residual = call.residual.has_value(),
+            .has_scales = call.row_scales.has_value(),
             .bias_alignment = call.bias ? alignment(*call.bias) : 0,
             .activation = call.activation,
             .workspace_bytes = byte_size(buffers[call.workspace].type, symbols),
@@ -209,8 +221,10 @@ struct Evaluator {
             .b = address(call.left.data),
             .c = address(call.residual.value_or(call.result).data),
             .d = address(call.result.data),
-            .bias = call.bias ? address(*call.bias) : Address(),
+            .bias = address(call.bias),
             .workspace = {call.workspace},
+            .a_scales = address(call.column_scales),
+            .b_scales = address(call.row_scales),
             .alpha = call.alpha};
   }
 };
@@ -240,9 +254,13 @@ class Matmul {
   const Problem& problem() const { return problem_; }
 
   void launch(const Operands& operands, const Bindings& bindings, Stream stream) {
-    if (const void* bias = operands.bias.in(bindings)) {
-      set<const void*>(operation_, cublaslt().cublasLtMatmulDescSetAttribute, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
-    }
+    const auto point = [&](cublasLtMatmulDescAttributes_t attribute, const Address& vector) {
+      if (const void* start = vector.in(bindings))
+        set<const void*>(operation_, cublaslt().cublasLtMatmulDescSetAttribute, attribute, start);
+    };
+    point(CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands.bias);
+    point(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, operands.a_scales);
+    point(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, operands.b_scales);
     const auto with_scales = [&]<class Scale>(Scale alpha) {
       const Scale beta = problem_.has_residual ? 1 : 0;
       void* workspace = problem_.workspace_bytes > 0 ? operands.workspace.in(bindings) : nullptr;

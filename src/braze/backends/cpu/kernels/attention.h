@@ -2,7 +2,6 @@
 #pragma once
 
 #include "braze/backends/cpu/kernels/dot_tile.h"
-#include "braze/backends/cpu/kernels/e4m3.h"
 
 // This needs the platform first.
 #include "braze/backends/codegen/kernels/zeroed_rows.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "braze/backends/cpu/kernels/e4m3.h"
+#include "braze/backends/cpu/kernels/platform.h"
 
 // This needs the platform first.
 #include "braze/backends/codegen/kernels/cache_append.h"

@@ -47,6 +47,11 @@ struct CpuDeltaRuleConfig {
 };
 BRAZE_CONFIG(CpuDeltaRuleConfig)
 
+struct CpuRouteConfig {
+  static constexpr SkeletonInfo kSkeleton{"route", "cpu/kernels/route.h"};
+};
+BRAZE_CONFIG(CpuRouteConfig)
+
 struct CpuSampleConfig {
   static constexpr SkeletonInfo kSkeleton{"sample", "cpu/kernels/sample.h"};
 };

@@ -34,6 +34,15 @@ BRAZE_FN Floats load_floats(const f16* from) {
   return __builtin_bit_cast(Floats, (magnitude < 0x400 ? subnormal : normal) | (bits ^ magnitude) << 16);
 }
 
+BRAZE_FN Floats load_floats(const e4m3* from) {
+  using Form = SmallFloat<8>;
+  const Words bits = load_bits(from);
+  const Words magnitude = bits & (Form::kSign - 1);
+  const Words normal = ((magnitude << Form::kShift) + Form::kRebias) | (magnitude == Form::kSign - 1 & 0x7FC00000);
+  const auto subnormal = __builtin_bit_cast(Words, __builtin_convertvector(magnitude, Floats) * Form::kLeast);
+  return __builtin_bit_cast(Floats, (magnitude < Form::kFirstNormal ? subnormal : normal) | (bits ^ magnitude) << 24);
+}
+
 BRAZE_FN f32 sum_of_lanes(const Floats& values) {
   f32 sum = 0;
   BRAZE_LANES(kVectorLanes) sum += values[lane];

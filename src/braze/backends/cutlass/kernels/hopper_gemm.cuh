@@ -110,7 +110,13 @@ struct Skeleton {
   using ClusterShape = cute::Shape<cute::Int<Schedule::kClusterRows>, cute::Int<Schedule::kClusterColumns>, cute::_1>;
   using Visitors = VisitorTree<Gemm, TileShape>;
   using Source = typename Visitors::Source;
-  static constexpr int kAlignment = 8;
+  static constexpr int kAlignment = 8, kOperandAlignment = 16 / sizeof(Operand);
+  // FP8's other schedules add each stage's sums on the CUDA cores.
+  using Fp8Schedule =
+      std::conditional_t<Schedule::kIsPingPong, cutlass::gemm::KernelTmaWarpSpecializedPingpongFP8FastAccum,
+                         cutlass::gemm::KernelTmaWarpSpecializedCooperativeFP8FastAccum>;
+  using HalfSchedule = std::conditional_t<Schedule::kIsPingPong, cutlass::gemm::KernelTmaWarpSpecializedPingpong,
+                                          cutlass::gemm::KernelTmaWarpSpecializedCooperative>;
 
   using Epilogue = typename cutlass::epilogue::collective::CollectiveBuilder<
       cutlass::arch::Sm90, cutlass::arch::OpClassTensorOp, TileShape, ClusterShape,
@@ -121,11 +127,10 @@ struct Skeleton {
       typename Visitors::Tree>::CollectiveOp;
 
   using MainLoop = typename cutlass::gemm::collective::CollectiveBuilder<
-      cutlass::arch::Sm90, cutlass::arch::OpClassTensorOp, Operand, typename Gemm::Left, kAlignment, Operand,
-      typename Gemm::Right, kAlignment, f32, TileShape, ClusterShape,
+      cutlass::arch::Sm90, cutlass::arch::OpClassTensorOp, Operand, typename Gemm::Left, kOperandAlignment, Operand,
+      typename Gemm::Right, kOperandAlignment, f32, TileShape, ClusterShape,
       cutlass::gemm::collective::StageCountAutoCarveout<int(sizeof(typename Epilogue::SharedStorage))>,
-      std::conditional_t<Schedule::kIsPingPong, cutlass::gemm::KernelTmaWarpSpecializedPingpong,
-                         cutlass::gemm::KernelTmaWarpSpecializedCooperative>>::CollectiveOp;
+      std::conditional_t<sizeof(Operand) == 1, Fp8Schedule, HalfSchedule>>::CollectiveOp;
 
   using Kernel = cutlass::gemm::kernel::GemmUniversal<cute::Shape<int, int, int, int>, MainLoop, Epilogue>;
   using Parameters = typename Kernel::Params;

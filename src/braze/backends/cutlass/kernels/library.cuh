@@ -13,7 +13,9 @@ namespace braze {
 
 template <class T>
 using CutlassType =
-    std::conditional_t<kSame<T, f16>, cutlass::half_t, std::conditional_t<kSame<T, bf16>, cutlass::bfloat16_t, T>>;
+    std::conditional_t<kSame<T, f16>, cutlass::half_t,
+                       std::conditional_t<kSame<T, bf16>, cutlass::bfloat16_t,
+                                          std::conditional_t<kSame<T, e4m3>, cutlass::float_e4m3_t, T>>>;
 
 inline const char* failure_of(cudaError_t error) { return error == cudaSuccess ? nullptr : cudaGetErrorString(error); }
 

@@ -6,6 +6,7 @@
 namespace braze::checkpoint {
 
 struct Routing {
+  ValueId sorted = 0;   // a RouteOp
   ValueId experts = 0;  // i32[tokens, choices], the likeliest first
   ValueId weights = 0;  // f32, likewise
 };

@@ -56,7 +56,7 @@ struct DecodeProducts<C, Half, true> {
   using Tile = SwizzledTile<C.kTileKeys, kDepth / 2>;
   using Mixed = f32[kDepth / 8][4];  // of each 16, the even elements and then the odd
 
-  static BRAZE_FN f32 as_cached(f32 x) { return widen(f16{u16(e4m3_to_f16x2(to_e4m3x2(x, 0)))}); }
+  static BRAZE_FN f32 as_cached(f32 x) { return widen(to_e4m3(x)); }
 
   BRAZE_FN void load_queries(const auto& query) {
     BRAZE_UNROLL for (int half = 0; half < 2; ++half) {

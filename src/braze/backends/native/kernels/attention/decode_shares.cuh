@@ -3,7 +3,7 @@
 #pragma once
 
 #include "braze/backends/native/kernels/attention/configs.h"
-#include "braze/backends/native/kernels/common/platform.cuh"
+#include "braze/backends/native/kernels/common/tensor_core.cuh"
 
 // This needs the platform first.
 #include "braze/backends/codegen/kernels/attention_head.h"
@@ -82,6 +82,9 @@ BRAZE_FN void for_each_share(const Region& region, const Take& take) {
     }
   } else {
     const u32 unit = blockIdx.x / C.cluster, rank = blockIdx.x % C.cluster;
+    // So that its trip to memory is beside that of the lengths, and not after it.
+    if (threadIdx.x < region.table_width())
+      prefetch_to_l1(region.block_table() + unit / kGroups * region.table_width() + threadIdx.x);
     KeyShare share = whole_share<C>(region, unit / kGroups, unit % kGroups * C.gqa_group);
     share.first += rank * C.kTileKeys;
     share.has_new_token = rank == 0;

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "braze/backends/native/kernels/attention/configs.h"
-#include "braze/backends/native/kernels/attention/e4m3.cuh"
 #include "braze/backends/native/kernels/common/platform.cuh"
 
 // This needs the platform first.
@@ -39,7 +38,7 @@ BRAZE_FN void skeleton(const Region& region) {
     if (me < count) {
       Wide product = 0;
       const auto* k = head.template row<false>(first + me);
-      for (i64 d = 0; d < region.depth(); ++d) product += read(q + d) * read_cached(k + d);
+      for (i64 d = 0; d < region.depth(); ++d) product += read(q + d) * read(k + d);
       score = head.score(query, first + me, product);
     }
     const Wide new_peak =
@@ -56,7 +55,7 @@ BRAZE_FN void skeleton(const Region& region) {
       const auto* v = head.template row<true>(first + key);
       BRAZE_LANES(kShare) {
         const i64 column = my_column + lane * kWarpSize;
-        if (column < region.columns()) mixed[lane] += its_weight * read_cached(v + column);
+        if (column < region.columns()) mixed[lane] += its_weight * read(v + column);
       }
     }
   }

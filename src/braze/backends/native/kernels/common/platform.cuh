@@ -16,6 +16,16 @@ struct bf16 {
   unsigned short bits;
 };
 
+// What converts or multiplies these needs a target with `has_fp8`.
+struct e4m3 {
+  unsigned char bits;
+};
+
+// Neighbours along K. In memory and in the tensor cores' fragments they lie as one 16-bit float does.
+struct e4m3x2 {
+  unsigned short bits;
+};
+
 BRAZE_FN float widen(bf16 x) { return __uint_as_float(unsigned(x.bits) << 16); }
 
 BRAZE_FN float widen(f16 x) {
@@ -35,6 +45,23 @@ BRAZE_FN bf16 to_bf16(float x) {
   asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(x));
   return narrow;
 }
+
+// Two f16s, from the low two codes.
+BRAZE_FN unsigned e4m3_to_f16x2(unsigned codes) {
+  unsigned pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(static_cast<unsigned short>(codes)));
+  return pair;
+}
+
+// An outlier saturates. A NaN stays one, so that a fault shows.
+BRAZE_FN unsigned to_e4m3x2(float low, float high) {
+  unsigned short codes;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(codes) : "f"(high), "f"(low));
+  return codes;
+}
+
+BRAZE_FN float widen(e4m3 x) { return widen(f16{static_cast<unsigned short>(e4m3_to_f16x2(x.bits))}); }
+BRAZE_FN e4m3 to_e4m3(float x) { return {static_cast<unsigned char>(to_e4m3x2(x, 0))}; }
 
 BRAZE_FN float fast_exp2(float x) {
   float power;
@@ -147,6 +174,11 @@ BRAZE_FN void store(T* to, const Wide* values) {
       Words<kBytes> words;
       if constexpr (kIsHalf<T>) {
         BRAZE_LANES(kStep / 2) words.word[lane] = to_half2<T>(values[first + 2 * lane], values[first + 2 * lane + 1]);
+      } else if constexpr (kSame<T, e4m3>) {
+        BRAZE_LANES(kStep / 4) {
+          const Wide* four = values + first + 4 * lane;
+          words.word[lane] = to_e4m3x2(four[0], four[1]) | to_e4m3x2(four[2], four[3]) << 16;
+        }
       } else {
         T elements[kStep];
         BRAZE_LANES(kStep) elements[lane] = T(values[first + lane]);

@@ -23,6 +23,7 @@ BRAZE_FN void cp_async_if(bool wanted, u32 to, const void* from) {
                : "memory");
 }
 
+BRAZE_FN void prefetch_to_l1(const void* line) { asm volatile("prefetch.global.L1 [%0];" ::"l"(line)); }
 BRAZE_FN void prefetch_to_l2(const void* line) { asm volatile("prefetch.global.L2 [%0];" ::"l"(line)); }
 
 BRAZE_FN void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
@@ -64,15 +65,17 @@ BRAZE_FN void stmatrix(u32 row_address, const u32 (&fragment)[4]) {
 // sums[16, 8] += a[16, 16] b[16, 8]
 template <class Half>
 BRAZE_FN void mma(f32 (&sums)[4], const u32 (&a)[4], u32 b_low, u32 b_high) {
-#define BRAZE_MMA(type)                                                      \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+#define BRAZE_MMA(k, type)                                                   \
+  asm("mma.sync.aligned.m16n8k" k ".row.col.f32." type "." type              \
       ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_low), "r"(b_high))
   if constexpr (kSame<Half, f16>) {
-    BRAZE_MMA("f16");
+    BRAZE_MMA("16", "f16");
+  } else if constexpr (kSame<Half, e4m3x2>) {
+    BRAZE_MMA("32", "e4m3");
   } else {
-    BRAZE_MMA("bf16");
+    BRAZE_MMA("16", "bf16");
   }
 #undef BRAZE_MMA
 }

@@ -104,18 +104,23 @@ BRAZE_FN void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;
 #define BRAZE_NAMES240 BRAZE_NAMES224 ", %112, %113, %114, %115, %116, %117, %118, %119"
 #define BRAZE_NAMES256 BRAZE_NAMES240 ", %120, %121, %122, %123, %124, %125, %126, %127"
 
-#define BRAZE_WGMMA_OF(type, n, accumulates, operands, ...)                                                 \
+#define BRAZE_WGMMA_OF(k, type, n, accumulates, operands, ...)                                              \
   asm volatile("{ .reg .pred p; setp.ne.b32 p, " accumulates ", 0; wgmma.mma_async.sync.aligned.m64n" #n    \
-               "k16.f32." type "." type " {" BRAZE_NAMES##n "}, " operands "; }" : BRAZE_SUMS##n : __VA_ARGS__)
-#define BRAZE_WGMMA(...) \
-  if constexpr (kSame<Half, f16>) { BRAZE_WGMMA_OF("f16", __VA_ARGS__); } else { BRAZE_WGMMA_OF("bf16", __VA_ARGS__); }
+               k ".f32." type "." type " {" BRAZE_NAMES##n "}, " operands "; }" : BRAZE_SUMS##n : __VA_ARGS__)
+#define BRAZE_WGMMA(...)                                                          \
+  if constexpr (kSame<Half, f16>) { BRAZE_WGMMA_OF("k16", "f16", __VA_ARGS__); } \
+  else { BRAZE_WGMMA_OF("k16", "bf16", __VA_ARGS__); }
 
 // sums = a b, or sums += a b. With A in shared memory, B is stored [N, K]. With A in registers, B is that too, or with
 // kTransposed [K, N]. x0 to x6 are the names of the operands that follow the accumulators.
 #define BRAZE_PRODUCTS(n, x0, x1, x2, x3, x4, x5, x6)                                                        \
   template <class Half>                                                                                      \
   BRAZE_FN void wgmma(f32 (&sums)[n / 8][4], u64 a, u64 b, bool accumulates) {                               \
-    BRAZE_WGMMA(n, x0, x1 ", " x2 ", p, 1, 1, 0, 0", "r"(int(accumulates)), "l"(a), "l"(b))                  \
+    if constexpr (kSame<Half, e4m3x2>) {                                                                     \
+      BRAZE_WGMMA_OF("k32", "e4m3", n, x0, x1 ", " x2 ", p, 1, 1", "r"(int(accumulates)), "l"(a), "l"(b));   \
+    } else {                                                                                                 \
+      BRAZE_WGMMA(n, x0, x1 ", " x2 ", p, 1, 1, 0, 0", "r"(int(accumulates)), "l"(a), "l"(b))                \
+    }                                                                                                        \
   }                                                                                                          \
   template <class Half, bool kTransposed>                                                                    \
   BRAZE_FN void wgmma(f32 (&sums)[n / 8][4], const u32 (&a)[4], u64 b, bool accumulates) {                   \

@@ -1,4 +1,4 @@
-// 16-bit weights, with K contiguous, in the GEMV.
+// 16-bit weights, or pairs of FP8 ones, with K contiguous, in the GEMV.
 #pragma once
 
 #include "braze/backends/native/kernels/gemm/gemv.cuh"

@@ -1,4 +1,4 @@
-// 16-bit weights in the mma.sync GEMM.
+// 16-bit weights, or pairs of FP8 ones, in the mma.sync GEMM.
 #pragma once
 
 #include "braze/backends/native/kernels/gemm/mma_gemm.cuh"

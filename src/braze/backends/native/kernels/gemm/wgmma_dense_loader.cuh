@@ -1,4 +1,5 @@
-// 16-bit weights in the Hopper GEMM. One thread loads both operands, and wgmma reads both from shared memory.
+// 16-bit weights, or pairs of FP8 ones, in the Hopper GEMM. One thread loads both operands, and wgmma reads both from
+// shared memory.
 #pragma once
 
 #include "braze/backends/native/kernels/gemm/wgmma_gemm.cuh"

@@ -35,6 +35,16 @@ struct ScanConfig {
 };
 BRAZE_CONFIG(ScanConfig, warps)
 
+struct RouteConfig {
+  static constexpr SkeletonInfo kSkeleton{"route", "native/kernels/reduction/route.cuh"};
+  static constexpr int kWarps = 8;
+  static constexpr int kFewTokens = 16;
+  bool sorts;  // or it only chooses, ahead of the launch that sorts, which more tokens than a few need
+
+  static constexpr LaunchConfig launch() { return {kWarps * kWarpSize}; }
+};
+BRAZE_CONFIG(RouteConfig, sorts)
+
 struct SampleConfig {
   static constexpr SkeletonInfo kSkeleton{"sample", "native/kernels/reduction/sample.cuh"};
   // As many warps as a warp has lanes, so that any warp can fold all their results at once.
