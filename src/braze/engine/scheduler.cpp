@@ -67,8 +67,9 @@ Step Scheduler::schedule() {
   for (Sequence* sequence : running_) {
     if (is_prefilling(*sequence)) make_room(*sequence);
     if (!is_decoding(*sequence) || sequence->pending > sequence->job->steps_ahead || waits_for_mask(sequence)) continue;
-    // A draft continues tokens that are known, so one that is to have a draft doesn't run ahead.
-    if (sequence->pending > 0 && tokens_to_draft(*sequence, std::ssize(running_)) > 0) continue;
+    // A draft continues tokens that are known, so one that may have a draft doesn't run ahead.
+    const bool always_drafts = speculation_.drafter && speculation_.tokens > 0;
+    if (sequence->pending > 0 && (always_drafts || tokens_to_draft(*sequence, std::ssize(running_)) > 0)) continue;
     if (make_room(*sequence)) add_piece(step, *sequence, limits_.max_tokens);
   }
   if (speculation_.drafter && !is_short_of_pages_) add_drafts(step);
