@@ -1,6 +1,7 @@
 """ViT-base, ResNet-50 and Whisper-tiny's encoder from ONNX, in f16 with random weights, beside torch.compile."""
 
 import argparse
+import copy
 import tempfile
 import warnings
 from dataclasses import dataclass
@@ -47,9 +48,11 @@ def measure(name: str, path: Path, arguments: argparse.Namespace) -> Figures:
     subject = MODELS[name]
     module = Features(random_model({"model_type": subject.model_type}, DTYPE, transformers.AutoModel)).eval()
     samples = [torch.randn(batch, *subject.sample, dtype=DTYPE, device=DEVICE) for batch in arguments.batches]
+    exported = copy.deepcopy(module)
+    exported.model.set_attn_implementation("eager")  # this exporter gives SDPA's mask, and all after it, the type f32
     with warnings.catch_warnings(action="ignore"):
         names = {"input_names": ["x"], "output_names": ["y"], "dynamic_axes": {"x": {0: "batch"}}}
-        torch.onnx.export(module, (samples[0],), path, dynamo=False, opset_version=17, **names)
+        torch.onnx.export(exported, (samples[0],), path, dynamo=False, opset_version=17, **names)
     model = braze.compile(path, TARGET, tune=arguments.tune, opt_shape=[{"batch": len(x)} for x in samples])
     if name == "ResNet-50":
         module.to(memory_format=torch.channels_last)  # which cuDNN is faster in

@@ -28,7 +28,8 @@ def test_a_launch_names_the_nodes_that_it_covers(target):
     sketch = Sketch()
     product = sketch.step("MatMul", sketch.input("x", ["n", 8]), np.ones((8, 8), np.float32), name="product")
     sketch.show("Softmax", sketch.step("Relu", product, name="relu"), name="softmax")
-    assert [launch["nodes"] for launch in launches(sketch.compile(target))] == [["product", "relu"], ["softmax"]]
+    model = sketch.compile(target, backends=None if target == "cpu" else "native")  # cuBLASLt leaves ReLU to a tail
+    assert [launch["nodes"] for launch in launches(model)] == [["product", "relu"], ["softmax"]]
 
 
 def test_a_product_read_transposed_is_stored_first(target, tmp_path):
