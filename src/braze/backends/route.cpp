@@ -5,34 +5,56 @@
 #include "braze/backends/native/native.h"
 
 namespace braze {
+namespace {
 
-Candidate route_candidate(const Region& region, const Workload& workload) {
+KernelWriter writer_of_logits(const Region& region) {
   const Route& route = *region.as<Route>();
-  const Dim tokens = region.domain[0];
-  const RouteOp op{region.domain[1].value(), route.choices};
   KernelWriter writer(region);
-  writer.add_member(fmt::format("  static constexpr int kExperts = {}, kChoices = {};\n", op.experts, op.choices));
-  writer.add_size("tokens", tokens);
+  writer.add_member(
+      fmt::format("  static constexpr int kExperts = {}, kChoices = {};\n", region.domain[1], route.choices));
+  writer.add_size("tokens", region.domain[0]);
   writer.add_pointer("logits", writer.read_buffer(route.logits));
+  return writer;
+}
+
+KernelWriter writer_of_result(const Region& region) {
+  constexpr std::array<const char*, RouteOp::kParts> kParts{"chosen", "slots", "sorted_tokens", "sorted_experts"};
+  const Route& route = *region.as<Route>();
+  const RouteOp op{region.domain[1].value(), route.choices};
+  KernelWriter writer = writer_of_logits(region);
   const std::string result = writer.written_buffer(route.result);
   writer.add_pointer("ends", result);
-  constexpr std::array<const char*, RouteOp::kParts> kParts{"chosen", "slots", "sorted_tokens", "sorted_experts"};
   for (int part = 0; part < RouteOp::kParts; ++part) {
-    writer.add_pointer(kParts[part], result + " + " + writer.integer(op.start_of(RouteOp::Part(part), tokens)));
+    const Dim start = op.start_of(static_cast<RouteOp::Part>(part), region.domain[0]);
+    writer.add_pointer(kParts[part], result + " + " + writer.integer(start));
   }
+  return writer;
+}
 
+}  // namespace
+
+Candidate route_candidate(const Region& region, const Workload& workload) {
   Candidate candidate{.name = RouteConfig::kSkeleton.name, .estimate_us = workload.estimate_us(region.bytes(), 0.1)};
   if (!workload.target.is_gpu()) {
-    candidate.launches = {writer.finish(ToolchainKind::kHost, CpuRouteConfig{}, {.blocks = 1})};
+    candidate.launches = {writer_of_result(region).finish(ToolchainKind::kHost, CpuRouteConfig{}, {.blocks = 1})};
     return candidate;
   }
+  const Dim tokens = region.domain[0];
+  const auto workspace = static_cast<int>(region.buffers.size());
+  candidate.workspaces = {{DType::kI32, {tokens, region.as<Route>()->choices}}};
+  Region both = region;
+  both.buffers.push_back({candidate.workspaces[0]});
+
+  KernelWriter choosing = writer_of_logits(both);
+  KernelWriter sorting = writer_of_result(both);
+  choosing.add_pointer("unsorted", choosing.written_buffer(workspace));
+  // As a workspace, and no operand, since a bucket of one token has no launch that fills it.
+  sorting.add_pointer("unsorted", sorting.written_buffer(workspace));
   const Dim has_many = min(max(tokens - RouteConfig::kFewTokens, 0), 1);
-  PlannedLaunch choosing =
-      native_launch(writer, RouteConfig{.sorts = false}, {.blocks = has_many * ceil_div(tokens, RouteConfig::kWarps)});
-  choosing.suffix = " (choices)";
-  PlannedLaunch sorting = native_launch(writer, RouteConfig{.sorts = true}, {.blocks = op.experts});
-  sorting.reads.push_back(route.result);
-  candidate.launches = {std::move(choosing), std::move(sorting)};
+  candidate.launches = {native_launch(choosing, RouteConfig{.sorts = false},
+                                      {.blocks = has_many * ceil_div(tokens, RouteConfig::kWarps)}),
+                        native_launch(sorting, RouteConfig{.sorts = true}, {.blocks = region.domain[1]})};
+  candidate.launches[0].suffix = " (choices)";
   return candidate;
 }
 

@@ -72,7 +72,7 @@ BRAZE_FN void sort_choices(const Region& region, const i32* chosen, int expert) 
     const u32 lanes = __ballot_sync(kWholeWarp, theirs == expert);
     if (theirs == expert) {
       const int slot = next + __popc(lanes & ((1U << me) - 1));
-      if (chosen != region.chosen()) region.chosen()[index] = expert;
+      region.chosen()[index] = expert;
       region.slots()[index] = slot;
       region.sorted_tokens()[slot] = index / Region::kChoices;
       region.sorted_experts()[slot] = expert;
@@ -86,9 +86,9 @@ BRAZE_FN void skeleton(const Region& region) {
   const int warp = threadIdx.x / kWarpSize;
   if constexpr (!C.sorts) {
     const int token = blockIdx.x * C.kWarps + warp;
-    if (token < region.tokens()) choose_experts(region, token, region.chosen());
+    if (token < region.tokens()) choose_experts(region, token, region.unsorted());
   } else if (region.tokens() > C.kFewTokens) {
-    sort_choices<C.kWarps>(region, region.chosen(), blockIdx.x);
+    sort_choices<C.kWarps>(region, region.unsorted(), blockIdx.x);
   } else {
     __shared__ i32 chosen[C.kFewTokens * Region::kChoices];
     for (int token = warp; token < region.tokens(); token += C.kWarps) choose_experts(region, token, chosen);
