@@ -26,10 +26,10 @@ MANY_ROWS = 512
 E4M3 = torch.float8_e4m3fn
 
 
-def rounded(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+def rounded(x: torch.Tensor, scale_type: torch.dtype = torch.float32) -> tuple[torch.Tensor, torch.Tensor]:
     """The codes, and each row's scale."""
-    scales = x.float().abs().amax(1, keepdim=True) / 448
-    return (x.float() / scales).to(E4M3), scales
+    scales = (x.float().abs().amax(1, keepdim=True) / 448).to(scale_type).float()
+    return (x.float() / scales).clamp(-448, 448).to(E4M3), scales
 
 
 def save_layers(weights: list[torch.Tensor], path: Path) -> None:
@@ -80,7 +80,7 @@ def measure(channels: int, depth: int, path: Path, arguments: argparse.Namespace
     shapes = {"dims": {"rows": (1, max(arguments.rows))}, "opt_shape": [{"rows": rows} for rows in arguments.rows]}
     model = braze.compile(path, TARGET, **options, **shapes)
     for rows in arguments.rows:
-        yield from race(model, [*map(rounded, weights)], rows)
+        yield from race(model, [rounded(weight, weight.dtype) for weight in weights], rows)
 
 
 def main() -> None:

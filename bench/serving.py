@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import json
 import math
 import shlex
@@ -245,6 +246,7 @@ def run_parts(benchmark: Benchmark, arguments: argparse.Namespace) -> Iterator[t
     for weights in arguments.weights:
         model = braze.load(benchmark.artifact(weights))
         model.generate([1] * 300, 2)  # reads the weights
+        gc.freeze()  # as the server does, or a full collection would pause the streams to walk through PyTorch
         for part in (part for part in PARTS if part in arguments.parts and part != "queue"):
             yield from ((weights, figure) for figure in getattr(benchmark, part)(model, weights))
 

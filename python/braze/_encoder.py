@@ -2,7 +2,9 @@
 
 import functools
 import itertools
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from braze._core import Error
 if TYPE_CHECKING:
     from braze.text.rows import Row, Rows
 
+_TEXTS_AT_ONCE = 64  # enough for the tokenizer's threads
 _CPU_BATCH_TOKENS = 1024  # more would only leave the caches
 
 
@@ -48,33 +51,48 @@ class Encoder:
         if self.width != 1:
             raise Error(f"this classifier has {self.width} labels, and a reranker has one.")
 
-    def check(self, rows: Sequence["Row"]) -> None:
-        for index, row in enumerate(rows):
+    def check(self, rows: Sequence["Row"], first: int = 0) -> None:
+        for index, row in enumerate(rows, first):
             if len(row.ids) <= row.unpooled:
                 raise Error(f"text {index} has no tokens, so the model has no result for it. Leave it out.")
             if (highest := max(row.ids)) >= self.vocabulary:
                 raise Error(f"text {index} has the id {highest}, and the model has ids 0 to {self.vocabulary - 1}.")
 
-    def encode(self, run: Callable[[dict[str, Any]], dict[str, Any]], rows: Sequence["Row"]) -> npt.NDArray[np.float32]:
-        """[rows, width], for rows that passed `check`."""
-        results = np.empty((len(rows), self.width), np.float32)
-        for batch in self._batches(rows):
-            (results[batch],) = run(self._inputs_of([rows[index] for index in batch])).values()
-        return results
+    def checked(self, texts: list[str], rows_of: Callable[[list[str]], list["Row"]]) -> Iterator["Row"]:
+        """Tokenizes them as they are needed."""
+        for first in range(0, len(texts), _TEXTS_AT_ONCE):
+            rows = rows_of(texts[first : first + _TEXTS_AT_ONCE])
+            self.check(rows, first)
+            yield from rows
 
-    def _batches(self, rows: Sequence["Row"]) -> Iterator[list[int]]:
-        """Pooling visits as many places in each text as the longest has, so texts go with others of their length."""
-        batch: list[int] = []
-        tokens = 0
-        for index in sorted(range(len(rows)), key=lambda each: len(rows[each].ids)):
-            length = len(rows[index].ids)
-            if tokens + length > self.batch_tokens or len(batch) * length > 8 * self.batch_tokens:
-                yield batch
-                batch, tokens = [], 0
-            batch.append(index)
-            tokens += length
+    def encode(self, run: Callable[[dict[str, Any]], dict[str, Any]], rows: Iterable["Row"]) -> npt.NDArray[np.float32]:
+        """[rows, width], for rows that passed `check`. The next batch is made while one runs."""
+        results = [np.empty((0, self.width), np.float32)]
+        running: deque[Future[dict[str, Any]]] = deque()
+        with ThreadPoolExecutor(1) as device:
+            for batch, is_last in self._batches(rows):
+                inputs = self._inputs_of(batch)
+                if is_last and not running:  # a lone batch isn't worth a thread
+                    results.extend(run(inputs).values())
+                    break
+                running.append(device.submit(run, inputs))
+                while len(running) > (0 if is_last else 1):
+                    results.extend(running.popleft().result().values())
+        return np.concatenate(results, dtype=np.float32)
+
+    def _batches(self, rows: Iterable["Row"]) -> Iterator[tuple[list["Row"], bool]]:
+        """Each, and whether it is the last. Pooling visits as many places in each text as the longest has."""
+        batch: list[Row] = []
+        tokens = longest = 0
+        for row in rows:
+            length = len(row.ids)
+            if tokens + length > self.batch_tokens or len(batch) * max(longest, length) > 8 * self.batch_tokens:
+                yield batch, False
+                batch, tokens, longest = [], 0, 0
+            batch.append(row)
+            tokens, longest = tokens + length, max(longest, length)
         if batch:
-            yield batch
+            yield batch, True
 
     def _inputs_of(self, rows: list["Row"]) -> dict[str, npt.NDArray[np.int32]]:
         lengths, unpooled = np.array([(len(row.ids), row.unpooled) for row in rows]).T

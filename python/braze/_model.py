@@ -166,8 +166,8 @@ class Model:
         encoder = self._encoder
         encoder.check_embeds()
         items = [texts] if isinstance(texts, str) else text_list(texts, "texts")
-        rows = encoder.rows.of_texts(items, encoder.rows.prompt(prompt, prompt_name), encoder.max_tokens)
-        encoder.check(rows)
+        start = encoder.rows.prompt(prompt, prompt_name)
+        rows = encoder.checked(items, lambda some: encoder.rows.of_texts(some, start, encoder.max_tokens))
         vectors = encoder.encode(self._run_on_host, rows)
         return vectors[0] if isinstance(texts, str) else vectors
 
@@ -180,8 +180,8 @@ class Model:
         if not isinstance(query, str):
             raise Error(f"query is a {type(query).__name__}. Give a string.")
         start = encoder.rows.prompt(prompt, prompt_name)
-        rows = encoder.rows.of_pairs(query, text_list(texts, "texts"), start, encoder.max_tokens)
-        encoder.check(rows)
+        items = text_list(texts, "texts")
+        rows = encoder.checked(items, lambda some: encoder.rows.of_pairs(query, some, start, encoder.max_tokens))
         return encoder.encode(self._run_on_host, rows)[:, 0]
 
     @property

@@ -24,6 +24,11 @@ bool BlockManager::can_extend(const PageTable& table, Room room, int64_t spare_p
          (window_ == 0 || can_give(windowed_, pages_for(room.window_tokens) - table.window_end()));
 }
 
+bool BlockManager::is_growing_for(const PageTable& table, Room room, int64_t spare_pages) {
+  return global_.is_growing_for(pages_for(room.tokens) - std::ssize(table.pages) + spare_pages) ||
+         (window_ > 0 && windowed_.is_growing_for(pages_for(room.window_tokens) - table.window_end() + spare_pages));
+}
+
 void BlockManager::extend(PageTable& table, Room room) {
   while (std::ssize(table.pages) < pages_for(room.tokens)) table.pages.push_back(global_.give());
   while (window_ > 0 && table.window_end() < pages_for(room.window_tokens)) {

@@ -39,6 +39,8 @@ class BlockManager {
 
   // Whether it could be, with so many pages to spare of each kind that it lacks. It grows the pool, if it can.
   bool can_extend(const PageTable& table, Room room, int64_t spare_pages = 0);
+  // Grows the pool for that a little at a time. False once can_extend would take no time.
+  bool is_growing_for(const PageTable& table, Room room, int64_t spare_pages = 0);
   void extend(PageTable& table, Room room);
   // To at most so many tokens. Returns how many it still has: a published page can't be written, so it goes whole,
   // and all go if the window has moved past what the next token would read.

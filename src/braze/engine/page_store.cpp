@@ -24,11 +24,21 @@ PageStore::PageStore(PagePool& pool, PageKind kind)
 bool PageStore::can_give(int64_t pages) {
   const auto lacking = [&](int64_t evicted) { return pages - std::ssize(free_) - evicted; };
   // First so as to leave the prefix cache its share, and failing that, at its expense.
-  for (const int64_t evicted : {std::max<int64_t>(std::ssize(unheld_) - pool_.cache_pages(), 0), std::ssize(unheld_)}) {
+  for (const int64_t evicted : {beyond_share(), std::ssize(unheld_)}) {
     if (lacking(evicted) > 0) grow(lacking(evicted));
   }
   return lacking(std::ssize(unheld_)) <= 0;
 }
+
+bool PageStore::is_growing_for(int64_t pages) {
+  const int64_t lacking = pages - std::ssize(free_) - beyond_share();
+  if (lacking <= 0) return false;
+  const bool has_more = pool_.grow_a_little(kind_, std::ssize(pages_) + lacking);
+  grow(0);
+  return has_more;
+}
+
+int64_t PageStore::beyond_share() const { return std::max<int64_t>(std::ssize(unheld_) - pool_.cache_pages(), 0); }
 
 int32_t PageStore::give() {
   BRAZE_ASSERT(!free_.empty() || !unheld_.empty());
@@ -72,7 +82,6 @@ void PageStore::trim() {
   for (; kept > pool_.cache_pages() && pages_[kept - 1].holders == 0; --kept) {
     if (pages_[kept - 1].key != nullptr) evict(kept - 1);
   }
-  if (kept == std::ssize(pages_)) return;
   std::erase_if(free_, [&](int32_t page) { return page >= kept; });
   std::ranges::make_heap(free_, std::greater());
   pages_.resize(kept);

@@ -27,7 +27,9 @@ class PagePool {
   virtual int64_t most_pages(PageKind kind) const = 0;
   // To at least so many pages, or not at all.
   virtual void grow(PageKind kind, int64_t pages) = 0;
-  // The pages past these are not in use, by the device either.
+  // Does a part of that, which takes about as long as a step. Returns whether there is more to do.
+  virtual bool grow_a_little(PageKind /*kind*/, int64_t /*pages*/) { return false; }
+  // The pages past these are not in use, by the device either. It also gives up a growth that is under way.
   virtual void shrink(PageKind kind, int64_t pages) = 0;
   // How many pages of each kind may be kept for the prefix cache's sake alone, where the pool could be smaller.
   virtual int64_t cache_pages() const = 0;
@@ -55,6 +57,8 @@ class PageStore {
 
   // Whether so many more pages can be given. It grows the pool for them, if it can.
   bool can_give(int64_t pages);
+  // The same growth, a little at a time. False once can_give would take no time.
+  bool is_growing_for(int64_t pages);
   // One that can_give has allowed, held once.
   int32_t give();
   void hold(int32_t page);
@@ -79,6 +83,7 @@ class PageStore {
     std::list<int32_t>::iterator place;  // in unheld_
   };
 
+  int64_t beyond_share() const;
   void grow(int64_t more);
   void evict(int32_t page);
   void add_free(int32_t page);

@@ -77,7 +77,9 @@ Step Scheduler::schedule() {
   for (Sequence* sequence : running_) {
     if (is_prefilling(*sequence)) add_piece(step, *sequence, budget);
   }
-  if (!is_short_of_pages_) admit_into(step, budget);
+  // Growing the pool at one go would keep every stream waiting, so it starts before they need their next pages.
+  const bool is_growing = blocks_.is_growing_for({}, {}, std::ssize(running_));
+  if (!is_short_of_pages_ && (!is_growing || step.pieces.empty())) admit_into(step, budget);
 
   // One that needs no more steps gives up its place now, and its pages when its last token comes.
   for (const Piece& piece : step.pieces) {
@@ -169,14 +171,14 @@ void Scheduler::admit_into(Step& step, int64_t budget) {
          step.outputs < limits_.max_outputs) {
     Sequence& sequence = *waiting_.front();
     // Only a sequence's last token can come from the device, so one that was preempted waits for its tokens.
-    if (sequence.pending > 0 || !admit(sequence, spare_pages)) return;
+    if (sequence.pending > 0 || !admit(sequence, spare_pages, !step.pieces.empty())) return;
     spare_pages += will_grow(&sequence) ? 1 : 0;
     add_piece(step, sequence, budget);
   }
 }
 
 // With the global pages for all the tokens that it has, so that a prompt that has begun can end.
-bool Scheduler::admit(Sequence& sequence, int64_t spare_pages) {
+bool Scheduler::admit(Sequence& sequence, int64_t spare_pages, bool keeps_others_waiting) {
   Job& job = *sequence.job;
   if (sequence.is_long != (sequence.length() > limits_.short_context)) {
     release(sequence);
@@ -189,6 +191,10 @@ bool Scheduler::admit(Sequence& sequence, int64_t spare_pages) {
     const int64_t cached = sequence.table.published * blocks_.page_tokens();
     sequence.hits += cached - sequence.computed;
     sequence.computed = cached;
+  }
+  if (keeps_others_waiting && blocks_.is_growing_for(sequence.table, room_to_run(sequence), spare_pages)) {
+    park(sequence);
+    return false;
   }
   while (!blocks_.can_extend(sequence.table, room_to_run(sequence), spare_pages)) {
     if (evict_from(idle_holders_) || (running_.empty() && evict_from(waiting_holders_))) continue;

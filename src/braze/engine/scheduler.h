@@ -57,7 +57,7 @@ class Scheduler {
   Room room_to_run(const Sequence& sequence) const;
   bool make_room(Sequence& sequence);
   void admit_into(Step& step, int64_t budget);
-  bool admit(Sequence& sequence, int64_t spare_pages);
+  bool admit(Sequence& sequence, int64_t spare_pages, bool keeps_others_waiting);
   void add_piece(Step& step, Sequence& sequence, int64_t budget);
   void publish(Sequence& sequence);
   void rewind(Sequence& sequence, int64_t tokens);

@@ -1,5 +1,7 @@
 #include "braze/runtime/executable.h"
 
+#include <array>
+#include <atomic>
 #include <cstring>
 #include <mutex>
 
@@ -9,13 +11,36 @@
 namespace braze {
 namespace {
 
+// The driver copies pageable memory through its own pinned buffer with one thread, at a fraction of the bus's rate.
+class UploadLane {
+ public:
+  void upload(Device& device, std::byte* to, std::span<const std::byte> piece) {
+    const std::lock_guard lock(mutex_);
+    if (!queue_) queue_ = device.make_queue();
+    if (piece.size() > capacity_) pinned_ = device.allocate_shared(static_cast<int64_t>(capacity_ = piece.size()));
+    std::ranges::copy(piece, pinned_.get());
+    queue_->upload(to, {pinned_.get(), piece.size()});
+  }
+
+ private:
+  std::mutex mutex_;
+  Memory pinned_;
+  size_t capacity_ = 0;
+  std::unique_ptr<Queue> queue_;
+};
+
 // A copy even on the CPU, where a mapping would show whatever is later written to the file.
 Memory copy_weights(Device& device, const Artifact& artifact) {
-  Memory memory = device.allocate(artifact.weight_block_bytes(), "the weights");
+  constexpr int64_t kLeastPinnedBytes = 256 << 20;  // pinning is slow, and unpinning waits for the whole device
+  const int64_t bytes = artifact.weight_block_bytes();
+  Memory memory = device.allocate(bytes, "the weights");
   const std::unique_ptr<Queue> queue = device.make_queue();
   std::mutex mutex;
-  artifact.read_weights(0, artifact.weight_block_bytes(), [&](int64_t offset, std::span<const std::byte> piece) {
+  std::array<UploadLane, 8> lanes;
+  std::atomic<size_t> pieces = 0;
+  artifact.read_weights(0, bytes, [&](int64_t offset, std::span<const std::byte> piece) {
     if (!device.is_gpu()) return void(std::memcpy(memory.get() + offset, piece.data(), piece.size()));
+    if (bytes >= kLeastPinnedBytes) return lanes[pieces++ % lanes.size()].upload(device, memory.get() + offset, piece);
     const std::lock_guard lock(mutex);
     queue->upload(memory.get() + offset, piece);
   });

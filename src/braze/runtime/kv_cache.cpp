@@ -16,9 +16,9 @@ KvCache::KvCache(const Executable& executable, int64_t pages, int64_t most_pages
   for (const PageKind kind : {PageKind::kGlobal, PageKind::kWindow}) resize(kind, pages);
 }
 
-void KvCache::resize(PageKind kind, int64_t pages) {
+void KvCache::resize(PageKind kind, int64_t pages, size_t layers) {
   const auto change = [&](void (Reservation::*how)(int64_t), int64_t count) {
-    for (size_t i = 0; i < layers_.size(); ++i) {
+    for (size_t i = 0; i < std::min(layers, layers_.size()); ++i) {
       if (page_kind(plan_, plan_.states[i]) == kind) (*layers_[i].*how)(bytes_of_rows(plan_.states[i].type, count));
     }
   };
@@ -31,7 +31,8 @@ void KvCache::resize(PageKind kind, int64_t pages) {
                                                     "compile with --quantize.",
                                                     format_bytes(pages * page_bytes(plan_, kind))));
   }
-  if (pages < present) change(&Reservation::shrink, pages);
+  if (layers < layers_.size()) return;
+  if (pages <= present) change(&Reservation::shrink, pages);
   present = pages;
 }
 

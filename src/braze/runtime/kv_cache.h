@@ -24,7 +24,8 @@ class KvCache {
   std::span<std::byte* const> addresses() const { return addresses_; }
 
   // The pages that stay keep their contents, and may be in use. If it fails, the cache is as it was.
-  void resize(PageKind kind, int64_t pages);
+  // With `layers`, only the first so many grow, and the pages count once that is all of them.
+  void resize(PageKind kind, int64_t pages, size_t layers = SIZE_MAX);
   // For timing: fills it with values in [-1, 1), and waits.
   void fill_with_noise() const;
 

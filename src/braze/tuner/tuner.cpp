@@ -33,9 +33,7 @@ DType coarsest_float(const Region& region) {
     for (const Instruction& instruction : *program) types.insert(instruction.dtype);
   }
   if (region.is<MatMul>()) types.insert(region.matmul().product_type);
-  // All candidates read the same codes, but FP8's tensor cores keep few bits of a sum.
-  if (region.multiplies_matrices()) types.erase(DType::kE4M3);
-  if (region.is<MatMul>() && region.matrix_type() == DType::kE4M3) types.insert(DType::kBF16);
+  if (region.multiplies_matrices()) types.erase(DType::kE4M3);  // all candidates read the same codes
   for (const DType dtype : {DType::kE4M3, DType::kBF16, DType::kF16, DType::kF32}) {
     if (types.contains(dtype)) return dtype;
   }

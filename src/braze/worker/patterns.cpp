@@ -27,6 +27,10 @@ Tensor random_pattern(const Buffer& buffer, std::optional<int64_t> index_limit, 
   const int64_t elements = product(buffer.type.shape).value();
   const int64_t count = std::min(elements, kPeriod);
   const bool is_weight = buffer.space == Buffer::Space::kWeight;
+  // Small multiples of one step, so that sums are exact even in the few bits that FP8's tensor cores keep.
+  if (dtype == DType::kE4M3)
+    return generate<double>(dtype, count,
+                            [&] { return (static_cast<double>(random() % 7) - 3) / (is_weight ? 64 : 4); });
   if (is_float(dtype)) {
     // As in a trained model, a matrix keeps what it multiplies near 1, where activations bend and nothing overflows.
     const bool is_matrix = is_weight && buffer.type.rank() > 1;

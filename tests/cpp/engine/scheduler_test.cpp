@@ -130,6 +130,7 @@ TEST(Scheduler, EveryRequestEndsWithItsOwnTokensAndNoPageLeaks) {
       const int64_t window = random.between(1, 14);
       pool.with_window(window, (window + limits.max_tokens) / kPageTokens + random.between(4, 16));
     }
+    if (seed % 3 == 1) pool.slow();
     Simulation simulation(pool, limits);
     for (int round = 0; round < 80 && !HasFailure(); ++round) {
       disturb(simulation, random);
@@ -166,6 +167,17 @@ TEST(Scheduler, APromptSharesSmallerStepsWithThoseThatDecode) {
   EXPECT_EQ(counts_of(simulation.advance()), (TokenIds{1, 7}));
   EXPECT_EQ(counts_of(simulation.advance()), (TokenIds{1, 3, 2}));
   EXPECT_EQ(counts_of(simulation.advance()), (TokenIds{1, 1, 1}));
+}
+
+TEST(Scheduler, StreamsGoOnWhileThePoolGrowsForAPrompt) {
+  Simulation simulation(ToyPool(64).slow(), {4, 32, 4, 32});
+  simulation.start({.prompt = TokenIds(5, 1), .max_new_tokens = 20});
+  EXPECT_EQ(counts_of(simulation.advance()), (TokenIds{5}));  // it keeps nobody waiting
+  simulation.start({.prompt = TokenIds(6 * kPageTokens, 2), .max_new_tokens = 1});
+  for (int step = 0; step < 4; ++step) EXPECT_EQ(counts_of(simulation.advance()), (TokenIds{1}));
+  int64_t most_tokens = 0;
+  while (!simulation.is_done()) most_tokens = std::max(most_tokens, simulation.advance().tokens);
+  EXPECT_EQ(most_tokens, 1 + 6 * kPageTokens);
 }
 
 TEST(Scheduler, AnIdleSessionLosesItsPagesBeforeARunningSequence) {

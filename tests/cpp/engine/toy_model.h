@@ -48,10 +48,20 @@ class ToyPool final : public PagePool {
   void grow(PageKind kind, int64_t pages) override {
     if (pages <= most_pages(kind)) shrink(kind, pages);
   }
+  bool grow_a_little(PageKind kind, int64_t pages) override {
+    if (!is_slow_ || pages > most_pages(kind)) return false;
+    grow(kind, this->pages(kind) + 1);
+    return this->pages(kind) < pages;
+  }
   void shrink(PageKind kind, int64_t pages) override { slots_[static_cast<size_t>(kind)].resize(pages * kPageTokens); }
   int64_t cache_pages() const override { return cached_; }
   std::string shortage(int64_t tokens) const override { return fmt::format("no room for {} tokens", tokens); }
 
+  // It can grow by a page at a time.
+  ToyPool& slow() {
+    is_slow_ = true;
+    return *this;
+  }
   ToyPool& with_window(int64_t tokens, int64_t pages) {
     window_ = tokens;
     most_in_windows_ = pages;
@@ -65,6 +75,7 @@ class ToyPool final : public PagePool {
   }
 
  private:
+  bool is_slow_ = false;
   std::array<std::vector<uint64_t>, 2> slots_;
   int64_t window_ = 0;
   int64_t most_in_windows_ = 0;

@@ -57,12 +57,12 @@ class DecodePlanner {
     return sizes;
   }
 
-  std::optional<Candidate> candidate(int warps, int stages, int cluster) const {
+  std::optional<Candidate> candidate(int warps, int stages, int cluster, bool is_lean = false) const {
     constexpr int kRegisterFile = 65536;
     constexpr int kOtherRegisters = 32;
     DecodeAttentionConfig config{size_, gqa_group_, warps, stages, cluster, region_.has_fp8_cache()};
     const LaunchConfig launch = config.launch();
-    const int registers = config.depth() * 3 / 4 + kOtherRegisters * (config.is_balanced() ? 2 : 1);
+    const int registers = config.depth() * 3 / 4 + kOtherRegisters * (config.is_balanced() && !is_lean ? 2 : 1);
     config.blocks_per_sm = static_cast<int>(std::min<int64_t>(
         {(workload_.target.shared_memory_bytes + kBlockOverheadBytes) / (launch.smem_bytes + kBlockOverheadBytes),
          kRegisterFile / (launch.threads * registers), config.is_balanced() ? 4 : 2}));
@@ -113,7 +113,7 @@ class DecodePlanner {
   }
 
   PlannedLaunch merging(const Region& region) const {
-    constexpr int kThreads = 64;
+    constexpr int kThreads = 256;  // most blocks have nothing to merge, and cost only their start
     KernelWriter writer(region);
     write_heads(writer, false);
     writer.add_pointer("parts", writer.read_buffer(first_workspace()));
@@ -169,6 +169,9 @@ std::vector<Candidate> decode_attentions(const Region& region, const Workload& w
         candidates.push_back(std::move(*candidate));
     }
   }
+  // Widening the codes makes each warp's chain longer, which more warps hide.
+  if (auto lean = region.has_fp8_cache() ? planner.candidate(4, 3, 0, true) : std::nullopt)
+    candidates.push_back(std::move(*lean));
   return candidates;
 }
 

@@ -76,25 +76,52 @@ int64_t KvPool::most_pages(PageKind kind) const {
   return std::max<int64_t>(std::min(cache_.most_pages(), cache_.pages(kind) + more) - first_page_, 0);
 }
 
-void KvPool::grow(PageKind kind, int64_t pages) {
-  if (is_fixed_ || first_page_ + pages > cache_.most_pages()) return;
-  if (pages > most_pages(kind) && Clock::now() - asked_at_ < std::chrono::seconds(1)) return;
+// The cache's pages, if the pool is to have at least so many. 0 if it can't.
+int64_t KvPool::size_for(PageKind kind, int64_t pages) {
+  if (is_fixed_ || first_page_ + pages > cache_.most_pages()) return 0;
+  if (pages > most_pages(kind) && Clock::now() - asked_at_ < std::chrono::seconds(1)) return 0;
   asked_at_ = Clock::now();
   failure_.clear();
+  possible_bytes_ = cache_bytes() + device_.memory().free - bytes_to_leave_;
+  if (pages > most_pages(kind)) return 0;
+  // By whole pages' worth, so that neither kind takes what the other will need.
+  const int64_t usual = std::clamp(cache_.pages(kind) * page_bytes(plan_) / 4, kLeastGrowthBytes, kMostGrowthBytes);
+  const int64_t roomy = cache_.pages(kind) + usual / page_bytes(plan_);
+  return std::clamp(roomy, first_page_ + pages, first_page_ + most_pages(kind));
+}
+
+// Takes the growth that is under way, or a new one, so many layers further. False if there can be none.
+bool KvPool::grow_layers(PageKind kind, int64_t pages, size_t layers) {
+  Growth& growth = growths_[static_cast<size_t>(kind)];
   try {
-    possible_bytes_ = cache_bytes() + device_.memory().free - bytes_to_leave_;
-    if (pages > most_pages(kind)) return;
-    // By whole pages' worth, so that neither kind takes what the other will need.
-    const int64_t usual = std::clamp(cache_.pages(kind) * page_bytes(plan_) / 4, kLeastGrowthBytes, kMostGrowthBytes);
-    const int64_t roomy = cache_.pages(kind) + usual / page_bytes(plan_);
-    cache_.resize(kind, std::clamp(roomy, first_page_ + pages, first_page_ + most_pages(kind)));
+    if (growth.goal == 0) growth.goal = size_for(kind, pages);
+    if (growth.goal == 0) return false;
+    cache_.resize(kind, growth.goal, growth.layers += layers);
+    if (cache_.pages(kind) == growth.goal) growth = {};
+    return true;
   } catch (const Error& error) {
+    growth = {};
     possible_bytes_ = cache_bytes();
     failure_ = error.what();
+    return false;
   }
 }
 
-void KvPool::shrink(PageKind kind, int64_t pages) { cache_.resize(kind, first_page_ + pages); }
+void KvPool::grow(PageKind kind, int64_t pages) {
+  while (this->pages(kind) < pages && grow_layers(kind, pages, plan_.states.size())) {
+  }
+}
+
+// By layers and not by the clock, so that a batch gets the same steps on every run. The CPU's memory grows in no time.
+bool KvPool::grow_a_little(PageKind kind, int64_t pages) {
+  constexpr size_t kLayersAtOnce = 4;
+  return device_.is_gpu() && grow_layers(kind, pages, kLayersAtOnce) && this->pages(kind) < pages;
+}
+
+void KvPool::shrink(PageKind kind, int64_t pages) {
+  growths_[static_cast<size_t>(kind)] = {};
+  cache_.resize(kind, std::min(first_page_ + pages, cache_.pages(kind)));
+}
 
 std::string KvPool::shortage(int64_t tokens) const {
   if (!failure_.empty()) return failure_;

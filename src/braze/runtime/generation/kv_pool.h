@@ -21,6 +21,7 @@ class KvPool final : public engine::PagePool {
   int64_t pages(PageKind kind) const override { return std::max<int64_t>(cache_.pages(kind) - first_page_, 0); }
   int64_t most_pages(PageKind kind) const override;
   void grow(PageKind kind, int64_t pages) override;
+  bool grow_a_little(PageKind kind, int64_t pages) override;
   void shrink(PageKind kind, int64_t pages) override;
   int64_t cache_pages() const override { return cache_pages_; }
   std::string shortage(int64_t tokens) const override;
@@ -28,7 +29,14 @@ class KvPool final : public engine::PagePool {
  private:
   using Clock = std::chrono::steady_clock;
 
+  struct Growth {
+    int64_t goal = 0;   // the cache's pages after it, or 0 if none is under way
+    size_t layers = 0;  // that have them
+  };
+
   void allocate_at_once(const Capacity& capacity);
+  int64_t size_for(PageKind kind, int64_t pages);
+  bool grow_layers(PageKind kind, int64_t pages, size_t layers);
   int64_t cost(PageKind kind) const;
   int64_t cache_bytes() const;
 
@@ -44,7 +52,8 @@ class KvPool final : public engine::PagePool {
   // What the device had room for when it was last asked, which is slow. Both kinds of page draw on it.
   int64_t possible_bytes_ = 0;
   Clock::time_point asked_at_;
-  std::string failure_;  // of the latest growth, if the device raised it
+  std::array<Growth, 2> growths_;  // for each kind
+  std::string failure_;            // of the latest growth, if the device raised it
 };
 
 }  // namespace braze
