@@ -162,3 +162,17 @@ def test_a_lasting_failure_is_told_to_the_request_and_to_the_server():
 
     recorder, failures = Recorder(), asyncio.Queue()
     assert asyncio.run(ask()) == "the device is gone"
+
+
+@pytest.mark.slow
+def test_published_models_give_what_sentence_transformers_does():
+    library = pytest.importorskip("sentence_transformers")
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    with serving(name, "--target", "cpu", "--tune", "off") as server:
+        want = library.SentenceTransformer(name, device="cpu").encode(SHORT)
+        np.testing.assert_allclose(vectors(server, SHORT)[0], want, rtol=0, atol=1e-4)
+    name = "cross-encoder/ms-marco-MiniLM-L6-v2"
+    with serving(name, "--target", "cpu", "--tune", "off") as server:
+        want = library.CrossEncoder(name, device="cpu").predict([("Who sleeps?", text) for text in SHORT])
+        got = {each["index"]: each["relevance_score"] for each in rerank(server, "Who sleeps?", SHORT)["results"]}
+        np.testing.assert_allclose([got[i] for i in range(len(SHORT))], want, rtol=0, atol=1e-4)

@@ -69,6 +69,8 @@ const std::vector<Case>& cases() {
       {"OddSizes", kPaged, kF32, 3, 1, 10, {{1, 33}, {70, 19}}, 6, 0, {}, false, 5},
       {"Fp8Steps", kPaged, kBF16, 8, 2, 128, {{1, 1500}, {1, 0}, {1, 37}}, {}, 0, {}, false, 32, true},
       {"Fp8MixedInWindow", kPaged, kF16, 12, 1, 48, {{1, 700}, {131, 401}, {1, 3}, {1, 9}}, 149, 0, 3, true, 32, true},
+      {"Fp8Prompts", kPaged, kBF16, 4, 2, 128, {{200, 333}, {1, 40}, {9, 0}}, {}, 0, {}, false, 32, true},
+      {"Fp8PromptsOf256", kPaged, kF16, 2, 1, 256, {{150, 401}, {3, 0}}, 199, 0, {}, false, 32, true},
       {"Fp8InF32", kPaged, kF32, 2, 1, 24, {{1, 33}, {70, 19}}, {}, 0, {}, false, 32, true},
   };
   return all;

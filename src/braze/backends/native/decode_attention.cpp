@@ -57,12 +57,13 @@ class DecodePlanner {
     return sizes;
   }
 
-  std::optional<Candidate> candidate(int warps, int stages, int cluster, bool is_lean = false) const {
+  std::optional<Candidate> candidate(int warps, int stages, int cluster) const {
     constexpr int kRegisterFile = 65536;
     constexpr int kOtherRegisters = 32;
     DecodeAttentionConfig config{size_, gqa_group_, warps, stages, cluster, region_.has_fp8_cache()};
     const LaunchConfig launch = config.launch();
-    const int registers = config.depth() * 3 / 4 + kOtherRegisters * (config.is_balanced() && !is_lean ? 2 : 1);
+    // Widening FP8 makes each warp's chain longer, so more warps are worth a few spills.
+    const int registers = config.depth() * 3 / 4 + kOtherRegisters * (config.is_balanced() && !config.is_fp8 ? 2 : 1);
     config.blocks_per_sm = static_cast<int>(std::min<int64_t>(
         {(workload_.target.shared_memory_bytes + kBlockOverheadBytes) / (launch.smem_bytes + kBlockOverheadBytes),
          kRegisterFile / (launch.threads * registers), config.is_balanced() ? 4 : 2}));
@@ -169,9 +170,6 @@ std::vector<Candidate> decode_attentions(const Region& region, const Workload& w
         candidates.push_back(std::move(*candidate));
     }
   }
-  // Widening the codes makes each warp's chain longer, which more warps hide.
-  if (auto lean = region.has_fp8_cache() ? planner.candidate(4, 3, 0, true) : std::nullopt)
-    candidates.push_back(std::move(*lean));
   return candidates;
 }
 

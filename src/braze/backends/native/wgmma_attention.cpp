@@ -24,14 +24,14 @@ TensorMap head_map(const Region& region, const Matrix& matrix, Dim width, Dim ro
           kSwizzleRowBytes};
 }
 
-// A box is 64 columns of one head on one page.
+// A box is a swizzle's width of one head on one page.
 TensorMap page_map(const Region& region) {
-  const Shape& cache = region.buffers[region.paged()->cache].type.shape;
+  const auto& [dtype, cache] = region.buffers[region.paged()->cache].type;
   return {{region.paged()->cache},
-          region.matrix_type(),
+          dtype,
           {cache[4], cache[3], cache[0] * cache[1] * cache[2]},
           {cache[4], cache[3] * cache[4]},
-          {kSwizzleWidth, static_cast<int>(cache[3].value()), 1},
+          {static_cast<int>(kSwizzleRowBytes / size_of(dtype)), static_cast<int>(cache[3].value()), 1},
           kSwizzleRowBytes};
 }
 
@@ -59,7 +59,8 @@ std::optional<WgmmaAttentionConfig> fitted(const Region& region, const Target& t
   // A score program that loads takes more.
   const int other_registers = std::ranges::any_of(region.attention().score, &Instruction::is<Load>) ? 48 : 32;
   for (const auto& [stages, query_stages] : {std::pair{3, 2}, {2, 2}, {2, 1}}) {
-    const WgmmaAttentionConfig config{tiles, stages, query_stages, blocks_per_sm, only_stores_vectors(region)};
+    const WgmmaAttentionConfig config{
+        tiles, stages, query_stages, blocks_per_sm, only_stores_vectors(region), region.has_fp8_cache()};
     if (tiles.columns / 2 + tiles.keys * 3 / 4 + other_registers > config.consumer_registers()) break;
     if (config.launch().smem_bytes <= smem_budget(target, blocks_per_sm)) return config;
   }
@@ -80,8 +81,11 @@ TilePace pace_of(const WgmmaAttentionConfig& config) {
 
 std::vector<Candidate> wgmma_attentions(const Region& region, const Workload& workload) {
   std::vector<Candidate> candidates;
-  if (!is_half(region.matrix_type()) || region.has_fp8_cache()) return candidates;
+  if (!is_half(region.matrix_type())) return candidates;
+  // Codes are widened in place, a whole row of the swizzle at a time, by warps that only a larger block has.
+  if (region.has_fp8_cache() && region.depth() != 128 && region.depth() != 256) return candidates;
   for (const auto& [consumers, blocks_per_sm] : {std::pair{2, 1}, {3, 1}, {1, 2}, {1, 1}}) {
+    if (consumers == 1 && region.has_fp8_cache()) break;
     if (consumers * blocks_per_sm == 1 && candidates.size() > kKeyTilesTried) break;
     for (int tried = 0; const int keys : kKeyTiles) {
       const AttentionTiles tiles = attention_tiles(region, 64 * consumers, keys, kSwizzleWidth, 256);

@@ -56,6 +56,7 @@ struct WgmmaAttentionConfig {
   int query_stages;
   int blocks_per_sm;
   bool stages_results;  // in shared memory, which needs an epilogue that only stores
+  bool is_fp8;          // the cache
 
   constexpr int consumers() const { return tiles.queries / 64; }  // warpgroups
   // With several, the producer is a whole warpgroup, so that it can give them its registers.
@@ -65,7 +66,9 @@ struct WgmmaAttentionConfig {
     return consumers() == 3 ? 160 : consumers() == 2 ? 232 : blocks_per_sm == 2 ? 168 : 255;
   }
 
-  // Shared memory has the rings of Q, K and V, each warp's tile of results, the tasks and the rings' mbarriers.
+  // Shared memory has the rings of Q, K and V, each warp's tile of results, the tasks, the rings' mbarriers, and
+  // for an FP8 cache the queue of stages to widen: an mbarrier and as many bytes again for each place.
+  constexpr int queue_places() const { return is_fp8 ? 2 * stages + 1 : 0; }
   constexpr int keys_start() const { return query_stages * tiles.query_bytes(); }
   constexpr int values_start() const { return keys_start() + stages * tiles.key_bytes(); }
   constexpr int results_start() const { return values_start() + stages * tiles.value_bytes(); }
@@ -78,12 +81,12 @@ struct WgmmaAttentionConfig {
   constexpr LaunchConfig launch() const {
     return {.threads = warps() * kWarpSize,
             .blocks_per_sm = blocks_per_sm,
-            .smem_bytes = kSwizzleAlignment + mbarriers_start(3),
+            .smem_bytes = kSwizzleAlignment + mbarriers_start(3) + 2 * queue_places() * kMbarrierBytes,
             .tensor_maps = 3,
             .defers_pdl_wait = true};
   }
 };
-BRAZE_CONFIG(WgmmaAttentionConfig, tiles, stages, query_stages, blocks_per_sm, stages_results)
+BRAZE_CONFIG(WgmmaAttentionConfig, tiles, stages, query_stages, blocks_per_sm, stages_results, is_fp8)
 
 // A head's attention over part of the keys is a row of floats: its values, then its peak and its total.
 constexpr int partial_floats(int head_size) { return head_size + 4; }

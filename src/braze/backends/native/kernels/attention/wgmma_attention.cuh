@@ -10,6 +10,7 @@
 #include "braze/backends/native/kernels/attention/mma_products.cuh"
 #include "braze/backends/native/kernels/attention/store_results.cuh"
 #include "braze/backends/native/kernels/attention/tile_order.cuh"
+#include "braze/backends/native/kernels/attention/widening_queue.cuh"
 #include "braze/backends/native/kernels/common/pipeline.cuh"
 #include "braze/backends/native/kernels/common/wgmma.cuh"
 
@@ -67,10 +68,11 @@ struct AttentionRings {
 template <WgmmaAttentionConfig C, class Region>
 class AttentionProducer {
   static constexpr AttentionTiles T = C.tiles;
+  using Queue = WideningQueue<C, typename Region::Operand>;
 
  public:
   BRAZE_FN AttentionProducer(const Region& region, const TensorMap* maps, u32 smem)
-      : region_(region), maps_(maps), rings_(smem) {}
+      : region_(region), maps_(maps), rings_(smem), queue_(smem) {}
 
   BRAZE_FN void run() {
     FilledTiles<T, Region> tiles(region_);
@@ -79,6 +81,7 @@ class AttentionProducer {
     for (bool is_found = tiles.find(index_in(0), tile); is_found; ++round) {
       load_tile(AttentionTile(tile), round, [&]() BRAZE_INLINE { is_found = tiles.find(index_in(round + 1), tile); });
     }
+    if constexpr (C.is_fp8) queue_.push(0, {});
     rings_.q.wait_until_empty();
     if (me() != 0) return;
     rings_.task(round).steps = 0;
@@ -160,7 +163,7 @@ class AttentionProducer {
 
   // A tile of K, or with kIsValue of V.
   template <bool kIsValue, class OfRing>
-  BRAZE_FN void load_keys(OfRing& ring, const Head<Region>& head, int first, int column) const {
+  BRAZE_FN void load_keys(OfRing& ring, const Head<Region>& head, int first, int column) {
     using Tile = SwizzledTile<T.keys, kIsValue ? T.columns : T.depth>;
     const TensorMap& map = maps_[kIsValue ? 2 : 1];
     if constexpr (Region::kIsPaged) {
@@ -168,13 +171,19 @@ class AttentionProducer {
       static_assert(kPages * Region::kPageTokens == T.keys && kPages <= kWarpSize);
       const u32 page = head.page_of(head.nearest_in_band(first + me() % kPages * Region::kPageTokens));
       ring.wait_until_empty();
-      if (me() == 0) ring.full().arrive_expecting(Tile::kBytes);
+      Mbarrier landed = ring.full();
+      if constexpr (C.is_fp8) {
+        landed = queue_.push(ring.stage(), ring.full());
+      } else if (me() == 0) {
+        landed.arrive_expecting(Tile::kBytes);
+      }
+      constexpr int kStart = C.is_fp8 ? Queue::kCodesStart : 0, kBoxWidth = C.is_fp8 ? kSwizzleRowBytes : kSwizzleWidth;
       BRAZE_UNROLL for (int i = 0; i < kPages; ++i) {
         const int matrix = head.template matrix_on<kIsValue>(shuffle(page, i));
         if (me() != 0) continue;
-        BRAZE_LANES(Tile::kBytes / Tile::kPartBytes) {
-          tma_load<1>(Tile{ring.stage()}.at(i * Region::kPageTokens, lane * kSwizzleWidth), map, ring.full(),
-                      column + lane * kSwizzleWidth, 0, matrix);
+        BRAZE_LANES((Tile::kBytes - kStart) / Tile::kPartBytes) {
+          tma_load<1>(kStart + Tile{ring.stage()}.at(i * Region::kPageTokens, lane * kSwizzleWidth), map, landed,
+                      column + lane * kBoxWidth, 0, matrix);
         }
       }
     } else {
@@ -189,6 +198,7 @@ class AttentionProducer {
   const Region& region_;
   const TensorMap* maps_;
   AttentionRings<C> rings_;
+  Queue queue_;
 };
 
 template <WgmmaAttentionConfig C, class Region>
@@ -359,6 +369,8 @@ class AttentionConsumer {
 template <WgmmaAttentionConfig C, class Region>
 BRAZE_FN void skeleton(const Region& region, const TensorMap* maps) {
   constexpr int kConsumerWarps = 4 * C.consumers(), kWarps = C.warps();
+  using Queue = WideningQueue<C, typename Region::Operand>;
+  constexpr int kFillers = C.is_fp8 ? Queue::kWarps : 1;
   extern __shared__ __align__(16) char shared[];
   // The shuffles tell the compiler that a warp agrees on these.
   const u32 smem = shuffle(align_for_swizzle(shared_address(shared)), 0);
@@ -367,8 +379,9 @@ BRAZE_FN void skeleton(const Region& region, const TensorMap* maps) {
     if (warp == kConsumerWarps) BRAZE_LANES(3) maps[lane].prefetch();
     const AttentionRings<C> rings(smem);
     rings.q.pipeline.template initialize<kWarps>(kWarps - 1 - warp, 1, kConsumerWarps);
-    rings.k.pipeline.template initialize<kWarps>(warp, 1, kConsumerWarps);
-    rings.v.pipeline.template initialize<kWarps>(warp, 1, kConsumerWarps);
+    rings.k.pipeline.template initialize<kWarps>(warp, kFillers, kConsumerWarps);
+    rings.v.pipeline.template initialize<kWarps>(warp, kFillers, kConsumerWarps);
+    if (C.is_fp8 && warp == kConsumerWarps + 1) Queue(smem).initialize();
     Mbarrier::publish();
   }
   __syncthreads();
@@ -376,7 +389,11 @@ BRAZE_FN void skeleton(const Region& region, const TensorMap* maps) {
 
   if (warp >= kConsumerWarps) {
     if constexpr (kConsumerWarps > 4) release_registers<C.producer_registers()>();
-    if (warp == kConsumerWarps) AttentionProducer<C, Region>(region, maps, smem).run();
+    if (warp == kConsumerWarps) {
+      AttentionProducer<C, Region>(region, maps, smem).run();
+    } else if constexpr (C.is_fp8) {
+      Queue(smem).widen_all(warp - kConsumerWarps - 1);
+    }
   } else {
     if constexpr (kConsumerWarps > 4) claim_registers<C.consumer_registers()>();
     AttentionConsumer<C, Region>(region, smem, warp).run();
