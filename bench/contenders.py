@@ -8,7 +8,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import braze
-from timing import Call, race_gpu_us
+from timing import Call, capture, race_gpu_us
 
 FUSED = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]
 
@@ -57,7 +57,7 @@ def name_of(backend: SDPBackend) -> str:
 def _takes(backend: SDPBackend, call: Call) -> bool:
     try:
         with warnings.catch_warnings(action="ignore"):  # which say why not
-            with_backend(backend, call)()
+            capture(with_backend(backend, call))  # under which transformers passes a mask that it otherwise leaves out
     except RuntimeError:
         torch.cuda.synchronize()  # raises again if it was a fault, and no refusal
         return False

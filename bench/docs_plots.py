@@ -6,6 +6,7 @@ from pathlib import Path
 
 from chart import Axis, chart
 from int4_plot import Row, draw_table
+from serving_plot import Load, plot
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 MACHINE = "NVIDIA H200"
@@ -36,6 +37,8 @@ def draw_bert(table: list[Row]) -> str:
 def plots() -> dict[Path, str]:
     drawn = {name: draw_table(read(name), MACHINE, title) for name, title in INT4_TITLES.items()}
     drawn["bert-lengths"] = draw_bert(read("bert-lengths"))
+    loads = [Load(int(row.pop("callers")), **row) for row in read("serving")]
+    drawn["serving"] = plot({"int4": loads}, f"Llama-3-8B's shape, 128 tokens in and 128 out. {MACHINE}")
     return {DOCS / f"{name}.svg": svg for name, svg in drawn.items()}
 
 

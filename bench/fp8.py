@@ -76,9 +76,16 @@ def measure(channels: int, depth: int, path: Path, arguments: argparse.Namespace
     count = math.ceil(COLD_BYTES / (channels * depth))
     weights = [torch.randn(channels, depth, dtype=torch.bfloat16, device=DEVICE) / 64 for _ in range(count)]
     save_layers(weights, path)
-    options = {"tune": arguments.tune, "backends": arguments.backends, "quantize": "fp8", "overlap": False}
-    shapes = {"dims": {"rows": (1, max(arguments.rows))}, "opt_shape": [{"rows": rows} for rows in arguments.rows]}
-    model = braze.compile(path, TARGET, **options, **shapes)
+    model = braze.compile(
+        path,
+        TARGET,
+        quantize="fp8",
+        tune=arguments.tune,
+        backends=arguments.backends,
+        overlap=False,
+        dims={"rows": (1, max(arguments.rows))},
+        opt_shape=[{"rows": rows} for rows in arguments.rows],
+    )
     for rows in arguments.rows:
         yield from race(model, [rounded(weight, weight.dtype) for weight in weights], rows)
 

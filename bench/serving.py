@@ -4,7 +4,6 @@ import argparse
 import asyncio
 import gc
 import json
-import math
 import shlex
 import statistics
 import tempfile
@@ -12,7 +11,7 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
@@ -22,28 +21,16 @@ import torch
 
 import braze
 import http_load
-from chart import Axis, chart
 from figures import Figure, Figures
 from llama_artifacts import Recipe, Store
 from llama_checkpoint import LLAMA_3_8B, POSITIONS, TINY_3
 from read_floor import ReadFloor
+from serving_plot import Load, plot
 from timing import race_gpu_us
 
 PARTS = ["threads", "stall", "prefix", "queue", "latency", "throughput", "http"]
 GEMM_ROWS = 4096  # at which cuBLAS's rate is taken
 READ_BYTES = 2**30
-
-
-@dataclass
-class Load:
-    """What some callers saw, each of which starts a stream as its last one ends. Times are in milliseconds."""
-
-    callers: int
-    tokens_per_second: float
-    first_median: float
-    first_p99: float
-    between_median: float
-    between_p99: float
 
 
 class Benchmark:
@@ -224,20 +211,6 @@ class Benchmark:
 
     def _scaled(self, length: int) -> int:
         return length // 8 if self.arguments.tiny else length
-
-
-def plot(loads: dict[str, list[Load]], method: str) -> str:
-    def axis(title: str, values: list[float]) -> Axis:
-        powers = range(math.floor(math.log10(min(values))), math.floor(math.log10(max(values))) + 2)
-        return Axis(title, [10.0**power for power in powers], is_logarithmic=True)
-
-    curves = {}
-    for weights, each in loads.items():
-        curves[f"{weights}, median"] = [(load.tokens_per_second, load.between_median) for load in each]
-        curves[f"{weights}, 99th percentile"] = [(load.tokens_per_second, load.between_p99) for load in each]
-    rates, waits = ([point[i] for curve in curves.values() for point in curve] for i in (0, 1))
-    x_axis, y_axis = axis("output tokens a second, of all callers", rates), axis("ms between a caller's tokens", waits)
-    return chart("The wait for a token against throughput", method, x_axis, y_axis, curves)
 
 
 def run_parts(benchmark: Benchmark, arguments: argparse.Namespace) -> Iterator[tuple[str, Figure]]:

@@ -24,7 +24,7 @@ def gpu_turn(lock: Path) -> Iterator[None]:
 
 def race_gpu_us(calls: list[Call], budget_ms: float = 200) -> list[float]:
     """Each call's microseconds, as a replay of a CUDA graph between two device events."""
-    graphs = [_capture(call) for call in calls]
+    graphs = [capture(call) for call in calls]
     return _race_us([_replay_timer(graph) for graph in graphs], budget_ms)
 
 
@@ -40,7 +40,7 @@ def _race_us(timers: list[Callable[[], float]], budget_ms: float) -> list[float]
     return [statistics.median(ms) * 1e3 for ms in zip(*times, strict=True)]
 
 
-def _capture(call: Call) -> torch.cuda.CUDAGraph:
+def capture(call: Call) -> torch.cuda.CUDAGraph:
     stream = torch.cuda.Stream()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):

@@ -62,8 +62,7 @@ class DecodePlanner {
     constexpr int kOtherRegisters = 32;
     DecodeAttentionConfig config{size_, gqa_group_, warps, stages, cluster, region_.has_fp8_cache()};
     const LaunchConfig launch = config.launch();
-    // Widening FP8 makes each warp's chain longer, so more warps are worth a few spills.
-    const int registers = config.depth() * 3 / 4 + kOtherRegisters * (config.is_balanced() && !config.is_fp8 ? 2 : 1);
+    const int registers = config.depth() * 3 / 4 + kOtherRegisters * (config.is_balanced() ? 2 : 1);
     config.blocks_per_sm = static_cast<int>(std::min<int64_t>(
         {(workload_.target.shared_memory_bytes + kBlockOverheadBytes) / (launch.smem_bytes + kBlockOverheadBytes),
          kRegisterFile / (launch.threads * registers), config.is_balanced() ? 4 : 2}));
