@@ -245,6 +245,32 @@ def test_nvcc_builds_each_skeleton(cutlass_tools, monkeypatch, tmp_path, target,
     assert len(image) < 2 << 20
 
 
+def compile_fp8_layer(target, **options):
+    sketch = Sketch()
+    add_residual(sketch, "x", 1040, 1104)
+    return sketch, sketch.compile(target, quantize="fp8", **options)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kernel", ["cooperative 128x256", "ping-pong 64x128"])
+def test_nvcc_builds_the_fp8_kernels(cutlass_tools, monkeypatch, kernel):
+    monkeypatch.setenv("BRAZE_CUTLASS_KERNELS", kernel)
+    _, model = compile_fp8_layer("sm_90", backends=["cutlass"])
+    assert [launch["backend"] for launch in launches(model)] == ["native", "cutlass"]
+
+
+@pytest.mark.parametrize("kernel", ["cooperative 128x256", "ping-pong 64x128"])
+def test_fp8_kernels_match_the_cpu(gpu, cutlass_tools, monkeypatch, kernel):
+    require_sm_90(gpu, "needs a Hopper GPU")
+    monkeypatch.setenv("BRAZE_CUTLASS_KERNELS", kernel)
+    sketch, model = compile_fp8_layer(gpu, backends=["cutlass"])
+    _, exact = compile_fp8_layer("cpu")
+    for rows in (1, 129, 6001):
+        feed = sketch.feed(rows=rows)
+        (got,), (want,) = model.run(feed).values(), exact.run(feed).values()
+        assert relative_error(got, want) < 1e-2
+
+
 @pytest.fixture(scope="module")
 def problems():
     """One model of three epilogues, and for each output its value in float64."""
