@@ -30,8 +30,22 @@ def test_a_convolution_is_one_matmul_with_its_bias(target):
     m = Sketch(opset=21)
     m.show("Relu", m.step("Conv", m.input("x", ["n", 8, 12, 12]), weights(16, 8, 4, 4), weights(16), strides=[4, 4]))
     for bucket in m.compile(target).inspect()["buckets"]:
-        assert [launch["name"] for launch in bucket["launches"]] == ["copy", "matmul+add", "max"]
+        assert [launch["name"] for launch in bucket["launches"]] == ["copy", "matmul+add+max", "copy"]
     m.assert_right(target, m.feed(n=3))
+
+
+@pytest.mark.parametrize("size", [6, "h"])
+def test_a_residual_block_keeps_its_channels_last(target, size):
+    m = Sketch(opset=21)
+    x = m.step("Relu", m.step("Conv", m.input("x", ["n", 8, size, 5]), weights(16, 8, 1, 1), weights(16)))
+    y = m.step("Conv", x, weights(24, 16, 1, 1))
+    y = m.step("Relu", m.step("BatchNormalization", y, weights(24), weights(24), weights(24), abs(weights(24)) + 1))
+    y = m.step("Add", m.step("Conv", y, weights(16, 24, 1, 1), weights(16)), x)
+    m.show("Relu", y)
+    for bucket in m.compile(target).inspect()["buckets"]:
+        kinds = [launch["name"].split("+")[0] for launch in bucket["launches"]]
+        assert kinds == ["copy", "matmul", "matmul", "matmul", "copy"]
+    m.assert_right(target, m.feed(n=3, h=7), m.feed(n=1, h=1))
 
 
 def test_a_window_larger_than_its_input_is_an_error():

@@ -68,6 +68,9 @@ Graph lower_precision(const Graph& graph, const PrecisionOptions& options);
 // Whether the graph has f16, and that gives it a wider range.
 bool widens_f16(const Graph& graph, const PrecisionOptions& precision);
 
+// Elementwise work on a convolution's result is done on its matmul's, so that it can be the epilogue.
+Graph keep_channels_last(Graph graph);
+
 // Products of one operand with several weights, as Q, K and V are, become one product. Needs folded constants and
 // merged common nodes.
 Graph merge_sibling_matmuls(const Graph& graph);

@@ -59,6 +59,7 @@ Graph run_passes(Graph graph, const PrecisionOptions& precision, const PassListe
   }
   if (quantizer != nullptr) run("quantize", [&](const Graph& g) { return quantizer->run(g, precision.dtype); });
   if (precision.dtype) run("lower_precision", [&](const Graph& g) { return lower_precision(g, precision); });
+  run("keep_channels_last", keep_channels_last);
 
   // The weights take their final form. Merging comes before folding, which would hide that two recipes are the same.
   run("merge_common_nodes", merge_common_nodes);
