@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -43,6 +43,7 @@ class Case:
     keys: tuple[int, ...]
     is_causal: bool = True
     is_f32: bool = False
+    is_fp8: bool = False  # the cache
 
     @property
     def shape(self) -> list[int]:
@@ -118,12 +119,14 @@ def decode(target: str) -> list[Row]:
         for heads, key_heads, size in [(32, 8, 128), (32, 8, 64), (16, 8, 256)]
         for batch in (32, 64, 128, 256)
     ]
+    cases += [replace(case, is_fp8=True) for case in cases[:4]]
     floor, rows = ReadFloor(target), []
     print("\n| batch | heads | Braze | read floor | share | our kernel |\n|---:|---|---:|---:|---:|---|")
     for case, candidates in zip(cases, candidates_of(cases), strict=True):
-        floor_us = floor.microseconds(sum(case.keys) * case.key_heads * case.size * 4, 1, 2, overlap=True)
+        key_bytes = case.key_heads * case.size * (2 if case.is_fp8 else 4)
+        floor_us = floor.microseconds(sum(case.keys) * key_bytes, 1, 2, overlap=True)
         braze_us, kernel = candidates[0]["microseconds"], candidates[0]["name"].partition(", and")[0]
-        name = f"{len(case.rows)} | {case.heads} on {case.key_heads}, of {case.size}"
+        name = f"{len(case.rows)} | {case.heads} on {case.key_heads}, of {case.size}" + ", FP8" * case.is_fp8
         print(f"| {name} | {braze_us:.1f} | {floor_us:.1f} | {floor_us / braze_us:.0%} | {kernel} |")
         rows.append({"case": name, "floor": floor_us, "candidates": candidates})
     return rows

@@ -28,8 +28,8 @@ using Json = nlohmann::json;
 
 constexpr int64_t kPageTokens = 32;
 
-// {"form": "dense" | "ragged" | "paged", "is_f32", "is_causal", "heads", "key_heads", "size", "rows": [], "keys": []},
-// with an entry of the last two for each sequence.
+// {"form": "dense" | "ragged" | "paged", "is_f32", "is_fp8", "is_causal", "heads", "key_heads", "size", "rows": [],
+// "keys": []}, with an entry of the last two for each sequence.
 struct Case {
   explicit Case(const Json& json) {
     const std::string form = json.at("form");
@@ -64,7 +64,7 @@ struct Case {
       std::vector<int64_t> table(count * blocks);
       std::iota(table.begin(), table.end(), 0);
       std::ranges::shuffle(table, std::mt19937(count));
-      op.keys = PagedKeys{0, count * blocks, kPageTokens};
+      op.keys = PagedKeys{0, count * blocks, kPageTokens, json.at("is_fp8").get<bool>()};
       add_integers({count}, keys);
       add_integers({count, blocks}, table);
     }

@@ -29,7 +29,7 @@ ValueId windows_of(Builder& builder, ValueId x, Window window, ValueId fill) {
   if (builder.rank(x) != axes + 2) {
     fail("its input is {}, and a window of {} axes needs {}", to_string(builder.type(x)), axes, axes + 2);
   }
-  x = builder.move_axis(x, 1, axes + 1);
+  x = channels_last(builder, x);
   Shape shape{extent(builder, x, 0)};
   for (int i = 0; i < axes; ++i) {
     const WindowAxis& axis = window[i];
@@ -52,8 +52,6 @@ ValueId over_windows(Builder& builder, Reduction reduction, ValueId windows, boo
   const int rank = builder.rank(windows);
   return builder.reduce(reduction, windows, axes_from(rank / 2, rank - 1), keep_axes);
 }
-
-ValueId channels_first(Builder& builder, ValueId x) { return builder.move_axis(x, builder.rank(x) - 1, 1); }
 
 ValueId lowest_of(Builder& builder, DType dtype) {
   if (is_float(dtype)) return builder.scalar(dtype, -HUGE_VAL);

@@ -42,4 +42,8 @@ struct Normalized {
 Normalized layer_norm(Builder& builder, ValueId x, int first_axis, double epsilon);
 Normalized rms_norm(Builder& builder, ValueId x, int first_axis, double epsilon);
 
+// From [N, C, places...] to [N, places..., C], and back.
+inline ValueId channels_last(Builder& builder, ValueId x) { return builder.move_axis(x, 1, builder.rank(x) - 1); }
+inline ValueId channels_first(Builder& builder, ValueId x) { return builder.move_axis(x, builder.rank(x) - 1, 1); }
+
 }  // namespace braze

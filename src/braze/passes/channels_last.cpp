@@ -3,13 +3,12 @@
 #include <algorithm>
 #include <optional>
 
+#include "braze/graph/composite.h"
 #include "braze/passes/passes.h"
 #include "braze/passes/rewrite.h"
 
 namespace braze {
 namespace {
-
-ValueId channels_last(Builder& builder, ValueId x) { return builder.move_axis(x, 1, builder.rank(x) - 1); }
 
 // The computed matrix, of a row for each place and a column for each channel, that `x` shows with its channels second.
 std::optional<ValueId> matrix_behind(Builder& builder, ValueId x) {
@@ -35,8 +34,7 @@ ValueId on_matrices(Builder& builder, Node node, const Shape& matrix) {
   std::rotate(places.begin() + 1, places.begin() + 2, places.end());
   for (ValueId& operand : node.operands) operand = builder.reshape(channels_last(builder, operand), matrix);
   node.type.shape = matrix;
-  const ValueId result = builder.reshape(builder.append(std::move(node)), places);
-  return builder.move_axis(result, builder.rank(result) - 1, 1);
+  return channels_first(builder, builder.reshape(builder.append(std::move(node)), places));
 }
 
 }  // namespace

@@ -126,6 +126,15 @@ struct GemmCall {
   GemmAlgorithm algorithm;
   // Both or neither, of E4M3 operands: f32[M] and f32[N], which multiply the product.
   std::optional<BufferRef> row_scales, column_scales;
+
+  std::vector<int> buffers_read() const {
+    std::vector<int> buffers{left.data.buffer, right.data.buffer};
+    for (const std::optional<BufferRef>& vector : {bias, row_scales, column_scales}) {
+      if (vector) buffers.push_back(vector->buffer);
+    }
+    if (residual) buffers.push_back(residual->data.buffer);
+    return buffers;
+  }
 };
 
 // A way to run a launch's region that was weighed against the others.

@@ -67,12 +67,7 @@ class LaunchVerifier {
   }
 
   void check_roles(const GemmCall& call) const {
-    std::vector<int> operands{call.left.data.buffer, call.right.data.buffer};
-    if (call.residual) operands.push_back(call.residual->data.buffer);
-    for (const std::optional<BufferRef>& vector : {call.bias, call.row_scales, call.column_scales}) {
-      if (vector) operands.push_back(vector->buffer);
-    }
-    for (const int buffer : operands) {
+    for (const int buffer : call.buffers_read()) {
       if (!reads_.contains(buffer) && !is_weight(buffer)) refuse("reads buffer {} without saying so", buffer);
     }
     for (const int buffer : {call.result.data.buffer, call.workspace}) {

@@ -14,9 +14,10 @@ namespace {
 // The driver copies pageable memory through its own pinned buffer with one thread, at a fraction of the bus's rate.
 class UploadLane {
  public:
-  void upload(Device& device, std::byte* to, std::span<const std::byte> piece) {
+  void upload(Device& device, std::byte* to, std::span<const std::byte> piece, bool pins) {
     const std::lock_guard lock(mutex_);
     if (!queue_) queue_ = device.make_queue();
+    if (!pins) return queue_->upload(to, piece);
     if (piece.size() > capacity_) pinned_ = device.allocate_shared(static_cast<int64_t>(capacity_ = piece.size()));
     std::ranges::copy(piece, pinned_.get());
     queue_->upload(to, {pinned_.get(), piece.size()});
@@ -34,15 +35,11 @@ Memory copy_weights(Device& device, const Artifact& artifact) {
   constexpr int64_t kLeastPinnedBytes = 256 << 20;  // pinning is slow, and unpinning waits for the whole device
   const int64_t bytes = artifact.weight_block_bytes();
   Memory memory = device.allocate(bytes, "the weights");
-  const std::unique_ptr<Queue> queue = device.make_queue();
-  std::mutex mutex;
   std::array<UploadLane, 8> lanes;
   std::atomic<size_t> pieces = 0;
   artifact.read_weights(0, bytes, [&](int64_t offset, std::span<const std::byte> piece) {
     if (!device.is_gpu()) return void(std::memcpy(memory.get() + offset, piece.data(), piece.size()));
-    if (bytes >= kLeastPinnedBytes) return lanes[pieces++ % lanes.size()].upload(device, memory.get() + offset, piece);
-    const std::lock_guard lock(mutex);
-    queue->upload(memory.get() + offset, piece);
+    lanes[pieces++ % lanes.size()].upload(device, memory.get() + offset, piece, bytes >= kLeastPinnedBytes);
   });
   return memory;
 }

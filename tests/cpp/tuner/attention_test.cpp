@@ -65,6 +65,7 @@ const std::vector<Case>& cases() {
       {"Crowd", kPaged, kF16, 32, 16, 32, crowd(70)},
       {"MixedInWindow", kPaged, kBF16, 3, 1, 64, {{1, 700}, {131, 401}, {1, 3}, {200, 0}}, 149, 0, {}, true},
       {"VeryLateChunk", kPaged, kF16, 2, 1, 128, {{70, 32730}}},
+      {"PromptsOnLongPages", kPaged, kF16, 2, 1, 256, {{150, 401}, {1, 90}, {97, 0}}, 199, 0, {}, false, 192},
       {"MixedInF32", kPaged, kF32, 2, 1, 32, {{1, 33}, {70, 19}}},
       {"OddSizes", kPaged, kF32, 3, 1, 10, {{1, 33}, {70, 19}}, 6, 0, {}, false, 5},
       {"Fp8Steps", kPaged, kBF16, 8, 2, 128, {{1, 1500}, {1, 0}, {1, 37}}, {}, 0, {}, false, 32, true},

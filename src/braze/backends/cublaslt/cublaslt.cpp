@@ -175,14 +175,10 @@ Candidate gemm_into(const Region& region, const Workload& workload, DType result
   call.result = handover.result;
 
   PlannedLaunch launch{.call = call,
-                       .reads = {call.left.data.buffer, call.right.data.buffer},
+                       .reads = call.buffers_read(),
                        .writes = {call.result.data.buffer, call.workspace},
                        .instructions = std::move(handover.instructions),
                        .flops = region.flops()};
-  for (const std::optional<BufferRef>& vector : {call.bias, call.row_scales, call.column_scales}) {
-    if (vector) launch.reads.push_back(vector->buffer);
-  }
-  if (call.residual) launch.reads.push_back(call.residual->data.buffer);
   launch.bytes = call.batch * (call.m + call.n) * call.k * size_of(call.operand_type) +
                  product(region.domain) * (size_of(result_type) * (call.residual ? 2 : 1));
   candidate.name = fmt::format("gemm to {}", name_of(result_type));

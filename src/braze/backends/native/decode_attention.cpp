@@ -62,10 +62,11 @@ class DecodePlanner {
     constexpr int kOtherRegisters = 32;
     DecodeAttentionConfig config{size_, gqa_group_, warps, stages, cluster, region_.has_fp8_cache()};
     const LaunchConfig launch = config.launch();
-    const int registers = config.depth() * 3 / 4 + kOtherRegisters * (config.is_balanced() ? 2 : 1);
+    const int registers =
+        config.depth() * (1 + config.query_halves()) / 4 + kOtherRegisters * (config.is_balanced() ? 2 : 1);
     config.blocks_per_sm = static_cast<int>(std::min<int64_t>(
         {(workload_.target.shared_memory_bytes + kBlockOverheadBytes) / (launch.smem_bytes + kBlockOverheadBytes),
-         kRegisterFile / (launch.threads * registers), config.is_balanced() ? 4 : 2}));
+         kRegisterFile / (launch.threads * registers), config.is_balanced() ? 16 / warps : 2}));
     if (config.blocks_per_sm == 0) return std::nullopt;
 
     const int64_t parts = std::max<int64_t>(int64_t{workload_.target.sm_count} * config.blocks_per_sm / groups(), 1);
@@ -84,13 +85,13 @@ class DecodePlanner {
       writer.add_pointer("spans", writer.written_buffer(first_workspace() + 1));
     }
     const PagedOperands& paged = *region.paged();
-    const Dim blocks = groups() * (config.is_balanced() ? parts : sequences * cluster);
+    const Dim shares = groups() * (config.is_balanced() ? parts : sequences * cluster);
     Candidate result = native_candidate(
         writer, config, variant_name(config),
-        {.blocks = blocks,
+        {.blocks = shares * may_decode(),
          .is_persistent = config.is_balanced(),
          .early_reads = {*region.attention().cu_seqlens, paged.kv_lengths, paged.block_table, paged.cache}},
-        estimate_us(config, workload_(blocks)));
+        estimate_us(config, workload_(shares)));
     PlannedLaunch& main = result.launches[0];
     main.reads.push_back(paged.cache);
     // Any longer sequence's tokens are another launch's.
@@ -104,6 +105,8 @@ class DecodePlanner {
 
  private:
   int64_t groups() const { return heads_ / gqa_group_; }
+  // 0 for a lone prompt.
+  Dim may_decode() const { return min(max(region_.sequences() - 1, 0) + max(2 - region_.domain[1], 0), 1); }
   int first_workspace() const { return static_cast<int>(region_.buffers.size()); }
 
   void write_heads(KernelWriter& writer, bool appends) const {
@@ -118,8 +121,10 @@ class DecodePlanner {
     write_heads(writer, false);
     writer.add_pointer("parts", writer.read_buffer(first_workspace()));
     writer.add_pointer("spans", writer.read_buffer(first_workspace() + 1));
-    const Dim blocks = ceil_div(region.sequences() * heads_ * (size_ / 4), kThreads);
-    PlannedLaunch launch = native_launch(writer, MergeAttentionConfig{kThreads}, {.blocks = blocks});
+    const Dim blocks = ceil_div(region.sequences() * heads_ * (size_ / 4), kThreads) * may_decode();
+    PlannedLaunch launch =
+        native_launch(writer, MergeAttentionConfig{kThreads},
+                      {.blocks = blocks, .early_reads = {*region.attention().cu_seqlens, region.paged()->kv_lengths}});
     launch.suffix = " (merge)";
     launch.runs_anchor = launch.runs_prologue = false;
     launch.flops = 0;
@@ -163,7 +168,9 @@ std::vector<Candidate> decode_attentions(const Region& region, const Workload& w
   std::vector<Candidate> candidates;
   if (!planner.applies()) return candidates;
   for (const int cluster : planner.clusters()) {
-    for (const auto& [warps, stages] : {std::pair{8, 1}, {4, 2}, cluster == 0 ? std::pair{4, 1} : std::pair{8, 2}}) {
+    for (const auto& [warps, stages] :
+         {std::pair{8, 1}, {4, 2}, cluster == 0 ? std::pair{4, 1} : std::pair{8, 2}, {2, 1}}) {
+      if (warps == 2 && cluster != 0) continue;
       // As many bytes are under way, whatever the cache's type.
       if (auto candidate = planner.candidate(warps, region.has_fp8_cache() ? 2 * stages : stages, cluster))
         candidates.push_back(std::move(*candidate));

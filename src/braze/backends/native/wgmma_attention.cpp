@@ -1,6 +1,7 @@
 // Configs of attention for Hopper.
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "braze/backends/codegen/attention_functors.h"
 #include "braze/backends/native/attention.h"
@@ -24,33 +25,33 @@ TensorMap head_map(const Region& region, const Matrix& matrix, Dim width, Dim ro
           kSwizzleRowBytes};
 }
 
-// A box is a swizzle's width of one head on one page.
-TensorMap page_map(const Region& region) {
+// A box is a swizzle's width of one head, for some keys of one page.
+TensorMap page_map(const Region& region, int box_keys) {
   const auto& [dtype, cache] = region.buffers[region.paged()->cache].type;
   return {{region.paged()->cache},
           dtype,
           {cache[4], cache[3], cache[0] * cache[1] * cache[2]},
           {cache[4], cache[3] * cache[4]},
-          {static_cast<int>(kSwizzleRowBytes / size_of(dtype)), static_cast<int>(cache[3].value()), 1},
+          {static_cast<int>(kSwizzleRowBytes / size_of(dtype)), box_keys, 1},
           kSwizzleRowBytes};
 }
 
-std::vector<TensorMap> tensor_maps(KernelWriter& writer, const AttentionTiles& tiles) {
+std::vector<TensorMap> tensor_maps(KernelWriter& writer, const WgmmaAttentionConfig& config) {
+  const AttentionTiles& tiles = config.tiles;
   const Region& region = writer.region();
   const std::vector<Matrix> matrices = attention_matrices(region);
   for (size_t i = 0; i < matrices.size(); ++i)
     writer.add_pointer(fmt::format("{}_buffer", "qkv"[i]), writer.read_buffer(matrices[i].buffer));
   const TensorMap q = head_map(region, matrices[0], region.depth(), region.domain[1], tiles.queries);
-  if (region.paged() != nullptr) return {q, page_map(region), page_map(region)};
+  if (region.paged() != nullptr) return {q, page_map(region, config.box_keys), page_map(region, config.box_keys)};
   const Dim keys = region.attention().keys;
   return {q, head_map(region, matrices[1], region.depth(), keys, tiles.keys),
           head_map(region, matrices[2], region.domain[2], keys, tiles.keys)};
 }
 
-bool suits_keys(const Region& region, int keys) {
-  if (region.paged() == nullptr) return true;
-  const int64_t page_tokens = region.buffers[region.paged()->cache].type.shape[3].value();
-  return page_tokens % 8 == 0 && keys % page_tokens == 0;
+int box_keys(const Region& region, int keys) {
+  if (region.paged() == nullptr) return keys;
+  return static_cast<int>(std::gcd(region.buffers[region.paged()->cache].type.shape[3].value(), keys));
 }
 
 // With as many stages as fit and help.
@@ -59,8 +60,13 @@ std::optional<WgmmaAttentionConfig> fitted(const Region& region, const Target& t
   // A score program that loads takes more.
   const int other_registers = std::ranges::any_of(region.attention().score, &Instruction::is<Load>) ? 48 : 32;
   for (const auto& [stages, query_stages] : {std::pair{3, 2}, {2, 2}, {2, 1}}) {
-    const WgmmaAttentionConfig config{
-        tiles, stages, query_stages, blocks_per_sm, only_stores_vectors(region), region.has_fp8_cache()};
+    const WgmmaAttentionConfig config{tiles,
+                                      stages,
+                                      query_stages,
+                                      blocks_per_sm,
+                                      only_stores_vectors(region),
+                                      region.has_fp8_cache(),
+                                      box_keys(region, tiles.keys)};
     if (tiles.columns / 2 + tiles.keys * 3 / 4 + other_registers > config.consumer_registers()) break;
     if (config.launch().smem_bytes <= smem_budget(target, blocks_per_sm)) return config;
   }
@@ -90,11 +96,13 @@ std::vector<Candidate> wgmma_attentions(const Region& region, const Workload& wo
     for (int tried = 0; const int keys : kKeyTiles) {
       const AttentionTiles tiles = attention_tiles(region, 64 * consumers, keys, kSwizzleWidth, 256);
       const std::optional<WgmmaAttentionConfig> config = fitted(region, workload.target, tiles, blocks_per_sm);
-      if (!config || !suits_keys(region, keys) || (keys < 64 && !candidates.empty())) continue;
+      if (!config || config->box_keys % 8 != 0 || (keys < 64 && !candidates.empty())) continue;
       KernelWriter writer(region);
       if (config->stages_results) write_result_address(writer);
       if (region.paged() != nullptr) writer.add_pointer("tickets", writer.written_buffer(region.paged()->tickets));
-      KernelCall call{.tensor_maps = tensor_maps(writer, tiles), .is_persistent = true};
+      KernelCall call{.tensor_maps = tensor_maps(writer, *config), .is_persistent = true};
+      if (const PagedOperands* paged = region.paged())
+        call.early_reads = {*region.attention().cu_seqlens, paged->kv_lengths, paged->block_table};
       const std::string variant = fmt::format("{} stages{}", config->stages, blocks_per_sm > 1 ? ", light" : "");
       candidates.push_back(
           tiled_attention(writer, workload, *config, tiles, variant, std::move(call), pace_of(*config)));

@@ -101,6 +101,9 @@ constexpr auto kDenseTilings = std::to_array<WgmmaTiling>({
 
 // These fill the card where those would leave a last wave half empty. Each is a build, so it must promise to gain.
 constexpr auto kInBetweenTilings = std::to_array<WgmmaTiling>({
+    {.n = 160, .consumers = 2, .bands = 2, .ping_pong = true},
+    {.n = 96, .consumers = 2, .bands = 3, .ping_pong = true},
+    {.n = 96, .consumers = 2, .bands = 2, .ping_pong = true},
     {.n = 224, .consumers = 2, .bands = 1},
     {.n = 160, .consumers = 2, .bands = 1},
     {.n = 96, .consumers = 2, .bands = 1},

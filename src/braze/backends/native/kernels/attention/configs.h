@@ -57,6 +57,7 @@ struct WgmmaAttentionConfig {
   int blocks_per_sm;
   bool stages_results;  // in shared memory, which needs an epilogue that only stores
   bool is_fp8;          // the cache
+  int box_keys;         // over pages, those of one copy: a divisor of both a page and a tile
 
   constexpr int consumers() const { return tiles.queries / 64; }  // warpgroups
   // With several, the producer is a whole warpgroup, so that it can give them its registers.
@@ -86,7 +87,7 @@ struct WgmmaAttentionConfig {
             .defers_pdl_wait = true};
   }
 };
-BRAZE_CONFIG(WgmmaAttentionConfig, tiles, stages, query_stages, blocks_per_sm, stages_results, is_fp8)
+BRAZE_CONFIG(WgmmaAttentionConfig, tiles, stages, query_stages, blocks_per_sm, stages_results, is_fp8, box_keys)
 
 // A head's attention over part of the keys is a row of floats: its values, then its peak and its total.
 constexpr int partial_floats(int head_size) { return head_size + 4; }
@@ -106,6 +107,7 @@ struct DecodeAttentionConfig {
 
   constexpr bool is_balanced() const { return cluster == 0; }
   constexpr int depth() const { return static_cast<int>(padded(head_size, is_fp8 ? 32 : 16)); }
+  constexpr int query_halves() const { return (gqa_group + 7) / 8; }  // of a fragment's 16 rows
   // Of a cached row, in 16 bits.
   constexpr int row_width() const { return is_fp8 ? head_size / 2 : head_size; }
 
@@ -134,7 +136,7 @@ struct MergeAttentionConfig {
   static constexpr SkeletonInfo kSkeleton{"merge_attention", "native/kernels/attention/merge_attention.cuh"};
   int threads;
 
-  constexpr LaunchConfig launch() const { return {threads}; }
+  constexpr LaunchConfig launch() const { return {.threads = threads, .defers_pdl_wait = true}; }
 };
 BRAZE_CONFIG(MergeAttentionConfig, threads)
 

@@ -1,5 +1,5 @@
 // A sequence's one new token attends to its pages. The time goes into reading those, so a head of K and V is read once
-// for all the queries of its GQA group, which are the rows of mma.sync.
+// for all the queries of its GQA group.
 //
 // A block's share of the keys is dealt out, 16 at a time, to its warps. Each streams its own through a ring, which
 // starts to fill before the launch before this one has ended. The new token never passes through the cache: its key and
@@ -32,7 +32,7 @@ class DecodeAttention {
   static constexpr int kRowWidth = C.row_width();
   using Products = DecodeProducts<C, Half>;
   using Tile = typename Products::Tile;
-  using Mixed = typename Products::Mixed;
+  using Sums = DecodeSums<C, Half>;
 
  public:
   BRAZE_FN DecodeAttention(const Region& region, char* shared, const KeyShare& share)
@@ -40,8 +40,9 @@ class DecodeAttention {
 
   BRAZE_FN void run() const {
     const int first = share_.first + warp() * kCluster * kKeys;
-    u32 pages[kStages];
-    BRAZE_LANES(kStages) pages[lane] = page_for(first + lane * kStride);
+    u32 pages[kStages + 1];
+    BRAZE_LANES(kStages + 1) pages[lane] = page_for(first + lane * kStride);
+    const u32 last_page = page_for(past());
     BRAZE_UNROLL for (int stage = 0; stage < kStages; ++stage) {
       start_loading<false>(stage, pages[stage], first + stage * kStride);
       start_loading<true>(stage, pages[stage], first + stage * kStride);
@@ -58,9 +59,9 @@ class DecodeAttention {
     }
 
     pdl_wait();
-    take_new_token();
+    take_new_token(last_page);
     __syncthreads();
-    attend(first);
+    attend(first, pages[kStages]);
     __syncthreads();
     merge();
     if constexpr (C.is_balanced()) __syncthreads();  // the next share takes the memory over
@@ -103,11 +104,10 @@ class DecodeAttention {
   }
 
   // Everything is rounded as the cache would round it, so that a step gives what a prefill does.
-  BRAZE_FN void take_new_token() const {
+  BRAZE_FN void take_new_token(u32 page) const {
     constexpr int kLanes = Region::kNewLanes, kVectors = kSize / kLanes;
     const int token = share_.sequence.start, key_head = share_.first_head / kHeadsToAKey;
     const bool appends = share_.has_new_token && share_.first_head % kHeadsToAKey == 0;
-    const u32 page = page_for(past());
     for (int member = warp(); member < kGqaGroup; member += kWarps) {
       f32 product = 0;
       for (int vector = me(); vector < kVectors; vector += kWarpSize) {
@@ -156,14 +156,15 @@ class DecodeAttention {
     }
   }
 
-  BRAZE_FN void attend(int first) const {
+  // `page` has the first keys that aren't yet on their way.
+  BRAZE_FN void attend(int first, u32 page) const {
     Products products;
     products.load_queries([&](int row) BRAZE_INLINE { return query(op::min(row, kGqaGroup - 1)); });
     OnlineSoftmax<Region> softmax;
-    Mixed mixed = {};
+    Sums sums;
     for (int stage = 0; first < share_.end; first += kStride, stage = next_stage<kStages>(stage)) {
       const int next = first + kStages * kStride;
-      const u32 page = page_for(next);
+      const u32 page_after = next + kStride < share_.end ? page_for(next + kStride) : 0;
       cp_async_wait<2 * kStages - 1>();
       __syncwarp();
       f32 scores[kKeys / 8][4] = {};
@@ -175,25 +176,25 @@ class DecodeAttention {
       u32 weights[4];
       score(scores, first);
       softmax.weigh(scores, decay);
-      softmax.rescale(mixed, decay);
+      sums.rescale(decay);
       as_operand<Half>(weights, scores, 0);
 
       cp_async_wait<2 * kStages - 1>();
       __syncwarp();
-      Products::mix(mixed, weights, tile<true>(stage));
+      Products::mix(sums, weights, tile<true>(stage));
       __syncwarp();
       start_loading<true>(stage, page, next);
+      page = page_after;
     }
-    write_rows(softmax, mixed);
+    write_rows(softmax, sums);
   }
 
-  BRAZE_FN void write_rows(const OnlineSoftmax<Region>& softmax, const Mixed& mixed) const {
-    BRAZE_UNROLL for (int half = 0; half < (kGqaGroup + 7) / 8; ++half) {
+  BRAZE_FN void write_rows(const OnlineSoftmax<Region>& softmax, const Sums& sums) const {
+    sums.write([&](int member) BRAZE_INLINE { return row_of(warp(), member); });
+    BRAZE_UNROLL for (int half = 0; half < Sums::kHalves; ++half) {
       const int member = me() / 4 + 8 * half;
       const f32 peak_and_total[] = {softmax.peak[half], fold_lanes<op::Sum<f32>, 4>(softmax.total[half])};
-      if (member >= kGqaGroup) continue;
-      Products::write(row_of(warp(), member), mixed, half);
-      if (me() % 4 == 0) store<2, 2>(row_of(warp(), member) + kSize, peak_and_total);
+      if (member < kGqaGroup && me() % 4 == 0) store<2, 2>(row_of(warp(), member) + kSize, peak_and_total);
     }
   }
 
@@ -240,7 +241,7 @@ BRAZE_FN void skeleton(const Region& region) {
   extern __shared__ __align__(128) char shared[];
   for_each_share<C>(
       region, [&](const KeyShare& share) BRAZE_INLINE { DecodeAttention<C, Region>(region, shared, share).run(); });
-  pdl_wait();  // a block with no share must not let the launch end before the one before it has
+  if (blockIdx.x == 0) pdl_wait();  // even with no share, so that the launch can't end before the one before it
 }
 
 }  // namespace braze

@@ -13,10 +13,13 @@ BRAZE_FN void skeleton(const Region& region) {
   const int column = item % Partial::kPerHead * 4, head = item / Partial::kPerHead % Region::kHeads;
   const int index = item / (Partial::kPerHead * Region::kHeads);
   if (index >= region.sequences()) return;
+  const Sequence sequence = sequence_at(region, index);
+  // One block's wait keeps the launch from ending before the one before it.
+  if (sequence.rows == 1 || blockIdx.x == 0) pdl_wait();
+  if (sequence.rows != 1) return;
   int span[2];
   load<2, 2>(span, region.spans() + 2 * index);
-  const Sequence sequence = sequence_at(region, index);
-  if (sequence.rows != 1 || span[1] == 1) return;
+  if (span[1] == 1) return;
   const auto row_of = [&](int part) BRAZE_INLINE { return Partial::in_slot(region, span[0] + part, head); };
   Partial::merged(span[1], column, row_of).finish({region, head, sequence}, column);
 }

@@ -69,17 +69,21 @@ template <WgmmaAttentionConfig C, class Region>
 class AttentionProducer {
   static constexpr AttentionTiles T = C.tiles;
   using Queue = WideningQueue<C, typename Region::Operand>;
+  // Whether it finds its first tile and pages while the launch before this one runs. A mask may be that one's result.
+  static constexpr bool kPlansEarly = Region::kIsPaged && !Region::kHidesKeys;
 
  public:
   BRAZE_FN AttentionProducer(const Region& region, const TensorMap* maps, u32 smem)
       : region_(region), maps_(maps), rings_(smem), queue_(smem) {}
 
   BRAZE_FN void run() {
+    if constexpr (!kPlansEarly) pdl_wait();
     FilledTiles<T, Region> tiles(region_);
     u32 round = 0;
     AttentionTile tile;
-    for (bool is_found = tiles.find(index_in(0), tile); is_found; ++round) {
-      load_tile(AttentionTile(tile), round, [&]() BRAZE_INLINE { is_found = tiles.find(index_in(round + 1), tile); });
+    for (bool is_found = tiles.find(index_in(0, 0), tile); is_found; ++round) {
+      load_tile(AttentionTile(tile), round,
+                [&](u32 ticket) BRAZE_INLINE { is_found = tiles.find(index_in(round + 1, ticket), tile); });
     }
     if constexpr (C.is_fp8) queue_.push(0, {});
     rings_.q.wait_until_empty();
@@ -93,11 +97,23 @@ class AttentionProducer {
 
   // Over pages, a block takes the next tile that is left. Otherwise blocks take one each in every round, in turn
   // forwards and backwards, which evens out costs that rise or fall, and needs no launch to clear a counter.
-  BRAZE_FN u32 index_in(u32 round) const {
-    if constexpr (Region::kIsPaged) {
-      if (round > 0) return gridDim.x + shuffle(me() == 0 ? atomicAdd(region_.tickets(), 1) : 0, 0);
-    }
+  static BRAZE_FN u32 index_in(u32 round, u32 ticket) {
+    if (Region::kIsPaged && round > 0) return gridDim.x + shuffle(ticket, 0);
     return round * gridDim.x + (round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
+  }
+  BRAZE_FN u32 take_ticket() const {
+    if constexpr (Region::kIsPaged) {
+      if (me() == 0) return atomicAdd(region_.tickets(), 1);
+    }
+    return 0;
+  }
+
+  // Lane i has the page of box i of the keys from `first` on.
+  static BRAZE_FN u32 pages_from(const Head<Region>& head, int first) {
+    if constexpr (Region::kIsPaged) {
+      return head.page_of(head.nearest_in_band(first + me() % (T.keys / C.box_keys) * C.box_keys));
+    }
+    return 0;
   }
 
   // TMA gives zeros for rows before a matrix's first and past its last, but a ragged sequence's map ends only with the
@@ -112,17 +128,19 @@ class AttentionProducer {
   }
 
   // In the order that the consumers need them. The first K can come while they still hold the last tile's Q. The search
-  // for the next tile makes trips to memory, so it comes while the last V has no stage yet.
+  // for the next tile makes trips to memory, so it comes while the last V has no stage yet, and its ticket before that.
   template <class Find>
   BRAZE_FN void load_tile(const AttentionTile& tile, u32 number, const Find& find_next) {
     const Head<Region> head{region_, tile.batch, tile.sequence};
     const AttentionTask task = task_for(head, tile);
+    u32 pages = pages_from(head, task.first_key);
+    if (kPlansEarly && number == 0) pdl_wait();
     const u64 queries = region_.q(head.batch).data - region_.q_buffer();
     if (C.query_stages == 1 && number > 0 && me() == 0) {
       for_each_box<QueryTileOf<T>>(queries, head.start() + tile.top, 0,
                                    [&](u32, auto... at) BRAZE_INLINE { tma_prefetch(maps_[0], at...); });
     }
-    load_keys<false>(rings_.k, head, task.first_key, 0);
+    load_keys<false>(rings_.k, head, task.first_key, pages, 0);
 
     rings_.q.wait_until_empty();
     if (me() == 0) {
@@ -132,15 +150,18 @@ class AttentionProducer {
     __syncwarp();
     rings_.q.cursor.advance();
 
-    _Pragma("unroll 1") for (int step = 0, key = task.first_key; step < task.steps; ++step, key += T.keys) {
-      if (step + 1 < task.steps) {
-        load_keys<false>(rings_.k, head, key + T.keys, 0);
-      } else if constexpr (Region::kIsRagged) {
-        find_next();
-      }
-      load_keys<true>(rings_.v, head, key, tile.column);
+    int key = task.first_key;
+    u32 ticket = task.steps == 1 ? take_ticket() : 0;
+    _Pragma("unroll 1") for (int left = task.steps - 1; left > 0; --left, key += T.keys) {
+      const u32 next_pages = pages_from(head, key + T.keys);
+      load_keys<false>(rings_.k, head, key + T.keys, next_pages, 0);
+      if (left == 1) ticket = take_ticket();
+      load_keys<true>(rings_.v, head, key, pages, tile.column);
+      pages = next_pages;
     }
-    if constexpr (!Region::kIsRagged) find_next();
+    if constexpr (Region::kIsRagged) find_next(ticket);
+    load_keys<true>(rings_.v, head, key, pages, tile.column);
+    if constexpr (!Region::kIsRagged) find_next(ticket);
   }
 
   // Calls take(its bytes into the tile, its coordinates...).
@@ -163,13 +184,12 @@ class AttentionProducer {
 
   // A tile of K, or with kIsValue of V.
   template <bool kIsValue, class OfRing>
-  BRAZE_FN void load_keys(OfRing& ring, const Head<Region>& head, int first, int column) {
+  BRAZE_FN void load_keys(OfRing& ring, const Head<Region>& head, int first, u32 pages, int column) {
     using Tile = SwizzledTile<T.keys, kIsValue ? T.columns : T.depth>;
     const TensorMap& map = maps_[kIsValue ? 2 : 1];
     if constexpr (Region::kIsPaged) {
-      constexpr int kPages = T.keys / Region::kPageTokens;
-      static_assert(kPages * Region::kPageTokens == T.keys && kPages <= kWarpSize);
-      const u32 page = head.page_of(head.nearest_in_band(first + me() % kPages * Region::kPageTokens));
+      constexpr int kBoxes = T.keys / C.box_keys;
+      static_assert(T.keys % C.box_keys == 0 && Region::kPageTokens % C.box_keys == 0 && kBoxes <= kWarpSize);
       ring.wait_until_empty();
       Mbarrier landed = ring.full();
       if constexpr (C.is_fp8) {
@@ -178,12 +198,13 @@ class AttentionProducer {
         landed.arrive_expecting(Tile::kBytes);
       }
       constexpr int kStart = C.is_fp8 ? Queue::kCodesStart : 0, kBoxWidth = C.is_fp8 ? kSwizzleRowBytes : kSwizzleWidth;
-      BRAZE_UNROLL for (int i = 0; i < kPages; ++i) {
-        const int matrix = head.template matrix_on<kIsValue>(shuffle(page, i));
+      BRAZE_UNROLL for (int i = 0; i < kBoxes; ++i) {
+        const int matrix = head.template matrix_on<kIsValue>(shuffle(pages, i));
+        const int row = C.box_keys == Region::kPageTokens ? 0 : u32(first + i * C.box_keys) % Region::kPageTokens;
         if (me() != 0) continue;
         BRAZE_LANES((Tile::kBytes - kStart) / Tile::kPartBytes) {
-          tma_load<1>(kStart + Tile{ring.stage()}.at(i * Region::kPageTokens, lane * kSwizzleWidth), map, landed,
-                      column + lane * kBoxWidth, 0, matrix);
+          tma_load<1>(kStart + Tile{ring.stage()}.at(i * C.box_keys, lane * kSwizzleWidth), map, landed,
+                      column + lane * kBoxWidth, row, matrix);
         }
       }
     } else {
@@ -385,7 +406,7 @@ BRAZE_FN void skeleton(const Region& region, const TensorMap* maps) {
     Mbarrier::publish();
   }
   __syncthreads();
-  pdl_wait();
+  if (warp != kConsumerWarps) pdl_wait();
 
   if (warp >= kConsumerWarps) {
     if constexpr (kConsumerWarps > 4) release_registers<C.producer_registers()>();
