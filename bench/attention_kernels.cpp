@@ -82,7 +82,7 @@ struct Case {
 // Normal values, over and over.
 Memory random_buffer(Device& device, Queue& queue, const TensorType& type, uint64_t seed) {
   std::mt19937 random(seed);
-  std::vector<double> values(1'000'003);
+  std::vector<double> values(100'003);
   for (double& value : values) value = std::normal_distribution()(random);
   const Tensor pattern = Tensor::from_doubles(type.dtype, {std::ssize(values)}, values);
   const int64_t bytes = byte_size(type, {});

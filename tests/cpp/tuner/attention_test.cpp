@@ -49,7 +49,7 @@ const std::vector<Case>& cases() {
   using enum DType;
   using enum Form;
   static const std::vector<Case> all{
-      {"DenseCausal", kDense, kF16, 50, 50, 128, {{390}}},
+      {"DenseCausal", kDense, kF16, 63, 63, 128, {{390}}},  // so many heads that tiles may go in pairs
       {"DenseWindowWithSinks", kDense, kBF16, 3, 3, 40, {{300, 77}}, 130, 20, {}, true},
       {"DenseCappedHeadsOf256", kDense, kF16, 2, 2, 256, {{131, 60}}, {}, {}, 3},
       {"DenseHeadsOf264", kDense, kF16, 1, 1, 264, {{70, 60}}},

@@ -56,7 +56,9 @@ std::vector<Candidate> flash_attentions(const Region& region, const Workload& wo
     const auto blocks = static_cast<int>(std::min<int64_t>(fitting, std::max(8 / warps, 1)));
     const double fill = (blocks * warps + 4) / 12.0;
     const double peak = workload.target.has_wgmma ? 0.55 : 1;  // mma.sync's, of wgmma's
-    const double share = peak * fill * (config.bands() > 1 ? 0.62 : 0.52) / (is_f32 ? 5 : 1);
+    // Each step costs a barrier and a rescaling, however few keys it has.
+    const double narrowness = std::max((1 + 12.0 / (config.bands() * keys)) / (1 + 12.0 / 64), 1.0);
+    const double share = peak * fill * (config.bands() > 1 ? 0.62 : 0.52) / (is_f32 ? 5 : 1) / narrowness;
     KernelWriter writer(region);
     candidates.push_back(tiled_attention(writer, workload, config, tiles, fmt::format("{} warps", warps), {},
                                          {share, blocks, (warps + 4) / 12.0 / fill, 2}));

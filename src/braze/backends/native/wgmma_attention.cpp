@@ -1,6 +1,7 @@
 // Configs of attention for Hopper.
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <numeric>
 
 #include "braze/backends/codegen/attention_functors.h"
@@ -83,6 +84,32 @@ TilePace pace_of(const WgmmaAttentionConfig& config) {
           config.query_stages > 1 ? 0.8 : 1.1};
 }
 
+bool pairs_fill_the_card(const Region& region, const Workload& workload, const WgmmaAttentionConfig& config) {
+  constexpr double kMostTiles = 8;  // of a head
+  const Attention& attention = region.attention();
+  if (attention.cu_seqlens || attention.band.before || !attention.band.after) return false;
+  const double tiles = workload(query_tiles(region, config.tiles.queries));
+  const double pairs = workload(region.domain[0]) * config.tiles.column_parts * tiles / 2;
+  const double waves = pairs / (workload.target.sm_count * config.blocks_per_sm);
+  return tiles <= kMostTiles && std::fmod(tiles, 2) == 0 && waves > 0.9 * std::ceil(waves);
+}
+
+Candidate candidate_for(const Region& region, const Workload& workload, const WgmmaAttentionConfig& config) {
+  KernelWriter writer(region);
+  if (config.stages_results) write_result_address(writer);
+  if (region.paged() != nullptr) writer.add_pointer("tickets", writer.written_buffer(region.paged()->tickets));
+  KernelCall call{.tensor_maps = tensor_maps(writer, config), .is_persistent = true};
+  if (const PagedOperands* paged = region.paged())
+    call.early_reads = {*region.attention().cu_seqlens, paged->kv_lengths, paged->block_table};
+  const std::string variant = fmt::format("{} stages{}{}", config.stages, config.blocks_per_sm > 1 ? ", light" : "",
+                                          config.takes_pairs ? ", tiles in pairs" : "");
+  Candidate candidate =
+      tiled_attention(writer, workload, config, config.tiles, variant, std::move(call), pace_of(config));
+  // Pairs fill the card only at some of a bucket's shapes, so they must win by measurement.
+  if (config.takes_pairs) candidate.estimate_us *= 1.01;
+  return candidate;
+}
+
 }  // namespace
 
 std::vector<Candidate> wgmma_attentions(const Region& region, const Workload& workload) {
@@ -95,17 +122,12 @@ std::vector<Candidate> wgmma_attentions(const Region& region, const Workload& wo
     if (consumers * blocks_per_sm == 1 && candidates.size() > kKeyTilesTried) break;
     for (int tried = 0; const int keys : kKeyTiles) {
       const AttentionTiles tiles = attention_tiles(region, 64 * consumers, keys, kSwizzleWidth, 256);
-      const std::optional<WgmmaAttentionConfig> config = fitted(region, workload.target, tiles, blocks_per_sm);
+      std::optional<WgmmaAttentionConfig> config = fitted(region, workload.target, tiles, blocks_per_sm);
       if (!config || config->box_keys % 8 != 0 || (keys < 64 && !candidates.empty())) continue;
-      KernelWriter writer(region);
-      if (config->stages_results) write_result_address(writer);
-      if (region.paged() != nullptr) writer.add_pointer("tickets", writer.written_buffer(region.paged()->tickets));
-      KernelCall call{.tensor_maps = tensor_maps(writer, *config), .is_persistent = true};
-      if (const PagedOperands* paged = region.paged())
-        call.early_reads = {*region.attention().cu_seqlens, paged->kv_lengths, paged->block_table};
-      const std::string variant = fmt::format("{} stages{}", config->stages, blocks_per_sm > 1 ? ", light" : "");
-      candidates.push_back(
-          tiled_attention(writer, workload, *config, tiles, variant, std::move(call), pace_of(*config)));
+      candidates.push_back(candidate_for(region, workload, *config));
+      config->takes_pairs = true;
+      if (tried == 0 && pairs_fill_the_card(region, workload, *config))
+        candidates.push_back(candidate_for(region, workload, *config));
       if (++tried == kKeyTilesTried) break;
     }
   }

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <list>
 #include <map>
+#include <utility>
 
 #include "braze/runtime/generation/runner.h"
 #include "braze/runtime/generation/step_message.h"
@@ -64,6 +65,7 @@ class PagedRunner final : public Runner {
         faults_(device().allocate_shared(std::ssize(forward_.fault_sites) * int64_t{sizeof(Fault)})),
         queue_(device().make_queue()) {
     for (Slot& slot : slots_) slot.fence = queue_->make_fence();
+    start_cublaslt();
   }
 
   Setup setup() const override {
@@ -157,19 +159,45 @@ class PagedRunner final : public Runner {
     return step.tokens == std::ssize(step.pieces) && step.tokens == step.outputs;
   }
 
+  // It takes 60 ms to choose its first algorithm and 15 to load its first kernel, which streams would wait for if that
+  // came with a later step. Recording a step loads its kernels, and runs none.
+  void start_cublaslt() {
+    const auto is_gemm = [](const Launch& launch) { return std::holds_alternative<GemmCall>(launch.call); };
+    bool is_loaded = false;
+    for (int64_t next = 1; const Bucket& bucket : forward_.buckets) {
+      const int64_t tokens = std::exchange(next, bucket.max_rows.value_or(0) + 1);
+      if (tokens > most_rows(forward_) || std::ranges::none_of(bucket.launches, is_gemm)) continue;
+      const int64_t outputs = std::min(tokens, most_outputs(capacity().max_sequences));
+      Prepared prepared = schedules_for(shape_of(tokens, 1, outputs));
+      if (std::exchange(is_loaded, true)) continue;
+      make_room_for(prepared);
+      const auto launch_all = [&](Stream stream) { launch(prepared, stream); };
+      queue_->record(std::cref(launch_all));
+    }
+    counters_ = {};
+  }
+
+  StepShape shape_of(int64_t tokens, int64_t sequences, int64_t outputs) {
+    return {tokens, sequences, outputs, blocks_, kv_pool().cache().most_pages()};
+  }
+
+  void make_room_for(const Prepared& prepared) {
+    arena_->grow(std::max(prepared.forward.arena_bytes(), prepared.sample.arena_bytes()));
+    logits_->grow(prepared.shape.outputs * row_bytes_);
+    block_table_->grow(prepared.shape.sequences * blocks_ * kWordBytes);
+    if (has_window()) window_table_->grow(prepared.shape.sequences * blocks_ * kWordBytes);
+    history_->grow(history_bytes(kv_pool().cache().pages(PageKind::kGlobal)));
+  }
+
   // Its schedules, its memory, and its message.
   Prepared& prepare(const engine::Step& step) {
-    StepShape shape{step.tokens, std::ssize(step.pieces), step.outputs, blocks_, kv_pool().cache().most_pages()};
+    StepShape shape = shape_of(step.tokens, std::ssize(step.pieces), step.outputs);
     if (is_decode(step)) shape.tokens = shape.sequences = shape.outputs = padded_batch(step.tokens);
     Prepared& prepared = is_decode(step) ? decode_step(shape) : mixed_step(shape);
     const std::span<const std::byte> message = writer_.write(step, shape, kv_pool());
 
-    arena_->grow(std::max(prepared.forward.arena_bytes(), prepared.sample.arena_bytes()));
+    make_room_for(prepared);
     message_->grow(std::ssize(message));
-    logits_->grow(shape.outputs * row_bytes_);
-    block_table_->grow(shape.sequences * blocks_ * kWordBytes);
-    if (has_window()) window_table_->grow(shape.sequences * blocks_ * kWordBytes);
-    history_->grow(history_bytes(kv_pool().cache().pages(PageKind::kGlobal)));
     Slot& slot = slot_of(step);
     slot.bytes = std::ssize(message);
     if (slot.bytes > slot.capacity) {

@@ -55,9 +55,10 @@ struct WgmmaAttentionConfig {
   int stages;  // of K, and of V
   int query_stages;
   int blocks_per_sm;
-  bool stages_results;  // in shared memory, which needs an epilogue that only stores
-  bool is_fp8;          // the cache
-  int box_keys;         // over pages, those of one copy: a divisor of both a page and a tile
+  bool stages_results;       // in shared memory, which needs an epilogue that only stores
+  bool is_fp8;               // the cache
+  int box_keys;              // over pages, those of one copy: a divisor of both a page and a tile
+  bool takes_pairs = false;  // of a short causal tile and a long one: see TileOrder
 
   constexpr int consumers() const { return tiles.queries / 64; }  // warpgroups
   // With several, the producer is a whole warpgroup, so that it can give them its registers.
@@ -87,7 +88,8 @@ struct WgmmaAttentionConfig {
             .defers_pdl_wait = true};
   }
 };
-BRAZE_CONFIG(WgmmaAttentionConfig, tiles, stages, query_stages, blocks_per_sm, stages_results, is_fp8, box_keys)
+BRAZE_CONFIG(WgmmaAttentionConfig, tiles, stages, query_stages, blocks_per_sm, stages_results, is_fp8, box_keys,
+             takes_pairs)
 
 // A head's attention over part of the keys is a row of floats: its values, then its peak and its total.
 constexpr int partial_floats(int head_size) { return head_size + 4; }

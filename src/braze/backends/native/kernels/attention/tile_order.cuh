@@ -19,7 +19,10 @@ struct AttentionTile {
 // A head's tiles are near each other, so that they find its K and V in L2. In causal attention the last queries see the
 // most keys, and the grid must end on short tiles. So heads go in sections that fit L2, each section's tiles by length:
 // falling in the last section, and in turn rising and falling before it, so that neighbours always cost about the same.
-template <AttentionTiles T, class Region>
+//
+// Short sequences have too few tiles for that to keep their keys in L2. With kInPairs, each two tiles are one block's:
+// a short one and then a long one of the same head. All pairs cost the same, and a head's run side by side.
+template <AttentionTiles T, class Region, bool kInPairs = false>
 class TileOrder {
  public:
   explicit BRAZE_FN TileOrder(const Region& region) : region_(region) {}
@@ -32,6 +35,8 @@ class TileOrder {
     if constexpr (Region::kIsRagged) {
       head = index % heads();
       slot = slots() - 1 - index / heads();
+    } else if constexpr (kInPairs) {
+      slot = slot % 2 == 0 ? slot / 2 : slots() - 1 - slot / 2;
     } else if constexpr (Region::kLimitsAfter) {
       const u32 size = section_heads(), first = head / size * size, within = index - first * slots();
       const u32 members = op::min(size, heads() - first);
@@ -48,7 +53,9 @@ class TileOrder {
  private:
   BRAZE_FN u32 section_heads() const {
     constexpr u32 kKeysInL2 = (24 << 20) / ((T.depth + T.columns) * T.element_bytes);
-    const u32 most = op::max(kKeysInL2 / op::max<u32>(region_.keys(), 1), 1U);
+    // With fewer, a wave would hold tiles of every length. Those of one length share their keys by running in step.
+    constexpr u32 kFewest = 8;
+    const u32 most = op::max(kKeysInL2 / op::max<u32>(region_.keys(), 1), kFewest);
     const u32 sections = (heads() + most - 1) / most;
     return (heads() + sections - 1) / sections;
   }
@@ -58,7 +65,7 @@ class TileOrder {
 
 // That order without its empty tiles, of which a step with many short sequences has many. The whole warp must call it,
 // with indices that only rise.
-template <AttentionTiles T, class Region>
+template <AttentionTiles T, class Region, bool kInPairs>
 class FilledTiles {
  public:
   explicit BRAZE_FN FilledTiles(const Region& region) : order_(region) {}
@@ -82,7 +89,7 @@ class FilledTiles {
   }
 
  private:
-  TileOrder<T, Region> order_;
+  TileOrder<T, Region, kInPairs> order_;
   u32 end_ = 0;     // of the 32 slots that were looked at last
   u32 filled_ = 0;  // a bit for each of those
   u32 passed_ = 0;  // the filled slots before them

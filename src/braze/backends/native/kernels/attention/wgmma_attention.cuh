@@ -78,7 +78,7 @@ class AttentionProducer {
 
   BRAZE_FN void run() {
     if constexpr (!kPlansEarly) pdl_wait();
-    FilledTiles<T, Region> tiles(region_);
+    FilledTiles<T, Region, C.takes_pairs> tiles(region_);
     u32 round = 0;
     AttentionTile tile;
     for (bool is_found = tiles.find(index_in(0, 0), tile); is_found; ++round) {
@@ -99,6 +99,7 @@ class AttentionProducer {
   // forwards and backwards, which evens out costs that rise or fall, and needs no launch to clear a counter.
   static BRAZE_FN u32 index_in(u32 round, u32 ticket) {
     if (Region::kIsPaged && round > 0) return gridDim.x + shuffle(ticket, 0);
+    if (C.takes_pairs) return 2 * (round / 2 * gridDim.x + blockIdx.x) + round % 2;
     return round * gridDim.x + (round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
   }
   BRAZE_FN u32 take_ticket() const {
