@@ -35,7 +35,7 @@ INT4_ROWS = [1, 16, 128, 1024, 4096]
 STEPS = {
     "decode, 512 cached": ["--cached=512"],
     "decode, 4,096 cached": ["--cached=4096"],
-    "prefill of 2,048": ["--entry=prefill", "--dim=tokens=2048", "--dim=rows=1"],
+    "prefill of 2,048": ["--entry=prefill", "--dim=tokens=2048"],
 }
 
 Builds = list[tuple[Path, Path]]  # each one's program and artifact, the earlier first
