@@ -134,7 +134,7 @@ class Race:
             for y in ys:
                 y.fill_(math.nan)
             errors[name] = self._error(x, contenders[name]())
-        laps = math.ceil(LAUNCHES / layers.count) if rows <= FEW_ROWS else 1
+        laps = laps_for(layers.count, rows)
         times = race_gpu_us([in_laps(contender, laps) for contender in contenders.values()], budget_ms=60)
         return {name: us / (laps * layers.count) for name, us in zip(contenders, times, strict=True)}, errors
 
@@ -165,6 +165,10 @@ class Race:
         return float(torch.stack(worst).max())  # which keeps a NaN
 
 
+def laps_for(layers: int, rows: int) -> int:
+    return math.ceil(LAUNCHES / layers) if rows <= FEW_ROWS else 1
+
+
 def in_laps(contender: Contender, laps: int) -> Callable[[], object]:
     return lambda: [contender() for _ in range(laps)]
 
@@ -176,7 +180,7 @@ def measure(shape: Shape, floor: ReadFloor, arguments: argparse.Namespace) -> Re
     models = compile_both(layers, rows, arguments)
     seconds = time.perf_counter() - start
     bits = bits_of(models, layers.count * math.prod(shape))
-    laps = math.ceil(LAUNCHES / layers.count)
+    laps = laps_for(layers.count, 1)
     floor_us = {name: floor.microseconds(layers.bytes_each, layers.count, laps, name == OVERLAPPED) for name in models}
     result = Result(*shape, seconds, bits, floor_us, buckets_of(models[BRAZE]))
     race = Race(layers, models, arguments.humming)

@@ -58,11 +58,16 @@ def apply_to_each(norm: Norm, inputs: list[torch.Tensor]) -> None:
         norm(x)
 
 
+def cold_inputs(rows: int, width: int, dtype: torch.dtype) -> list[torch.Tensor]:
+    """Enough that a large one has left L2 before its next turn, and that a graph's start counts for little."""
+    copies = max(2, min(64, int(COLD_BYTES // (rows * width * dtype.itemsize)) + 1))
+    return [torch.randn(rows, width, device="cuda", dtype=dtype) for _ in range(copies)] * (1 + 8 // copies)
+
+
 def measure(case: tuple[str, int, int], cutlass: braze.Model) -> list[float]:
     name, rows, width = case
     dtype = TYPES[name][0]
-    copies = max(2, min(64, int(COLD_BYTES // (rows * width * dtype.itemsize)) + 1))
-    inputs = [torch.randn(rows, width, device="cuda", dtype=dtype) for _ in range(copies)] * (1 + 8 // copies)
+    inputs = cold_inputs(rows, width, dtype)
     gain = torch.randn(width, device="cuda", dtype=dtype)
     torch.compiler.reset()
     inductor = torch.compile(torch.nn.functional.rms_norm, dynamic=False, mode="max-autotune-no-cudagraphs")

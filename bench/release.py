@@ -21,13 +21,13 @@ import braze
 from bert_model import OUTPUT, SIZES, Bert
 from contenders import enqueuer
 from figures import Figure, Figures, print_table
-from int4 import LLAMA_7B, LLAMA_70B, in_laps
+from int4 import LLAMA_7B, LLAMA_70B, in_laps, laps_for
 from int4_layers import Layers
 from llama_artifacts import Recipe, Store
 from llama_checkpoint import LLAMA_2_7B, LLAMA_3_8B
-from norms import SHAPES, apply_to_each, in_braze, rms_norm_model
+from norms import SHAPES, apply_to_each, cold_inputs, in_braze, rms_norm_model
 from program import PROGRAM
-from timing import COLD_BYTES, Call, race_gpu_us
+from timing import Call, race_gpu_us
 
 MOST_RATIO = 1.02
 BERT_SHAPES = [(1, 128), (8, 128), (8, 384), (32, 384)]
@@ -85,7 +85,7 @@ def int4(folder: Path) -> list[Subject]:
         for rows in INT4_ROWS:
             inputs = dict.fromkeys((f"x{i}" for i in range(layers)), random(rows, depth))
             outputs = {f"y{i}": random(rows, channels) for i in range(layers)}
-            laps = max(1, 32 // layers) if rows <= 128 else 1
+            laps = laps_for(layers, rows)
             calls = [in_laps(partial(run, context), laps) for context in contexts]
             yield race(f"int4, {channels} x {depth}, {rows} rows", [*calls], laps * layers)
 
@@ -100,7 +100,7 @@ def int4(folder: Path) -> list[Subject]:
 
 def norms(folder: Path) -> list[Subject]:
     def compare(rows: int, width: int, builds: Builds) -> Figures:
-        inputs = [random(rows, width) for _ in range(max(4, min(64, int(COLD_BYTES // (2 * rows * width)) + 1)))]
+        inputs = cold_inputs(rows, width, torch.float16)
         calls = [partial(apply_to_each, in_braze(model, random(width)), inputs) for model in models_of(builds)]
         yield race(f"RMSNorm, {rows} x {width}", [*calls], len(inputs))
 

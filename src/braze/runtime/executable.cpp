@@ -35,11 +35,12 @@ Memory copy_weights(Device& device, const Artifact& artifact) {
   constexpr int64_t kLeastPinnedBytes = 256 << 20;  // pinning is slow, and unpinning waits for the whole device
   const int64_t bytes = artifact.weight_block_bytes();
   Memory memory = device.allocate(bytes, "the weights");
+  const bool pins = bytes >= kLeastPinnedBytes;
   std::array<UploadLane, 8> lanes;
   std::atomic<size_t> pieces = 0;
   artifact.read_weights(0, bytes, [&](int64_t offset, std::span<const std::byte> piece) {
     if (!device.is_gpu()) return void(std::memcpy(memory.get() + offset, piece.data(), piece.size()));
-    lanes[pieces++ % lanes.size()].upload(device, memory.get() + offset, piece, bytes >= kLeastPinnedBytes);
+    lanes[pins ? pieces++ % lanes.size() : 0].upload(device, memory.get() + offset, piece, pins);
   });
   return memory;
 }

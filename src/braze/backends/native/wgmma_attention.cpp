@@ -117,14 +117,15 @@ std::vector<Candidate> wgmma_attentions(const Region& region, const Workload& wo
   if (!is_half(region.matrix_type())) return candidates;
   // Codes are widened in place, a whole row of the swizzle at a time, by warps that only a larger block has.
   if (region.has_fp8_cache() && region.depth() != 128 && region.depth() != 256) return candidates;
-  for (const auto& [consumers, blocks_per_sm] : {std::pair{2, 1}, {3, 1}, {1, 2}, {1, 1}}) {
+  for (int tilings = 0; const auto& [consumers, blocks_per_sm] : {std::pair{2, 1}, {3, 1}, {1, 2}, {1, 1}}) {
     if (consumers == 1 && region.has_fp8_cache()) break;
-    if (consumers * blocks_per_sm == 1 && candidates.size() > kKeyTilesTried) break;
+    if (consumers * blocks_per_sm == 1 && tilings > kKeyTilesTried) break;
     for (int tried = 0; const int keys : kKeyTiles) {
       const AttentionTiles tiles = attention_tiles(region, 64 * consumers, keys, kSwizzleWidth, 256);
       std::optional<WgmmaAttentionConfig> config = fitted(region, workload.target, tiles, blocks_per_sm);
       if (!config || config->box_keys % 8 != 0 || (keys < 64 && !candidates.empty())) continue;
       candidates.push_back(candidate_for(region, workload, *config));
+      ++tilings;
       config->takes_pairs = true;
       if (tried == 0 && pairs_fill_the_card(region, workload, *config))
         candidates.push_back(candidate_for(region, workload, *config));

@@ -160,7 +160,8 @@ class PagedRunner final : public Runner {
   }
 
   // It takes 60 ms to choose its first algorithm and 15 to load its first kernel, which streams would wait for if that
-  // came with a later step. Recording a step loads its kernels, and runs none.
+  // came with a later step. Every bucket is prepared, since one with a stored algorithm chooses none. Recording a step
+  // loads its kernels, and runs none.
   void start_cublaslt() {
     const auto is_gemm = [](const Launch& launch) { return std::holds_alternative<GemmCall>(launch.call); };
     bool is_loaded = false;
