@@ -91,10 +91,11 @@ def test_each_launch_has_its_time_nodes_and_rates(reports, artifact, target):
     buckets = braze.load(artifact).inspect()["buckets"]
     assert identities(report["launches"]) in [identities(bucket["launches"]) for bucket in buckets]
     product = next(launch for launch in report["launches"] if "matmul1" in launch["nodes"])
-    assert (product["flops"], product["unit"]) == (2 * BATCH * SEQ * WIDTH * WIDTH, "f32")
+    unit = "tensor f32" if target == "sm_90" and product["backend"] == "native" else "f32"
+    assert (product["flops"], product["unit"]) == (2 * BATCH * SEQ * WIDTH * WIDTH, unit)
     assert product["flops_per_second"] == pytest.approx(product["flops"] / product["time_us"] * 1e6)
     limits = report["limits"]
-    assert product["of_flops_limit"] == pytest.approx(product["flops_per_second"] / limits["flops_per_second"]["f32"])
+    assert product["of_flops_limit"] == pytest.approx(product["flops_per_second"] / limits["flops_per_second"][unit])
     assert product["of_bandwidth_limit"] == pytest.approx(product["bytes_per_second"] / limits["bytes_per_second"])
     kind = report["kinds"][product["kind"]]
     assert kind["where"] == "matmul*"

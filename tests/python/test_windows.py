@@ -43,7 +43,8 @@ def test_a_residual_block_keeps_its_channels_last(target, size):
     y = m.step("Add", m.step("Conv", y, weights(16, 24, 1, 1), weights(16)), x)
     m.show("Relu", y)
     for bucket in m.compile(target).inspect()["buckets"]:
-        kinds = [launch["name"].split("+")[0] for launch in bucket["launches"]]
+        # A tail is the part of its epilogue that cuBLASLt can't do.
+        kinds = [launch["name"].split("+")[0] for launch in bucket["launches"] if "(tail)" not in launch["name"]]
         assert kinds == ["copy", "matmul", "matmul", "matmul", "copy"]
     m.assert_right(target, m.feed(n=3, h=7), m.feed(n=1, h=1))
 

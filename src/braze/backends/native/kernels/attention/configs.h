@@ -83,7 +83,7 @@ struct WgmmaAttentionConfig {
   constexpr LaunchConfig launch() const {
     return {.threads = warps() * kWarpSize,
             .blocks_per_sm = blocks_per_sm,
-            .smem_bytes = kSwizzleAlignment + mbarriers_start(3) + 2 * queue_places() * kMbarrierBytes,
+            .smem_bytes = kSwizzleAlignment + mbarriers_start(3) + 3 * queue_places() * kMbarrierBytes,
             .tensor_maps = 3,
             .defers_pdl_wait = true};
   }

@@ -9,8 +9,7 @@
 
 namespace braze {
 
-// It has a place for every stage of K and V and for its end, and a stage is refilled only once it has left. So it never
-// fills.
+// It has a place for every stage of K and V and for its end, so the producer never has to wait for one.
 template <WgmmaAttentionConfig C, class Half>
 class WideningQueue {
   using Tile = SwizzledTile<C.tiles.keys, C.tiles.depth>;
@@ -20,13 +19,14 @@ class WideningQueue {
   static constexpr int kWarps = 3;
   static constexpr int kCodesStart = Tile::kBytes / 2;
 
-  explicit BRAZE_FN WideningQueue(u32 smem) : start_(smem + kStart) {}
+  explicit BRAZE_FN WideningQueue(u32 smem) : places_{smem + kStart} {}
 
-  BRAZE_FN void initialize() const { BRAZE_LANES(kPlaces) landed(lane).initialize(1); }
+  BRAZE_FN void initialize() const { places_.template initialize<1>(0, 1, kWarps); }
 
   // By the producer's whole warp. Returns the mbarrier that the codes are to signal. A stage of 0 is the end.
   BRAZE_FN Mbarrier push(u32 stage, Mbarrier full) {
-    const Mbarrier own = landed(cursor_.stage);
+    const Mbarrier own = places_.full(cursor_.stage);
+    places_.wait_until_empty(cursor_);
     if (threadIdx.x % kWarpSize == 0) {
       entry() = {stage, full};
       own.arrive_expecting(stage == 0 ? 0 : Tile::kBytes - kCodesStart);
@@ -37,13 +37,14 @@ class WideningQueue {
 
   BRAZE_FN void widen_all(int warp) {
     for (;; cursor_.advance()) {
-      landed(cursor_.stage).wait(cursor_.parity);
+      places_.wait_until_full(cursor_);
       const auto [stage, full] = entry();
       if (stage == 0) return;
       widen(Tile{stage}, warp);
       fence_async_proxy();
       __syncwarp();
       if (threadIdx.x % kWarpSize == 0) full.arrive();
+      places_.release(cursor_.stage);
     }
   }
 
@@ -54,8 +55,7 @@ class WideningQueue {
   };
   static_assert(sizeof(Entry) == kMbarrierBytes);
 
-  BRAZE_FN Mbarrier landed(u32 place) const { return {start_ + place * kMbarrierBytes}; }
-  BRAZE_FN Entry& entry() const { return *in_smem<Entry>(landed(kPlaces + cursor_.stage).address); }
+  BRAZE_FN Entry& entry() const { return in_smem<Entry>(places_.mbarriers)[2 * kPlaces + cursor_.stage]; }
 
   // Eight lanes to a row, whose results overwrite only its own codes.
   static BRAZE_FN void widen(Tile tile, int warp) {
@@ -80,7 +80,7 @@ class WideningQueue {
     }
   }
 
-  u32 start_;
+  Pipeline<kPlaces, 1> places_;
   typename Pipeline<kPlaces, 1>::Cursor cursor_;
 };
 
