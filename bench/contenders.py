@@ -1,6 +1,7 @@
 """Gets Braze and PyTorch ready to race. PyTorch's default attention backend is often not its fastest."""
 
 import math
+import sys
 import warnings
 from collections.abc import Callable
 
@@ -33,7 +34,10 @@ def relative_error(got: torch.Tensor, want: torch.Tensor) -> float:
 
 def fastest_backend(call: Call) -> SDPBackend:
     """Times `call`, which is eager, on the GPU with each backend that takes it."""
-    usable = [backend for backend in FUSED if _takes(backend, call)] or [SDPBackend.MATH]
+    usable = [backend for backend in FUSED if _takes(backend, call)]
+    if not usable:
+        print("No fused attention of PyTorch's takes this work, so it runs unfused.", file=sys.stderr)
+        return SDPBackend.MATH
     if len(usable) == 1:
         return usable[0]
     times = race_gpu_us([with_backend(backend, call) for backend in usable], budget_ms=10)

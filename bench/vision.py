@@ -41,7 +41,13 @@ class Features(torch.nn.Module):  # type: ignore[misc]
         self.model = model.encoder if model.config.model_type == "whisper" else model
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return self.model(x).last_hidden_state
+        if self.model.config.model_type != "vit":
+            return self.model(x).last_hidden_state
+        # When it is traced, ViTModel makes up a mask, which no fused attention takes.
+        hidden = self.model.embeddings(x)
+        for layer in self.model.layers:
+            hidden = layer(hidden)
+        return self.model.layernorm(hidden)
 
 
 def measure(name: str, path: Path, arguments: argparse.Namespace) -> Figures:

@@ -371,8 +371,9 @@ def test_a_decode_layer_takes_at_most_six_launches(cuda_build, tmp_path):
     checkpoints.save_float(tmp_path, dtype="f16", num_hidden_layers=3, max_position_embeddings=4096, **shape)
     model = braze.compile(tmp_path, "sm_90", quantize="int4", calibrate="none", tune="off")
     names = [launch["name"] for launch in model.inspect()["buckets"][0]["launches"]]
-    _, second, third = (i for i, name in enumerate(names) if name == "attention")
+    first, second, third = (i for i, name in enumerate(names) if name == "attention")
     assert third - second <= 6, names
+    assert first == 2, names  # RoPE's tables share the embedding's launch
 
 
 def test_the_generate_command(model, artifact, braze_cli, saved):

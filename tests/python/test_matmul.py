@@ -150,11 +150,13 @@ def test_f32_keeps_every_bit_and_every_special_value(target):
         np.testing.assert_allclose(model.run({"a": a, "b": a})["y"], np.outer(a[:, 37], a[:, 37]), rtol=3e-7)
 
 
-def test_a_weight_whose_rows_are_misaligned_is_padded_once(cuda_build):
-    sketch, _ = linear(np.float16, 301, 200, "bias")
-    model = sketch.compile("sm_90", backends="native", dims={"rows": 300})
+@pytest.mark.parametrize(("depth", "pitch", "columns", "rows"), [(301, 304, 200, 300), (1736, 1744, 8192, 4096)])
+def test_a_weight_whose_rows_are_misaligned_is_padded_once(cuda_build, depth, pitch, columns, rows):
+    """TMA takes rows of 1,736, but slowly."""
+    sketch, _ = linear(np.float16, depth, columns, "bias")
+    model = sketch.compile("sm_90", backends="native", dims={"rows": rows})
     assert [launch["name"] for launch in launches(model)] == ["matmul+add (left operand)", "matmul+add"]
-    assert model.inspect()["weight_bytes"] == 2 * (200 * 304 + 200)
+    assert model.inspect()["weight_bytes"] == 2 * columns * (pitch + 1)
 
 
 def test_products_of_one_input_are_one_launch(target):

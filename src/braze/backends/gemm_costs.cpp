@@ -17,6 +17,7 @@ const GemmCosts kGemmCosts{
     .library_blend = 2.28,
     .staging_start_us = 1.07,
     .staging_memory_share = 0.31,
+    .straddling_bytes_per_us = 45000,
     .dense_start_us = 0.95,
     .dense_cycles_per_us = 2062,
     .dense_step_cycles = 194,

@@ -12,6 +12,7 @@ namespace {
 
 constexpr int64_t kVector = 8;          // of K, for the 16-bit kernels that load without TMA
 constexpr int64_t kPitchMultiple = 16;  // so that no two rows share a sector
+constexpr double kManyRows = 128;       // with fewer, the time goes into the weights
 
 Dim rounded_up(Dim size, int64_t multiple) { return ceil_div(size, multiple) * multiple; }
 
@@ -72,6 +73,11 @@ bool has_aligned_lines(const MatrixRef& matrix, DType dtype) {
          exact_div(matrix.batch_stride, elements);
 }
 
+bool straddles_sectors(const Region& region, size_t operand) {
+  const Dim pitch = matrix_ref(region, operand).leading_stride;
+  return pitch.is_constant() && pitch.value() * size_of(region.matrix_type()) % kSectorBytes != 0;
+}
+
 std::vector<Candidate> with_staged_operands(const Backend& backend, const Region& region, const Workload& workload) {
   if (backend.operands == Backend::Operands::kAsTheyAre || !region.is<MatMul>() || !has_depth(region)) return {};
   // A library's f32 kernels load single elements as fast as they multiply them.
@@ -84,7 +90,9 @@ std::vector<Candidate> with_staged_operands(const Backend& backend, const Region
                           (stages_right || has_padded_weight(region));
   Region staged = region;
   std::vector<PlannedLaunch> copies;
-  if (pads_depth || !suits(region, 0, backend.operands)) copies.push_back(stage(region, 0, staged));
+  const bool may_gain = is_16_bit && needs_layout && workload.target.has_tma && straddles_sectors(region, 0) &&
+                        workload.for_configs()(region.domain[1]) >= kManyRows;
+  if (pads_depth || may_gain || !suits(region, 0, backend.operands)) copies.push_back(stage(region, 0, staged));
   if (stages_right) copies.push_back(stage(region, 1, staged));
   if (copies.empty()) return {};
   if (pads_depth) staged.matmul().depth = rounded_up(region.depth(), kVector);

@@ -201,9 +201,19 @@ class Grouper {
     }
   }
 
-  bool widens(ValueId value) const {
+  // The bytes that a cast adds to an element, or -1 for any other op.
+  int64_t widening(ValueId value) const {
     const Node& node = graph_[value];
-    return node.applies(Function::kCast) && size_of(node.type.dtype) > size_of(graph_[node.operands[0]].type.dtype);
+    if (!node.applies(Function::kCast)) return -1;
+    return size_of(node.type.dtype) - size_of(graph_[node.operands[0]].type.dtype);
+  }
+
+  // As RoPE's angles are. Its factors are less to read than it is.
+  bool is_outer_product(ValueId value) const {
+    const auto is_broadcast = [&](ValueId factor) {
+      return !provably_le(count_of(value), count_of(base_of(graph_, factor)));
+    };
+    return graph_[value].applies(Function::kMul) && std::ranges::all_of(graph_[value].operands, is_broadcast);
   }
 
   bool must_be_stored(ValueId value) const {
@@ -217,7 +227,7 @@ class Grouper {
     const bool is_magnitude =
         node.applies(Function::kAbs) || (node.applies(Function::kMul) && node.operands[0] == node.operands[1]);
     return !must_be_stored(value) && std::ranges::all_of(uses_[value], is_later) &&
-           (widens(value) || (is_magnitude && !has_other_than_reducers_[value]));
+           (widening(value) > 0 || (is_magnitude && !has_other_than_reducers_[value]));
   }
 
   // As a region of its own it can become that matmul's epilogue, which halves what is stored: see pairing.cpp.
@@ -244,8 +254,8 @@ class Grouper {
     const Node& node = graph_[value];
     const ValueId first = base_of(graph_, node.operands[0]);
     const bool converts_stored = graph_[first].operands.empty() || placements_[first].group >= 0;
-    if (count_of(value) == 1 ||
-        (converts_stored && (widens(value) || graph_[first].is<IotaOp>()) && node.operands.size() == 1)) {
+    if (count_of(value) == 1 || is_outer_product(value) ||
+        (converts_stored && (widening(value) >= 0 || graph_[first].is<IotaOp>()) && node.operands.size() == 1)) {
       return std::nullopt;
     }
     // Computing a mask again for each layer and head is the price of never storing tokens x tokens.

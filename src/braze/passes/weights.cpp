@@ -9,6 +9,7 @@
 #include "braze/passes/gates.h"
 #include "braze/passes/passes.h"
 #include "braze/passes/rewrite.h"
+#include "braze/support/target.h"
 
 namespace braze {
 namespace {
@@ -137,12 +138,12 @@ ValueId interleaved_product(Builder& builder, const Graph& graph, Node matmul, c
   return builder.reshape(in_order, graph[product.result].type.shape);
 }
 
-// The zeros after each row of a weight [N, K], so that all start on 16 bytes. A short row would grow by too much.
+// The zeros after each row of a weight [N, K], so that all start on a sector. A short row would grow by too much.
 int64_t row_padding(const TensorType& weight) {
   constexpr int64_t kMultiple = 16;
   const int64_t depth = weight.shape[1].value();
   const bool is_for_tensor_cores = is_half(weight.dtype) || weight.dtype == DType::kF32;
-  if (!is_for_tensor_cores || depth < 2 * kMultiple || depth * size_of(weight.dtype) % 16 == 0) return 0;
+  if (!is_for_tensor_cores || depth < 2 * kMultiple || depth * size_of(weight.dtype) % kSectorBytes == 0) return 0;
   return kMultiple - depth % kMultiple;
 }
 

@@ -8,6 +8,8 @@
 
 namespace braze {
 
+constexpr int64_t kSectorBytes = 32;  // what a GPU's L2 moves at a time
+
 // What one SM does in a clock: dense, counting a multiply-add as two. The tensor cores' 16-bit products sum in f32.
 struct FlopsPerClock {
   double f32 = 0;

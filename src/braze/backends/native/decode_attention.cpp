@@ -168,9 +168,7 @@ std::vector<Candidate> decode_attentions(const Region& region, const Workload& w
   std::vector<Candidate> candidates;
   if (!planner.applies()) return candidates;
   for (const int cluster : planner.clusters()) {
-    for (const auto& [warps, stages] :
-         {std::pair{8, 1}, {4, 2}, cluster == 0 ? std::pair{4, 1} : std::pair{8, 2}, {2, 1}}) {
-      if (warps == 2 && cluster != 0) continue;
+    for (const auto& [warps, stages] : {std::pair{8, 1}, {4, 2}, cluster == 0 ? std::pair{4, 1} : std::pair{8, 2}}) {
       // As many bytes are under way, whatever the cache's type.
       if (auto candidate = planner.candidate(warps, region.has_fp8_cache() ? 2 * stages : stages, cluster))
         candidates.push_back(std::move(*candidate));

@@ -9,6 +9,7 @@
 #include "braze/backends/library_gemm.h"
 #include "braze/backends/native/gemm.h"
 #include "braze/backends/native/kernels/gemm/wgmma_configs.h"
+#include "braze/backends/staged_operands.h"
 
 namespace braze {
 namespace {
@@ -68,6 +69,11 @@ double ending_cycles(const Region& region, const WgmmaTiling& tiling) {
 }
 
 double meeting_cycles(const WgmmaTiling& tiling) { return tiling.split_k > 2 ? 1500 : tiling.split_k > 1 ? 700 : 0; }
+
+// What an operand's bytes count for, where an SM would draw others at `bytes_per_us`.
+double load_scale(const Region& region, const GemmCosts& costs, size_t operand, double bytes_per_us) {
+  return straddles_sectors(region, operand) ? bytes_per_us / costs.straddling_bytes_per_us : 1;
+}
 
 bool splits_evenly(const WgmmaTiling& tiling) { return tiling.team_items() % tiling.parts() == 0; }
 
@@ -193,10 +199,16 @@ double estimate_us(const Region& region, const Workload& workload, const WgmmaDe
   cycles += tiling.multicast > 1 ? costs.dense_pair_cycles
             : tiling.split_k > 1 ? waves * (costs.dense_split_cycles + area / 8)
                                  : 0;
-  const double loaded = filled * config.left_bytes() + static_cast<double>(config.right_bytes()) / tiling.multicast;
-  const double l2_cycles = blocks * steps * loaded / workload.target.sm_count / costs.dense_l2_bytes_per_cycle;
+  const double left = filled * config.left_bytes();
+  const double right = static_cast<double>(config.right_bytes()) / tiling.multicast;
+  const double l2_rate = costs.dense_l2_bytes_per_cycle * costs.dense_cycles_per_us;
+  // The ring's first lap takes one trip, however its rows lie.
+  const double drawn =
+      std::lerp(left * load_scale(region, costs, 0, l2_rate) + right * load_scale(region, costs, 1, l2_rate),
+                left + right, std::min(tiling.stages / (waves * steps), 1.0));
+  const double l2_cycles = blocks * steps * drawn / workload.target.sm_count / costs.dense_l2_bytes_per_cycle;
   // Reading L2 takes some of the power.
-  const double rate = costs.dense_tensor_share / (1 + loaded / area / 16) * workload.target.tensor_flops;
+  const double rate = costs.dense_tensor_share / (1 + (left + right) / area / 16) * workload.target.tensor_flops;
   const double bound_us = std::max(workload.roofline_us(region.bytes(), costs.dense_memory_share, region.flops(), rate),
                                    l2_cycles / costs.dense_cycles_per_us);
   return costs.dense_start_us + blended(bound_us, cycles / costs.dense_cycles_per_us, costs.dense_blend);
@@ -338,7 +350,8 @@ double estimate_us(const Region& region, const Workload& workload, const WgmmaPa
   const double decoding = costs.packed_decode_cycles * (config.scales_sums ? 18.0 / 22 : 1);
   const double band = std::max(std::max(tiling.n / 2, 12) + decoding + gaps,
                                costs.packed_row_cycles * tiling.n + (groups == 1 ? gaps : 0));
-  const double loaded = 32.0 * tiling.n / tiling.multicast + 2.0 * config.format.bits * tiling.m();
+  const double row_scale = load_scale(region, costs, 0, costs.packed_l2_bytes_per_cycle * costs.packed_cycles_per_us);
+  const double loaded = 32.0 * row_scale * tiling.n / tiling.multicast + 2.0 * config.format.bits * tiling.m();
   const double step =
       std::max({tiling.consumers * tiling.bands * band, kFastestFeeding, loaded / costs.packed_l2_bytes_per_cycle}) +
       loaded / 1000;

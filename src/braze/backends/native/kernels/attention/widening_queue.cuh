@@ -38,12 +38,14 @@ class WideningQueue {
   BRAZE_FN void widen_all(int warp) {
     for (;; cursor_.advance()) {
       places_.wait_until_full(cursor_);
-      const auto [stage, full] = entry();
+      // By the lane that releases its place, or racecheck couldn't see that the read comes first.
+      const Entry next = threadIdx.x % kWarpSize == 0 ? entry() : Entry{};
+      const u32 stage = shuffle(next.stage, 0);
       if (stage == 0) return;
       widen(Tile{stage}, warp);
       fence_async_proxy();
       __syncwarp();
-      if (threadIdx.x % kWarpSize == 0) full.arrive();
+      if (threadIdx.x % kWarpSize == 0) next.full.arrive();
       places_.release(cursor_.stage);
     }
   }
