@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 
 import braze
 from onnx_sketch import Sketch, assert_same
@@ -46,6 +47,17 @@ def test_work_behind_a_broadcast_is_done_once(target):
     sketch = Sketch()
     sketch.show("Mul", sketch.input("x", ["n", 64]), sketch.step("Erf", sketch.input("y", [64])))
     assert launch_names(sketch.compile(target)) == ["erf", "mul"]
+
+
+@pytest.mark.parametrize(("width", "names"), [(1, ["cast+mul+cos", "cast+mul+sin"]), (64, ["cast+mul+cos", "sin"])])
+def test_only_an_outer_product_is_computed_for_each_reader(target, width, names):
+    sketch = Sketch()
+    positions = sketch.step("Cast", sketch.input("positions", ["n", width], np.int32), to=TensorProto.FLOAT)
+    angles = sketch.step("Mul", positions, np.linspace(0, 1, 64, dtype=np.float32))
+    sketch.show("Cos", angles)
+    sketch.show("Sin", angles)
+    assert launch_names(sketch.compile(target, fusion="vertical")) == names
+    sketch.assert_right(target, sketch.feed(n=5))
 
 
 def test_a_long_chain_is_cut_into_regions(target):

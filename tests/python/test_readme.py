@@ -1,7 +1,10 @@
 """The commands and the Python of the README and of the pages for tasks, run as they are written."""
 
+import json
 import os
 import re
+import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,10 +12,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from checkpoints import save_float
 from hub import MINILM, hub_file
 from oracle import relative_error, run_onnxruntime
+from small_tokenizers import TEMPLATE, tokenizer_files, write
 
 ROOT = Path(__file__).resolve().parents[2]
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct", "model.safetensors"
 
 
 def blocks(language, page="README.md"):
@@ -28,7 +34,7 @@ def options(braze_program):
 
 def test_the_readme_works_as_written(options, tmp_path):
     source = hub_file(*MINILM)
-    hub_file("HuggingFaceTB/SmolLM2-135M-Instruct", "model.safetensors")
+    hub_file(*SMOLLM)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
 
     [commands] = [block for block in blocks("sh") if not block.startswith(("make", "braze serve"))]
@@ -47,6 +53,33 @@ def test_the_readme_works_as_written(options, tmp_path):
     results = np.load(folder / "results.npz")
     assert relative_error(results["last_hidden_state"], expected["last_hidden_state"]) < 1e-2
     assert len(results["new_ids"]) > 0
+
+
+def test_the_page_on_chat_works_as_written(options, tmp_path):
+    hub_file(*SMOLLM)
+    folder = tmp_path / "my-checkpoint"
+    save_float(folder, vocab_size=259, num_hidden_layers=1)
+    write(folder, tokenizer_files(chat_template=TEMPLATE))
+    [commands] = blocks("sh", "docs/chat.md")
+    published, *own = (
+        subprocess.check_output(["bash", "-ec", command], cwd=tmp_path, input="Hi\n", **options)
+        for command in commands.splitlines()
+    )
+    assert "force" in published and all(answer.strip() for answer in own)
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+def test_the_page_on_serving_works_as_written_but_for_its_port(options):
+    from servers import serving  # which skips without OpenAI's client
+
+    hub_file(*SMOLLM)
+    commands = blocks("sh", "docs/serving.md")[0]
+    start, request = commands.split("\n", 1)
+    program, verb, model, *flags = shlex.split(start)
+    with serving(model, *flags, program=(program, verb), **options["env"]) as server:
+        request = request.replace("localhost:8000", server.url)
+        answer = json.loads(subprocess.check_output(["bash", "-ec", request], env=options["env"] | {"no_proxy": "*"}))
+    assert "force" in answer["choices"][0]["message"]["content"]
 
 
 def test_the_page_on_search_works_as_written_and_without_pytorch(options, tmp_path):

@@ -90,8 +90,8 @@ std::vector<Candidate> with_staged_operands(const Backend& backend, const Region
                           (stages_right || has_padded_weight(region));
   Region staged = region;
   std::vector<PlannedLaunch> copies;
-  const bool may_gain = is_16_bit && needs_layout && workload.target.has_tma && straddles_sectors(region, 0) &&
-                        workload.for_configs()(region.domain[1]) >= kManyRows;
+  const bool may_gain = is_16_bit && needs_layout && !stages_right && workload.target.has_tma &&
+                        straddles_sectors(region, 0) && workload.for_configs()(region.domain[1]) >= kManyRows;
   if (pads_depth || may_gain || !suits(region, 0, backend.operands)) copies.push_back(stage(region, 0, staged));
   if (stages_right) copies.push_back(stage(region, 1, staged));
   if (copies.empty()) return {};

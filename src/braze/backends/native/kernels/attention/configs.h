@@ -69,7 +69,7 @@ struct WgmmaAttentionConfig {
   }
 
   // Shared memory has the rings of Q, K and V, each warp's tile of results, the tasks, the rings' mbarriers, and
-  // for an FP8 cache the queue of stages to widen: an mbarrier and as many bytes again for each place.
+  // for an FP8 cache the queue of stages to widen: for each place, two mbarriers and an entry of their size.
   constexpr int queue_places() const { return is_fp8 ? 2 * stages + 1 : 0; }
   constexpr int keys_start() const { return query_stages * tiles.query_bytes(); }
   constexpr int values_start() const { return keys_start() + stages * tiles.key_bytes(); }
