@@ -17,10 +17,10 @@ python_says() { "$python" -c "import importlib.util, os, sys, sysconfig; sys.exi
 missing=()
 need() { "${@:2}" || missing+=("$1"); }
 if [[ ${1:-} == test ]]; then
-  stake="Tests of the profiler's page will be skipped. To have them"
+  stake="Tests of the serving page or of the profiler's will be skipped. To have them"
+  need curl has_command curl
   # Ubuntu has it only as a snap, which can't read the tests' temporary files.
-  grep -qsx ID=debian /etc/os-release || exit 0
-  need chromium has_command chromium
+  if grep -qsx ID=debian /etc/os-release; then need chromium has_command chromium; fi
   ((${#missing[@]})) || exit 0
 elif [[ ${1:-} == fuzz ]]; then
   stake="If the fuzzers don't build"
