@@ -40,7 +40,8 @@ if(BRAZE_COMPILER)
   target_link_libraries(braze_compiler PRIVATE $<BUILD_INTERFACE:Boost::headers>)
   # Their loops need vectorising.
   set_source_files_properties(src/braze/compiler/compare/reference.cpp src/braze/compiler/calibration/gptq.cpp
-    src/braze/compiler/calibration/rounding.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math" SKIP_PRECOMPILE_HEADERS ON)
+    src/braze/compiler/calibration/grid_search.cpp src/braze/compiler/calibration/rounding.cpp
+    PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math" SKIP_PRECOMPILE_HEADERS ON)
   braze_use_json(frontends tuner compiler)
   braze_embed(braze_backends
     GLOB backends/*/kernels/*.* backends/*/kernels/*/* backends/codegen/scalar.h backends/codegen/packed_matrix.h support/half.h

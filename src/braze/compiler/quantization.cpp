@@ -147,7 +147,7 @@ Calibration Quantization::calibrate_or_recall(const Graph& graph, std::span<cons
   }
   try {
     Calibration result = calibrate(task, samples_for(graph, rows, model_digest), device(), options_.reporter);
-    store_calibration(cache_, key, result);
+    store_calibration(cache_, key, result, settings_.jobs);
     return result;
   } catch (const OutOfMemory& error) {
     throw OutOfMemory(error.shortage(), calibration_ == "self"

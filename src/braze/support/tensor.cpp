@@ -1,5 +1,7 @@
 #include "braze/support/tensor.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstdlib>
 
@@ -18,10 +20,14 @@ int64_t element_count(std::span<const int64_t> extents) {
 
 Tensor::Tensor(DType dtype, Extents extents)
     : dtype_(dtype), extents_(std::move(extents)), size_(element_count(extents_)) {
-  constexpr int64_t kAlignment = 64;
-  const int64_t bytes = checked_add(checked_multiply(size_, size_of(dtype)), kAlignment) / kAlignment * kAlignment;
-  void* memory = std::aligned_alloc(kAlignment, static_cast<size_t>(bytes));
+  // A weight's copy is written once, and faulting in its small pages would take longer than that.
+  constexpr int64_t kHugePage = 2 << 20;
+  const int64_t wanted = checked_multiply(size_, size_of(dtype));
+  const int64_t alignment = wanted >= 16 * kHugePage ? kHugePage : 64;
+  const int64_t bytes = checked_add(wanted, alignment) / alignment * alignment;
+  void* memory = std::aligned_alloc(static_cast<size_t>(alignment), static_cast<size_t>(bytes));
   if (memory == nullptr) fail("out of host memory: a tensor needs {} bytes", bytes);
+  if (alignment == kHugePage) madvise(memory, static_cast<size_t>(bytes), MADV_HUGEPAGE);
   data_ = memory;
   owner_ = std::shared_ptr<void>(memory, std::free);
 }

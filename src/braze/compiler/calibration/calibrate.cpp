@@ -5,23 +5,16 @@
 
 #include "braze/compiler/calibration/divergence.h"
 #include "braze/compiler/calibration/gptq.h"
+#include "braze/compiler/calibration/grid_search.h"
 #include "braze/compiler/calibration/sensitivity.h"
 #include "braze/compiler/calibration/statistics.h"
 #include "braze/passes/grid.h"
-#include "braze/runtime/cpu/openblas.h"
 #include "braze/runtime/signature.h"
 #include "braze/support/arithmetic.h"
 #include "braze/support/parallel.h"
 
 namespace braze {
 namespace {
-
-// f32[N, K], of all its matmuls.
-Tensor stacked_weights(const Site& site, int threads) {
-  std::vector<Tensor> parts;
-  for (const QuantizableMatmul& each : site.matmuls) parts.push_back(widened(each.matrix, threads));
-  return stacked_rows(parts, site.depth());
-}
 
 Rounding stacked(std::span<const Rounding> parts) {
   Rounding whole = parts.front();
@@ -60,24 +53,21 @@ Tensor some_rows(const Tensor& matrix, int64_t most) {
   return chosen.cast(DType::kF32);
 }
 
-Tensor times_transpose(const Tensor& rows, const Tensor& weights, int threads) {
-  constexpr int64_t kTaskChannels = 1024;
-  const int64_t channels = weights.extents()[0];
-  const int64_t depth = weights.extents()[1];
-  Tensor result(DType::kF32, {rows.extents()[0], channels});
-  parallel_for(ceil_divide(channels, kTaskChannels), threads, [&](int64_t task) {
-    const int64_t first = task * kTaskChannels;
-    openblas_services().gemm_f32(false, true, rows.extents()[0], std::min(kTaskChannels, channels - first), depth,
-                                 rows.data<float>(), depth, weights.data<float>() + first * depth, depth,
-                                 result.mutable_data<float>() + first, channels);
-  });
-  return result;
+// Of an f32 matrix.
+Tensor rows_of(const Tensor& matrix, int64_t first, int64_t count) {
+  const int64_t width = matrix.extents()[1];
+  return {DType::kF32, {count, width}, matrix.data<float>() + first * width, std::make_shared<Tensor>(matrix)};
 }
 
 class Calibrating {
  public:
   Calibrating(const CalibrationTask& task, std::span<const Batch> batches, LocalDevice& device)
-      : task_(task), device_(device), floats_(task.graph, batches, device), quantized_(floats_) {}
+      : task_(task),
+        device_(device),
+        algebra_(device),
+        pool_(device.threads()),
+        floats_(task.graph, batches, device),
+        quantized_(floats_) {}
 
   void add(const Site& site, const QuantizeMode& mode) { keep(site, round(site, mode)); }
 
@@ -88,20 +78,27 @@ class Calibrating {
     constexpr double kAllowedNats = 0.001;
     const QuantizableMatmul& head = site.matmuls.front();
     const int threads = device_.threads();
+    const auto rows_of_run = [&](StagedRun& run) {
+      return device_.upload(some_rows(run.rows_on_host(site.input, site.depth()), kRows));
+    };
+    const auto logits = [&](const DeviceTensor& rows, const Tensor& weights) {
+      return device_.download(algebra_.times_transpose(rows, device_.upload(weights)));
+    };
     const Tensor weights = widened(head.matrix, threads);
-    const Tensor wanted =
-        times_transpose(some_rows(floats_.rows_at(site.input, site.depth()), kRows), weights, threads);
-    const Tensor rows = some_rows(quantized_.rows_at(site.input, site.depth()), kRows);
+    const Tensor wanted = logits(rows_of_run(floats_), weights);
+    const DeviceTensor rows = rows_of_run(quantized_);
     const auto kl_with = [&](const Tensor& matrix) {
-      return divergence_between(wanted, times_transpose(rows, matrix, threads), threads).kl;
+      return divergence_between(wanted, logits(rows, matrix), threads).kl;
     };
     const double allowed = kl_with(weights) * kAllowedShare + kAllowedNats;
     if (!head.is_table) {
       const Rounded rounded = round(site, task_.mode);
-      if (kl_with(rounded.weights.front().dequantized(rounded.factors)) <= allowed) return keep(site, rounded);
+      if (kl_with(rounded.weights.front().dequantized(DType::kF32, threads, rounded.factors)) <= allowed)
+        return keep(site, rounded);
     }
     QuantizedMatrix wide = quantize_matrix(head.matrix, kInt8Mode, head.activations, threads);
-    if (kl_with(rounding_of(wide).dequantized()) <= allowed) result_.weights[head.matmul] = std::move(wide);
+    if (kl_with(rounding_of(wide, threads).dequantized(DType::kF32, threads)) <= allowed)
+      result_.weights[head.matmul] = std::move(wide);
   }
 
   Calibration finish() && { return std::move(result_); }
@@ -116,34 +113,39 @@ class Calibrating {
   Rounded round_experts(const Site& site, const QuantizeMode& mode) {
     const auto& [matmul, matrix, activations, is_table] = site.matmuls.front();
     const Tensor weights = widened(matrix, device_.threads());
-    const std::vector<Tensor> ends = quantized_.at(*site.group_ends);
-    const std::vector<Tensor> inputs = quantized_.at(site.input);
+    GroupStatistics groups(site, quantized_, algebra_);
     floats_.at(site.input);
-    std::vector<Rounding> experts(ends.front().size());
-    const int64_t channels = matrix.channels / std::ssize(experts);
-    const std::vector<float> no_drift(channels * matrix.depth);
+    const int64_t channels = matrix.channels / groups.groups();
     const std::vector<float> ones(matrix.depth, 1);
-    parallel_for(std::ssize(experts), device_.threads(),
-                 [&, name = matrix.data->name(), type = activations](int64_t i) {
-                   const Statistics statistics = group_statistics(site, inputs, ends, i);
-                   experts[i] = Gptq(statistics.hessian, statistics.rows, 1)
-                                    .round(weights.data<float>() + i * std::ssize(no_drift), no_drift.data(), channels,
-                                           ones, mode, type, name);
-                 });
+    std::vector<Rounding> experts;
+    for (int64_t i = 0; i < groups.groups(); ++i) {
+      const Statistics statistics = groups.of(i);
+      const Gptq gptq(statistics.hessian, statistics.rows, algebra_);
+      const Tensor own = rows_of(weights, i * channels, channels);
+      Rounding grids = search_grids(own, ones, gptq.costs(), mode, activations, matrix.data->name(), pool_);
+      experts.push_back(gptq.round(std::move(grids), device_.upload(own), std::nullopt, ones, pool_));
+    }
     return {ones, {stacked(experts)}};
   }
 
   Rounded round(const Site& site, const QuantizeMode& mode) {
     if (site.group_ends) return round_experts(site, mode);
-    const Tensor weights = stacked_weights(site, device_.threads());
-    const Statistics statistics = gather_statistics(site, weights, floats_, quantized_, device_);
-    const Gptq gptq(statistics.hessian, statistics.rows, device_.threads());
+    std::vector<Tensor> matrices;
+    const DeviceTensor weights = device_.allocate(DType::kF32, {site.channels(), site.depth()});
+    for (int64_t top = 0; const QuantizableMatmul& each : site.matmuls) {
+      matrices.push_back(widened(each.matrix, device_.threads()));
+      device_.upload(matrices.back().data(), weights.rows(top, each.matrix.channels));
+      top += each.matrix.channels;
+    }
+    const Statistics statistics = gather_statistics(site, weights, floats_, quantized_, algebra_);
+    const Gptq gptq(statistics.hessian, statistics.rows, algebra_);
     Rounded rounded{site.absorbers ? gptq.column_factors(weights) : std::vector<float>(site.depth(), 1)};
-    int64_t first = 0;
-    for (const auto& [matmul, matrix, activations, is_table] : site.matmuls) {
-      rounded.weights.push_back(gptq.round(weights.data<float>() + first, statistics.drift.data<float>() + first,
-                                           matrix.channels, rounded.factors, mode, activations, matrix.data->name()));
-      first += matrix.channels * matrix.depth;
+    for (int64_t top = 0; const auto& [matmul, matrix, activations, is_table] : site.matmuls) {
+      Rounding grids = search_grids(matrices[rounded.weights.size()], rounded.factors, gptq.costs(), mode, activations,
+                                    matrix.data->name(), pool_);
+      rounded.weights.push_back(gptq.round(std::move(grids), weights.rows(top, matrix.channels),
+                                           statistics.drift->rows(top, matrix.channels), rounded.factors, pool_));
+      top += matrix.channels;
     }
     return rounded;
   }
@@ -159,8 +161,8 @@ class Calibrating {
                                                         matrix_of(rounded.weights[i], matrix.data->name()))
                                            .first->second;
       result_.weights[matmul] = stored;
-      const auto produce = [weight = rounding, factors = rounded.factors, dtype] {
-        return weight.dequantized(factors).cast(dtype);
+      const auto produce = [weight = rounding, factors = rounded.factors, dtype, threads = device_.threads()] {
+        return weight.dequantized(dtype, threads, factors);
       };
       quantized_.replace_weight(matmul, Constant::deferred(dtype, stored.codes->extents(), produce));
     }
@@ -177,6 +179,8 @@ class Calibrating {
 
   const CalibrationTask& task_;
   LocalDevice& device_;
+  Algebra algebra_;
+  ThreadPool pool_;
   StagedRun floats_;
   StagedRun quantized_;
   std::map<std::pair<FloatMatrix, DType>, std::pair<Rounding, QuantizedMatrix>> shared_;
@@ -207,15 +211,17 @@ int64_t CalibrationTask::rows_of(const Batch& batch) const {
 double CalibrationTask::seconds(const LocalDevice& device, int64_t rows, bool samples_text) const {
   constexpr double kFlopsToSearch = 1500;  // what a weight's grid and its copies cost, as a product's operations
   double each_row = (samples_text ? 8 : 4) * weights_for_each_row(graph);
+  double once = 0;
   double on_host = 0;
   for (const Site& site : find_sites(graph, matmuls)) {
     const auto depth = static_cast<double>(site.depth());
     const double weights = depth * static_cast<double>(site.channels());
     each_row +=
         site.group_ends ? 4 * weights_for_each_row(graph, graph[site.matmuls.front().matmul]) : statistics_flops(site);
-    on_host += depth * depth * depth / 3 + weights * (2 * depth + kFlopsToSearch);
+    once += depth * (depth * depth + 2 * weights);
+    on_host += weights * kFlopsToSearch;
   }
-  return each_row * static_cast<double>(rows) / device.flops() + on_host / device.host_flops();
+  return (each_row * static_cast<double>(rows) + once) / device.flops() + on_host / device.host_flops();
 }
 
 Calibration calibrate(const CalibrationTask& task, std::span<const Batch> batches, LocalDevice& device,

@@ -2,70 +2,72 @@
 
 #include <algorithm>
 #include <cmath>
-
-#include "braze/runtime/cpu/openblas.h"
-#include "braze/support/arithmetic.h"
-#include "braze/support/parallel.h"
+#include <numeric>
 
 namespace braze {
 
+// L^T is L^-1 times the matrix, so factoring is a substitution that finds each corner on its way.
+Cholesky::Cholesky(const DeviceTensor& matrix, std::span<const float> damping, Algebra& algebra)
+    : algebra_(algebra),
+      upper_(algebra.device().allocate(DType::kF32, matrix.extents)),
+      inverses_(algebra.device().allocate(DType::kF32, {size(), kBlock})),
+      corners_(size() * kBlock) {
+  LocalDevice& device = algebra.device();
+  Tensor counting(DType::kI32, {size()});
+  std::iota(counting.mutable_data<int32_t>(), counting.mutable_data<int32_t>() + size(), 0);
+  const DeviceTensor columns = device.upload(counting);
+  const DeviceTensor room = device.allocate(DType::kF32, {kBlock, kBlock});
+  substitute(matrix, upper_, [&](int64_t first, const DeviceTensor& rest) {
+    const int64_t width = rest.extents[0];
+    const DeviceTensor corner = room.part(0, {width, width});
+    algebra.take_columns(rest, columns.part(first, {width}), corner);
+    device.upload(factor_corner(first, device.download(corner), damping).data(), inverse_at(first));
+  });
+}
+
+DeviceTensor Cholesky::solve(const DeviceTensor& b) const {
+  DeviceTensor result = algebra_.device().allocate(DType::kF32, b.extents);
+  substitute(b, result, {});
+  return result;
+}
+
 // Left-looking, so that each block is written once, after one long product.
-Cholesky::Cholesky(std::vector<float> matrix, std::span<const float> floors, int threads)
-    : size_(std::ssize(floors)), lower_(std::move(matrix)), inverses_(round_up(size_, kBlock) * kBlock) {
-  constexpr int64_t kTaskRows = 256;
-  const HostGemm<float> gemm = openblas_services().gemm_f32;
-  ThreadPool pool(threads);
-  for (int64_t first = 0; first < size_; first += kBlock) {
-    const int64_t width = std::min(kBlock, size_ - first);
-    // So many rows of this block's columns, less what the earlier columns explain.
-    const auto remainder = [&](int64_t top, int64_t height) {
-      std::vector<float> rest(height * width);
-      if (first > 0) gemm(false, true, height, width, first, row(top), size_, row(first), size_, rest.data(), width);
-      for (int64_t i = 0; i < height; ++i) {
-        for (int64_t j = 0; j < width; ++j) rest[i * width + j] = row(top + i)[first + j] - rest[i * width + j];
-      }
-      return rest;
-    };
-    const std::vector<float> corner = remainder(first, width);
-    for (int64_t i = 0; i < width; ++i) std::copy_n(&corner[i * width], width, &lower_[(first + i) * size_ + first]);
-    factor_diagonal(first, floors);
-    pool.run(ceil_divide(size_ - first - width, kTaskRows), [&](int64_t task) {
-      const int64_t top = first + width + task * kTaskRows;
-      const int64_t height = std::min(kTaskRows, size_ - top);
-      gemm(false, true, height, width, width, remainder(top, height).data(), width, inverse_at(first), kBlock,
-           &lower_[top * size_ + first], size_);
-    });
+void Cholesky::substitute(const DeviceTensor& b, const DeviceTensor& result, const BlockVisitor& visit) const {
+  const DeviceTensor room = algebra_.device().allocate(DType::kF32, {kBlock, b.extents[1]});
+  for (int64_t first = 0; first < size(); first += kBlock) {
+    const int64_t height = std::min(kBlock, size() - first);
+    const DeviceTensor block = b.rows(first, height);
+    const DeviceTensor rest = first == 0 ? block : room.rows(0, height);
+    if (first > 0) algebra_.subtract_earlier(block, upper_.rows(0, first), result.rows(0, first), rest);
+    if (visit) visit(first, rest);
+    algebra_.multiply(inverse_at(first), rest, result.rows(first, height));
   }
 }
 
-void Cholesky::factor_diagonal(int64_t first, std::span<const float> floors) {
-  const int64_t width = std::min(kBlock, size_ - first);
-  const auto at = [&](int64_t i, int64_t j) -> float& { return lower_[(first + i) * size_ + first + j]; };
-  float* const inverse = &inverses_[first * kBlock];
+Tensor Cholesky::factor_corner(int64_t first, const Tensor& corner, std::span<const float> damping) {
+  const int64_t width = corner.extents()[0];
+  const auto lower = [&](int64_t i, int64_t j) -> float& { return corners_[(first + i) * kBlock + j]; };
+  Tensor result(DType::kF32, corner.extents());
+  auto* const inverse = result.mutable_data<float>();
   for (int64_t i = 0; i < width; ++i) {
     for (int64_t j = 0; j <= i; ++j) {
-      double rest = at(i, j);
-      for (int64_t k = 0; k < j; ++k) rest -= double{at(i, k)} * at(j, k);
-      at(i, j) = static_cast<float>(j < i ? rest / at(j, j) : std::sqrt(std::max<double>(rest, floors[first + i])));
+      double rest = corner.data<float>()[i * width + j];
+      for (int64_t k = 0; k < j; ++k) rest -= double{lower(i, k)} * lower(j, k);
+      lower(i, j) =
+          static_cast<float>(j < i ? rest / lower(j, j) : std::sqrt(std::max(rest, 0.0) + damping[first + i]));
     }
-    for (int64_t j = 0; j <= i; ++j) {
+    for (int64_t j = 0; j < width; ++j) {
       double rest = j == i ? 1 : 0;
-      for (int64_t k = j; k < i; ++k) rest -= double{at(i, k)} * inverse[k * kBlock + j];
-      inverse[i * kBlock + j] = static_cast<float>(rest / at(i, i));
+      for (int64_t k = j; k < i; ++k) rest -= double{lower(i, k)} * inverse[k * width + j];
+      inverse[i * width + j] = static_cast<float>(rest / lower(i, i));
     }
   }
+  return result;
 }
 
-void Cholesky::solve(float* b, int64_t columns) const {
-  const HostGemm<float> gemm = openblas_services().gemm_f32;
-  std::vector<float> rest(kBlock * columns);
-  for (int64_t first = 0; first < size_; first += kBlock) {
-    const int64_t height = std::min(kBlock, size_ - first);
-    float* const block = b + first * columns;
-    if (first > 0) gemm(false, false, height, columns, first, row(first), size_, b, columns, rest.data(), columns);
-    for (int64_t i = 0; i < height * columns; ++i) rest[i] = block[i] - rest[i];
-    gemm(false, false, height, columns, height, inverse_at(first), kBlock, rest.data(), columns, block, columns);
-  }
+DeviceTensor Cholesky::inverse_at(int64_t first) const {
+  const int64_t width = std::min(kBlock, size() - first);
+  return inverses_.part(first * kBlock, {width, width});
 }
 
 }  // namespace braze

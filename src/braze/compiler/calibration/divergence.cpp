@@ -54,12 +54,15 @@ FloatModel::FloatModel(const Graph& imported, std::optional<DType> precision, st
 
 Tensor FloatModel::logits(const Reporter& reporter,
                           const std::function<void(const std::string&, const Tensor&)>& on_layer) {
-  const auto rows_at = [&](ValueId value) { return run_.rows_at(value, graph_[value].type.shape.back().value()); };
+  const auto rows_at = [&](ValueId value) { return run_.rows_on_host(value, graph_[value].type.shape.back().value()); };
   const std::map<int32_t, ValueId> layers = layer_outputs(graph_);
   for (int64_t done = 0; const auto& [source, value] : layers) {
     reporter.progress("running the float model", done++, std::ssize(layers));
-    const Tensor output = rows_at(value);
-    if (on_layer) on_layer(graph_.sources[source].name, output);
+    if (on_layer) {
+      on_layer(graph_.sources[source].name, rows_at(value));
+    } else {
+      run_.at(value);
+    }
   }
   return rows_at(graph_.outputs.front().value);
 }

@@ -7,27 +7,34 @@
 
 #include "braze/compiler/calibration/cholesky.h"
 #include "braze/compiler/calibration/rounding.h"
+#include "braze/support/parallel.h"
 
 namespace braze {
 
 class Gptq {
  public:
   // `hessian` is X^T X, f32[K, K], over so many rows.
-  Gptq(const Tensor& hessian, int64_t rows, int threads);
+  Gptq(const DeviceTensor& hessian, int64_t rows, Algebra& algebra);
+
+  // Of a unit of squared error in each column, once the others have made up for it.
+  std::span<const float> costs() const { return costs_; }
 
   // What to multiply each column of the weights, f32[N, K], by: AWQ's scales, in closed form. A column that matters
   // more gets finer steps. None is below 1, so no activation grows when it is divided by its own.
-  std::vector<float> column_factors(const Tensor& weights) const;
+  std::vector<float> column_factors(const DeviceTensor& weights) const;
 
-  // Of `channels` rows of the weights, times the factors. `drift` is D^T X, in the same shape.
-  Rounding round(const float* weights, const float* drift, int64_t channels, std::span<const float> factors,
-                 const QuantizeMode& mode, DType activations, std::string_view name) const;
+  // Adds the codes of the weights, times the factors, to `grids`. `drift` is D^T X, in the weights' shape.
+  Rounding round(Rounding grids, const DeviceTensor& weights, const std::optional<DeviceTensor>& drift,
+                 std::span<const float> factors, ThreadPool& pool) const;
 
  private:
-  int threads_;
+  Gptq(const DeviceTensor& hessian, const Tensor& diagonal, int64_t rows, Algebra& algebra);
+
+  Algebra& algebra_;
   std::vector<int64_t> order_;  // the columns, the least important first
-  Cholesky factor_;             // in that order
-  std::vector<float> costs_;    // of a unit of squared error in each column, once the others have made up for it
+  DeviceTensor device_order_;
+  Cholesky factor_;  // in that order
+  std::vector<float> costs_;
 };
 
 }  // namespace braze

@@ -49,7 +49,9 @@ LocalDevice::LocalDevice(const GpuTest& suits, int ordinal, int threads, Cache& 
     : ordinal_(ordinal),
       cache_(cache),
       options_(options_for(suits, ordinal, threads, name_)),
-      settings_(resolve(options_, cache)) {
+      settings_(resolve(options_, cache)),
+      device_(Device::for_plan({.target = options_.target}, ordinal)),
+      queue_(device_.make_queue()) {
   settings_.has_buckets = false;
 }
 
@@ -82,14 +84,94 @@ Model LocalDevice::load(const Graph& graph, std::optional<LanguageModel> languag
   return Model::load(folder / "model.braze", ordinal_);
 }
 
-std::vector<Batch> LocalDevice::run(const Graph& graph, std::span<const Batch> batches) {
-  auto known = std::ranges::find_if(compiled_, [&](const auto& entry) { return are_alike(entry.first, graph); });
-  if (known == compiled_.end()) known = compiled_.emplace(known, graph, load(graph));
-  const Model& model = known->second;
-  Context context(model.executable(), model.entry_point(), cache_for_steps(model, batches));
-  std::vector<Batch> results;
-  for (const Batch& batch : batches) results.push_back(context.run(batch));
-  return results;
+Model LocalDevice::compiled(const Graph& graph) {
+  const auto known = std::ranges::find_if(compiled_, [&](const auto& entry) { return are_alike(entry.first, graph); });
+  return known != compiled_.end() ? known->second : compiled_.emplace_back(graph, load(graph)).second;
+}
+
+DeviceTensor LocalDevice::allocate(DType dtype, Extents extents) {
+  DeviceTensor tensor{dtype, std::move(extents)};
+  tensor.memory = device_.allocate(tensor.byte_size(), "a layer's samples and weights");
+  return tensor;
+}
+
+DeviceTensor LocalDevice::zeros(Extents extents) {
+  DeviceTensor tensor = allocate(DType::kF32, std::move(extents));
+  const int64_t bytes = tensor.byte_size();
+  const std::vector<std::byte> start(std::min<int64_t>(bytes, 1 << 16));
+  copy(tensor.memory.get(), start.data(), std::ssize(start), Queue::Direction::kToDevice);
+  for (int64_t done = std::ssize(start); done < bytes; done *= 2) {
+    copy(tensor.memory.get() + done, tensor.memory.get(), std::min(done, bytes - done),
+         Queue::Direction::kWithinDevice);
+  }
+  return tensor;
+}
+
+DeviceTensor LocalDevice::upload(const Tensor& tensor) {
+  if (!is_gpu()) {
+    const auto owner = std::make_shared<Tensor>(tensor);
+    return {tensor.dtype(), tensor.extents(), Memory(owner, owner->mutable_data())};
+  }
+  DeviceTensor result = allocate(tensor.dtype(), tensor.extents());
+  upload(tensor.data(), result);
+  return result;
+}
+
+Tensor LocalDevice::download(const DeviceTensor& tensor) {
+  if (!is_gpu()) return {tensor.dtype, tensor.extents, tensor.memory.get(), tensor.memory};
+  Tensor result(tensor.dtype, tensor.extents);
+  download(tensor, result.mutable_data());
+  return result;
+}
+
+void LocalDevice::upload(const void* from, const DeviceTensor& to) {
+  copy(to.memory.get(), from, to.byte_size(), Queue::Direction::kToDevice);
+}
+
+void LocalDevice::download(const DeviceTensor& from, void* to) {
+  copy(to, from.memory.get(), from.byte_size(), Queue::Direction::kToHost);
+}
+
+std::byte* LocalDevice::staging(int64_t bytes) {
+  if (bytes > staging_bytes_) {
+    staging_ = device_.allocate_shared(bytes);
+    staging_bytes_ = bytes;
+  }
+  return staging_.get();
+}
+
+void LocalDevice::copy(void* to, const void* from, int64_t bytes, Queue::Direction direction) {
+  queue_->submit(queue_->own_stream(), [&](Stream stream) { queue_->copy(to, from, bytes, direction, stream); });
+  queue_->synchronize();
+}
+
+DeviceFunction::DeviceFunction(LocalDevice& device, const Graph& graph, std::span<const Batch> steps)
+    : device_(device),
+      model_(device.compiled(graph)),
+      context_(model_.executable(), model_.entry_point(), cache_for_steps(model_, steps)) {}
+
+std::vector<Extents> DeviceFunction::output_extents(const std::vector<DeviceTensor>& inputs) const {
+  std::vector<Extents> extents;
+  for (const DeviceTensor& input : inputs) extents.push_back(input.extents);
+  return model_.output_shapes(extents);
+}
+
+void DeviceFunction::run(const std::vector<DeviceTensor>& inputs, const std::vector<DeviceTensor>& outputs) {
+  const auto views = [](const std::vector<DeviceTensor>& tensors) {
+    std::vector<TensorView> result;
+    for (const DeviceTensor& tensor : tensors) result.push_back(tensor.view());
+    return result;
+  };
+  context_.enqueue(views(inputs), views(outputs), context_.own_stream());
+  context_.synchronize();
+}
+
+std::vector<DeviceTensor> DeviceFunction::run(const std::vector<DeviceTensor>& inputs) {
+  std::vector<DeviceTensor> outputs;
+  for (Extents& extents : output_extents(inputs))
+    outputs.push_back(device_.allocate(model_.outputs()[outputs.size()].type.dtype, std::move(extents)));
+  run(inputs, outputs);
+  return outputs;
 }
 
 }  // namespace braze

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "braze/compiler/calibration/device_tensor.h"
 #include "braze/compiler/settings.h"
 #include "braze/runtime/model.h"
 
@@ -32,16 +33,49 @@ class LocalDevice {
 
   // `graph` is ready for fusion.
   Model load(const Graph& graph, std::optional<LanguageModel> language_model = {});
-  // The outputs for each batch. Graphs with the same nodes are compiled once, so their weights should be inputs.
-  std::vector<Batch> run(const Graph& graph, std::span<const Batch> batches);
+  // The same, but graphs with the same nodes are compiled once, so their weights should be inputs.
+  Model compiled(const Graph& graph);
+
+  DeviceTensor allocate(DType dtype, Extents extents);
+  DeviceTensor zeros(Extents extents);  // f32
+  // On the CPU these two share the bytes.
+  DeviceTensor upload(const Tensor& tensor);
+  Tensor download(const DeviceTensor& tensor);
+  void upload(const void* from, const DeviceTensor& to);
+  void download(const DeviceTensor& from, void* to);
+  // Host memory that copies are fastest with. It lasts until the next call.
+  std::byte* staging(int64_t bytes);
 
  private:
+  void copy(void* to, const void* from, int64_t bytes, Queue::Direction direction);
+
   int ordinal_;
   Cache& cache_;
   std::string name_;
   CompileOptions options_;
   Settings settings_;
+  Device& device_;
+  std::unique_ptr<Queue> queue_;
+  Memory staging_;
+  int64_t staging_bytes_ = 0;
   std::vector<std::pair<Graph, Model>> compiled_;
+};
+
+// A graph, ready to run on a device's tensors. It holds the memory of its intermediates.
+class DeviceFunction {
+ public:
+  // A step gets as many pages as cache_for_steps gives those batches.
+  DeviceFunction(LocalDevice& device, const Graph& graph, std::span<const Batch> steps = {});
+
+  std::vector<Extents> output_extents(const std::vector<DeviceTensor>& inputs) const;
+  // Each waits for the run.
+  void run(const std::vector<DeviceTensor>& inputs, const std::vector<DeviceTensor>& outputs);
+  std::vector<DeviceTensor> run(const std::vector<DeviceTensor>& inputs);
+
+ private:
+  LocalDevice& device_;
+  Model model_;
+  Context context_;
 };
 
 }  // namespace braze

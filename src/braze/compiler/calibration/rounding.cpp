@@ -3,34 +3,61 @@
 #include <algorithm>
 
 #include "braze/support/arithmetic.h"
+#include "braze/support/parallel.h"
 
 namespace braze {
+namespace {
+
+constexpr int64_t kTaskChannels = 64;
+
+void for_each_block(int64_t channels, int threads, const std::function<void(int64_t top, int64_t count)>& visit) {
+  parallel_for(ceil_divide(channels, kTaskChannels), threads, [&](int64_t task) {
+    visit(task * kTaskChannels, std::min(kTaskChannels, channels - task * kTaskChannels));
+  });
+}
+
+void unpack(const uint8_t* __restrict pairs, int64_t depth, uint8_t* __restrict to) {
+  for (int64_t i = 0; i < depth / 2; ++i) {
+    to[2 * i] = pairs[i] & 0xF;
+    to[2 * i + 1] = pairs[i] >> 4;
+  }
+  if (depth % 2 != 0) to[depth - 1] = pairs[depth / 2] & 0xF;
+}
+
+}  // namespace
 
 Tensor Rounding::plain_codes() const {
   if (format.bits == 8) return codes;
   Tensor plain(DType::kU8, {codes.extents()[0], depth});
-  for (int64_t n = 0; n < plain.extents()[0]; ++n) {
-    const uint8_t* from = codes.data<uint8_t>() + n * codes.extents()[1];
-    for (int64_t k = 0; k < depth; ++k) plain.mutable_data<uint8_t>()[n * depth + k] = from[k / 2] >> k % 2 * 4 & 0xF;
-  }
+  for (int64_t n = 0; n < plain.extents()[0]; ++n)
+    unpack(codes.data<uint8_t>() + n * codes.extents()[1], depth, plain.mutable_data<uint8_t>() + n * depth);
   return plain;
 }
 
-Tensor Rounding::dequantized(std::span<const float> factors) const {
-  const Tensor plain = plain_codes();
+Tensor Rounding::dequantized(DType dtype, int threads, std::span<const float> factors) const {
   const int64_t groups = scales.extents()[1];
-  Tensor floats(DType::kF32, plain.extents());
-  for (int64_t at = 0; at < scales.size(); ++at) {
-    const auto scale = static_cast<float>(scales.double_at(at));
-    const int zero = zeros.data<uint8_t>()[at];
-    const int64_t first = at % groups * format.group;
-    const uint8_t* from = plain.data<uint8_t>() + at / groups * depth;
-    float* to = floats.mutable_data<float>() + at / groups * depth;
-    const int64_t end = std::min(first + format.group, depth);
-    for (int64_t k = first; k < end; ++k) to[k] = static_cast<float>(from[k] - zero) * scale;
-    for (int64_t k = first; k < end && !factors.empty(); ++k) to[k] /= factors[k];
-  }
-  return floats;
+  Tensor result(dtype, {codes.extents()[0], depth});
+  for_each_block(codes.extents()[0], threads, [&](int64_t top, int64_t count) {
+    std::vector<uint8_t> plain(depth);
+    Tensor floats(DType::kF32, {depth});
+    auto* const to = floats.mutable_data<float>();
+    for (int64_t n = top; n < top + count; ++n) {
+      const uint8_t* from = codes.data<uint8_t>() + n * codes.extents()[1];
+      if (format.bits == 4) {
+        unpack(from, depth, plain.data());
+        from = plain.data();
+      }
+      for (int64_t group = 0; group < groups; ++group) {
+        const auto scale = static_cast<float>(scales.double_at(n * groups + group));
+        const int zero = zeros.data<uint8_t>()[n * groups + group];
+        const int64_t end = std::min((group + 1) * format.group, depth);
+        for (int64_t k = group * format.group; k < end; ++k) to[k] = static_cast<float>(from[k] - zero) * scale;
+      }
+      for (size_t k = 0; k < factors.size(); ++k) to[k] /= factors[k];
+      std::ranges::copy(floats.cast(dtype).bytes(), result.mutable_data() + n * depth * size_of(dtype));
+    }
+  });
+  return result;
 }
 
 QuantizedMatrix matrix_of(const Rounding& rounding, const std::string& name) {
@@ -41,27 +68,29 @@ QuantizedMatrix matrix_of(const Rounding& rounding, const std::string& name) {
           rounding.error};
 }
 
-Rounding rounding_of(const QuantizedMatrix& weight) {
+Rounding rounding_of(const QuantizedMatrix& weight, int threads) {
   Tensor zeros = weight.zeros ? weight.zeros->load() : Tensor(DType::kU8, weight.scales->extents());
   if (!weight.zeros) std::fill_n(zeros.mutable_data<uint8_t>(), zeros.size(), 1 << (weight.format.bits - 1));
   return {weight.format,
           weight.codes->extents()[1],
-          compact_codes(weight.codes->load(), weight.format.bits),
+          compact_codes(weight.codes->load(), weight.format.bits, threads),
           weight.scales->load(),
           zeros,
           weight.error};
 }
 
-Tensor compact_codes(const Tensor& plain, int bits) {
+Tensor compact_codes(const Tensor& plain, int bits, int threads) {
   if (bits == 8) return plain;
-  const int64_t depth = plain.extents()[1];
-  Tensor pairs(DType::kU8, {plain.extents()[0], ceil_divide(depth, 2)});
-  for (int64_t n = 0; n < plain.extents()[0]; ++n) {
-    const uint8_t* from = plain.data<uint8_t>() + n * depth;
-    uint8_t* to = pairs.mutable_data<uint8_t>() + n * pairs.extents()[1];
-    for (int64_t i = 0; i < depth / 2; ++i) to[i] = from[2 * i] | from[2 * i + 1] << 4;
-    if (depth % 2 != 0) to[depth / 2] = from[depth - 1];
-  }
+  Tensor pairs(DType::kU8, {plain.extents()[0], ceil_divide(plain.extents()[1], 2)});
+  for_each_block(plain.extents()[0], threads, [&](int64_t top, int64_t count) {
+    const int64_t depth = plain.extents()[1];
+    for (int64_t n = top; n < top + count; ++n) {
+      const uint8_t* __restrict from = plain.data<uint8_t>() + n * depth;
+      uint8_t* __restrict to = pairs.mutable_data<uint8_t>() + n * pairs.extents()[1];
+      for (int64_t i = 0; i < depth / 2; ++i) to[i] = from[2 * i] | from[2 * i + 1] << 4;
+      if (depth % 2 != 0) to[depth / 2] = from[depth - 1];
+    }
+  });
   return pairs;
 }
 

@@ -16,15 +16,15 @@ struct Rounding {
   double error = 0;
 
   Tensor plain_codes() const;
-  // f32[N, K], with each column divided by its factor, if there are any.
-  Tensor dequantized(std::span<const float> factors = {}) const;
+  // [N, K], with each column divided by its factor, if there are any.
+  Tensor dequantized(DType dtype, int threads, std::span<const float> factors = {}) const;
 };
 
 // `name` is the weight's in the model.
 QuantizedMatrix matrix_of(const Rounding& rounding, const std::string& name);
-Rounding rounding_of(const QuantizedMatrix& weight);
+Rounding rounding_of(const QuantizedMatrix& weight, int threads);
 
 // u8[N, K] as Rounding::codes has them.
-Tensor compact_codes(const Tensor& plain, int bits);
+Tensor compact_codes(const Tensor& plain, int bits, int threads = 1);
 
 }  // namespace braze

@@ -100,13 +100,14 @@ std::vector<QuantizeMode> modes_by_sensitivity(const Graph& graph, std::span<con
     floats.at(sites[i].input);
     StagedRun trial = floats;
     for (const auto& [matmul, matrix, activations, is_table] : sites[i].matmuls) {
-      const Tensor nearest = rounding_of(quantize_matrix(matrix, mode, activations, threads)).dequantized();
-      trial.replace_weight(matmul, Constant::from_tensor(nearest.cast(graph[sites[i].input].type.dtype)));
+      const Rounding nearest = rounding_of(quantize_matrix(matrix, mode, activations, threads), threads);
+      trial.replace_weight(matmul,
+                           Constant::from_tensor(nearest.dequantized(graph[sites[i].input].type.dtype, threads)));
     }
     const auto stream_of = [&](StagedRun run) {
       run.at(sites[last].input);
-      const std::vector<Tensor> values = run.at(watched);
-      return stacked_rows(values, values.front().extents().back());
+      const std::vector<DeviceTensor> values = run.at(watched);
+      return run.device().download(as_rows(values, values.front().extents.back()));
     };
     errors[i] = mean_squared_row_error(stream_of(floats), stream_of(trial));
   }

@@ -1,7 +1,6 @@
 #include "braze/compiler/calibration/staged_run.h"
 
 #include <algorithm>
-#include <cstring>
 #include <set>
 
 #include "braze/compiler/calibration/sites.h"
@@ -20,7 +19,8 @@ bool is_source(const Node& node) { return is_weight(node) || node.is<InputOp>() 
 // then one for each weight and each earlier result. Layers' stages are thus alike.
 class Stage {
  public:
-  Stage(const Graph& whole, std::span<const Batch> batches) : whole_(whole), batches_(batches.begin(), batches.end()) {
+  Stage(const Graph& whole, std::vector<std::vector<DeviceTensor>> inputs, LocalDevice& device)
+      : whole_(whole), inputs_(std::move(inputs)), device_(device) {
     graph_.symbols = whole.symbols;
     graph_.checks = whole.checks;
     graph_.sources = whole.sources;
@@ -29,7 +29,9 @@ class Stage {
     }
   }
 
-  void take(ValueId value, std::span<const Tensor> by_batch) { values_[value] = input(whole_[value].type, by_batch); }
+  void take(ValueId value, std::span<const DeviceTensor> by_batch) {
+    values_[value] = input(whole_[value].type, by_batch);
+  }
 
   void add(ValueId value, const ConstantPtr& other_weight) {
     Node node = whole_[value];
@@ -49,23 +51,41 @@ class Stage {
     values_[value] = builder_.append(std::move(node));
   }
 
-  std::vector<Batch> run(std::span<const ValueId> outputs, LocalDevice& device) {
+  // For each output, a tensor for each batch. Those lie one after another.
+  std::vector<std::vector<DeviceTensor>> run(std::span<const ValueId> outputs, std::span<const Batch> steps) {
     for (const ValueId value : outputs)
       builder_.output(fmt::format("result {}", graph_.outputs.size()), values_.at(value));
-    return device.run(graph_, batches_);
+    DeviceFunction function(device_, graph_, steps);
+    std::vector<std::vector<Extents>> extents;
+    for (const auto& batch : inputs_) extents.push_back(function.output_extents(batch));
+    std::vector<std::vector<DeviceTensor>> by_output(outputs.size());
+    std::vector<std::vector<DeviceTensor>> by_batch(inputs_.size());
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      int64_t total = 0;
+      for (const auto& batch : extents) total += element_count(batch[i]);
+      const DeviceTensor all = device_.allocate(whole_[outputs[i]].type.dtype, {total});
+      for (int64_t batch = 0, first = 0; batch < std::ssize(inputs_); ++batch) {
+        by_output[i].push_back(by_batch[batch].emplace_back(all.part(first, extents[batch][i])));
+        first += by_output[i].back().size();
+      }
+    }
+    for (size_t batch = 0; batch < inputs_.size(); ++batch) function.run(inputs_[batch], by_batch[batch]);
+    return by_output;
   }
 
  private:
-  ValueId input(const TensorType& type, std::span<const Tensor> by_batch) {
-    for (size_t i = 0; i < batches_.size(); ++i) batches_[i].push_back(by_batch[i]);
+  ValueId input(const TensorType& type, std::span<const DeviceTensor> by_batch) {
+    for (size_t i = 0; i < inputs_.size(); ++i) inputs_[i].push_back(by_batch[i]);
     return builder_.input(fmt::format("operand {}", graph_.inputs.size()), type);
   }
   ValueId input(const Constant& weight) {
-    return input({weight.dtype(), to_shape(weight.extents())}, std::vector(batches_.size(), weight.load()));
+    return input({weight.dtype(), to_shape(weight.extents())},
+                 std::vector(inputs_.size(), device_.upload(weight.load())));
   }
 
   const Graph& whole_;
-  std::vector<Batch> batches_;
+  std::vector<std::vector<DeviceTensor>> inputs_;
+  LocalDevice& device_;
   Graph graph_;
   Builder builder_{graph_};
   std::map<ValueId, ValueId> values_;
@@ -73,6 +93,12 @@ class Stage {
 };
 
 }  // namespace
+
+DeviceTensor as_rows(std::span<const DeviceTensor> batches, int64_t width) {
+  int64_t total = 0;
+  for (const DeviceTensor& batch : batches) total += batch.size();
+  return {batches.front().dtype, {total / width, width}, batches.front().memory};
+}
 
 StagedRun::StagedRun(const Graph& graph, std::span<const Batch> batches, LocalDevice& device)
     : graph_(graph),
@@ -82,6 +108,10 @@ StagedRun::StagedRun(const Graph& graph, std::span<const Batch> batches, LocalDe
       ends_layer_(graph.nodes.size()),
       has_run_(graph.nodes.size()) {
   for (const auto& [source, value] : layer_outputs(graph)) ends_layer_[value] = true;
+  for (const Batch& batch : batches) {
+    std::vector<DeviceTensor>& inputs = inputs_.emplace_back();
+    for (const Tensor& input : batch) inputs.push_back(device.upload(input));
+  }
 }
 
 // In order, with the held values that they read.
@@ -105,7 +135,7 @@ bool StagedRun::is_needed(ValueId value) const {
   });
 }
 
-std::vector<Tensor> StagedRun::at(ValueId value) {
+std::vector<DeviceTensor> StagedRun::at(ValueId value) {
   if (const auto held = held_.find(value); held != held_.end()) return held->second;
   // Layers that came quantized have no site, and still run one at a time.
   std::vector<ValueId> ends = nodes_for(value);
@@ -114,8 +144,8 @@ std::vector<Tensor> StagedRun::at(ValueId value) {
   return run_stage(value);
 }
 
-std::vector<Tensor> StagedRun::run_stage(ValueId value) {
-  Stage stage(graph_, batches_);
+std::vector<DeviceTensor> StagedRun::run_stage(ValueId value) {
+  Stage stage(graph_, inputs_, device_);
   std::vector<ValueId> computed;
   for (const ValueId node : nodes_for(value)) {
     if (const auto held = held_.find(node); held != held_.end()) {
@@ -129,10 +159,8 @@ std::vector<Tensor> StagedRun::run_stage(ValueId value) {
     computed.push_back(node);
   }
   std::erase_if(computed, [&](ValueId node) { return node != value && !is_needed(node); });
-  for (const Batch& results : stage.run(computed, device_)) {
-    for (size_t i = 0; i < computed.size(); ++i) held_[computed[i]].push_back(results[i]);
-  }
-  std::vector<Tensor> result = held_.at(value);
+  for (size_t i = 0; auto& results : stage.run(computed, batches_)) held_[computed[i++]] = std::move(results);
+  std::vector<DeviceTensor> result = held_.at(value);
   std::erase_if(held_, [&](const auto& entry) { return !is_needed(entry.first); });
   return result;
 }

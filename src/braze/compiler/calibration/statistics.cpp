@@ -1,10 +1,8 @@
 #include "braze/compiler/calibration/statistics.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "braze/graph/composite.h"
-#include "braze/runtime/cpu/openblas.h"
 #include "braze/support/text.h"
 
 namespace braze {
@@ -12,84 +10,109 @@ namespace {
 
 using enum Function;
 
+constexpr int64_t kChunkRows = 8192;  // so that their f32 copies take little memory
+
 // Whether to multiply the inputs' difference by the inputs first, and by the weights last.
 bool is_wide(const Site& site) { return !site.residual && site.depth() < 2 * site.channels(); }
 
-void expect_finite(const Tensor& sums, const Site& site) {
-  if (std::all_of(sums.data<float>(), sums.data<float>() + sums.size(), [](float sum) { return std::isfinite(sum); }))
-    return;
+// Zero times anything is zero, but for NaN and infinity.
+void expect_finite(const DeviceTensor& sums, const Site& site, Algebra& algebra) {
+  LocalDevice& device = algebra.device();
+  const Tensor rows = device.download(algebra.times_transpose(sums, device.zeros({1, sums.extents[1]})));
+  if (std::all_of(rows.data<float>(), rows.data<float>() + rows.size(), [](float row) { return row == 0; })) return;
   fail("the activations that meet the weight {} hold NaN or infinity, so it can't be calibrated. Check the samples.",
        in_quotes(site.matmuls.front().matrix.data->name()));
 }
 
-}  // namespace
-
-Statistics gather_statistics(const Site& site, const Tensor& weights, StagedRun& floats, StagedRun& quantized,
-                             LocalDevice& device) {
-  const Tensor rows = quantized.rows_at(site.input, site.depth());
-  Graph graph;
-  Builder builder(graph);
-  // The CPU's kernels take any size, so all sites share them.
-  const auto size = [&](const char* name, int64_t value) {
-    return device.is_gpu() ? Dim(value) : graph.symbols.emplace_back(SymbolInfo{name}).dim();
+// From the two sums so far, the weights and a chunk of each sample, to the two sums with that chunk. The samples are
+// the quantized run's inputs and the floats'; with a residual, also both streams before it, and the floats' after.
+Graph accumulation(const Site& site, std::span<const DeviceTensor> samples) {
+  SymbolicGraph graph;
+  Builder& builder = graph.builder();
+  const auto sample = [&](size_t i, const char* width) {
+    return builder.cast(graph.input({"rows", width}, samples[i].dtype), DType::kF32);
   };
-  const Dim count = size("rows", rows.extents()[0]);
-  const Dim depth = size("depth", site.depth());
-  const Dim channels = size("channels", site.channels());
-  Batch inputs;
-  const auto input = [&](const Tensor& tensor, Shape shape) {
-    inputs.push_back(tensor);
-    return builder.cast(builder.input(std::to_string(inputs.size()), {tensor.dtype(), std::move(shape)}), DType::kF32);
+  const auto plus_product = [&](ValueId sum, ValueId a, ValueId b) {
+    return builder.apply(kAdd, {builder.matmul(graph.transposed(a), b), sum});
   };
-  const auto transposed = [&](ValueId matrix) { return builder.move_axis(matrix, 0, 1); };
+  const ValueId hessian = graph.input({"depth", "depth"});
+  const ValueId drift = graph.input({is_wide(site) ? "depth" : "channels", "depth"});
+  const ValueId weights = graph.input({"channels", "depth"});
+  ValueId x = sample(0, "depth");
+  const ValueId gap = builder.apply(kSub, {sample(1, "depth"), x});
+  if (is_wide(site)) return graph.finish({plus_product(hessian, x, x), plus_product(drift, x, gap)});
 
-  const ValueId w = input(weights, {channels, depth});
-  ValueId x = input(rows, {count, depth});
-  const ValueId gap = builder.apply(kSub, {input(floats.rows_at(site.input, site.depth()), {count, depth}), x});
-  ValueId drift = 0;
-  if (is_wide(site)) {
-    drift = builder.matmul(w, builder.matmul(transposed(gap), x));
-  } else {
-    ValueId lack = builder.matmul(gap, transposed(w));
-    if (site.residual) {
-      const auto stream = [&](StagedRun& run, ValueId value) {
-        return input(run.rows_at(value, site.channels()), {count, channels});
-      };
-      const ValueId stream_gap =
-          builder.apply(kSub, {stream(floats, site.residual->before), stream(quantized, site.residual->before)});
-      // The next norm divides a row's error by the row's size, which for a first token may be a thousand times more.
-      const ValueId weight = rms_norm(builder, stream(floats, site.residual->after), 1, 1e-20).inverse_deviation;
-      lack = builder.apply(kMul, {builder.apply(kAdd, {lack, stream_gap}), weight});
-      x = builder.apply(kMul, {x, weight});
-    }
-    drift = builder.matmul(transposed(lack), x);
+  ValueId lack = builder.matmul(gap, graph.transposed(weights));
+  if (site.residual) {
+    const ValueId stream = sample(2, "channels");
+    const ValueId stream_gap = builder.apply(kSub, {sample(3, "channels"), stream});
+    // The next norm divides a row's error by the row's size, which for a first token may be a thousand times more.
+    const ValueId share = rms_norm(builder, sample(4, "channels"), 1, 1e-20).inverse_deviation;
+    lack = builder.apply(kMul, {builder.apply(kAdd, {lack, stream_gap}), share});
+    x = builder.apply(kMul, {x, share});
   }
-  builder.output("hessian", builder.matmul(transposed(x), x));
-  builder.output("drift", drift);
-
-  const Batch results = device.run(remove_dead_nodes(std::move(graph)), {&inputs, 1}).front();
-  for (const Tensor& result : results) expect_finite(result, site);
-  return {results[0], results[1], rows.extents()[0]};
+  return graph.finish({plus_product(hessian, x, x), plus_product(drift, lack, x)});
 }
 
-Statistics group_statistics(const Site& site, std::span<const Tensor> inputs, std::span<const Tensor> ends,
-                            int64_t group) {
+Graph hessian_of_members(DType dtype) {
+  SymbolicGraph graph;
+  Builder& builder = graph.builder();
+  const ValueId all = graph.input({"rows", "depth"}, dtype);
+  const ValueId x = builder.cast(builder.take(all, graph.input({"members"}, DType::kI32), 0), DType::kF32);
+  return graph.finish({builder.matmul(graph.transposed(x), x)});
+}
+
+}  // namespace
+
+Statistics gather_statistics(const Site& site, const DeviceTensor& weights, StagedRun& floats, StagedRun& quantized,
+                             Algebra& algebra) {
   const int64_t depth = site.depth();
-  std::vector<Tensor> parts;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const int64_t first = group == 0 ? 0 : ends[i].integer_at(group - 1);
-    const std::byte* start = inputs[i].data() + first * depth * size_of(inputs[i].dtype());
-    parts.emplace_back(inputs[i].dtype(), Extents{ends[i].integer_at(group) - first, depth}, start, nullptr);
+  std::vector<DeviceTensor> samples{quantized.rows_at(site.input, depth), floats.rows_at(site.input, depth)};
+  if (site.residual) {
+    samples.push_back(quantized.rows_at(site.residual->before, site.channels()));
+    samples.push_back(floats.rows_at(site.residual->before, site.channels()));
+    samples.push_back(floats.rows_at(site.residual->after, site.channels()));
   }
-  const Tensor x = stacked_rows(parts, depth).cast(DType::kF32);
-  Tensor hessian(DType::kF32, {depth, depth});
-  std::fill_n(hessian.mutable_data<float>(), hessian.size(), 0);
-  if (x.size() > 0) {
-    openblas_services().gemm_f32(true, false, depth, depth, x.extents()[0], x.data<float>(), depth, x.data<float>(),
-                                 depth, hessian.mutable_data<float>(), depth);
+  LocalDevice& device = algebra.device();
+  const int64_t rows = samples.front().extents[0];
+  std::vector<DeviceTensor> sums{device.zeros({depth, depth}),
+                                 device.zeros({is_wide(site) ? depth : site.channels(), depth})};
+  DeviceFunction accumulate(device, accumulation(site, samples));
+  for (int64_t first = 0; first < rows; first += kChunkRows) {
+    std::vector<DeviceTensor> inputs{sums[0], sums[1], weights};
+    for (const DeviceTensor& sample : samples) inputs.push_back(sample.rows(first, std::min(kChunkRows, rows - first)));
+    sums = accumulate.run(inputs);
   }
-  expect_finite(hessian, site);
-  return {.hessian = hessian, .rows = x.extents()[0]};
+  for (const DeviceTensor& sum : sums) expect_finite(sum, site, algebra);
+  return {sums[0], is_wide(site) ? algebra.times_transpose(weights, sums[1]) : sums[1], rows};
+}
+
+GroupStatistics::GroupStatistics(const Site& site, StagedRun& run, Algebra& algebra)
+    : site_(site),
+      algebra_(algebra),
+      hessian_(algebra.device(), hessian_of_members(run.graph()[site.input].type.dtype)) {
+  const std::vector<DeviceTensor> ends = run.at(*site.group_ends);
+  const std::vector<DeviceTensor> inputs = run.at(site.input);
+  rows_ = as_rows(inputs, site.depth());
+  members_.resize(ends.front().size());
+  int64_t start = 0;
+  for (size_t batch = 0; batch < inputs.size(); ++batch) {
+    const Tensor batch_ends = algebra.device().download(ends[batch]);
+    for (int64_t group = 0, row = 0; group < groups(); ++group) {
+      while (row < batch_ends.integer_at(group)) members_[group].push_back(start + row++);
+    }
+    start += inputs[batch].size() / site.depth();
+  }
+}
+
+Statistics GroupStatistics::of(int64_t group) {
+  LocalDevice& device = algebra_.device();
+  const int64_t count = std::ssize(members_[group]);
+  if (count == 0) return {device.zeros({site_.depth(), site_.depth()})};
+  const DeviceTensor members = device.upload(Tensor::from_integers(DType::kI32, {count}, members_[group]));
+  const DeviceTensor hessian = hessian_.run({rows_, members}).front();
+  expect_finite(hessian, site_, algebra_);
+  return {.hessian = hessian, .rows = count};
 }
 
 double statistics_flops(const Site& site) {

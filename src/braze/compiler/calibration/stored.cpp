@@ -14,7 +14,7 @@ namespace {
 
 using nlohmann::json;
 
-constexpr const char* kMethod = "calibration 1 of Braze " BRAZE_VERSION;  // raise it when the results change
+constexpr const char* kMethod = "calibration 2 of Braze " BRAZE_VERSION;  // raise it when the results change
 constexpr Cache::Shelf kShelf = Cache::Shelf::kCalibrations;
 
 std::string digest_of(const Tensor& tensor) {
@@ -50,7 +50,7 @@ std::string key_of_weight(const std::string& key, ValueId matmul) {
 }
 
 json json_of(const QuantizedMatrix& weight) {
-  const Rounding rounding = rounding_of(weight);
+  const Rounding rounding = rounding_of(weight, 1);
   return {weight.codes->name(),    weight.format.bits,       weight.format.group,
           weight.format.zeros,     rounding.depth,           weight.error,
           json_of(rounding.codes), json_of(rounding.scales), json_of(rounding.zeros)};
@@ -93,14 +93,18 @@ std::optional<Text> recall_text(const Cache& cache, const std::string& key) {
   return stored ? std::optional(stored->get<Text>()) : std::nullopt;
 }
 
-void store_calibration(Cache& cache, const std::string& key, const Calibration& calibration) {
+void store_calibration(Cache& cache, const std::string& key, const Calibration& calibration, int threads) {
   json index{{"weights", json::array()}, {"vectors", json::array()}};
   std::map<ConstantPtr, ValueId> first_readers;
+  std::vector<ValueId> stored;
   for (const auto& [matmul, weight] : calibration.weights) {
     const auto [first, is_new] = first_readers.try_emplace(weight.codes, matmul);
-    if (is_new) store(cache, key_of_weight(key, matmul), json_of(weight));
+    if (is_new) stored.push_back(matmul);
     index["weights"].push_back({matmul, first->second});
   }
+  parallel_for(std::ssize(stored), threads, [&](int64_t i) {
+    store(cache, key_of_weight(key, stored[i]), json_of(calibration.weights.at(stored[i])));
+  });
   for (const auto& [slot, vector] : calibration.vectors) index["vectors"].push_back({slot, json_of(vector)});
   store(cache, key, index);
 }

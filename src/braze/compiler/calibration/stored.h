@@ -15,7 +15,7 @@ void store_text(Cache& cache, const std::string& key, const Text& text);
 std::optional<Text> recall_text(const Cache& cache, const std::string& key);
 
 // A weight is an entry, so that none is large. Nothing is recalled unless all are there.
-void store_calibration(Cache& cache, const std::string& key, const Calibration& calibration);
+void store_calibration(Cache& cache, const std::string& key, const Calibration& calibration, int threads);
 std::optional<Calibration> recall_calibration(const Cache& cache, const std::string& key);
 
 }  // namespace braze
