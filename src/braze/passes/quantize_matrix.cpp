@@ -131,6 +131,17 @@ void write_codes(Run values, Grid grid, uint8_t* to, int64_t count) {
   }
 }
 
+template <class T>
+void write_values(Run values, Grid grid, T* to, int64_t count) {
+  for (const Lanes& lanes : values) {
+    std::array<T, kLanes> nearest;
+    for (int i = 0; i < kLanes; ++i)
+      nearest[i] = convert_element<T>(static_cast<float>(grid.code(lanes[i] / grid.scale) - grid.zero) * grid.scale);
+    to = std::copy_n(nearest.begin(), std::min<int64_t>(count, kLanes), to);
+    count -= kLanes;
+  }
+}
+
 Tensor codes_of(const FloatMatrix& matrix, const WeightFormat& format, const Tensor& scales, const Tensor& zeros,
                 int threads) {
   Tensor codes(DType::kU8, {matrix.channels, matrix.depth});
@@ -184,6 +195,22 @@ QuantizedMatrix quantize_matrix(const FloatMatrix& matrix, const QuantizeMode& m
           .scales = Constant::from_tensor(scales, name),
           .zeros = format.zeros == Zeros::kWhole ? Constant::from_tensor(zeros, name) : nullptr,
           .error = total.weight > 0 ? std::sqrt(total.change / total.weight) : 0};
+}
+
+Tensor nearest_values(const FloatMatrix& matrix, const QuantizeMode& mode, DType activations, DType dtype,
+                      int threads) {
+  const int64_t group = format_of(mode, matrix.depth).group;
+  Tensor result(dtype, {matrix.channels, matrix.depth});
+  for_each_channel(matrix, threads, [&](int64_t channel, Run values) {
+    for (int64_t k = 0; k < matrix.depth; k += group) {
+      const Run members = group_of(values, group, k / group);
+      const Grid grid = checked_grid(range_of(members), mode, activations, matrix.data->name());
+      visit_dtype(dtype, [&]<class T>(T) {
+        write_values(members, grid, result.mutable_data<T>() + channel * matrix.depth + k, matrix.depth - k);
+      });
+    }
+  });
+  return result;
 }
 
 }  // namespace braze

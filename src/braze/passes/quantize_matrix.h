@@ -54,4 +54,7 @@ struct QuantizedMatrix {
 // For a matmul whose activations are of the given type. An element that isn't finite in it is an Error.
 QuantizedMatrix quantize_matrix(const FloatMatrix& matrix, const QuantizeMode& mode, DType activations, int threads);
 
+// What the codes of quantize_matrix stand for, as [channels, depth] of `dtype`. The mode is one of integers.
+Tensor nearest_values(const FloatMatrix& matrix, const QuantizeMode& mode, DType activations, DType dtype, int threads);
+
 }  // namespace braze

@@ -62,12 +62,7 @@ Tensor rows_of(const Tensor& matrix, int64_t first, int64_t count) {
 class Calibrating {
  public:
   Calibrating(const CalibrationTask& task, std::span<const Batch> batches, LocalDevice& device)
-      : task_(task),
-        device_(device),
-        algebra_(device),
-        pool_(device.threads()),
-        floats_(task.graph, batches, device),
-        quantized_(floats_) {}
+      : task_(task), device_(device), algebra_(device), floats_(task.graph, batches, device), quantized_(floats_) {}
 
   void add(const Site& site, const QuantizeMode& mode) { keep(site, round(site, mode)); }
 
@@ -122,8 +117,8 @@ class Calibrating {
       const Statistics statistics = groups.of(i);
       const Gptq gptq(statistics.hessian, statistics.rows, algebra_);
       const Tensor own = rows_of(weights, i * channels, channels);
-      Rounding grids = search_grids(own, ones, gptq.costs(), mode, activations, matrix.data->name(), pool_);
-      experts.push_back(gptq.round(std::move(grids), device_.upload(own), std::nullopt, ones, pool_));
+      Rounding grids = search_grids(own, ones, gptq.costs(), mode, activations, matrix.data->name(), device_.pool());
+      experts.push_back(gptq.round(std::move(grids), device_.upload(own), std::nullopt, ones));
     }
     return {ones, {stacked(experts)}};
   }
@@ -134,7 +129,7 @@ class Calibrating {
     const DeviceTensor weights = device_.allocate(DType::kF32, {site.channels(), site.depth()});
     for (int64_t top = 0; const QuantizableMatmul& each : site.matmuls) {
       matrices.push_back(widened(each.matrix, device_.threads()));
-      device_.upload(matrices.back().data(), weights.rows(top, each.matrix.channels));
+      device_.upload(matrices.back(), weights.rows(top, each.matrix.channels));
       top += each.matrix.channels;
     }
     const Statistics statistics = gather_statistics(site, weights, floats_, quantized_, algebra_);
@@ -142,9 +137,9 @@ class Calibrating {
     Rounded rounded{site.absorbers ? gptq.column_factors(weights) : std::vector<float>(site.depth(), 1)};
     for (int64_t top = 0; const auto& [matmul, matrix, activations, is_table] : site.matmuls) {
       Rounding grids = search_grids(matrices[rounded.weights.size()], rounded.factors, gptq.costs(), mode, activations,
-                                    matrix.data->name(), pool_);
+                                    matrix.data->name(), device_.pool());
       rounded.weights.push_back(gptq.round(std::move(grids), weights.rows(top, matrix.channels),
-                                           statistics.drift->rows(top, matrix.channels), rounded.factors, pool_));
+                                           statistics.drift->rows(top, matrix.channels), rounded.factors));
       top += matrix.channels;
     }
     return rounded;
@@ -180,7 +175,6 @@ class Calibrating {
   const CalibrationTask& task_;
   LocalDevice& device_;
   Algebra algebra_;
-  ThreadPool pool_;
   StagedRun floats_;
   StagedRun quantized_;
   std::map<std::pair<FloatMatrix, DType>, std::pair<Rounding, QuantizedMatrix>> shared_;

@@ -21,7 +21,7 @@ Cholesky::Cholesky(const DeviceTensor& matrix, std::span<const float> damping, A
     const int64_t width = rest.extents[0];
     const DeviceTensor corner = room.part(0, {width, width});
     algebra.take_columns(rest, columns.part(first, {width}), corner);
-    device.upload(factor_corner(first, device.download(corner), damping).data(), inverse_at(first));
+    device.upload(factor_corner(first, device.download(corner), damping), inverse_at(first));
   });
 }
 

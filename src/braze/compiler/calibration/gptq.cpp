@@ -173,8 +173,9 @@ std::vector<float> Gptq::column_factors(const DeviceTensor& weights) const {
 
 // The device carries the errors from block to block, and the host from column to column within one.
 Rounding Gptq::round(Rounding grids, const DeviceTensor& weights, const std::optional<DeviceTensor>& drift,
-                     std::span<const float> factors, ThreadPool& pool) const {
+                     std::span<const float> factors) const {
   LocalDevice& device = algebra_.device();
+  ThreadPool& pool = device.pool();
   const int64_t depth = factor_.size();
   const int64_t channels = weights.extents[0];
   // A block's rows start as its part of the drift, and end as its errors.

@@ -7,7 +7,6 @@
 
 #include "braze/compiler/calibration/cholesky.h"
 #include "braze/compiler/calibration/rounding.h"
-#include "braze/support/parallel.h"
 
 namespace braze {
 
@@ -25,7 +24,7 @@ class Gptq {
 
   // Adds the codes of the weights, times the factors, to `grids`. `drift` is D^T X, in the weights' shape.
   Rounding round(Rounding grids, const DeviceTensor& weights, const std::optional<DeviceTensor>& drift,
-                 std::span<const float> factors, ThreadPool& pool) const;
+                 std::span<const float> factors) const;
 
  private:
   Gptq(const DeviceTensor& hessian, const Tensor& diagonal, int64_t rows, Algebra& algebra);

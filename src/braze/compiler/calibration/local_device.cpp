@@ -8,6 +8,7 @@
 #include "braze/runtime/cpu/openblas.h"
 #include "braze/runtime/gpu.h"
 #include "braze/runtime/signature.h"
+#include "braze/support/arithmetic.h"
 
 namespace braze {
 namespace {
@@ -50,6 +51,7 @@ LocalDevice::LocalDevice(const GpuTest& suits, int ordinal, int threads, Cache& 
       cache_(cache),
       options_(options_for(suits, ordinal, threads, name_)),
       settings_(resolve(options_, cache)),
+      pool_(settings_.jobs),
       device_(Device::for_plan({.target = options_.target}, ordinal)),
       queue_(device_.make_queue()) {
   settings_.has_buckets = false;
@@ -76,17 +78,27 @@ double LocalDevice::host_flops() const {
 }
 
 Model LocalDevice::load(const Graph& graph, std::optional<LanguageModel> language_model) {
+  return load(graph, {.language_model = std::move(language_model)}, settings_);
+}
+
+Model LocalDevice::load(const Graph& graph, Plan plan, const Settings& settings) {
   const TemporaryFolder folder;
   AtomicFile file(folder / "model.braze");
   OutputGuard guard;
   Dump no_dump("", guard);
-  lower_to_artifact(graph, {.language_model = std::move(language_model)}, options_, settings_, cache_, no_dump, file);
+  lower_to_artifact(graph, std::move(plan), options_, settings, cache_, no_dump, file);
   return Model::load(folder / "model.braze", ordinal_);
 }
 
-Model LocalDevice::compiled(const Graph& graph) {
+Model LocalDevice::compiled(const Graph& graph, bool takes_any_size) {
   const auto known = std::ranges::find_if(compiled_, [&](const auto& entry) { return are_alike(entry.first, graph); });
-  return known != compiled_.end() ? known->second : compiled_.emplace_back(graph, load(graph)).second;
+  if (known != compiled_.end()) return known->second;
+  Settings settings = settings_;
+  // Only cuBLASLt chooses its kernel when it knows the sizes.
+  if (takes_any_size && is_gpu())
+    std::erase_if(settings.tuning.backends,
+                  [](const Backend* backend) { return backend->propose != propose_cublaslt; });
+  return compiled_.emplace_back(graph, load(graph, {}, settings)).second;
 }
 
 DeviceTensor LocalDevice::allocate(DType dtype, Extents extents) {
@@ -113,7 +125,7 @@ DeviceTensor LocalDevice::upload(const Tensor& tensor) {
     return {tensor.dtype(), tensor.extents(), Memory(owner, owner->mutable_data())};
   }
   DeviceTensor result = allocate(tensor.dtype(), tensor.extents());
-  upload(tensor.data(), result);
+  upload(tensor, result);
   return result;
 }
 
@@ -122,6 +134,22 @@ Tensor LocalDevice::download(const DeviceTensor& tensor) {
   Tensor result(tensor.dtype, tensor.extents);
   download(tensor, result.mutable_data());
   return result;
+}
+
+// The driver would stage pageable memory on one thread.
+void LocalDevice::upload(const Tensor& from, const DeviceTensor& to) {
+  constexpr int64_t kLapBytes = 64 << 20;
+  constexpr int64_t kTaskBytes = 1 << 20;
+  if (!is_gpu() || from.byte_size() <= kTaskBytes) return upload(from.data(), to);
+  std::byte* const pinned = staging(kLapBytes);
+  for (int64_t first = 0; first < from.byte_size(); first += kLapBytes) {
+    const int64_t bytes = std::min(kLapBytes, from.byte_size() - first);
+    pool_.run(ceil_divide(bytes, kTaskBytes), [&](int64_t task) {
+      const int64_t at = task * kTaskBytes;
+      std::copy_n(from.data() + first + at, std::min(kTaskBytes, bytes - at), pinned + at);
+    });
+    copy(to.memory.get() + first, pinned, bytes, Queue::Direction::kToDevice);
+  }
 }
 
 void LocalDevice::upload(const void* from, const DeviceTensor& to) {
@@ -145,10 +173,10 @@ void LocalDevice::copy(void* to, const void* from, int64_t bytes, Queue::Directi
   queue_->synchronize();
 }
 
-DeviceFunction::DeviceFunction(LocalDevice& device, const Graph& graph, std::span<const Batch> steps)
+DeviceFunction::DeviceFunction(LocalDevice& device, Model model, std::span<const Batch> batches)
     : device_(device),
-      model_(device.compiled(graph)),
-      context_(model_.executable(), model_.entry_point(), cache_for_steps(model_, steps)) {}
+      model_(std::move(model)),
+      context_(model_.executable(), model_.entry_point(), cache_for_steps(model_, batches)) {}
 
 std::vector<Extents> DeviceFunction::output_extents(const std::vector<DeviceTensor>& inputs) const {
   std::vector<Extents> extents;

@@ -8,6 +8,7 @@
 #include "braze/compiler/calibration/device_tensor.h"
 #include "braze/compiler/settings.h"
 #include "braze/runtime/model.h"
+#include "braze/support/parallel.h"
 
 namespace braze {
 
@@ -27,6 +28,7 @@ class LocalDevice {
   const std::string& name() const { return name_; }
   bool is_gpu() const { return settings_.target.is_gpu(); }
   int threads() const { return settings_.jobs; }
+  ThreadPool& pool() { return pool_; }
   // What large f32 products come to, for saying how long work will take.
   double flops() const;
   double host_flops() const;
@@ -34,19 +36,22 @@ class LocalDevice {
   // `graph` is ready for fusion.
   Model load(const Graph& graph, std::optional<LanguageModel> language_model = {});
   // The same, but graphs with the same nodes are compiled once, so their weights should be inputs.
-  Model compiled(const Graph& graph);
+  // With `takes_any_size`, no size is typical of it.
+  Model compiled(const Graph& graph, bool takes_any_size);
 
   DeviceTensor allocate(DType dtype, Extents extents);
   DeviceTensor zeros(Extents extents);  // f32
   // On the CPU these two share the bytes.
   DeviceTensor upload(const Tensor& tensor);
   Tensor download(const DeviceTensor& tensor);
+  void upload(const Tensor& from, const DeviceTensor& to);
+  // Pinned memory, which copies are fastest with. It lasts until the next call, or the next upload of a Tensor.
+  std::byte* staging(int64_t bytes);
   void upload(const void* from, const DeviceTensor& to);
   void download(const DeviceTensor& from, void* to);
-  // Host memory that copies are fastest with. It lasts until the next call.
-  std::byte* staging(int64_t bytes);
 
  private:
+  Model load(const Graph& graph, Plan plan, const Settings& settings);
   void copy(void* to, const void* from, int64_t bytes, Queue::Direction direction);
 
   int ordinal_;
@@ -54,6 +59,7 @@ class LocalDevice {
   std::string name_;
   CompileOptions options_;
   Settings settings_;
+  ThreadPool pool_;
   Device& device_;
   std::unique_ptr<Queue> queue_;
   Memory staging_;
@@ -64,8 +70,11 @@ class LocalDevice {
 // A graph, ready to run on a device's tensors. It holds the memory of its intermediates.
 class DeviceFunction {
  public:
-  // A step gets as many pages as cache_for_steps gives those batches.
-  DeviceFunction(LocalDevice& device, const Graph& graph, std::span<const Batch> steps = {});
+  // For any sizes.
+  DeviceFunction(LocalDevice& device, const Graph& graph) : DeviceFunction(device, device.compiled(graph, true), {}) {}
+  // For part of a model, on inputs that start with those of one of the batches.
+  DeviceFunction(LocalDevice& device, const Graph& graph, std::span<const Batch> batches)
+      : DeviceFunction(device, device.compiled(graph, false), batches) {}
 
   std::vector<Extents> output_extents(const std::vector<DeviceTensor>& inputs) const;
   // Each waits for the run.
@@ -73,6 +82,8 @@ class DeviceFunction {
   std::vector<DeviceTensor> run(const std::vector<DeviceTensor>& inputs);
 
  private:
+  DeviceFunction(LocalDevice& device, Model model, std::span<const Batch> batches);
+
   LocalDevice& device_;
   Model model_;
   Context context_;

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "braze/compiler/calibration/rounding.h"
 #include "braze/passes/grid.h"
 #include "braze/passes/packed_tensors.h"
 #include "braze/support/arithmetic.h"
@@ -67,22 +66,25 @@ std::vector<QuantizeMode> spend(double budget, std::span<const Site> sites, std:
 
 }  // namespace
 
-double mean_squared_row_error(const Tensor& wanted, const Tensor& found) {
-  const Tensor a = wanted.cast(DType::kF32);
-  const Tensor b = found.cast(DType::kF32);
-  const int64_t width = a.extents().back();
-  double total = 0;
-  for (int64_t first = 0; first < a.size(); first += width) {
+double mean_squared_row_error(const Tensor& wanted, const Tensor& found, int threads) {
+  const int64_t width = wanted.extents().back();
+  std::vector<double> errors(wanted.size() / std::max<int64_t>(width, 1));
+  parallel_for(std::ssize(errors), threads, [&](int64_t row) {
+    const auto row_of = [&](const Tensor& all) {
+      return Tensor(all.dtype(), {width}, all.data() + row * width * size_of(all.dtype()), nullptr).cast(DType::kF32);
+    };
+    const Tensor a = row_of(wanted);
+    const Tensor b = row_of(found);
     double change = 0;
     double norm = 0;
-    for (int64_t i = first; i < first + width; ++i) {
+    for (int64_t i = 0; i < width; ++i) {
       const double value = a.data<float>()[i];
       change += (value - b.data<float>()[i]) * (value - b.data<float>()[i]);
       norm += value * value;
     }
-    if (change != 0) total += change / (norm + 1e-30);
-  }
-  return total * static_cast<double>(width) / static_cast<double>(std::max<int64_t>(a.size(), 1));
+    if (change != 0) errors[row] = change / (norm + 1e-30);
+  });
+  return std::accumulate(errors.begin(), errors.end(), 0.0) / static_cast<double>(std::max<size_t>(errors.size(), 1));
 }
 
 std::vector<QuantizeMode> modes_by_sensitivity(const Graph& graph, std::span<const Site> sites,
@@ -100,16 +102,15 @@ std::vector<QuantizeMode> modes_by_sensitivity(const Graph& graph, std::span<con
     floats.at(sites[i].input);
     StagedRun trial = floats;
     for (const auto& [matmul, matrix, activations, is_table] : sites[i].matmuls) {
-      const Rounding nearest = rounding_of(quantize_matrix(matrix, mode, activations, threads), threads);
-      trial.replace_weight(matmul,
-                           Constant::from_tensor(nearest.dequantized(graph[sites[i].input].type.dtype, threads)));
+      const DType dtype = graph[sites[i].input].type.dtype;
+      trial.replace_weight(matmul, Constant::from_tensor(nearest_values(matrix, mode, activations, dtype, threads)));
     }
     const auto stream_of = [&](StagedRun run) {
       run.at(sites[last].input);
       const std::vector<DeviceTensor> values = run.at(watched);
       return run.device().download(as_rows(values, values.front().extents.back()));
     };
-    errors[i] = mean_squared_row_error(stream_of(floats), stream_of(trial));
+    errors[i] = mean_squared_row_error(stream_of(floats), stream_of(trial), threads);
   }
   return spend(budget, sites, errors, mode);
 }

@@ -13,6 +13,6 @@ std::vector<QuantizeMode> modes_by_sensitivity(const Graph& graph, std::span<con
                                                const Reporter& reporter);
 
 // The mean over rows of |found - wanted|^2 / |wanted|^2.
-double mean_squared_row_error(const Tensor& wanted, const Tensor& found);
+double mean_squared_row_error(const Tensor& wanted, const Tensor& found, int threads = 1);
 
 }  // namespace braze

@@ -10,7 +10,7 @@ namespace {
 
 using enum Function;
 
-constexpr int64_t kChunkRows = 8192;  // so that their f32 copies take little memory
+constexpr int64_t kChunkRows = 8192;  // so that their copies take little memory
 
 // Whether to multiply the inputs' difference by the inputs first, and by the weights last.
 bool is_wide(const Site& site) { return !site.residual && site.depth() < 2 * site.channels(); }
@@ -32,17 +32,23 @@ Graph accumulation(const Site& site, std::span<const DeviceTensor> samples) {
   const auto sample = [&](size_t i, const char* width) {
     return builder.cast(graph.input({"rows", width}, samples[i].dtype), DType::kF32);
   };
+  // The tensor cores are ten times as fast on these, and their rounding is far below the damping.
+  const auto narrow = [&](ValueId matrix) { return builder.cast(matrix, DType::kBF16); };
+  const auto product = [&](ValueId a, ValueId b) { return stored_as(builder, builder.matmul(a, b), DType::kF32); };
   const auto plus_product = [&](ValueId sum, ValueId a, ValueId b) {
-    return builder.apply(kAdd, {builder.matmul(graph.transposed(a), b), sum});
+    return builder.apply(kAdd, {product(graph.transposed(a), b), sum});
   };
   const ValueId hessian = graph.input({"depth", "depth"});
   const ValueId drift = graph.input({is_wide(site) ? "depth" : "channels", "depth"});
   const ValueId weights = graph.input({"channels", "depth"});
   ValueId x = sample(0, "depth");
-  const ValueId gap = builder.apply(kSub, {sample(1, "depth"), x});
-  if (is_wide(site)) return graph.finish({plus_product(hessian, x, x), plus_product(drift, x, gap)});
+  const ValueId gap = narrow(builder.apply(kSub, {sample(1, "depth"), x}));
+  if (is_wide(site)) {
+    x = narrow(x);
+    return graph.finish({plus_product(hessian, x, x), plus_product(drift, x, gap)});
+  }
 
-  ValueId lack = builder.matmul(gap, graph.transposed(weights));
+  ValueId lack = product(gap, graph.transposed(narrow(weights)));
   if (site.residual) {
     const ValueId stream = sample(2, "channels");
     const ValueId stream_gap = builder.apply(kSub, {sample(3, "channels"), stream});
@@ -51,7 +57,8 @@ Graph accumulation(const Site& site, std::span<const DeviceTensor> samples) {
     lack = builder.apply(kMul, {builder.apply(kAdd, {lack, stream_gap}), share});
     x = builder.apply(kMul, {x, share});
   }
-  return graph.finish({plus_product(hessian, x, x), plus_product(drift, lack, x)});
+  x = narrow(x);
+  return graph.finish({plus_product(hessian, x, x), plus_product(drift, narrow(lack), x)});
 }
 
 Graph hessian_of_members(DType dtype) {

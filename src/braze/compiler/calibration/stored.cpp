@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "braze/compiler/calibration/rounding.h"
+#include "braze/support/checksum.h"
 #include "braze/support/parallel.h"
 #include "braze/support/sha256.h"
 #include "braze/support/text.h"
@@ -17,9 +18,15 @@ using nlohmann::json;
 constexpr const char* kMethod = "calibration 2 of Braze " BRAZE_VERSION;  // raise it when the results change
 constexpr Cache::Shelf kShelf = Cache::Shelf::kCalibrations;
 
+// SHA-256 would take minutes of processor time for a large model, so it sees only a checksum of each small piece.
 std::string digest_of(const Tensor& tensor) {
-  return sha256_of_parts(
-      {name_of(tensor.dtype()), join(tensor.extents()), {tensor.data<char>(), tensor.bytes().size()}});
+  constexpr size_t kPieceBytes = 4096;
+  std::vector<uint32_t> checksums;
+  for (std::span rest = tensor.bytes(); !rest.empty(); rest = rest.subspan(std::min(kPieceBytes, rest.size())))
+    checksums.push_back(crc32c(rest.first(std::min(kPieceBytes, rest.size()))));
+  return sha256_of_parts({name_of(tensor.dtype()),
+                          join(tensor.extents()),
+                          {reinterpret_cast<const char*>(checksums.data()), checksums.size() * sizeof(uint32_t)}});
 }
 
 json json_of(const Tensor& tensor) {
