@@ -27,10 +27,17 @@ std::string family_of(const Candidate& candidate) {
 
 // What it costs to decode quantized weights is hard to estimate, so estimates rank a family's members far better than
 // they rank families. The reference is left to its estimate, since one run of it can take a large part of a second.
-void add_best_of_each_family(CandidateSet& set) {
-  std::set<std::string> families{family_of(set.reference)};
-  for (TrackedCandidate& candidate : set.candidates)
-    candidate.is_shortlisted |= families.insert(family_of(candidate)).second;
+void take_best_of_each_family(CandidateSet& set, const Effort& effort) {
+  // The estimates of grouped matmuls aren't fitted.
+  const bool trusts_estimates = !set.problem.region->is_grouped();
+  const double limit = effort.packed_ratio * set.candidates.front().estimate_us;
+  std::map<std::string, int> places{{family_of(set.reference), 1}};
+  for (TrackedCandidate& candidate : set.candidates) {
+    const int place = ++places[family_of(candidate)];
+    if (trusts_estimates && (place > effort.packed_members || candidate.estimate_us > limit))
+      candidate.is_shortlisted = false;
+    candidate.is_shortlisted |= place == 1;
+  }
 }
 
 // A library's kernels cost no build, and are the check on an estimate that is far out.
@@ -67,7 +74,7 @@ void shortlist(std::span<CandidateSet* const> sets, const Effort& effort) {
   for (CandidateSet* set : sets) {
     const double hopeless = effort.hopeless_ratio * set->candidates.front().estimate_us;
     for (TrackedCandidate& candidate : set->candidates) candidate.is_shortlisted = candidate.estimate_us <= hopeless;
-    if (set->problem.region->packed() != nullptr) add_best_of_each_family(*set);
+    if (set->problem.region->packed() != nullptr) take_best_of_each_family(*set, effort);
     add_best_of_each_backend(*set);
   }
   const std::set<std::string_view> builds = most_promising_builds(sets, effort.slow_builds);

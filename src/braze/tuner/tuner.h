@@ -2,6 +2,8 @@
 #pragma once
 
 #include <chrono>
+#include <climits>
+#include <cmath>
 #include <optional>
 #include <span>
 #include <string>
@@ -31,8 +33,12 @@ struct Effort {
   double hopeless_ratio = 0;  // of an estimate to the best one, past which a candidate isn't tried
   size_t slow_builds = 0;     // for the whole model
   double extra_seconds = 0;   // for more rounds of timing, while the fastest is in doubt
+  // A matmul on packed weights has dozens of candidates, each a build that no other bucket shares. Of a family, only
+  // so many are tried, and none past this ratio but its best.
+  int packed_members = INT_MAX;
+  double packed_ratio = INFINITY;
 };
-constexpr Effort kFastEffort{4, 24, 0.05};
+constexpr Effort kFastEffort{4, 24, 0.05, 6, 1.25};
 constexpr Effort kFullEffort{16, 192, 0.5};
 
 // What the choices are for.

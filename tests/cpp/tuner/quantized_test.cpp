@@ -143,6 +143,22 @@ TEST(Quantized, APrologueIsLaunchedFirstUnlessTheKernelTakesIt) {
   }
 }
 
+TEST(Quantized, AFastSearchTriesOnlyAFewOfAFamily) {
+  const Region region = gated_region(16);
+  const Problem problem{&region};
+  const TuneOptions options = gpu_options();
+  const auto tried_with = [&](const Effort& effort) {
+    CandidateSet set(problem, target_named("sm_90"), options);
+    shortlist(std::vector{&set}, effort);
+    return std::ranges::count_if(set.candidates, [](const TrackedCandidate& candidate) {
+      return candidate.is_shortlisted && candidate.name.starts_with("wgmma_packed");
+    });
+  };
+  EXPECT_GE(tried_with(kFastEffort), 1);
+  EXPECT_LE(tried_with(kFastEffort), kFastEffort.packed_members);
+  EXPECT_GT(tried_with(kFullEffort), kFastEffort.packed_members);
+}
+
 TEST(Quantized, EachFamilyIsTriedButTheReference) {
   const Region region = gated_region(16384);
   const Problem problem{&region};
