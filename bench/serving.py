@@ -31,6 +31,11 @@ from timing import race_gpu_us
 PARTS = ["threads", "stall", "prefix", "queue", "latency", "throughput", "http"]
 GEMM_ROWS = 4096  # at which cuBLAS's rate is taken
 READ_BYTES = 2**30
+# Output tokens a second with FP8 weights and an FP8 cache, as TensorRT-LLM's performance overview gives them.
+PUBLISHED = {
+    "H200": {"128:128": 27_911, "1000:1000": 17_744, "2048:128": 3_538},
+    "H100": {"128:128": 28_312, "1000:1000": 15_220, "2048:128": 3_450},
+}
 
 
 class Benchmark:
@@ -130,7 +135,8 @@ class Benchmark:
             start = time.perf_counter()
             tokens = sum(map(len, model.generate(prompts, new, stop_ids=[])))
             rate = tokens / (time.perf_counter() - start)
-            yield Figure(f"{requests:,} requests at once, {length:,} tokens in and {new:,} out", rate, "tokens/s")
+            name = f"{requests:,} requests at once, {length:,} tokens in and {new:,} out"
+            yield Figure(name, rate, "tokens/s", least=self._published(lengths) if weights == "fp8" else None)
             for name in ("steps", "preemptions"):
                 yield Figure(f"  {name}", model.generation_counters[name] - before[name], "")
             if self.on_gpu and weights != "fp8":
@@ -186,6 +192,10 @@ class Benchmark:
         yield Figure("a toy model's step, with 100 requests queued", few, "us")
         yield Figure("  with 10,000", many, "us")
         yield Figure("  their ratio", many / few, "x", most=1.2)
+
+    def _published(self, lengths: str) -> int | None:
+        card = torch.cuda.get_device_name() if self.on_gpu else ""
+        return next((rates.get(lengths) for name, rates in PUBLISHED.items() if name in card), None)
 
     def _least_seconds(self, length: int, new: int) -> float:
         """For one request. Its last token is never run, and the head runs only for those that it chooses."""

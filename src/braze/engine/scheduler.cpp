@@ -138,7 +138,7 @@ GenerationCounters Scheduler::counters() const {
 }
 
 int64_t Scheduler::budget_beside(int64_t decoding) const {
-  if (decoding == 0) return limits_.max_tokens;
+  if (decoding == 0 || std::ssize(waiting_) >= limits_.backlog) return limits_.max_tokens;
   return std::min(limits_.max_tokens,
                   round_up(decoding + ceil_divide(limits_.shared_tokens, 2), limits_.shared_tokens));
 }

@@ -19,6 +19,8 @@ struct StepLimits {
   int64_t shared_tokens = 1024;
   // A step takes as long as one with so many more rows would, if its time were in proportion to them.
   int64_t free_rows = 1;
+  // With so many sequences waiting, throughput counts for more than a stream's wait, and steps have max_tokens.
+  int64_t backlog = 4;
 
   // A page has a snapshot of the state after its last token, so a sequence can go back only to a page's end.
   bool is_recurrent = false;

@@ -169,6 +169,15 @@ TEST(Scheduler, APromptSharesSmallerStepsWithThoseThatDecode) {
   EXPECT_EQ(counts_of(simulation.advance()), (TokenIds{1, 1, 1}));
 }
 
+TEST(Scheduler, StepsAreFullWhileManyWait) {
+  Simulation simulation(ToyPool(64), {8, 32, 8, 8});
+  simulation.start({.prompt = TokenIds(3, 1), .max_new_tokens = 9});
+  simulation.advance();
+  for (int64_t id = 2; id < 6; ++id) simulation.start({.prompt = TokenIds(20, id), .max_new_tokens = 9});
+  EXPECT_EQ(counts_of(simulation.advance()), (TokenIds{1, 20, 11}));
+  EXPECT_EQ(counts_of(simulation.advance()), (TokenIds{1, 1, 6}));
+}
+
 TEST(Scheduler, StreamsGoOnWhileThePoolGrowsForAPrompt) {
   Simulation simulation(ToyPool(64).slow(), {4, 32, 4, 32});
   simulation.start({.prompt = TokenIds(5, 1), .max_new_tokens = 20});
