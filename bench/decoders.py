@@ -82,7 +82,8 @@ def measure(name: str, folder: Path, arguments: argparse.Namespace) -> Figures:
 
     for weights, size in sizes.items():
         options: dict[str, Any] = {"quantize": "int4", "calibrate": "none"} if weights == "int4" else {}
-        braze.compile(folder, TARGET, tune=arguments.tune, max_context=2 * CACHED, **options).save(artifact)
+        options |= {"tune": arguments.tune, "backends": arguments.backends}
+        braze.compile(folder, TARGET, max_context=2 * CACHED, **options).save(artifact)
         report = bench(artifact, "decode", CACHED)
         yield Figure(f"{name}, {config.num_hidden_layers} layers in {weights}: a step", report["median_us"], "us")
         yield Figure("  its launches", report["launches"], "")
@@ -109,6 +110,7 @@ def main() -> None:
     parser.add_argument("--weights", nargs="+", choices=["bf16", "int4"], default=["bf16"])
     parser.add_argument("--layers", type=int, metavar="N", help="fewer layers, for a quick run")
     parser.add_argument("--tune", default="fast", help="as for braze compile")
+    parser.add_argument("--backends", help="as for braze compile")
     arguments = parser.parse_args()
 
     def figures() -> Figures:

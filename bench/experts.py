@@ -19,7 +19,8 @@ from timing import race_cpu_us, race_gpu_us
 
 LAYER = QWEN3_30B_A3B | {"num_hidden_layers": 1, "vocab_size": 8192}
 TINY = {"hidden_size": 128, "moe_intermediate_size": 64}
-TOKENS = [1, 8, 64, 512, 2048] if DEVICE == "cuda" else [1, 64]  # a step has no more
+TOKENS = [1, 8, 64, 512, 2048, 8192] if DEVICE == "cuda" else [1, 64]
+STEP_TOKENS = 2048
 # The last expert's logits are this many times the first's, so that the last few are chosen most.
 ROUTINGS = {"even": 1, "skewed": 30}
 
@@ -45,6 +46,10 @@ def input_of(block: Any, model: Any, tokens: int) -> torch.Tensor:
 
 
 def braze_microseconds(artifact: Path, tokens: int) -> float:
+    """More tokens than a step has take several steps, as they would in the engine."""
+    if tokens > STEP_TOKENS:
+        steps, rest = divmod(tokens, STEP_TOKENS)
+        return steps * braze_microseconds(artifact, STEP_TOKENS) + (braze_microseconds(artifact, rest) if rest else 0)
     flags = ["--entry", "prefill", f"--dim=tokens={tokens}", "--dim=rows=1", "--json"]
     launches = json.loads(run_braze("profile", artifact, *flags))["launches"]
     return float(sum(each["time_us"] for each in launches if any(".mlp" in node for node in each["nodes"])))
@@ -56,7 +61,7 @@ def measure(routing: str, folder: Path, arguments: argparse.Namespace) -> Figure
     model.model.embed_tokens.weight *= 100  # or what attention adds would make all tokens alike
     block.gate.weight *= ROUTINGS[routing] ** torch.linspace(0, 1, len(block.gate.weight), device=DEVICE)[:, None]
     model.save_pretrained(folder)
-    braze.compile(folder, TARGET, tune=arguments.tune).save(artifact)
+    braze.compile(folder, TARGET, tune=arguments.tune, backends=arguments.backends).save(artifact)
     for tokens in arguments.tokens:
         x, us = input_of(block, model, tokens), braze_microseconds(artifact, tokens)
         (peer_us,) = (race_gpu_us if DEVICE == "cuda" else race_cpu_us)([partial(mixture, block, x)], budget_ms=20)
@@ -72,6 +77,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tokens", nargs="+", type=int, default=TOKENS)
     parser.add_argument("--tune", default="fast", help="as for braze compile")
+    parser.add_argument("--backends", help="as for braze compile")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         figures = (figure for routing in ROUTINGS for figure in measure(routing, Path(folder), arguments))

@@ -14,8 +14,8 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 COMPILER = [os.environ.get("FUZZ_CXX", "clang++-19"), "-std=c++20", "-w"]  # g++ 12 crashes on the Hopper GEMM
 # Nothing overlaps here, and there are no caches or registers to manage.
-IDLE = re.compile(r"\.reg|setp|bra|fence|.*prefetch|griddepcontrol|setmaxnreg|wgmma\.(fence|commit|wait)")
-NOISE = re.compile(r"\.(m\d+n\d+(k\d+)?|\dd|mbarrier::complete_tx::bytes)")
+IDLE = re.compile(r"\.reg|setp|bra|fence|.*prefetch|createpolicy|griddepcontrol|setmaxnreg|wgmma\.(fence|commit|wait)")
+NOISE = re.compile(r"\.(m\d+n\d+(k\d+)?|\dd|mbarrier::complete_tx::bytes|L2::cache_hint)")
 STRING = r'"(?:[^"\\]|\\.)*"'
 STATEMENT = re.compile(rf'\basm(?: volatile)?\s*\(((?:\s*{STRING})+)((?:{STRING}|[^";])*)\)\s*;')
 CONSTRAINT = re.compile(r'[:,\s]*"([=+]?)[a-z]"\s*(?=\()')

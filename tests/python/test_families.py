@@ -49,18 +49,27 @@ def test_int4_where_it_holds_the_weights(name, target, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("options", [{}, {"quantize": "int4-g32", "calibrate": "none"}], ids=["dense", "int4"])
 @pytest.mark.parametrize("name", DECODERS)
-def test_bf16_errs_as_little_as_transformers_does(name, target, tmp_path):
+def test_bf16_errs_as_little_as_transformers_does(name, options, target, tmp_path):
     saved = save_decoder(tmp_path, name, torch.bfloat16)
     theirs = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, attn_implementation="eager")
-    ids = saved.prompt(40)
+    model, ids = compiled(saved, target, **options), saved.prompt(40)
 
     def error(logits):  # of the median row, since a near tie may give a token other experts
         return np.median(np.abs(logits - saved.logits(ids)).max(axis=1))
 
-    assert error(compiled(saved, target).logits(ids)) < 1.5 * error(
-        theirs(torch.tensor([ids])).logits[0].detach().float().numpy()
-    )
+    allowed = 1.5 * error(theirs(torch.tensor([ids])).logits[0].detach().float().numpy())
+    assert error(model.logits(ids)) < allowed
+    session, rows = model.session(), []
+    for each in ids:
+        session.append([each])
+        rows.append(session.logits())
+    assert error(np.stack(rows)) < allowed
+    prompts = [saved.prompt(length, seed=length) for length in (19, 1, 33)]
+    for prompt, tokens in zip(prompts, model.generate(prompts, 9), strict=True):
+        logits = saved.logits(prompt + tokens[:-1])[-9:]
+        assert np.median(logits.max(axis=1) - logits[range(9), tokens]) < allowed
 
 
 @pytest.mark.parametrize("name", ["mixtral", "qwen3_moe"])
@@ -102,6 +111,18 @@ def test_a_step_has_as_many_launches_whatever_the_experts(target, tmp_path):
         return [len(bucket["launches"]) for bucket in report["buckets"]]
 
     assert launches(5) == launches(23)
+
+
+@pytest.mark.usefixtures("cuda_build")
+@pytest.mark.parametrize(("name", "most"), [("qwen3_moe", 8), ("gemma3_text", 6)])
+def test_a_decode_layers_norms_and_gathers_run_inside_its_matmuls(name, most, tmp_path):
+    sizes = {"hidden_size": 256, "head_dim": 64, "intermediate_size": 256, "num_hidden_layers": 4}
+    kinds = {"moe_intermediate_size": 128, "mlp_only_layers": [], "norm_topk_prob": True}
+    kinds = kinds if name == "qwen3_moe" else {"layer_types": ["sliding_attention", "full_attention"] * 2}
+    saved = save_decoder(tmp_path, name, torch.bfloat16, **sizes, **kinds)
+    names = [launch["name"] for launch in compiled(saved, "sm_90").inspect()["buckets"][0]["launches"]]
+    _, second, third, _ = (i for i, each in enumerate(names) if each == "attention")
+    assert third - second <= most, names
 
 
 @pytest.mark.parametrize(

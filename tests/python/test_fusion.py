@@ -146,9 +146,26 @@ def test_with_few_rows_a_norm_runs_inside_the_matmul_after_it(cuda_build, form, 
         assert [has_mean(launch) for launch in bucket["launches"][1:-1]] == [False, True, False, True]
 
 
+@pytest.mark.kernels
+@pytest.mark.parametrize("rows", [1, 3, 8])
+def test_a_prologue_stores_what_later_launches_read(gpu, rows):
+    m, random = Sketch(), np.random.default_rng(0)
+    first, second = (random.standard_normal((256, 256), "f") / 16 for _ in range(2))
+    stream = m.show("Add", m.input("x", [rows, 256]), m.input("update", [rows, 256]))
+    normal = m.step("LayerNormalization", stream, random.uniform(0.5, 1.5, 256).astype("f"))
+    gated = m.step("Mul", m.step("MatMul", normal, first), m.step("Sigmoid", m.input("gate", [1, 256])))
+    m.show("Add", m.step("MatMul", gated, second), normal)
+    model, inputs = braze.compile(m.model, gpu, precision="f16", tune="full", backends=["native"]), m.feed()
+    (product,) = (each for each in launches(model) if "layer_norm+matmul" in each["name"] and each["rivals"])
+    outcomes = {each["outcome"] for each in product["rivals"] if "prologue" not in each["name"]}
+    assert "measured" in outcomes and "dropped" not in outcomes
+    got = model.run(inputs)
+    assert all(relative_error(got[name], want) < 4e-3 for name, want in Oracle(m.model)(inputs).items())
+
+
 def test_a_prologue_that_no_kernel_takes_is_launched_first(cuda_build):
-    steps = launches(llama_layer(None, [1, 1, 256]).compile("sm_90", precision="f32", backends=["native"]))
-    norm, product = (launch for launch in steps if launch["name"].startswith("rms_norm+matmul+add"))
+    steps = launches(llama_layer(None, [1, 1, 256]).compile("sm_90", precision="f16", backends=["cublaslt"]))
+    norm, product, *_ = (launch for launch in steps if launch["name"].startswith("rms_norm+matmul+add"))
     assert norm["name"].endswith(" (prologue)") and has_mean(norm)
     assert not set(norm["nodes"]) & set(product["nodes"])
     assert set(norm["writes"]) < set(product["reads"])

@@ -123,6 +123,16 @@ def test_greedy_finds_the_highest_anywhere_and_the_lowest_id_of_a_tie(large):
         assert set(large(tied)) == {place}
 
 
+@pytest.mark.kernels
+def test_a_row_gives_the_same_bits_among_few_rows_and_many(large):
+    """On Hopper the few have a cluster each, and the many a block."""
+    logits = np.random.default_rng(1).normal(0, 2, (40, large.vocabulary)).astype(np.float32)
+    options = {"temperature": 0.9, "top_k": 300, "top_p": 0.8, "logprobs": 20, "penalty": 1.3, "seen": range(999)}
+    many = large.results(logits, **options)
+    assert len(set(many["id"])) > 30
+    assert large.results(logits[:3], **options).tobytes() == many[:3].tobytes()
+
+
 @pytest.mark.parametrize(("centre", "penalty"), [(0, 1.5), (-20, 1.5), (0, 0.5), (-20, 0.9)])
 def test_the_penalty_is_transformers_on_logits_of_either_sign(large, centre, penalty):
     logits = np.random.default_rng(5).normal(centre, 1, (large.rows, large.vocabulary)).astype(np.float32)

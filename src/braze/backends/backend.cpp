@@ -56,14 +56,13 @@ Candidate scatter_candidate(const Region& region, const Workload& workload, decl
 
 std::vector<Candidate> proposals(const Backend& backend, const Region& region, const Workload& workload) {
   if (region.is<Scatter>() && backend.is_complete) return {scatter_candidate(region, workload, backend.propose)};
-  if (region.is<DeltaRule>() || region.is<Route>() || region.is_grouped()) {
-    if (!backend.is_complete) return {};
-    if (region.is_grouped()) return backend.propose(region, workload);
-    return {region.is<Route>() ? route_candidate(region, workload) : delta_rule_candidate(region, workload)};
-  }
+  if (!backend.is_complete && (region.is<DeltaRule>() || region.is<Route>() || region.is_grouped())) return {};
+  if (region.is<DeltaRule>()) return {delta_rule_candidate(region, workload)};
+  if (region.is<Route>()) return {route_candidate(region, workload)};
   if (region.prologue() == nullptr) {
     std::vector<Candidate> found = backend.propose(region, workload);
-    std::ranges::move(with_staged_operands(backend, region, workload), std::back_inserter(found));
+    if (!region.is_grouped())
+      std::ranges::move(with_staged_operands(backend, region, workload), std::back_inserter(found));
     return found;
   }
   std::vector<Candidate> found = proposals(backend, without_prologue(region), workload);

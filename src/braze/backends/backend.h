@@ -28,6 +28,9 @@ struct PlannedLaunch {
   Dim bytes;
   std::vector<int> members;   // those of a horizontal fusion that it runs
   bool runs_prologue = true;  // if the region has one, or the programs of its new tokens
+  // Of a grouped matmul that signals late: an argument that, set to 1, makes it read the groups' ends before it waits,
+  // and signal at once.
+  std::optional<size_t> settled_ends_flag;
 };
 
 // A way to run the whole region, for every shape.

@@ -41,6 +41,7 @@ Candidate delta_rule_candidate(const Region& region, const Workload& workload) {
     const auto keys = static_cast<int>(rule.key_size);
     const auto values = static_cast<int>(region.domain[2].value());
     const int window = static_cast<int>(shape_of(rule.snapshots)[2].value()) - keys * values;
+    call.early_reads = {rule.operands[1], rule.operands[4], rule.operands[5], rule.operands[6], rule.snapshots};
     // A run changes the state, so candidates couldn't be compared.
     if (suits_chunks(region, rule))
       return native_candidate(writer, ChunkedDeltaRuleConfig{keys, values, window}, "", call, estimate_us);

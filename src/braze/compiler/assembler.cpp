@@ -56,6 +56,15 @@ void wait_for_earlier_runs_if_needed(Bucket& bucket) {
   if (bool* uses_pdl = pdl_of(bucket.launches.front().call)) *uses_pdl = false;
 }
 
+// The second of a mixture's matmuls can find its experts, and start on their weights, while the first ends.
+void read_group_ends_early(Bucket& bucket, int ends, size_t flag) {
+  if (bucket.launches.size() < 2 || !settles(bucket.launches.end()[-2], ends)) return;
+  auto& call = std::get<KernelCall>(bucket.launches.back().call);
+  call.arguments[flag] = Dim(1);
+  call.early_reads.push_back(ends);
+  call.signals_late.reset();
+}
+
 std::vector<Port> ports(const Graph& graph, const std::vector<GraphPort>& of) {
   std::vector<Port> result;
   for (const GraphPort& port : of) result.push_back({port.name, graph[port.value].type, port.axis_names});
@@ -132,6 +141,8 @@ void Assembler::fill(Bucket& bucket, std::span<const BoundRegion> regions, std::
                  .is_product = planned.runs_anchor && region.multiplies_matrices()});
       renumber(launch, buffers, region.fault_sites);
       if (planned.source) *kernel_of(launch.call) = kernel_for(*planned.source);
+      if (planned.settled_ends_flag)
+        read_group_ends_early(bucket, buffers[region.matmul().group_ends], *planned.settled_ends_flag);
     }
     std::vector<std::string>& libraries = plan_.requirements.libraries;
     for (const std::string& library : winner.libraries) {

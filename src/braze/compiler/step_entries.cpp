@@ -63,7 +63,8 @@ class StepEntries {
     KernelCall call = call_of(FeedConfig(), CpuFeedConfig(), fields, sequences);
     // It follows a copy, and `forward` reads what it writes before waiting.
     call.uses_pdl = false;
-    add(std::move(entry), std::move(call), {}, dim("blocks"), {.bytes = 4 * tokens * size_of(DType::kI32)});
+    add_bucket(entry, std::move(call), {}, dim("blocks"), {.bytes = 4 * tokens * size_of(DType::kI32)});
+    plan_.entry_points.push_back(std::move(entry));
   }
 
   void add_sample() {
@@ -78,8 +79,17 @@ class StepEntries {
                      .outputs = {sampled(), integers("results", {rows, kStepSlots, kWordsOf<RowResult>})},
                      .symbols = {symbol("outputs"), symbol("words"), symbol("pages")},
                      .rows = rows};
-    add(std::move(entry), call_of(SampleConfig(), CpuSampleConfig(), kSampleFields, rows), logits, vocabulary,
-        {.flops = rows * vocabulary, .bytes = rows * vocabulary * size_of(DType::kF32)});
+    const auto add_in_clusters_of = [&](int blocks) {
+      add_bucket(entry, call_of(SampleConfig{blocks}, CpuSampleConfig(), kSampleFields, rows * blocks), logits,
+                 vocabulary, {.flops = rows * vocabulary, .bytes = rows * vocabulary * size_of(DType::kF32)});
+    };
+    if (target_.has_clusters) {
+      constexpr int kCluster = 8;
+      add_in_clusters_of(kCluster);
+      entry.buckets.back().max_rows = target_.sm_count / kCluster;
+    }
+    add_in_clusters_of(1);
+    plan_.entry_points.push_back(std::move(entry));
   }
 
  private:
@@ -105,9 +115,11 @@ class StepEntries {
     return call;
   }
 
-  void add(EntryPoint entry, KernelCall call, const std::optional<TensorType>& workspace, Dim size, Launch launch) {
+  void add_bucket(EntryPoint& entry, KernelCall call, const std::optional<TensorType>& workspace, Dim size,
+                  Launch launch) {
+    const int64_t least = entry.buckets.empty() ? 1 : *entry.buckets.back().max_rows + 1;
     Bucket& bucket = entry.buckets.emplace_back();
-    for (const SymbolInfo& each : entry.symbols) bucket.typical[each.name] = 1;
+    for (const SymbolInfo& each : entry.symbols) bucket.typical[each.name] = each.dim() == entry.rows ? least : 1;
     const auto pass = [&](const Buffer& buffer, std::vector<int>& touched) {
       touched.push_back(static_cast<int>(bucket.buffers.size()));
       call.arguments.emplace_back(BufferRef{touched.back()});
@@ -123,7 +135,6 @@ class StepEntries {
     launch.reason = "the only kernel for it";
     launch.is_product = false;
     bucket.launches.push_back(std::move(launch));
-    plan_.entry_points.push_back(std::move(entry));
   }
 
   Plan& plan_;

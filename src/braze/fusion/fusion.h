@@ -40,8 +40,9 @@ FusedGraph pair_columns(const Graph& graph, FusedGraph fused);
 
 constexpr int64_t kMostPrologueRows = 8;
 
-// A row reduction that only makes the left operand of a matmul on a weight becomes that matmul's prologue, if it has at
-// most kMostPrologueRows rows. `few_rows` is a size that the caller knows to be no more than that.
+// A row reduction or a pointwise region becomes the prologue of a matmul on a weight, if that is the first to read its
+// results, takes one as its left operand, and has at most kMostPrologueRows rows or is grouped. `few_rows` is a size
+// that the caller knows to be no more than that.
 FusedGraph add_prologues(const Graph& graph, FusedGraph fused, Dim few_rows);
 
 // Horizontal fusion: regions that are small at this shape, and independent, share launches. The result is

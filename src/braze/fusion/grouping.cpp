@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <set>
 
 #include "braze/shape/intricacy.h"
 
@@ -168,6 +169,13 @@ class Grouper {
     uses_[source.value].push_back(std::move(use));
   }
 
+  bool is_same_along_rows(Dim offset) const {
+    const auto fix_row = [&](const Atom& atom) {
+      return atom.kind == AtomKind::kIndex && row_variables_.contains(atom.id) ? std::optional<Dim>(0) : std::nullopt;
+    };
+    return !substitute(offset, fix_row).has_index();
+  }
+
   // `value` is computed at `use`, so its operands are read there.
   void record_operands(ValueId value, const Use& use) {
     const Node& node = graph_[value];
@@ -193,7 +201,11 @@ class Grouper {
         start = start + shape[concat->axis];
       } else if (const auto* gather = node.as<GatherOp>(); gather != nullptr && i == 0) {
         inner.index = compose(gather->map, use.index);
-        for (const int axis : gather->axes) inner.index[axis] = Dim::index(next_variable_++, shape[axis]);
+        for (size_t operand = 1; const int axis : gather->axes) {
+          if (is_same_along_rows(laid_out_.offset_of(through_views(graph_, {node.operands[operand++], use.index}))))
+            row_variables_.insert(next_variable_);
+          inner.index[axis] = Dim::index(next_variable_++, shape[axis]);
+        }
         inner.is_repeated |= !provably_le(count_of(value), product(shape));
         inner.is_partial = true;
       }
@@ -263,6 +275,12 @@ class Grouper {
       return use.in_score && use.offset.uses_index(1) && use.offset.uses_index(2);
     };
     if (std::ranges::all_of(uses, spans_scores)) return std::nullopt;
+    // Each thread of a reduction computes such a value once, however many elements it has.
+    const auto is_for_a_row = [&](const Use& use) {
+      return use.group == uses[0].group && use.is_repeated && graph_[groups_[use.group].group.root].is<ReduceOp>() &&
+             is_same_along_rows(use.offset);
+    };
+    if (std::ranges::all_of(uses, is_for_a_row)) return std::nullopt;
     if (uses.size() > 1) return "it is read in several places";
     return uses[0].is_repeated ? std::optional("it is read through a broadcast") : std::nullopt;
   }
@@ -330,6 +348,7 @@ class Grouper {
   std::map<std::pair<ValueId, int>, std::vector<size_t>> uses_by_group_;  // positions in a value's uses
   std::vector<std::string> refusals_;
   int next_variable_ = kFirstCheckedVariable;
+  std::set<int> row_variables_{0};  // the indices that depend on nothing but a reduction's row
 };
 
 }  // namespace

@@ -25,6 +25,12 @@ std::vector<int> written_by(const BoundRegion& bound) {
   return tensors;
 }
 
+bool reports_faults(const Region& region) {
+  return std::ranges::any_of(region.body, [](const Instruction& step) {
+    return step.is<CheckIndex>() && step.as<CheckIndex>()->negative != NegativeIndex::kNever;
+  });
+}
+
 Region rebound(const BoundRegion& bound, const std::vector<int>& storages, const std::vector<RegionBuffer>& buffers) {
   const auto renumber = [&](int& buffer) {
     buffer = static_cast<int>(std::ranges::find(storages, bound.storages[buffer]) - storages.begin());
@@ -47,6 +53,12 @@ Region rebound(const BoundRegion& bound, const std::vector<int>& storages, const
 
 }  // namespace
 
+const Instruction& Link::store() const {
+  return *std::ranges::find_if(writer.region.body, [&](const Instruction& step) {
+    return step.is<Store>() && writer.storages[step.as<Store>()->buffer] == tensor;
+  });
+}
+
 JoinedRegions::JoinedRegions(const Link& link) {
   std::vector<RegionBuffer> buffers;
   for (const BoundRegion* bound : {&link.writer, &link.reader}) {
@@ -58,7 +70,7 @@ JoinedRegions::JoinedRegions(const Link& link) {
   }
   storages.push_back(link.tensor);
   buffers.push_back(link.writer.region.buffers[link.store().as<Store>()->buffer]);
-  buffers.back().is_internal = true;
+  buffers.back().is_internal = !link.is_shared;
   writer = rebound(link.writer, storages, buffers);
   reader = rebound(link.reader, storages, buffers);
 }
@@ -66,25 +78,29 @@ JoinedRegions::JoinedRegions(const Link& link) {
 // A writer's own operands come from regions before it, which have had their turn, so `readers` needs no updating.
 FusedGraph merge_links(const Graph& graph, FusedGraph fused, const MergeRule& rule) {
   const std::vector<std::vector<size_t>> readers = readers_of(fused);
-  const auto is_wanted_reader = [&](size_t id) { return (fused.regions[id].region.*rule.is_reader)(); };
+  const auto is_wanted_reader = [&](size_t id) { return rule.is_reader(fused.regions[id].region); };
   const auto has_wanted_reader = [&](int tensor) { return std::ranges::any_of(readers[tensor], is_wanted_reader); };
   FusedGraph merged;
   for (BoundRegion& writer : fused.regions) {
     const std::vector<int> tensors = written_by(writer);
-    if ((writer.region.*rule.is_writer)() && std::ranges::any_of(tensors, has_wanted_reader)) {
-      const int tensor = tensors.front();
+    if (rule.is_writer(writer.region) && std::ranges::any_of(tensors, has_wanted_reader)) {
+      const int tensor =
+          std::ranges::min(tensors, {}, [&](int each) { return readers[each].empty() ? SIZE_MAX : readers[each][0]; });
+      const bool is_output = fused.storages[tensor].output >= 0;
       std::optional<std::string> why;
-      if (tensors.size() > 1) {
+      if (!rule.keeps_stores && tensors.size() > 1) {
         why = "it stores several tensors";
-      } else if (fused.storages[tensor].output >= 0) {
+      } else if (!rule.keeps_stores && is_output) {
         why = "its result is an output";
-      } else if (readers[tensor].size() > 1) {
+      } else if (!rule.keeps_stores && readers[tensor].size() > 1) {
         why = "several launches read its result";
-      } else if (!writer.region.fault_sites.empty()) {
+      } else if (!is_wanted_reader(readers[tensor].front())) {
+        why = "another launch reads its result first";
+      } else if (rule.keeps_stores ? reports_faults(writer.region) : !writer.region.fault_sites.empty()) {
         why = "it checks indices";
       } else {
         BoundRegion& reader = fused.regions[readers[tensor].front()];
-        const Link link{writer, reader, tensor};
+        const Link link{writer, reader, tensor, is_output || readers[tensor].size() > 1};
         why = rule.why_not(link);
         if (!why) {
           reader = rule.merge(link);

@@ -1,4 +1,4 @@
-// What the rewrites that merge a region into its only reader share.
+// What the rewrites that merge a region into its first reader share.
 #pragma once
 
 #include <functional>
@@ -9,13 +9,14 @@
 
 namespace braze {
 
-// A region that stores one tensor, and the one region that reads it. The tensor is no output.
+// A region, a tensor that it stores, and the first region that reads any of its results.
 struct Link {
   const BoundRegion& writer;
   const BoundRegion& reader;
   int tensor = 0;
+  bool is_shared = false;  // the tensor is an output, or later regions read it too
 
-  const Instruction& store() const { return writer.region.body[stores_of(writer.region.body).front()]; }
+  const Instruction& store() const;
   bool is_loaded_by(const Instruction& of_reader) const {
     return of_reader.is<Load>() && reader.storages[of_reader.as<Load>()->buffer] == tensor;
   }
@@ -31,10 +32,12 @@ struct JoinedRegions {
 };
 
 struct MergeRule {
-  bool (Region::*is_writer)() const;
-  bool (Region::*is_reader)() const;
+  std::function<bool(const Region&)> is_writer;
+  std::function<bool(const Region&)> is_reader;
   std::function<std::optional<std::string>(const Link&)> why_not;
   std::function<BoundRegion(const Link&)> merge;
+  // Whether the merged region can make all the writer's stores. If not, a link has its only one, and isn't shared.
+  bool keeps_stores = false;
 };
 
 // Each merged region runs where its reader did. The refusals are those of regions that a reader of the rule's kind

@@ -204,7 +204,7 @@ Dim Region::bytes() const {
     touch(buffer, is_shared_out ? floor_div(all, matmul().groups) * min(domain[1], matmul().groups) : all);
   };
   for (const Matrix& matrix : matrices()) {
-    if (!buffers[matrix.buffer].is_internal) touch_operand(matrix.buffer);
+    if (!buffers[matrix.buffer].is_written || paged() != nullptr) touch_operand(matrix.buffer);
   }
   const auto touch_loads = [&](const ScalarProgram& program, Dim points) {
     for (const Instruction& instruction : program) {

@@ -62,7 +62,7 @@ struct Store {  // operands: value, [guard]
   int buffer = 0;
   Dim offset;
   bool once_per_row = false;
-  bool keeps_greatest = false;  // of all that points store there, and what was there before. Only this has a guard
+  bool keeps_greatest = false;  // of all that points store there, and what was there before
 };
 
 struct Instruction {
@@ -140,8 +140,8 @@ struct MatMul {
   std::optional<PackedWeight> packed;
   // With 2, point n of the domain has the products of columns 2n and 2n + 1, as a gated activation needs.
   int products_per_point = 1;
-  // None, or a row reduction with no fault sites whose one store is the left operand, an internal buffer. It has this
-  // region's buffers.
+  // None, or a row reduction that reports no fault and stores the left operand, and perhaps more that this region
+  // doesn't read. It has this region's buffers.
   std::vector<Region> prologue;
   // As in MatMulOp. N is then one group's, and `group_ends` is a buffer.
   int64_t groups = 0;

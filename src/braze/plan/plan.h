@@ -1,6 +1,7 @@
 // The Plan: all that the runtime needs to run a model, with sizes left as expressions of the symbols.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -81,6 +82,8 @@ struct KernelCall {
   bool uses_pdl = false;
   std::vector<int> early_reads;  // the buffers that it reads before it waits
   std::vector<Member> members;   // none if it is all one piece of work
+  // Whether it lets the next launch start only once it has waited. That one then finds all before this one ended.
+  std::optional<bool> signals_late;
 };
 
 // A C function in an embedded host library, which launches GPU work that needs host code, as CUTLASS's does. See
@@ -180,6 +183,13 @@ auto* pdl_of(Call& call) {
   auto* generated = std::get_if<KernelCall>(&call);
   auto* library = std::get_if<LibraryCall>(&call);
   return generated != nullptr ? &generated->uses_pdl : library != nullptr ? &library->uses_pdl : nullptr;
+}
+
+// Whether the launch after `launch` finds `buffer` whole as soon as it starts.
+inline bool settles(const Launch& launch, int buffer) {
+  const auto* call = std::get_if<KernelCall>(&launch.call);
+  return call != nullptr && call->signals_late.value_or(false) && call->blocks.bounds().min > 0 &&
+         std::ranges::count(launch.writes, buffer) == 0;
 }
 
 // The launches for the shapes whose EntryPoint::rows is above the previous bucket's limit and at most this one's.

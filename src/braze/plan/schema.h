@@ -51,7 +51,7 @@ BRAZE_FIELDS(TensorMap, data, dtype, extents, strides, box, swizzle_bytes, box_r
 BRAZE_FIELDS(Member, blocks, reads, writes);
 // Format 1 calls uses_pdl "overlaps".
 BRAZE_FIELDS(KernelCall, kernel, arguments, blocks, threads, scratch_bytes, tensor_maps, cluster, is_persistent,
-             overlaps, early_reads, members);
+             overlaps, early_reads, members, signals_late);
 BRAZE_FIELDS(LibraryCall, kernel, arguments, work, overlaps);
 BRAZE_FIELDS(GemmAlgorithm, rank, words, library_version);
 BRAZE_FIELDS(MatrixRef, data, column_major, leading_stride, batch_stride);

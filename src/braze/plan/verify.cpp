@@ -1,7 +1,7 @@
 // Launches run in order, so three things can run at once: the blocks of one launch, the members of one launch, and the
-// start of a PDL launch beside those before it. That start touches only weights, which nothing writes, or,
-// behind a launch without PDL, inputs and state that the run hasn't written. Each PDL launch waits
-// before it ends, so one that has waited has seen the end of all before it.
+// start of a PDL launch beside those before it. That start touches only weights, which nothing writes; or, behind a
+// launch without PDL, inputs and state that the run hasn't written; or what a launch that signals late has waited for.
+// Each PDL launch waits before it ends, so one that has waited has seen the end of all before it.
 #include "braze/plan/verify.h"
 
 #include <algorithm>
@@ -57,9 +57,10 @@ class LaunchVerifier {
   Buffer::Space space_of(int buffer) const { return bucket_.buffers[buffer].space; }
   bool is_weight(int buffer) const { return space_of(buffer) == Buffer::Space::kWeight; }
 
-  // Whether all that wrote it had ended before this run began, and this launch starts after that.
+  // Whether all that wrote it has ended before this launch starts.
   bool is_settled(int buffer) const {
     const std::span<const Launch> earlier(bucket_.launches.data(), &launch_);
+    if (!earlier.empty() && settles(earlier.back(), buffer)) return true;
     const auto writes_it = [&](const Launch& launch) { return std::ranges::count(launch.writes, buffer) > 0; };
     const auto waits = [](const Launch& launch) { return !pdl_of(launch.call) || !*pdl_of(launch.call); };
     return (space_of(buffer) == Buffer::Space::kInput || space_of(buffer) == Buffer::Space::kState) &&

@@ -126,10 +126,36 @@ TEST_F(Merging, FixedRowsAreFewInAnyBucket) {
   EXPECT_EQ(merge({project(normalize(build.input("eight", {DType::kF16, {2, 4, kDepth}})))}), 1);
 }
 
-TEST_F(Merging, ANormThatAnotherMatmulReadsIsNoPrologue) {
+TEST_F(Merging, ANormThatAnotherMatmulReadsIsStoredByTheFirst) {
   const ValueId normal = normalize(x);
-  EXPECT_EQ(merge({project(normal), project(normal)}, rows), 3);
-  EXPECT_TRUE(has_refusal("several launches read its result"));
+  ASSERT_EQ(merge({project(normal), project(normal)}, rows), 2);
+  const auto& [first, storages] = merged.regions.front();
+  ASSERT_NE(first.prologue(), nullptr);
+  const int left = first.matmul().left.buffer;
+  EXPECT_TRUE(first.buffers[left].is_written && !first.buffers[left].is_internal);
+  EXPECT_EQ(merged.regions.back().storages[last().matmul().left.buffer], storages[left]);
+}
+
+TEST_F(Merging, ANormThatAnotherLaunchReadsFirstIsNoPrologue) {
+  const ValueId normal = normalize(x);
+  EXPECT_EQ(merge({build.scan(Reduction::kSum, normal, 2), project(normal)}, rows), 3);
+  EXPECT_TRUE(has_refusal("another launch reads its result first"));
+}
+
+TEST_F(Merging, APointwiseRegionIsAPrologueOverTheMatmulsRows) {
+  ASSERT_EQ(merge({project(multiply(x, weight({kDepth})))}, rows), 1);
+  ASSERT_NE(last().prologue(), nullptr);
+  EXPECT_EQ(last().prologue()->domain, (Shape{rows, kDepth}));
+}
+
+TEST_F(Merging, AGatherThatReportsNoFaultIsAPrologue) {
+  const ValueId ids = build.input("ids", {DType::kI32, {4}});
+  EXPECT_EQ(merge({project(build.take(weight({16, kDepth}), ids, 0, NegativeIndex::kNever))}), 1);
+}
+
+TEST_F(Merging, AGatherThatMayReportAFaultIsNoPrologue) {
+  EXPECT_EQ(merge({project(build.take(weight({16, kDepth}), build.input("ids", {DType::kI32, {4}}), 0))}), 2);
+  EXPECT_TRUE(has_refusal("it checks indices"));
 }
 
 TEST_F(Merging, ANormThatIsTheResidualIsNoPrologue) {

@@ -138,6 +138,17 @@ TEST_F(Verify, AnActivationIsReadBeforeTheWait) {
   EXPECT_EQ(find_hazard(plan()), std::nullopt);
 }
 
+TEST_F(Verify, ALaunchThatSignalsLateSettlesWhatItDoesNotWrite) {
+  launch(1).call = KernelCall{.blocks = 1, .uses_pdl = true};
+  launch(2).reads.push_back(kLeft);
+  kernel(2).early_reads.push_back(kLeft);
+  EXPECT_TRUE(is_refused("'norm' reads buffer 2, which is no weight, before it waits"));
+  kernel(1).signals_late = true;
+  EXPECT_EQ(find_hazard(plan()), std::nullopt);
+  kernel(2).early_reads.push_back(kProduct);
+  EXPECT_TRUE(is_refused("'norm' reads buffer 4, which is no weight, before it waits"));
+}
+
 TEST_F(Verify, ALaunchOverlapsWhereKernelsCannotWait) {
   plan().target = "sm_80";
   EXPECT_TRUE(is_refused("can't wait for it on sm_80"));

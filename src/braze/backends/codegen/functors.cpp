@@ -196,7 +196,7 @@ void write_operands(KernelWriter& writer, int lanes) {
   writer.add_member(fmt::format("  static constexpr int kGroups = {};\n", matmul.groups));
   if (matmul.groups > 0) writer.add_pointer("group_ends", writer.read_buffer(matmul.group_ends));
   if (matmul.packed) write_packed_operand(writer, *matmul.packed);
-  if (!region.buffers[matmul.left.buffer].is_internal) write_matrix(writer, "left", matmul.left);  // or it is staged
+  if (region.prologue() == nullptr) write_matrix(writer, "left", matmul.left);  // or it is staged
   if (!matmul.packed) write_matrix(writer, "right", matmul.right);
 }
 
@@ -224,13 +224,27 @@ std::vector<int> write_rows(KernelWriter& writer, int lanes, int slots, RowLoads
 }
 
 std::vector<int> write_prologue(KernelWriter& writer, Region rows, int lanes, int slots) {
-  auto& store = std::get<Store>(rows.body[stores_of(rows.body).front()].op);
-  store.offset = Dim::index(1, rows.domain[1]);
-  writer.redirect(store.buffer, "staged");
+  // Every block runs it, and what other launches read is stored by the one whose index 2 is 0.
+  ScalarProgram body{{IsNegative{Dim::index(2, kMaxExtent) - 1}, DType::kBool}};
+  std::vector<int> new_ids;
+  const auto staged = static_cast<int>(rows.buffers.size());
+  for (Instruction step : rows.body) {
+    for (int& operand : step.operands) operand = new_ids[operand];
+    new_ids.push_back(static_cast<int>(body.size()));
+    if (const auto* store = step.as<Store>()) {
+      if (store->buffer == writer.region().matmul().left.buffer)
+        body.push_back({Store{staged, Dim::index(1, rows.domain[1])}, step.dtype, step.operands});
+      if (rows.buffers[store->buffer].is_internal) continue;
+      step.operands.push_back(0);
+    }
+    body.push_back(std::move(step));
+  }
+  rows.body = std::move(body);
+  writer.redirect(staged, "staged");
   RowPrinter printer(writer, rows, lanes, slots, RowLoads::kTogether);
   writer.add_size("vectors", floor_div(rows.domain[1], lanes));
   writer.add_member(
-      "  template <class Row>\n  BRAZE_FN void stage(Row& row, Operand* staged) const {\n"
+      "  template <class Row>\n  BRAZE_FN void stage(Row& row, i64 i2, Operand* staged) const {\n"
       "    const i64 i0 = row.index;\n" +
       printer.print() + "  }\n");
   return printer.early_reads();

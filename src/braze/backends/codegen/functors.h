@@ -41,8 +41,8 @@ Dim row_slots(const Region& region, int64_t tile_rows);
 // Fetched, which finish takes as a last argument.
 void write_pipelined_matmul(KernelWriter& writer, int lanes);
 
-// stage(row, staged): runs `rows`, a matmul's prologue, as write_rows would, but for storing the row at `staged`. Also
-// vectors(). Returns the buffers that it reads before begin().
+// stage(row, copy, staged): runs `rows`, a matmul's prologue, as write_rows would, but stores the left operand's row at
+// `staged`, and only copy 0 stores anything else. Also vectors(). Returns the buffers that it reads before begin().
 std::vector<int> write_prologue(KernelWriter& writer, Region rows, int lanes, int slots);
 
 // The parts of write_matmul that attention shares. Operand and Accumulator; batches(), rows(), columns() and depth().

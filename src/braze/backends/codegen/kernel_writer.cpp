@@ -98,6 +98,11 @@ void KernelWriter::add_pointer(std::string_view name, std::string_view buffer) {
   members_ += fmt::format("  BRAZE_FN auto* {}() const {{ return {}; }}\n", name, buffer);
 }
 
+size_t KernelWriter::add_flag(const std::string& name) {
+  members_ += fmt::format("  BRAZE_FN bool {}() const {{ return {} != 0; }}\n", name, field("i64", name + "_", Dim(0)));
+  return arguments_.size() - 1;
+}
+
 PlannedLaunch KernelWriter::finish(ToolchainKind toolchain, const ConfigText& config, KernelCall call) const {
   const std::string region = fmt::format("struct Region {{\n{}\n{}}};\n", fields_, members_);
   KernelSource source = role_ == Role::kMember

@@ -42,6 +42,9 @@ class KernelWriter {
   // `auto* name() const`, for what read_buffer or written_buffer gave
   void add_pointer(std::string_view name, std::string_view buffer);
 
+  // `bool name() const`, for an argument that is 0 unless the assembler sets it. Returns its position.
+  size_t add_flag(const std::string& name);
+
   // The launch covers the whole region.
   PlannedLaunch finish(ToolchainKind toolchain, const ConfigText& config, KernelCall call) const;
 

@@ -173,10 +173,11 @@ std::string ProgramPrinter::statement(int id) {
       return fmt::format("{}if ({}) keep_greatest({} + ({}), {});", for_lanes(id), guard(instruction, 1), buffer,
                          writer_.integer(store->offset, per_lane_variables_), value(stored));
     }
+    const std::string condition = instruction.operands.size() > 1 ? fmt::format("if ({}) ", guard(instruction, 1)) : "";
     if (const auto vector = as_vector(store->offset); vector && varies_[stored]) {
-      return fmt::format("store{}({} + ({}), {});", vector->first, buffer, vector->second, name(stored));
+      return condition + fmt::format("store{}({} + ({}), {});", vector->first, buffer, vector->second, name(stored));
     }
-    return fmt::format("{}{}[{}] = narrow<{}>({});", for_lanes(id), buffer, writer_.integer(store->offset),
+    return fmt::format("{}{}{}[{}] = narrow<{}>({});", for_lanes(id), condition, buffer, writer_.integer(store->offset),
                        name_of(instruction.dtype), value(stored));
   }
   if (holders_.contains(id) && !varies_[id])

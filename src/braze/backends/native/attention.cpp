@@ -102,16 +102,15 @@ std::vector<Candidate> paged_attentions(const Region& region, const Workload& wo
     std::get<PagedOperands>(rest.attention().operands).skips_single_tokens = true;
     return attend_after_append(std::move(rest), workload, tile_attentions);
   };
-  const std::vector<Candidate> decodes = decode_attentions(region, workload);
-  if (decodes.empty()) return attend_after_append(region, workload, tile_attentions);
+  std::optional<Candidate> crowded = crowded_decode_attention(region, workload);
+  if (!crowded) return attend_after_append(region, workload, tile_attentions);
   std::vector<Candidate> candidates;
   if (workload(region.domain[1]) > workload(region.sequences())) {
-    Candidate decode = *std::ranges::min_element(decodes, {}, &Candidate::estimate_us);
-    decode.estimate_us = workload.estimate_us(0, 1);
-    for (const Candidate& tiles : tiles_after(decode)) candidates.push_back(joined(decode, tiles));
+    crowded->estimate_us = workload.estimate_us(0, 1);
+    for (const Candidate& tiles : tiles_after(*crowded)) candidates.push_back(joined(*crowded, tiles));
     return candidates;
   }
-  for (const Candidate& decode : decodes) {
+  for (const Candidate& decode : decode_attentions(region, workload)) {
     std::vector<Candidate> all = tiles_after(decode);
     if (all.empty()) break;
     Candidate& tiles = *std::ranges::min_element(all, {}, &Candidate::estimate_us);

@@ -28,5 +28,7 @@ std::vector<Candidate> wgmma_attentions(const Region& region, const Workload& wo
 
 // The launches for the sequences that have one token in a paged step. None if no kernel suits them.
 std::vector<Candidate> decode_attentions(const Region& region, const Workload& workload);
+// The one for hundreds of sequences.
+std::optional<Candidate> crowded_decode_attention(const Region& region, const Workload& workload);
 
 }  // namespace braze

@@ -1,4 +1,4 @@
-// Configs of the GEMV, which takes up to eight rows.
+// Configs of the GEMV, which takes up to eight rows, or a few more in groups.
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -13,6 +13,7 @@ namespace braze {
 namespace {
 
 constexpr int kMaxRows = 8;
+constexpr int kMaxGroupedRows = 32;  // each streams its group's weights by itself
 
 // How far a block's loads run ahead of its products, and how much it asks for before its rows, which queue behind that.
 struct Lead {
@@ -81,40 +82,57 @@ Candidate gemv(const Region& region, const Workload& workload, Config config, co
   write_pipelined_matmul(writer, matmul_lanes(region, 2));
   std::vector<int> early_reads = write_staging(writer, tiling);
   std::ranges::copy(right_weights(region), std::back_inserter(early_reads));
+  KernelCall call{.blocks = block_count(region, tiling), .early_reads = std::move(early_reads)};
+  std::optional<size_t> flag;
+  if (region.is_grouped()) {
+    flag = writer.add_flag("group_ends_are_settled");
+    call.signals_late = true;
+  }
   const std::string variant =
       fmt::format("{}x{}, {} warps{}{}{}", tiling.rows, tiling.strips * kStripChannels, tiling.warps,
                   split_k_name(tiling.split_k), tiling.blocks_per_sm > 1 ? ", two to an SM" : "", lead.name);
-  return native_candidate(writer, config, variant,
-                          {.blocks = block_count(region, tiling), .early_reads = std::move(early_reads)},
-                          estimate_us(region, workload, tiling, config.unit()));
+  Candidate candidate =
+      native_candidate(writer, config, variant, std::move(call), estimate_us(region, workload, tiling, config.unit()));
+  candidate.launches.front().settled_ends_flag = flag;
+  return candidate;
 }
 
 // `config` has the format, and no tiling yet.
 template <class Config>
 std::vector<Candidate> gemvs(const Region& region, const Workload& workload, Config config) {
   constexpr int64_t kMaxStrips = 16;
-  const auto rows = static_cast<int>(std::bit_ceil(static_cast<uint64_t>(workload.for_configs()(region.domain[1]))));
+  const auto all_rows = static_cast<int64_t>(workload.for_configs()(region.domain[1]));
+  const int rows = region.is_grouped() ? 1 : static_cast<int>(std::bit_ceil(static_cast<uint64_t>(all_rows)));
   const int64_t all_strips = ceil_div(region.columns(), kStripChannels).value();
   const int64_t slices = ceil_div(region.depth(), config.unit().depth).value();
-  const int64_t sms = workload.target.sm_count;
+  // The blocks that a tile of rows may have at once, with one or two to an SM.
+  const auto room = [&](int64_t each) {
+    return std::max<int64_t>(
+        each * workload.target.sm_count / (region.is_grouped() ? std::max<int64_t>(all_rows, 1) : 1), 1);
+  };
+  const int64_t sms = room(1);
 
   // As many strips as give every SM the same number of blocks.
   std::set<std::pair<int, int>> shares;
   const int64_t waves = (all_strips - 1) / (sms * kMaxStrips) + 1;
-  for (const int64_t blocks : {waves * sms, 2 * waves * sms}) shares.emplace(std::min(all_strips, blocks), 1);
+  for (const int64_t blocks : {waves * sms, waves * room(2)}) shares.emplace(std::min(all_strips, blocks), 1);
   for (int split = 2; workload.target.has_clusters && split <= 4 && all_strips * split <= sms; split *= 2) {
     if (slices >= int64_t{8} * split) shares.emplace(all_strips, split);
   }
+  // Eight warps would share a few slices unevenly. A prologue's folds need a power of two.
+  std::vector<int> warp_counts{16, 8};
+  if (slices > 4 && slices < 16 && slices != 8 && region.prologue() == nullptr && rows == 1)
+    warp_counts.push_back(static_cast<int>(slices));
   std::vector<Candidate> candidates;
   for (const auto& [tiles, split] : shares) {
     const auto strips = static_cast<int>((all_strips - 1) / tiles + 1);
     const bool is_short = slices * config.unit().bytes * strips < 2 * kLongLead.bytes * split;
     const int blocks_per_sm = tiles > sms * waves ? 2 : 1;
-    for (const int warps : {16, 8}) {
+    for (const int warps : warp_counts) {
       // A thread of 16 warps has 128 registers, or 64 beside another block.
       const int most_strips = blocks_per_sm > 1 ? 2 : rows > 1 ? 6 : 11;
-      if (warps == 16 && (slices < int64_t{16} * split || strips > most_strips)) continue;
-      config.tiling = {rows, tiles, strips, warps, split, blocks_per_sm, slices};
+      if (warps > 8 && (slices < int64_t{warps} * split || strips > most_strips)) continue;
+      config.tiling = {rows, tiles, strips, warps, split, blocks_per_sm, slices, region.is_grouped()};
       for (const Lead& lead : {kUsualLead, is_short ? kShortLead : kLongLead}) {
         if (fit_rings(config.tiling, config.unit(), lead, workload.target)) {
           candidates.push_back(gemv(region, workload, config, lead));
@@ -128,7 +146,7 @@ std::vector<Candidate> gemvs(const Region& region, const Workload& workload, Con
 }  // namespace
 
 std::vector<Candidate> native_gemvs(const Region& region, const Workload& workload) {
-  if (region.is_grouped() || workload.for_configs()(region.domain[1]) > kMaxRows) return {};
+  if (workload.for_configs()(region.domain[1]) > (region.is_grouped() ? kMaxGroupedRows : kMaxRows)) return {};
   if (suits_packed_loaders(region)) return gemvs(region, workload, GemvPackedConfig{.format = packed_format(region)});
   const bool is_fixed = region.domain[0] == 1 && region.depth().is_constant() && region.columns().is_constant();
   if (!suits_dense_loaders(region) || right_weights(region).empty() || !is_fixed || !exact_div(region.depth(), 8))

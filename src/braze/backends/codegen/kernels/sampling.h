@@ -8,7 +8,7 @@
 //   for_each(row, count, visit)   calls visit(id, logit) once for each id, on some thread, and on each in rising order
 //   max(u64), sum(u64)            over the team
 //   sum_before(u32)               over the threads of lower rank
-//   tally(bin), sync()            counts in `bins`, which all see after a sync
+//   tally, clear, count, sync     keep a histogram of kBins, whose changes all see after a sync
 //   add_bits, set_bits            change the bits of a word in memory, which all see after a sync
 #pragma once
 
@@ -87,7 +87,7 @@ BRAZE_FN f32 kth_highest(Team& team, const Logits& logits, u32 k) {
   u32 known = 0;  // a mask
   for (int left = 32; left > 0; left -= kDigitBits) {
     const int shift = left > kDigitBits ? left - kDigitBits : 0;  // the last digit overlaps the one before, harmlessly
-    for (int i = 0; i < kOwnBins; ++i) team.bins[own_top - i] = 0;
+    for (int i = 0; i < kOwnBins; ++i) team.clear(own_top - i);
     team.sync();
     logits.for_each(team, [&](int, f32 logit) BRAZE_INLINE {
       const u32 key = key_of<Team>(logit);
@@ -96,11 +96,11 @@ BRAZE_FN f32 kth_highest(Team& team, const Logits& logits, u32 k) {
     team.sync();
 
     u32 own = 0;
-    for (int i = 0; i < kOwnBins; ++i) own += team.bins[own_top - i];
+    for (int i = 0; i < kOwnBins; ++i) own += team.count(own_top - i);
     u32 above = team.sum_before(own);
     u64 answer = 0;  // the bin, and the rank within it. Just one thread has them
     for (int i = 0; i < kOwnBins; ++i) {
-      const u32 within = team.bins[own_top - i];
+      const u32 within = team.count(own_top - i);
       if (above < k && k <= above + within) answer = u64(own_top - i) << 32 | (k - above);
       above += within;
     }

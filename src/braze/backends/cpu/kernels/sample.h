@@ -18,6 +18,8 @@ struct LoneThread {
   static u64 sum(u64 own) { return own; }
   static u32 sum_before(u32 /*own*/) { return 0; }
   void tally(u32 bin) { ++bins[bin]; }
+  void clear(u32 bin) { bins[bin] = 0; }
+  u32 count(u32 bin) const { return bins[bin]; }
   static void add_bits(f32* word, u32 bits) { *word = float_of_bits(bits_of(*word) + bits); }
   static void set_bits(f32* word, u32 bits) { *word = float_of_bits(bits_of(*word) | bits); }
 

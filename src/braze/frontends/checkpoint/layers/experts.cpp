@@ -17,6 +17,16 @@ ValueId part_of(Builder& b, ValueId route, RouteOp::Part part) {
 
 ValueId rows_at(Builder& b, ValueId matrix, ValueId rows) { return b.take(matrix, rows, 0, NegativeIndex::kNever); }
 
+// Of a few logits, the greatest first. With no reduction, it needs no launch of its own.
+ValueId softmax_of_sorted(Layers& model, ValueId logits) {
+  Builder& b = model.builder();
+  const ValueId wide = b.cast(logits, DType::kF32);
+  const ValueId powers = b.apply(kExp, {b.apply(kSub, {wide, model.columns(wide, 0, 1)})});
+  ValueId total = model.columns(powers, 0, 1);
+  for (int64_t i = 1; i < model.width_of(logits); ++i) total = b.apply(kAdd, {total, model.columns(powers, i, 1)});
+  return stored_as(b, b.apply(kMul, {powers, b.apply(kDiv, {b.scalar(DType::kF32, 1), total})}), b.dtype(logits));
+}
+
 }  // namespace
 
 // A NaN ranks last, so that the choices stay valid and it reaches only its own token's weights.
@@ -29,7 +39,7 @@ Routing route(Layers& model, ValueId logits, int64_t choices, bool renormalizes)
   const auto chosen = [&](ValueId all) {
     return b.gather(all, {tokens, choices}, {Dim::index(0, tokens), 0}, {1}, {experts}, NegativeIndex::kNever);
   };
-  return {sorted, experts, renormalizes ? softmax(b, chosen(logits), 1) : chosen(softmax(b, logits, 1))};
+  return {sorted, experts, renormalizes ? softmax_of_sorted(model, chosen(logits)) : chosen(softmax(b, logits, 1))};
 }
 
 Experts gated_experts(Layers& model, std::string_view count, std::string_view choices, std::string_view width,

@@ -37,6 +37,7 @@ class ChunkedDeltaRule {
              [&](f32& x, int key, int column) BRAZE_INLINE { x = earlier ? earlier[key * kValues + column] : 0; });
     for_own_window<kThreads, Head>([&](int i)
                                        BRAZE_INLINE { window()[i] = earlier ? earlier[Head::kStateFloats + i] : 0; });
+    pdl_wait();
 
     for (int first = 0, count = 0; first < head_.tokens; first += count) {
       count = op::min(kChunk - (head_.first_position + first) % kChunk, head_.tokens - first);

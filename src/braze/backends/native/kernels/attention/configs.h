@@ -154,7 +154,7 @@ struct DeltaRuleConfig {
   static constexpr SkeletonInfo kSkeleton{"delta_rule", "native/kernels/attention/delta_rule.cuh"};
   int threads;
 
-  constexpr LaunchConfig launch() const { return {threads}; }
+  constexpr LaunchConfig launch() const { return {.threads = threads, .defers_pdl_wait = true}; }
 };
 BRAZE_CONFIG(DeltaRuleConfig, threads)
 
@@ -175,7 +175,8 @@ struct ChunkedDeltaRuleConfig {
 
   constexpr LaunchConfig launch() const {
     return {.threads = value_size / 16 * kWarpSize,
-            .smem_bytes = floats_start() + (kChunk * (kSystemStride + 2) + window_floats) * kFloatBytes};
+            .smem_bytes = floats_start() + (kChunk * (kSystemStride + 2) + window_floats) * kFloatBytes,
+            .defers_pdl_wait = true};
   }
 };
 BRAZE_CONFIG(ChunkedDeltaRuleConfig, key_size, value_size, window_floats)

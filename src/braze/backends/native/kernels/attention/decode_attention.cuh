@@ -108,9 +108,12 @@ class DecodeAttention {
     constexpr int kLanes = Region::kNewLanes, kVectors = kSize / kLanes;
     const int token = share_.sequence.start, key_head = share_.first_head / kHeadsToAKey;
     const bool appends = share_.has_new_token && share_.first_head % kHeadsToAKey == 0;
-    for (int member = warp(); member < kGqaGroup; member += kWarps) {
+    // Half a warp may do for a head, which leaves the last warp free for the value more often.
+    constexpr int kTeam = kVectors <= kWarpSize / 2 ? kWarpSize / 2 : kWarpSize, kTeams = kWarpSize / kTeam;
+    for (int first = warp() * kTeams; first < kGqaGroup; first += kWarps * kTeams) {
+      const int member = first + me() / kTeam, place = me() % kTeam;
       f32 product = 0;
-      for (int vector = me(); vector < kVectors; vector += kWarpSize) {
+      for (int vector = place; vector < kVectors && member < kGqaGroup; vector += kTeam) {
         f32 q[kLanes];
         f32 k[kLanes];
         region_.query(share_.first_head + member, token, vector, q);
@@ -120,11 +123,12 @@ class DecodeAttention {
           store<kLanes, kLanes>(head().in_cache(head().template matrix_on<false>(page), past()) + vector * kLanes, k);
         BRAZE_LANES(kLanes) product += widen(narrow<Half>(q[lane])) * Products::as_cached(k[lane]);
       }
-      if (kSize + me() < kDepth) query(member)[kSize + me()] = {};
-      product = fold_lanes<op::Sum<f32>, kWarpSize>(product);
+      product = fold_lanes<op::Sum<f32>, kTeam>(product);
+      if (member >= kGqaGroup) continue;
+      for (int column = kSize + place; column < kDepth; column += kTeam) query(member)[column] = {};
       if constexpr (!Region::kOnlyScales) product = head(member).score(0, past(), product);
       const f32 peak_and_total[] = {share_.has_new_token ? product : -op::infinity<f32>(), 1};
-      if (me() == 0) store<2, 2>(row_of(kWarps, member) + kSize, peak_and_total);
+      if (place == 0) store<2, 2>(row_of(kWarps, member) + kSize, peak_and_total);
     }
     for (int vector = me(); warp() == kWarps - 1 && vector < kVectors; vector += kWarpSize) {
       f32 v[kLanes];

@@ -28,7 +28,8 @@ struct LaunchConfig {
   int cluster = 1;
   long long smem_bytes = 0;  // dynamic
   int tensor_maps = 0;
-  bool defers_pdl_wait = false;  // the skeleton has weights to load first, and calls pdl_wait() itself
+  bool defers_pdl_wait = false;    // the skeleton has weights to load first, and calls pdl_wait() itself
+  bool defers_pdl_signal = false;  // and pdl_launch_dependents()
 };
 
 // How a matrix of results is cut up: the argument of a TileScheduler.

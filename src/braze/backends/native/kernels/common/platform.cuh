@@ -253,7 +253,7 @@ BRAZE_FN void pdl_wait() {
 
 template <LaunchConfig L>
 BRAZE_FN void enter_kernel() {
-  pdl_launch_dependents();
+  if constexpr (!L.defers_pdl_signal) pdl_launch_dependents();
   if constexpr (!L.defers_pdl_wait) pdl_wait();
 }
 

@@ -3,7 +3,7 @@
 // A block takes kStrips strips of channels and holds the rows whole in shared memory, so the region's prologue can
 // write them there. Its warps, and those of the kSplit blocks of its cluster, take slices of K in turn. Each streams
 // its weights through a ring of its own and meets no barrier until the parts are added, in a fixed order. The rings
-// fill before the launch before this one has ended.
+// fill before the launch before this one has ended. In a grouped matmul a block has one row, and its group's weights.
 //
 // A loader, one for each weight format, says how one warp brings a unit in and multiplies it. Strips past its block's
 // own are not loaded, and their sums mean nothing.
@@ -11,6 +11,7 @@
 
 #include "braze/backends/native/kernels/common/tiles.cuh"
 #include "braze/backends/native/kernels/gemm/gemv_configs.h"
+#include "braze/backends/native/kernels/gemm/streaming_copies.cuh"
 #include "braze/backends/native/kernels/reduction/row_reduce.cuh"
 
 namespace braze {
@@ -52,9 +53,8 @@ class Gemv {
   BRAZE_FN Gemv(const Region& region, char* shared) : region_(region), shared_(shared) {
     constexpr u32 kTiles = T.channel_tiles;
     const u64 all_strips = ceil_div(region.columns(), kStripChannels);
-    const u32 tile = blockIdx.x / kSplit % kTiles;
-    first_strip_ = tile * all_strips / kTiles;
-    strips_ = all_strips % kTiles == 0 ? kStrips : (tile + 1) * all_strips / kTiles - first_strip_;
+    first_strip_ = tile() * all_strips / kTiles;
+    strips_ = all_strips % kTiles == 0 ? kStrips : (tile() + 1) * all_strips / kTiles - first_strip_;
     first_row_ = blockIdx.x / kSplit / kTiles * kRows;
     rows_ = op::min<i64>(region.rows() - first_row_, kRows);
   }
@@ -62,7 +62,7 @@ class Gemv {
   BRAZE_FN void run() const {
     constexpr int kSliceStride = kWarps * kSplit;
     const int first_slice = rank() * kWarps + warp();
-    Loader loader(region_, first_strip_, strips_);
+    Loader loader(region_, own_group() * (region_.columns() / kStripChannels) + first_strip_, strips_);
     // A unit is one strip of one slice. They are numbered in the order in which this warp takes them.
     const auto start_loading = [&](int place, int slice, int unit) BRAZE_INLINE {
       slice += unit / kStrips * kSliceStride;
@@ -112,10 +112,28 @@ class Gemv {
 
  private:
   static BRAZE_FN int rank() { return blockIdx.x % kSplit; }
+  static BRAZE_FN u32 tile() { return blockIdx.x / kSplit % u32(T.channel_tiles); }
   static BRAZE_FN int warp() { return threadIdx.x / kWarpSize; }
   BRAZE_FN char* ring(int of_warp) const { return shared_ + of_warp * kRingBytes; }
   BRAZE_FN Half* staged(int row) const { return reinterpret_cast<Half*>(ring(kWarps)) + row * kRowStride; }
   BRAZE_FN f32* partials(int of_warp) const { return reinterpret_cast<f32*>(ring(of_warp)); }
+
+  // How many groups end before the block's row. Unless the ends are known to be there, it waits for them before it lets
+  // the next launch start, to which they are then known to be.
+  BRAZE_FN int own_group() const {
+    if constexpr (Region::kGroups == 0) {
+      return 0;
+    } else {
+      if (!region_.group_ends_are_settled()) pdl_wait();
+      pdl_launch_dependents();
+      int ended = 0;
+      BRAZE_LANES(ceil_div(Region::kGroups, kWarpSize)) {
+        const int group = lane * kWarpSize + threadIdx.x % kWarpSize;
+        ended += group < Region::kGroups - 1 && region_.group_ends()[group] <= first_row_;
+      }
+      return __reduce_add_sync(kWholeWarp, ended);
+    }
+  }
 
   // The vectors of the block's tile are dealt out to the threads of the cluster.
   static BRAZE_FN int own_vector(int index) { return (index * kThreads + threadIdx.x) * kSplit + rank(); }
@@ -138,7 +156,7 @@ class Gemv {
     }
     if constexpr (T.has_prologue) {
       PrologueRow<Begin> mine{{first_row_ + op::min(row, rows_ - 1), region_.vectors(), row < rows_}, begin};
-      region_.stage(mine, staged(row));
+      region_.stage(mine, tile() * kSplit + rank(), staged(row));
     } else {
       begin();
       if (row >= rows_) return;

@@ -19,6 +19,7 @@ struct GemvTiling {
   int split_k;  // the blocks of a cluster, which share K
   int blocks_per_sm;
   long long slices = 0;
+  bool is_grouped = false;
   int ring_units = 0;
   int early_units = 0;  // that are asked for before the rows
   bool has_prologue = false;
@@ -40,11 +41,12 @@ struct GemvTiling {
             .blocks_per_sm = blocks_per_sm,
             .cluster = split_k,
             .smem_bytes = larger(rings_bytes + rows_bytes(unit), least_smem_bytes),
-            .defers_pdl_wait = true};
+            .defers_pdl_wait = true,
+            .defers_pdl_signal = is_grouped};
   }
 };
-BRAZE_CONFIG(GemvTiling, rows, channel_tiles, strips, warps, split_k, blocks_per_sm, slices, ring_units, early_units,
-             has_prologue, prologue_slots, least_smem_bytes)
+BRAZE_CONFIG(GemvTiling, rows, channel_tiles, strips, warps, split_k, blocks_per_sm, slices, is_grouped, ring_units,
+             early_units, has_prologue, prologue_slots, least_smem_bytes)
 
 struct GemvDenseConfig {
   static constexpr SkeletonInfo kSkeleton{"streaming_matmul", "native/kernels/gemm/gemv_dense_loader.cuh"};

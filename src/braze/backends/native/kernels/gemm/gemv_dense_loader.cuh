@@ -16,14 +16,16 @@ class GemvDenseLoader {
  public:
   BRAZE_FN GemvDenseLoader(const Region& region, int first_strip, int strips)
       : weights_(from(transposed(region.right(0)), first_strip * kStripChannels + me() / 8, me() % 8 * 8)),
-        channels_(op::min<i64>(region.columns() - first_strip * kStripChannels, strips * kStripChannels) - me() / 8),
+        channels_(op::min<i64>(region.columns() * larger(Region::kGroups, 1) - first_strip * kStripChannels,
+                               strips * kStripChannels) -
+                  me() / 8),
         depth_(region.depth() - me() % 8 * 8) {}
 
   BRAZE_FN void start_loading(char* unit, int slice, int strip, bool exists) const {
     BRAZE_UNROLL for (int first = 0; first < kStripChannels; first += 4) {
       const int channel = strip * kStripChannels + first;
       const u32 to = Tile{shared_address(unit)}.at(me() / 8 % 2 * 8 + me() / 16 + first / 2, me() % 8 * 8);
-      cp_async(to, weights_.at(channel, slice * kDepth), exists && channel < channels_ && slice * kDepth < depth_);
+      copies_.start(to, weights_.at(channel, slice * kDepth), exists && channel < channels_ && slice * kDepth < depth_);
     }
   }
 
@@ -46,6 +48,7 @@ class GemvDenseLoader {
   Matrix<Half> weights_;
   int channels_;
   int depth_;
+  StreamingCopies copies_;
 };
 
 template <GemvDenseConfig C, class Region>

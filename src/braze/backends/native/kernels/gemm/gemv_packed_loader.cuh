@@ -41,13 +41,13 @@ class GemvPackedLoader {
     BRAZE_UNROLL for (int chunk = 0; chunk < kChunks; ++chunk) {
       const char* from = chunk_at(slice, chunk) + strip * kChunkBytes;
       BRAZE_UNROLL for (int byte = 0; byte < kChunkBytes; byte += kWarpSize * 16) {
-        cp_async_if(exists, to + chunk * kChunkBytes + byte, from + byte);
+        copies_.start_if(exists, to + chunk * kChunkBytes + byte, from + byte);
       }
     }
     const u32 group = u32(slice * kRuns) / u32(ceil_div(Weights::kGroup, kSlabDepth));
     const u32 stride = kZeroPieces == 0 ? kStripChannels * sizeof(Half) : piece_stride_;
-    cp_async_if(exists && me() < kRuns * kGroupPieces, to + kChunks * kChunkBytes,
-                piece_ + u64(group * all_strips_) * stride + strip * stride);
+    copies_.start_if(exists && me() < kRuns * kGroupPieces, to + kChunks * kChunkBytes,
+                     piece_ + u64(group * all_strips_) * stride + strip * stride);
   }
 
   // With each run's sum, for the lane's two rows.
@@ -91,6 +91,7 @@ class GemvPackedLoader {
     return codes_ + (i64(slice) * kChunks + chunk) * all_strips_ * kChunkBytes;
   }
 
+  StreamingCopies copies_;
   const char* codes_;
   const char* piece_;
   u32 piece_stride_;  // from one strip to the next

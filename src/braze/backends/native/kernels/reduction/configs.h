@@ -49,10 +49,11 @@ struct SampleConfig {
   static constexpr SkeletonInfo kSkeleton{"sample", "native/kernels/reduction/sample.cuh"};
   // As many warps as a warp has lanes, so that any warp can fold all their results at once.
   static constexpr int kThreads = kWarpSize * kWarpSize;
+  int cluster = 1;  // the blocks that a row's threads are spread over
 
-  static constexpr LaunchConfig launch() { return {kThreads}; }
+  constexpr LaunchConfig launch() const { return {.threads = kThreads / cluster, .cluster = cluster}; }
 };
-BRAZE_CONFIG(SampleConfig)
+BRAZE_CONFIG(SampleConfig, cluster)
 
 struct FeedConfig {
   static constexpr SkeletonInfo kSkeleton{"feed", "native/kernels/reduction/feed.cuh"};

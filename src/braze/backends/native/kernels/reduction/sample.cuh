@@ -1,22 +1,29 @@
-// The sampler: a block to a row.
+// The sampler: a block to a row, or with few rows a cluster, since one SM takes over 10 us to read a large vocabulary.
 #pragma once
 
-#include "braze/backends/native/kernels/common/platform.cuh"
+#include "braze/backends/native/kernels/common/cluster.cuh"
 #include "braze/backends/native/kernels/reduction/configs.h"
 // After the platform.
 #include "braze/backends/codegen/kernels/sampling.h"
 
 namespace braze {
 
-struct WholeBlock {
+template <int kBlocks>
+struct RowThreads {
   static constexpr int kSize = SampleConfig::kThreads;
-  u32* bins;
+  u32* bins;  // each block counts in its own
   u64* of_warps;
 
   static BRAZE_FN u32 bits_of(f32 x) { return __float_as_uint(x); }
-  static BRAZE_FN int rank() { return threadIdx.x; }
-  static BRAZE_FN void sync() { __syncthreads(); }
+  static BRAZE_FN int rank() { return blockIdx.x % kBlocks * (kSize / kBlocks) + threadIdx.x; }
+  static BRAZE_FN void sync() { kBlocks > 1 ? cluster_sync() : __syncthreads(); }
   BRAZE_FN void tally(u32 bin) const { atomicAdd(bins + bin, 1U); }
+  BRAZE_FN void clear(u32 bin) const { BRAZE_LANES(kBlocks) * of_block(bins + bin, lane) = 0; }
+  BRAZE_FN u32 count(u32 bin) const {
+    u32 total = 0;
+    BRAZE_LANES(kBlocks) total += *of_block(bins + bin, lane);
+    return total;
+  }
   BRAZE_FN u64 max(u64 own) const { return fold<op::Greatest<u64>>(own); }
   BRAZE_FN u64 sum(u64 own) const { return fold<op::Sum<u64>>(own); }
   static BRAZE_FN void add_bits(f32* word, u32 bits) { atomicAdd(reinterpret_cast<u32*>(word), bits); }
@@ -28,12 +35,12 @@ struct WholeBlock {
     return u32(fold_lanes<op::Sum<u64>, kWarpSize>(own_lane() < own_warp() ? of_warp : 0)) + through - own;
   }
 
-  // One block must pull the whole row through its SM, so it asks for 64 KB before it looks at any. A row
-  // may start anywhere, as the vocabulary may be odd.
+  // Few SMs pull the whole row through, so each asks for tens of KB before it looks at any. A row may start anywhere,
+  // as the vocabulary may be odd.
   template <class Visit>
   static BRAZE_FN void for_each(const f32* row, int count, Visit visit) {
     constexpr int kLanes = 4;
-    constexpr int kInFlight = 4;
+    constexpr int kInFlight = kBlocks > 1 ? 12 : 4;
     const int ragged = int(-(reinterpret_cast<u64>(row) / sizeof(f32)) % kLanes);
     const int start = ragged < count ? ragged : count;
     const int end = start + (count - start) / kLanes * kLanes;
@@ -56,11 +63,17 @@ struct WholeBlock {
 
  private:
   static BRAZE_FN int own_lane() { return threadIdx.x % kWarpSize; }
-  static BRAZE_FN int own_warp() { return threadIdx.x / kWarpSize; }
+  static BRAZE_FN int own_warp() { return rank() / kWarpSize; }
+
+  template <class T>
+  static BRAZE_FN T* of_block(T* own, int block) {
+    if constexpr (kBlocks > 1) return in_block(own, block);
+    return own;
+  }
 
   // Lane i of every warp gets what the last lane of warp i gave.
   BRAZE_FN u64 exchange(u64 given) const {
-    if (own_lane() == kWarpSize - 1) of_warps[own_warp()] = given;
+    if (own_lane() == kWarpSize - 1) BRAZE_LANES(kBlocks) * of_block(of_warps + own_warp(), lane) = given;
     sync();
     const u64 taken = of_warps[own_lane()];
     sync();
@@ -77,8 +90,9 @@ template <SampleConfig C, class Region>
 BRAZE_FN void skeleton(const Region& region) {
   __shared__ u32 bins[kBins];
   __shared__ u64 of_warps[kWarpSize];
-  WholeBlock team{bins, of_warps};
-  sample_row(team, region, blockIdx.x);
+  RowThreads<C.cluster> team{bins, of_warps};
+  if constexpr (C.cluster > 1) team.sync();
+  sample_row(team, region, blockIdx.x / C.cluster);
 }
 
 }  // namespace braze
