@@ -128,15 +128,14 @@ class Benchmark:
                 yield Figure(f"  {name}, the 99th percentile", p99, "ms")
 
     def throughput(self, model: braze.Model, weights: str) -> Figures:
-        requests = self.arguments.requests
         for lengths in self.arguments.lengths:
-            length, new = map(int, lengths.split(":"))
+            length, new, requests, *_ = *map(int, lengths.split(":")), self.arguments.requests
             prompts, before = self._prompts(requests, length), model.generation_counters
             start = time.perf_counter()
             tokens = sum(map(len, model.generate(prompts, new, stop_ids=[])))
             rate = tokens / (time.perf_counter() - start)
             name = f"{requests:,} requests at once, {length:,} tokens in and {new:,} out"
-            yield Figure(name, rate, "tokens/s", least=self._published(lengths) if weights == "fp8" else None)
+            yield Figure(name, rate, "tokens/s", least=self._published(f"{length}:{new}") if weights == "fp8" else None)
             for name in ("steps", "preemptions"):
                 yield Figure(f"  {name}", model.generation_counters[name] - before[name], "")
             if self.on_gpu and weights != "fp8":
@@ -241,7 +240,13 @@ def parse_arguments() -> argparse.Namespace:
     add("--weights", nargs="+", choices=["int4", "bf16", "fp8"], default=["int4", "bf16", "fp8"])
     add("--sequences", type=int, default=512, metavar="N", help="that run at once")
     add("--requests", type=int, default=2000, metavar="N", help="for throughput")
-    add("--lengths", nargs="+", default=["128:128", "1000:1000", "2048:128"], metavar="IN:OUT", help="for throughput")
+    add(
+        "--lengths",
+        nargs="+",
+        default=["128:128", "1000:1000", "2048:128"],
+        metavar="IN:OUT[:REQUESTS]",
+        help="for throughput",
+    )
     add(
         "--callers",
         type=int,

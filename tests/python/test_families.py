@@ -121,8 +121,8 @@ def test_a_decode_layers_norms_and_gathers_run_inside_its_matmuls(name, most, tm
     kinds = kinds if name == "qwen3_moe" else {"layer_types": ["sliding_attention", "full_attention"] * 2}
     saved = save_decoder(tmp_path, name, torch.bfloat16, **sizes, **kinds)
     names = [launch["name"] for launch in compiled(saved, "sm_90").inspect()["buckets"][0]["launches"]]
-    _, second, third, _ = (i for i, each in enumerate(names) if each == "attention")
-    assert third - second <= most, names
+    _, second, third, last = (i for i, each in enumerate(names) if each == "attention")
+    assert third - second <= most and len(names) - last <= most, names
 
 
 @pytest.mark.parametrize(

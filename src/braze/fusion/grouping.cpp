@@ -35,6 +35,12 @@ bool is_anchor(const Node& node) {
          node.is_opaque();
 }
 
+// Whether a gather of `count` elements is likely to read each of its source's once at most, as a step's output rows do.
+bool selects(Dim count, Dim source) {
+  const int64_t most = source.bounds().max;
+  return provably_le(count, source) || (most < kMaxExtent && count.bounds().max <= most);
+}
+
 class Grouper {
  public:
   Grouper(const LaidOutGraph& laid_out, Fusion fusion)
@@ -206,7 +212,7 @@ class Grouper {
             row_variables_.insert(next_variable_);
           inner.index[axis] = Dim::index(next_variable_++, shape[axis]);
         }
-        inner.is_repeated |= !provably_le(count_of(value), product(shape));
+        inner.is_repeated |= !selects(count_of(value), product(shape));
         inner.is_partial = true;
       }
       record_use(node.operands[i], std::move(inner));

@@ -11,9 +11,6 @@
 namespace braze {
 namespace {
 
-constexpr int kMaxCluster = 8;
-constexpr double kFewTokens = 4;
-
 std::string variant_name(const DecodeAttentionConfig& config) {
   const std::string text =
       fmt::format("{} warps, {} stage{}", config.warps, config.stages, config.stages > 1 ? "s" : "");
@@ -23,14 +20,12 @@ std::string variant_name(const DecodeAttentionConfig& config) {
 
 class DecodePlanner {
  public:
-  // A fragment has rows for 16 heads of Q.
-  DecodePlanner(const Region& region, const Workload& workload, int most_heads = 16)
+  DecodePlanner(const Region& region, const Workload& workload)
       : region_(region),
         workload_(workload),
         cache_(region.buffers[region.paged()->cache].type.shape),
         size_(static_cast<int>(region.depth().value())),
-        heads_(region.domain[0].value()),
-        gqa_group_(most_heads) {
+        heads_(region.domain[0].value()) {
     const int64_t heads_to_a_key = heads_ / cache_[2].value();
     while (heads_to_a_key % gqa_group_ != 0) --gqa_group_;
     const std::optional<Dim>& before = region.attention().band.before;
@@ -50,6 +45,8 @@ class DecodePlanner {
   // A cluster saves stream-K's second launch, but gives each sequence the same blocks however long it is. So it is for
   // steps of a few tokens, in sizes that come near to filling the card.
   std::vector<int> clusters() const {
+    constexpr int kMaxCluster = 8;
+    constexpr double kFewTokens = 4;
     std::vector<int> sizes{0};
     if (workload_(region_.domain[1]) > kFewTokens) return sizes;
     const double room = workload_.target.sm_count / workload_(region_.sequences() * groups());
@@ -58,17 +55,6 @@ class DecodePlanner {
       if (size <= 2 * room && (2 * size >= room || size == kMaxCluster)) sizes.push_back(size);
     }
     return sizes;
-  }
-
-  // Where even the largest clusters would leave most SMs idle, a GQA group is best shared out, though each part then
-  // reads its keys again: a block's time goes into its new token and its merge. 0 if there is no need.
-  int smaller_group() const {
-    if (!workload_.target.has_clusters || workload_(region_.domain[1]) > kFewTokens) return 0;
-    const double room = workload_.target.sm_count / workload_(region_.sequences() * groups() * kMaxCluster);
-    for (int heads = 1; heads < gqa_group_; ++heads) {
-      if (gqa_group_ % heads == 0 && gqa_group_ <= room * heads) return heads;
-    }
-    return 0;
   }
 
   // `stages` are of a 16-bit cache. As many bytes are under way with FP8.
@@ -172,8 +158,8 @@ class DecodePlanner {
   const Shape& cache_;
   int size_;
   int64_t heads_;
-  int gqa_group_;    // the heads of Q that a block takes together
-  double keys_ = 0;  // that the typical step reads, for each head
+  int gqa_group_ = 16;  // the most that are the rows of one fragment
+  double keys_ = 0;     // that the typical step reads, for each head
   double longest_ = 0;
 };
 
@@ -183,20 +169,14 @@ std::vector<Candidate> decode_attentions(const Region& region, const Workload& w
   const DecodePlanner planner(region, workload);
   std::vector<Candidate> candidates;
   if (!planner.applies()) return candidates;
-  const auto add = [&](std::optional<Candidate> candidate, const std::string& suffix = "") {
-    if (candidate) candidates.emplace_back(std::move(*candidate)).name += suffix;
+  const auto add = [&](std::optional<Candidate> candidate) {
+    if (candidate) candidates.push_back(std::move(*candidate));
   };
   for (const int cluster : planner.clusters()) {
     for (const auto& [warps, stages] : {std::pair{8, 1}, {4, 2}, cluster == 0 ? std::pair{4, 1} : std::pair{8, 2}})
       add(planner.candidate(warps, stages, cluster));
   }
   if (region.has_fp8_cache()) add(crowded_decode_attention(region, workload));
-  if (const int heads = planner.smaller_group()) {
-    for (const auto& [warps, stages] : {std::pair{8, 1}, {4, 2}}) {
-      add(DecodePlanner(region, workload, heads).candidate(warps, stages, kMaxCluster),
-          fmt::format(", heads in {}s", heads));
-    }
-  }
   return candidates;
 }
 
