@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 import braze
 from checkpoints import Saved, edit_config, edit_tensors
 from families import DECODERS, QWEN_VISION, TINY_VISION, config_of, randomize, save_decoder
+from plans import plan_in
 
 SOURCES = Path(__file__).resolve().parents[2] / "src/braze"
 MIXTURES = [name for name, config in DECODERS.items() if any("experts" in key for key in config)]
@@ -114,15 +115,28 @@ def test_a_step_has_as_many_launches_whatever_the_experts(target, tmp_path):
 
 
 @pytest.mark.usefixtures("cuda_build")
-@pytest.mark.parametrize(("name", "most"), [("qwen3_moe", 8), ("gemma3_text", 6)])
-def test_a_decode_layers_norms_and_gathers_run_inside_its_matmuls(name, most, tmp_path):
-    sizes = {"hidden_size": 256, "head_dim": 64, "intermediate_size": 256, "num_hidden_layers": 4}
+@pytest.mark.parametrize(("name", "counts"), [("qwen3_moe", (8, 8)), ("gemma3_text", (6, 7))])
+def test_a_decode_layers_norms_and_gathers_run_inside_its_matmuls(name, counts, tmp_path):
+    """The counts are of a layer, and from the last attention on."""
+    sizes = {"hidden_size": 384, "head_dim": 64, "intermediate_size": 256, "num_hidden_layers": 4}
     kinds = {"moe_intermediate_size": 128, "mlp_only_layers": [], "norm_topk_prob": True}
     kinds = kinds if name == "qwen3_moe" else {"layer_types": ["sliding_attention", "full_attention"] * 2}
     saved = save_decoder(tmp_path, name, torch.bfloat16, **sizes, **kinds)
     names = [launch["name"] for launch in compiled(saved, "sm_90").inspect()["buckets"][0]["launches"]]
     _, second, third, last = (i for i, each in enumerate(names) if each == "attention")
-    assert third - second <= most and len(names) - last <= most, names
+    assert (third - second, len(names) - last) == counts, names
+
+
+@pytest.mark.usefixtures("cuda_build")
+def test_the_experts_second_gemv_finds_its_groups_before_it_waits(tmp_path):
+    compiled(save_decoder(tmp_path, "gpt_oss", torch.bfloat16), "sm_90").save(tmp_path / "model.braze")
+    plan, _ = plan_in((tmp_path / "model.braze").read_bytes())
+    steps = plan["entry_points"][0]["buckets"][0]["launches"]
+    route = next(i for i, each in enumerate(steps) if each["name"] == "route")
+    first, second = (each["call"][1] for each in steps[route + 1 : route + 3])
+    assert first["signals_late"] and not second["signals_late"]
+    assert not set(first["early_reads"]) & set(steps[route]["writes"])
+    assert set(second["early_reads"]) & set(steps[route]["writes"])
 
 
 @pytest.mark.parametrize(

@@ -140,10 +140,10 @@ def test_a_llama_layer_with_paired_gates_matches_onnx_runtime(target, form):
 @pytest.mark.parametrize(("form", "batch"), [(None, 1), (Format(4, 64, "whole"), (1, 4))], ids=["dense", "packed"])
 def test_with_few_rows_a_norm_runs_inside_the_matmul_after_it(cuda_build, form, batch):
     sketch = llama_layer(form, ["batch", 1, 256])
-    names = ["matmul+add", "rms_norm+matmul+add+sigmoid+mul", "matmul+add", "rms_norm+matmul"]
+    names = ["cast+matmul+add", "rms_norm+matmul+add+sigmoid+mul", "matmul+add", "rms_norm+matmul"]
     for bucket in sketch.compile("sm_90", precision="f16", dims={"batch": batch}).inspect()["buckets"]:
-        assert [launch["name"] for launch in bucket["launches"][1:-1]] == names
-        assert [has_mean(launch) for launch in bucket["launches"][1:-1]] == [False, True, False, True]
+        assert [launch["name"] for launch in bucket["launches"][:-1]] == names
+        assert [has_mean(launch) for launch in bucket["launches"][:-1]] == [False, True, False, True]
 
 
 @pytest.mark.kernels

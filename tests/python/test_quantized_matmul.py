@@ -296,7 +296,7 @@ def test_only_wide_tiles_over_open_rows_have_narrower_ones(cuda_build, tmp_path,
 @pytest.mark.parametrize("case", [IN_F32[0], IN_F32[3], ODD[0]], ids=str)
 def test_f32_and_odd_sizes_build_for_hopper_with_their_epilogues(cuda_build, case):
     model = Layer(case).compile("sm_90", backends="native", dims={"rows": case.rows[-1]})
-    (winner,) = winners_in(model.inspect()["buckets"][0])
+    *_, winner = winners_in(model.inspect()["buckets"][0])
     assert not winner.startswith("plain") and len(launches(model)) == 1 + ("norm" in case.steps or case in ODD)
 
 

@@ -47,10 +47,13 @@ std::vector<int> source_nodes(const Region& region, const PlannedLaunch& launch)
 
 // An input or a cache can be read early only once whatever wrote it, before this run, is known to have ended.
 void wait_for_earlier_runs_if_needed(Bucket& bucket) {
-  const auto is_no_weight = [&](int buffer) { return bucket.buffers[buffer].space != Buffer::Space::kWeight; };
+  const auto is_input_or_cache = [&](int buffer) {
+    return bucket.buffers[buffer].space == Buffer::Space::kInput ||
+           bucket.buffers[buffer].space == Buffer::Space::kState;
+  };
   const auto reads_data_early = [&](const Launch& launch) {
     const auto* call = std::get_if<KernelCall>(&launch.call);
-    return call != nullptr && std::ranges::any_of(call->early_reads, is_no_weight);
+    return call != nullptr && std::ranges::any_of(call->early_reads, is_input_or_cache);
   };
   if (std::ranges::none_of(bucket.launches, reads_data_early)) return;
   if (bool* uses_pdl = pdl_of(bucket.launches.front().call)) *uses_pdl = false;

@@ -151,8 +151,8 @@ Calibration Quantization::calibrate_or_recall(const Graph& graph, std::span<cons
     return result;
   } catch (const OutOfMemory& error) {
     throw OutOfMemory(error.shortage(), calibration_ == "self"
-                                            ? "The model writes its calibration text in int8. Give --calibrate "
-                                              "FILE.txt, which needs only a layer at a time, or none."
+                                            ? "The model writes its text in int8, and then a layer runs on all of it. "
+                                              "Give --calibrate a short FILE.txt, or none."
                                             : "Calibrate on fewer samples.");
   }
 }

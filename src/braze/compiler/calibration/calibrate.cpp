@@ -204,18 +204,24 @@ int64_t CalibrationTask::rows_of(const Batch& batch) const {
 
 double CalibrationTask::seconds(const LocalDevice& device, int64_t rows, bool samples_text) const {
   constexpr double kFlopsToSearch = 1500;  // what a weight's grid and its copies cost, as a product's operations
+  constexpr double kBlockSeconds = 1e-3;   // for its trips between the host and a GPU
   double each_row = (samples_text ? 8 : 4) * weights_for_each_row(graph);
   double once = 0;
+  double blocks = 0;
   double on_host = 0;
   for (const Site& site : find_sites(graph, matmuls)) {
     const auto depth = static_cast<double>(site.depth());
     const double weights = depth * static_cast<double>(site.channels());
     each_row +=
         site.group_ends ? 4 * weights_for_each_row(graph, graph[site.matmuls.front().matmul]) : statistics_flops(site);
-    once += depth * (depth * depth + 2 * weights);
+    const auto factors =
+        static_cast<double>(std::max<int64_t>(graph[site.matmuls.front().matmul].as<MatMulOp>()->groups, 1));
+    once += depth * (factors * depth * depth + 2 * weights);
+    blocks += factors * depth / Cholesky::kBlock;
     on_host += weights * kFlopsToSearch;
   }
-  return (each_row * static_cast<double>(rows) + once) / device.flops() + on_host / device.host_flops();
+  return (each_row * static_cast<double>(rows) + once) / device.flops() + on_host / device.host_flops() +
+         (device.is_gpu() ? blocks * kBlockSeconds : 0);
 }
 
 Calibration calibrate(const CalibrationTask& task, std::span<const Batch> batches, LocalDevice& device,

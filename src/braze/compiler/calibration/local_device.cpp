@@ -51,9 +51,7 @@ LocalDevice::LocalDevice(const GpuTest& suits, int ordinal, int threads, Cache& 
       cache_(cache),
       options_(options_for(suits, ordinal, threads, name_)),
       settings_(resolve(options_, cache)),
-      pool_(settings_.jobs),
-      device_(Device::for_plan({.target = options_.target}, ordinal)),
-      queue_(device_.make_queue()) {
+      pool_(settings_.jobs) {
   settings_.has_buckets = false;
 }
 
@@ -103,7 +101,7 @@ Model LocalDevice::compiled(const Graph& graph, bool takes_any_size) {
 
 DeviceTensor LocalDevice::allocate(DType dtype, Extents extents) {
   DeviceTensor tensor{dtype, std::move(extents)};
-  tensor.memory = device_.allocate(tensor.byte_size(), "a layer's samples and weights");
+  tensor.memory = processor().allocate(tensor.byte_size(), "a layer's samples and weights");
   return tensor;
 }
 
@@ -162,13 +160,20 @@ void LocalDevice::download(const DeviceTensor& from, void* to) {
 
 std::byte* LocalDevice::staging(int64_t bytes) {
   if (bytes > staging_bytes_) {
-    staging_ = device_.allocate_shared(bytes);
+    staging_ = processor().allocate_shared(bytes);
     staging_bytes_ = bytes;
   }
   return staging_.get();
 }
 
+// Only when it is needed, since a result from the cache should take nothing of a GPU.
+Device& LocalDevice::processor() {
+  if (processor_ == nullptr) processor_ = &Device::for_plan({.target = options_.target}, ordinal_);
+  return *processor_;
+}
+
 void LocalDevice::copy(void* to, const void* from, int64_t bytes, Queue::Direction direction) {
+  if (!queue_) queue_ = processor().make_queue();
   queue_->submit(queue_->own_stream(), [&](Stream stream) { queue_->copy(to, from, bytes, direction, stream); });
   queue_->synchronize();
 }

@@ -52,6 +52,7 @@ class LocalDevice {
 
  private:
   Model load(const Graph& graph, Plan plan, const Settings& settings);
+  Device& processor();
   void copy(void* to, const void* from, int64_t bytes, Queue::Direction direction);
 
   int ordinal_;
@@ -60,7 +61,7 @@ class LocalDevice {
   CompileOptions options_;
   Settings settings_;
   ThreadPool pool_;
-  Device& device_;
+  Device* processor_ = nullptr;
   std::unique_ptr<Queue> queue_;
   Memory staging_;
   int64_t staging_bytes_ = 0;
