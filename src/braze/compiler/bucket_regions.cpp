@@ -43,6 +43,7 @@ void pose_problems(const EntryPoint& entry, std::vector<BucketRegions>& buckets,
     for (const BoundRegion& bound : buckets[i].fused.regions) {
       const auto [id, is_new] = ids.try_emplace(work_key(bound.region), problems.size());
       if (is_new) problems.push_back({&bound.region, typical, why_unmeasurable});
+      ++problems[id->second].uses;
       buckets[i].problems.push_back(id->second);
     }
   }

@@ -40,6 +40,10 @@ void take_best_of_each_family(CandidateSet& set, const Effort& effort) {
   }
 }
 
+void keep_first(CandidateSet& set, int count) {
+  for (TrackedCandidate& candidate : set.candidates) candidate.is_shortlisted = candidate.is_shortlisted && count-- > 0;
+}
+
 // A library's kernels cost no build, and are the check on an estimate that is far out.
 void add_best_of_each_backend(CandidateSet& set) {
   std::set<std::string> backends{set.reference.backend};
@@ -71,10 +75,18 @@ std::set<std::string_view> most_promising_builds(std::span<CandidateSet* const> 
 }  // namespace
 
 void shortlist(std::span<CandidateSet* const> sets, const Effort& effort) {
+  const auto time_of = [](const CandidateSet* set) {
+    return static_cast<double>(set->problem.uses) * set->candidates.front().estimate_us;
+  };
+  std::map<SymbolValues, double> run_times;
+  for (const CandidateSet* set : sets) run_times[set->problem.symbols] += time_of(set);
   for (CandidateSet* set : sets) {
     const double hopeless = effort.hopeless_ratio * set->candidates.front().estimate_us;
     for (TrackedCandidate& candidate : set->candidates) candidate.is_shortlisted = candidate.estimate_us <= hopeless;
-    if (set->problem.region->packed() != nullptr) take_best_of_each_family(*set, effort);
+    if (set->problem.region->packed() != nullptr) {
+      take_best_of_each_family(*set, effort);
+      if (time_of(set) < effort.minor_share * run_times.at(set->problem.symbols)) keep_first(*set, 2);
+    }
     add_best_of_each_backend(*set);
   }
   const std::set<std::string_view> builds = most_promising_builds(sets, effort.slow_builds);

@@ -20,6 +20,7 @@ struct Problem {
   const Region* region = nullptr;
   SymbolValues symbols;
   std::string why_unmeasurable;  // if the model can't take this shape
+  int64_t uses = 0;              // among the regions of a run at this shape
 };
 
 struct Choice {
@@ -37,8 +38,10 @@ struct Effort {
   // so many are tried, and none past this ratio but its best.
   int packed_members = INT_MAX;
   double packed_ratio = INFINITY;
+  // One with less than this share of a run's time, as a calibrated model's rarer formats have, gets only two.
+  double minor_share = 0;
 };
-constexpr Effort kFastEffort{4, 24, 0.05, 6, 1.25};
+constexpr Effort kFastEffort{4, 24, 0.05, 6, 1.25, 0.03};
 constexpr Effort kFullEffort{16, 192, 0.5};
 
 // What the choices are for.

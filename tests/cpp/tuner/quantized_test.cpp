@@ -159,6 +159,19 @@ TEST(Quantized, AFastSearchTriesOnlyAFewOfAFamily) {
   EXPECT_GT(tried_with(kFullEffort), kFastEffort.packed_members);
 }
 
+TEST(Quantized, AMatmulThatFewLayersHaveGetsTwoBuilds) {
+  const Region region = gated_region(16);
+  const Problem usual{.region = &region, .uses = 63};
+  const Problem rare{.region = &region, .uses = 1};
+  const TuneOptions options = gpu_options();
+  CandidateSet of_usual(usual, target_named("sm_90"), options);
+  CandidateSet of_rare(rare, target_named("sm_90"), options);
+  shortlist(std::vector{&of_usual, &of_rare}, kFastEffort);
+  const auto is_built = [](const TrackedCandidate& each) { return each.is_shortlisted && each.backend == "native"; };
+  EXPECT_GT(std::ranges::count_if(of_usual.candidates, is_built), 2);
+  EXPECT_EQ(std::ranges::count_if(of_rare.candidates, is_built), 2);
+}
+
 TEST(Quantized, EachFamilyIsTriedButTheReference) {
   const Region region = gated_region(16384);
   const Problem problem{&region};

@@ -16,13 +16,6 @@ BRAZE_FN void cp_async(u32 to, const void* from, bool exists) {
       : "memory");
 }
 
-// The same, but it does nothing unless they are wanted. A branch would split the loop around it.
-BRAZE_FN void cp_async_if(bool wanted, u32 to, const void* from) {
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16; }" ::"r"(to),
-               "l"(from), "r"(int(wanted))
-               : "memory");
-}
-
 BRAZE_FN void prefetch_to_l1(const void* line) { asm volatile("prefetch.global.L1 [%0];" ::"l"(line)); }
 BRAZE_FN void prefetch_to_l2(const void* line) { asm volatile("prefetch.global.L2 [%0];" ::"l"(line)); }
 

@@ -18,7 +18,7 @@ class StreamingCopies {
         : "memory");
   }
 
-  // As cp_async_if.
+  // The same, but it does nothing unless they are wanted. A branch would split the loop around it.
   BRAZE_FN void start_if(bool wanted, u32 to, const void* from) const {
     asm volatile(
         "{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %3; }" ::"r"(
