@@ -34,9 +34,9 @@ T emulated_value(EmulatedWord word) {
 }
 
 template <class T>
-T __shfl_sync(unsigned, T value, int lane, int width = 32) {
+T __shfl_sync(unsigned mask, T value, int lane, int width = 32) {
   return emulated_value<T>(
-      emulated_exchange(emulated_word(value))[threadIdx.x % 32 / width * width + (lane & (width - 1))]);
+      emulated_exchange(emulated_word(value), mask)[threadIdx.x % 32 / width * width + (lane & (width - 1))]);
 }
 
 template <class T>

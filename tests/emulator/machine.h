@@ -21,7 +21,7 @@ extern char* const emulated_smem;
 
 char* emulated_dynamic_smem();
 char* emulated_static_smem(const void* variable, unsigned long bytes);
-// Each lane's word, once the whole warp has given one. They last until the warp's next exchange.
-const EmulatedWord* emulated_exchange(EmulatedWord word);
+// Each lane's word, once all those of the mask have given one. They last until their next exchange.
+const EmulatedWord* emulated_exchange(EmulatedWord word, unsigned mask = ~0U);
 void emulated_sync_block();
 }

@@ -39,10 +39,14 @@ struct Barrier {
   int alive = 0;  // a thread that has returned isn't waited for
 };
 
-struct Warp {
+struct Team {
   Barrier barrier;
-  Lanes lanes{};
   std::array<std::array<EmulatedWord, kWarpSize>, 2> words{};  // for even and odd phases
+};
+
+struct Warp : Team {
+  Lanes lanes{};
+  std::map<unsigned, Team> parts;  // by mask
 };
 
 struct Block {
@@ -215,11 +219,12 @@ char* emulated_static_smem(const void* variable, unsigned long bytes) {
   return entry->second;
 }
 
-const EmulatedWord* emulated_exchange(EmulatedWord word) {
-  Warp& warp = own_warp();
-  auto& words = warp.words[warp.barrier.phase % 2];
+const EmulatedWord* emulated_exchange(EmulatedWord word, unsigned mask) {
+  Team& team = mask == ~0U ? own_warp() : own_warp().parts[mask];
+  if (mask != ~0U) team.barrier.alive = __builtin_popcount(mask);
+  auto& words = team.words[team.barrier.phase % 2];
   words[running->index % kWarpSize] = word;
-  meet(warp.barrier);
+  meet(team.barrier);
   return words.data();
 }
 

@@ -115,8 +115,8 @@ def test_a_step_has_as_many_launches_whatever_the_experts(target, tmp_path):
 
 
 @pytest.mark.usefixtures("cuda_build")
-@pytest.mark.parametrize(("name", "counts"), [("qwen3_moe", (8, 8)), ("gemma3_text", (6, 7))])
-def test_a_decode_layers_norms_and_gathers_run_inside_its_matmuls(name, counts, tmp_path):
+@pytest.mark.parametrize(("name", "counts"), [("qwen3_moe", (7, 8)), ("gemma3_text", (5, 7))])
+def test_a_decode_layers_norms_and_gathers_run_inside_its_matmuls_and_attention(name, counts, tmp_path):
     """The counts are of a layer, and from the last attention on."""
     sizes = {"hidden_size": 384, "head_dim": 64, "intermediate_size": 256, "num_hidden_layers": 4}
     kinds = {"moe_intermediate_size": 128, "mlp_only_layers": [], "norm_topk_prob": True}

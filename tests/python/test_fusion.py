@@ -165,7 +165,8 @@ def test_a_prologue_stores_what_later_launches_read(gpu, rows):
 
 def test_a_prologue_that_no_kernel_takes_is_launched_first(cuda_build):
     steps = launches(llama_layer(None, [1, 1, 256]).compile("sm_90", precision="f16", backends=["cublaslt"]))
-    norm, product, *_ = (launch for launch in steps if launch["name"].startswith("rms_norm+matmul+add"))
+    norm, product, gate = (launch for launch in steps if launch["name"].startswith("rms_norm+matmul+add"))
+    assert gate["name"].endswith(" (tail)")
     assert norm["name"].endswith(" (prologue)") and has_mean(norm)
     assert not set(norm["nodes"]) & set(product["nodes"])
     assert set(norm["writes"]) < set(product["reads"])

@@ -34,7 +34,10 @@ std::vector<int> source_nodes(const Region& region, const PlannedLaunch& launch)
   for (const int id : launch.instructions) nodes.insert(region.body[id].origins.begin(), region.body[id].origins.end());
   for (const int member : launch.members) add_all(region.as<HorizontalFusion>()->members[member].region.body);
   if (launch.runs_prologue && region.prologue() != nullptr) add_all(region.prologue()->body);
-  if (launch.runs_prologue && region.paged() != nullptr) std::ranges::for_each(region.paged()->new_tokens, add_all);
+  if (launch.runs_prologue && region.paged() != nullptr) {
+    std::ranges::for_each(region.paged()->new_tokens, add_all);
+    std::ranges::for_each(region.paged()->head_terms, add_all);
+  }
   if (launch.runs_anchor) {
     nodes.insert(region.anchor_origins.begin(), region.anchor_origins.end());
     if (const auto* attention = region.as<Attention>()) {

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "braze/fusion/work_key.h"
+#include "braze/plan/language_model.h"
 #include "braze/runtime/signature.h"
 
 namespace braze {
@@ -10,8 +11,12 @@ namespace braze {
 std::vector<BucketRegions> regions_by_bucket(const Graph& graph, const FusedGraph& fused, const EntryPoint& entry,
                                              Fusion fusion, const Target& target, Dump& dump) {
   if (fusion == Fusion::kNone) return std::vector<BucketRegions>(entry.buckets.size(), {fused});
-  const FusedGraph paired = pair_columns(graph, fused);
+  FusedGraph paired = pair_columns(graph, fused);
   dump.stage("pairs", paired);
+  if (target.is_gpu() && entry.name == kForwardEntry) {
+    paired = add_head_norms(graph, std::move(paired));
+    dump.stage("head_norms", paired);
+  }
   std::vector<BucketRegions> buckets;
   for (const Bucket& bucket : entry.buckets) {
     FusedGraph regions = paired;

@@ -38,6 +38,10 @@ FusedGraph fuse(const Graph& graph, Fusion fusion = Fusion::kAll);
 // epilogue.
 FusedGraph pair_columns(const Graph& graph, FusedGraph fused);
 
+// A sum over each head of q, k or v, with what follows from it, becomes part of the paged attention that alone reads
+// it. Only a GPU's kernels take such a region.
+FusedGraph add_head_norms(const Graph& graph, FusedGraph fused);
+
 constexpr int64_t kMostPrologueRows = 8;
 
 // A row reduction or a pointwise region becomes the prologue of a matmul on a weight, if that is the first to read its

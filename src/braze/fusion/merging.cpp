@@ -25,13 +25,8 @@ std::vector<int> written_by(const BoundRegion& bound) {
   return tensors;
 }
 
-bool reports_faults(const Region& region) {
-  return std::ranges::any_of(region.body, [](const Instruction& step) {
-    return step.is<CheckIndex>() && step.as<CheckIndex>()->negative != NegativeIndex::kNever;
-  });
-}
-
-Region rebound(const BoundRegion& bound, const std::vector<int>& storages, const std::vector<RegionBuffer>& buffers) {
+Region renumbered(const BoundRegion& bound, const std::vector<int>& storages,
+                  const std::vector<RegionBuffer>& buffers) {
   const auto renumber = [&](int& buffer) {
     buffer = static_cast<int>(std::ranges::find(storages, bound.storages[buffer]) - storages.begin());
   };
@@ -44,9 +39,20 @@ Region rebound(const BoundRegion& bound, const std::vector<int>& storages, const
     if (matmul->packed) renumber(matmul->packed->scales);
     if (matmul->packed && matmul->packed->zeros >= 0) renumber(matmul->packed->zeros);
   }
-  for (Instruction& instruction : region.body) {
-    if (auto* load = std::get_if<Load>(&instruction.op)) renumber(load->buffer);
-    if (auto* store = std::get_if<Store>(&instruction.op)) renumber(store->buffer);
+  std::vector<ScalarProgram*> programs{&region.body};
+  if (auto* attention = std::get_if<Attention>(&region.kind)) {
+    auto& paged = std::get<PagedOperands>(attention->operands);
+    for (int* buffer : {&paged.cache, &paged.kv_lengths, &paged.block_table, &attention->cu_seqlens.value()})
+      renumber(*buffer);
+    programs.insert(programs.end(), {&attention->score, &attention->sink});
+    for (size_t i = 0; i < paged.new_tokens.size(); ++i)
+      programs.insert(programs.end(), {&paged.new_tokens[i], &paged.head_terms[i]});
+  }
+  for (ScalarProgram* program : programs) {
+    for (Instruction& instruction : *program) {
+      if (auto* load = std::get_if<Load>(&instruction.op)) renumber(load->buffer);
+      if (auto* store = std::get_if<Store>(&instruction.op)) renumber(store->buffer);
+    }
   }
   return region;
 }
@@ -57,6 +63,25 @@ const Instruction& Link::store() const {
   return *std::ranges::find_if(writer.region.body, [&](const Instruction& step) {
     return step.is<Store>() && writer.storages[step.as<Store>()->buffer] == tensor;
   });
+}
+
+bool Link::loads_a_result(const Instruction& of_reader) const {
+  return of_reader.is<Load>() &&
+         std::ranges::count(written_by(writer), reader.storages[of_reader.as<Load>()->buffer]) > 0;
+}
+
+BoundRegion rebound(const BoundRegion& bound, std::vector<int> storages) {
+  std::vector<RegionBuffer> buffers;
+  for (const int storage : storages)
+    buffers.push_back(bound.region.buffers[std::ranges::find(bound.storages, storage) - bound.storages.begin()]);
+  return {renumbered(bound, storages, buffers), std::move(storages)};
+}
+
+int append_at(ScalarProgram& program, Instruction instruction, const std::vector<int>& new_ids, const Index& point) {
+  for (int& operand : instruction.operands) operand = new_ids[operand];
+  if (Dim* expression = instruction.expression()) *expression = substitute_indices(*expression, point);
+  program.push_back(std::move(instruction));
+  return static_cast<int>(program.size()) - 1;
 }
 
 JoinedRegions::JoinedRegions(const Link& link) {
@@ -71,8 +96,8 @@ JoinedRegions::JoinedRegions(const Link& link) {
   storages.push_back(link.tensor);
   buffers.push_back(link.writer.region.buffers[link.store().as<Store>()->buffer]);
   buffers.back().is_internal = !link.is_shared;
-  writer = rebound(link.writer, storages, buffers);
-  reader = rebound(link.reader, storages, buffers);
+  writer = renumbered(link.writer, storages, buffers);
+  reader = renumbered(link.reader, storages, buffers);
 }
 
 // A writer's own operands come from regions before it, which have had their turn, so `readers` needs no updating.
@@ -86,21 +111,18 @@ FusedGraph merge_links(const Graph& graph, FusedGraph fused, const MergeRule& ru
     if (rule.is_writer(writer.region) && std::ranges::any_of(tensors, has_wanted_reader)) {
       const int tensor =
           std::ranges::min(tensors, {}, [&](int each) { return readers[each].empty() ? SIZE_MAX : readers[each][0]; });
-      const bool is_output = fused.storages[tensor].output >= 0;
-      std::optional<std::string> why;
-      if (!rule.keeps_stores && tensors.size() > 1) {
-        why = "it stores several tensors";
-      } else if (!rule.keeps_stores && is_output) {
-        why = "its result is an output";
-      } else if (!rule.keeps_stores && readers[tensor].size() > 1) {
-        why = "several launches read its result";
-      } else if (!is_wanted_reader(readers[tensor].front())) {
-        why = "another launch reads its result first";
-      } else if (rule.keeps_stores ? reports_faults(writer.region) : !writer.region.fault_sites.empty()) {
-        why = "it checks indices";
-      } else {
-        BoundRegion& reader = fused.regions[readers[tensor].front()];
-        const Link link{writer, reader, tensor, is_output || readers[tensor].size() > 1};
+      const auto is_output = [&](int each) { return fused.storages[each].output >= 0; };
+      const size_t first = readers[tensor].front();
+      std::optional<std::string> why = "another launch reads its result first";
+      if (is_wanted_reader(first)) {
+        BoundRegion& reader = fused.regions[first];
+        const auto is_only_for_it = [&](int each) { return !is_output(each) && readers[each] == std::vector{first}; };
+        const Link link{writer,
+                        reader,
+                        tensor,
+                        is_output(tensor),
+                        !is_only_for_it(tensor),
+                        std::ranges::all_of(tensors, is_only_for_it)};
         why = rule.why_not(link);
         if (!why) {
           reader = rule.merge(link);

@@ -14,9 +14,13 @@ struct Link {
   const BoundRegion& writer;
   const BoundRegion& reader;
   int tensor = 0;
-  bool is_shared = false;  // the tensor is an output, or later regions read it too
+  bool is_output = false;       // the tensor
+  bool is_shared = false;       // that, or later regions read it too
+  bool is_only_reader = false;  // of all the writer's results, none of which is an output
 
   const Instruction& store() const;
+  // Whether an instruction of the reader loads any of the writer's results, or the tensor.
+  bool loads_a_result(const Instruction& of_reader) const;
   bool is_loaded_by(const Instruction& of_reader) const {
     return of_reader.is<Load>() && reader.storages[of_reader.as<Load>()->buffer] == tensor;
   }
@@ -31,13 +35,17 @@ struct JoinedRegions {
   std::vector<int> storages;
 };
 
+// The same region over these of its tensors, in this order. It must not use the others.
+BoundRegion rebound(const BoundRegion& bound, std::vector<int> storages);
+
+// Appends `instruction`, moved to `point`, and returns its place. `new_ids` says where its operands are now.
+int append_at(ScalarProgram& program, Instruction instruction, const std::vector<int>& new_ids, const Index& point);
+
 struct MergeRule {
   std::function<bool(const Region&)> is_writer;
   std::function<bool(const Region&)> is_reader;
   std::function<std::optional<std::string>(const Link&)> why_not;
   std::function<BoundRegion(const Link&)> merge;
-  // Whether the merged region can make all the writer's stores. If not, a link has its only one, and isn't shared.
-  bool keeps_stores = false;
 };
 
 // Each merged region runs where its reader did. The refusals are those of regions that a reader of the rule's kind

@@ -45,6 +45,9 @@ class PairedDomain {
 
 std::optional<std::string> why_not_paired(const Link& link) {
   const Region& region = link.writer.region;
+  if (stores_of(region.body).size() > 1) return "it stores several tensors";
+  if (link.is_shared) return link.is_output ? "its result is an output" : "several launches read its result";
+  if (!region.fault_sites.empty()) return "it checks indices";
   if (region.products_per_point() > 1) return "its columns are paired already";
   if (!exact_div(region.domain[2], kParts) || product(region.domain) != link.reader.region.domain[0] * kParts) {
     return "its reader doesn't have one element for each two of its columns";
@@ -57,25 +60,17 @@ std::optional<std::string> why_not_paired(const Link& link) {
   return std::nullopt;
 }
 
-// Appends `instruction`, moved to `point`. `new_ids` says where its operands are now.
-int append(ScalarProgram& body, Instruction instruction, const std::vector<int>& new_ids, const Index& point) {
-  for (int& operand : instruction.operands) operand = new_ids[operand];
-  if (Dim* expression = instruction.expression()) *expression = substitute_indices(*expression, point);
-  body.push_back(std::move(instruction));
-  return static_cast<int>(body.size()) - 1;
-}
-
 // Appends the matmul's own epilogue for one of the products, and returns what it would have stored.
 int append_part(ScalarProgram& body, const Region& region, const PairedDomain& domain, int part) {
   const Instruction& store = region.body[stores_of(region.body).front()];
   std::vector<int> new_ids(region.body.size());
   for (const int id : needed_by(region.body, store.operands)) {
-    new_ids[id] = append(body, region.body[id], new_ids, domain.in_matmul(part));
+    new_ids[id] = append_at(body, region.body[id], new_ids, domain.in_matmul(part));
     if (auto* product = std::get_if<Accumulated>(&body.back().op)) product->part = part;
   }
   // A store to another type than the product's stands for a cast that the model asked for.
   if (!is_half(store.dtype) || store.dtype == region.matmul().product_type) return new_ids[store.operands[0]];
-  return append(body, {Apply{Function::kCast}, store.dtype, store.operands, store.origins}, new_ids, {});
+  return append_at(body, {Apply{Function::kCast}, store.dtype, store.operands, store.origins}, new_ids, {});
 }
 
 BoundRegion paired(const Link& link) {
@@ -87,7 +82,7 @@ BoundRegion paired(const Link& link) {
   for (size_t id = 0; id < pointwise.body.size(); ++id) {
     const Instruction& instruction = pointwise.body[id];
     if (!link.is_loaded_by(link.reader.region.body[id])) {
-      new_ids.push_back(append(body, instruction, new_ids, domain.in_pointwise()));
+      new_ids.push_back(append_at(body, instruction, new_ids, domain.in_pointwise()));
       continue;
     }
     const int part = domain.part_read_by(instruction).value();

@@ -37,20 +37,19 @@ bool stores_left_operand(const Link& link) {
   return !store.once_per_row && store.offset == left.base + at[0] * left.row_stride + at[1] * left.column_stride;
 }
 
-bool epilogue_reads_a_result(const Link& link) {
-  return std::ranges::any_of(link.reader.region.body, [&](const Instruction& step) {
-    if (!step.is<Load>()) return false;
-    const auto same = std::ranges::find(link.writer.storages, link.reader.storages[step.as<Load>()->buffer]);
-    return same != link.writer.storages.end() &&
-           link.writer.region.buffers[same - link.writer.storages.begin()].is_written;
+bool reports_faults(const Region& region) {
+  return std::ranges::any_of(region.body, [](const Instruction& step) {
+    return step.is<CheckIndex>() && step.as<CheckIndex>()->negative != NegativeIndex::kNever;
   });
 }
 
 std::optional<std::string> why_no_prologue(const Link& link, Dim few_rows) {
   const Region& region = link.reader.region;
+  if (reports_faults(link.writer.region)) return "it checks indices";
   if (!region.buffers[region.matmul().right.buffer].is_weight) return "the matmul after it isn't on a weight";
   if (!stores_left_operand(link)) return "its rows aren't those of the matmul after it";
-  if (epilogue_reads_a_result(link)) return "the epilogue of the matmul after it reads its result too";
+  if (std::ranges::any_of(region.body, [&](const Instruction& step) { return link.loads_a_result(step); }))
+    return "the epilogue of the matmul after it reads its result too";
   if (!is_half(region.matrix_type())) return "the matmul after it isn't in 16 bits";
   // A group's blocks take a row each.
   if (region.is_grouped() || provably_le(region.domain[1], kMostPrologueRows) ||
@@ -71,7 +70,7 @@ BoundRegion with_prologue(const Link& link) {
 
 FusedGraph add_prologues(const Graph& graph, FusedGraph fused, Dim few_rows) {
   const auto why_not = [&](const Link& link) { return why_no_prologue(link, few_rows); };
-  return merge_links(graph, std::move(fused), {works_on_rows, &Region::is<MatMul>, why_not, with_prologue, true});
+  return merge_links(graph, std::move(fused), {works_on_rows, &Region::is<MatMul>, why_not, with_prologue});
 }
 
 }  // namespace braze

@@ -102,7 +102,8 @@ std::string details(const Attention& attention) {
   std::string text = attention.cu_seqlens ? fmt::format("  cu_seqlens b{}\n", *attention.cu_seqlens) : "";
   if (const auto* paged = std::get_if<PagedOperands>(&attention.operands)) {
     text += fmt::format("  kv_lengths b{}, block_table b{}\n", paged->kv_lengths, paged->block_table);
-    for (size_t i = 0; i < paged->new_tokens.size(); ++i) text += program_text(paged->new_tokens[i], "qkw"[i]);
+    for (size_t i = 0; i < paged->new_tokens.size(); ++i)
+      text += program_text(paged->head_terms[i], 't') + program_text(paged->new_tokens[i], "qkw"[i]);
   }
   return text + program_text(attention.score, 's') + program_text(attention.sink, 'z');
 }
@@ -159,6 +160,7 @@ std::vector<const ScalarProgram*> Region::programs() const {
   if (is<Attention>()) all.insert(all.end(), {&attention().score, &attention().sink});
   if (paged() != nullptr) {
     for (const ScalarProgram& program : paged()->new_tokens) all.push_back(&program);
+    for (const ScalarProgram& program : paged()->head_terms) all.push_back(&program);
   }
   if (const auto* fusion = as<HorizontalFusion>()) {
     for (const BoundRegion& member : fusion->members) all.push_back(&member.region.body);
@@ -204,7 +206,7 @@ Dim Region::bytes() const {
     touch(buffer, is_shared_out ? floor_div(all, matmul().groups) * min(domain[1], matmul().groups) : all);
   };
   for (const Matrix& matrix : matrices()) {
-    if (!buffers[matrix.buffer].is_written || paged() != nullptr) touch_operand(matrix.buffer);
+    if (prologue() == nullptr || matrix.buffer != matmul().left.buffer) touch_operand(matrix.buffer);
   }
   const auto touch_loads = [&](const ScalarProgram& program, Dim points) {
     for (const Instruction& instruction : program) {

@@ -167,10 +167,12 @@ struct PagedOperands {
   DType dtype = DType::kF32;  // of the queries. The cache has this type too, or E4M3
   // The step's q, k and v, each over [its heads, tokens, depth].
   std::array<ScalarProgram, 3> new_tokens;
+  // Each is empty, or over the same domain. Its sum over the depth is then the Accumulated of that program.
+  std::array<ScalarProgram, 3> head_terms;
   // A backend sets the rest, for launches that follow one that has run those programs.
-  int queries = -1;                  // a workspace
-  int tickets = -1;                  // another, on a GPU: a counter that starts at 0
-  bool skips_single_tokens = false;  // another launch takes the sequences that have one token in the step
+  int queries = -1;        // a workspace
+  int tickets = -1;        // another, on a GPU: a counter that starts at 0
+  int skipped_tokens = 0;  // other launches take the sequences that have at most so many in the step
 };
 
 // [batch, queries, E], as AttentionOp describes it. The value of each of its programs is the last instruction's.

@@ -61,7 +61,12 @@ class LaunchVerifier {
   bool is_settled(int buffer) const {
     const std::span<const Launch> earlier(bucket_.launches.data(), &launch_);
     if (!earlier.empty() && settles(earlier.back(), buffer)) return true;
-    const auto writes_it = [&](const Launch& launch) { return std::ranges::count(launch.writes, buffer) > 0; };
+    // A launch that reads a cache early only appends to it, and early reads are of earlier tokens.
+    const auto writes_it = [&](const Launch& launch) {
+      const auto* call = std::get_if<KernelCall>(&launch.call);
+      return std::ranges::count(launch.writes, buffer) > 0 &&
+             (call == nullptr || std::ranges::count(call->early_reads, buffer) == 0);
+    };
     const auto waits = [](const Launch& launch) { return !pdl_of(launch.call) || !*pdl_of(launch.call); };
     return (space_of(buffer) == Buffer::Space::kInput || space_of(buffer) == Buffer::Space::kState) &&
            !earlier.empty() && waits(earlier.front()) && std::ranges::none_of(earlier, writes_it);

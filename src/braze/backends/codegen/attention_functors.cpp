@@ -74,11 +74,11 @@ void write_sequences(KernelWriter& writer, bool appends) {
   const PagedOperands* paged = region.paged();
   write_product_sizes(writer);
   writer.add_size("keys", attention.keys);
-  writer.add_member(
-      fmt::format("  static constexpr bool kIsRagged = {}, kIsPaged = {}, kSkipsSingleTokens = {};\n"
-                  "  static constexpr bool kLimitsBefore = {}, kLimitsAfter = {};\n",
-                  attention.cu_seqlens.has_value(), paged != nullptr, paged != nullptr && paged->skips_single_tokens,
-                  attention.band.before.has_value(), attention.band.after.has_value()));
+  writer.add_member(fmt::format(
+      "  static constexpr bool kIsRagged = {}, kIsPaged = {};\n  static constexpr int kSkippedTokens = {};\n"
+      "  static constexpr bool kLimitsBefore = {}, kLimitsAfter = {};\n",
+      attention.cu_seqlens.has_value(), paged != nullptr, paged != nullptr ? paged->skipped_tokens : 0,
+      attention.band.before.has_value(), attention.band.after.has_value()));
   if (attention.band.before) writer.add_size("before", *attention.band.before);
   if (attention.band.after) writer.add_size("after", *attention.band.after);
   if (!attention.cu_seqlens) return;
@@ -129,18 +129,25 @@ void write_new_tokens(KernelWriter& writer) {
   const Region& region = writer.region();
   const int lanes = new_token_lanes(region);
   writer.add_member(fmt::format("  static constexpr int kNewLanes = {};\n", lanes));
+  const auto fill_vector = [&](const ScalarProgram& program) {
+    const auto [statements, value] = print_value(writer, program, region.depth(), lanes);
+    return fmt::format("{}    BRAZE_LANES({}) vector[lane] = {};\n", statements, lanes, value);
+  };
   for (size_t i = 0; const char* name : {"query", "key", "value"}) {
-    const auto [statements, value] = print_value(writer, region.paged()->new_tokens[i++], region.depth(), lanes);
-    writer.add_member(
-        fmt::format("  BRAZE_FN void {}(i64 i0, i64 i1, i64 i2, f32* vector) const {{\n{}    BRAZE_LANES({}) "
-                    "vector[lane] = {};\n  }}\n",
-                    name, statements, lanes, value));
+    std::string text = fmt::format("  BRAZE_FN void {}(i64 i0, i64 i1, i64 i2, f32* vector) const {{\n", name);
+    if (const ScalarProgram& term = region.paged()->head_terms[i]; !term.empty()) {
+      text += fmt::format(
+          "    f32 accumulated[kNewLanes];\n"
+          "    head_sum<kHeadSize / kNewLanes>(accumulated, i2, [&](i64 i2, f32* vector) BRAZE_INLINE {{\n{}    }});\n",
+          fill_vector(term));
+    }
+    writer.add_member(text + fill_vector(region.paged()->new_tokens[i++]) + "  }\n");
   }
 }
 
 Dim has_tile_work(const Region& region) {
-  const bool skips = region.paged() != nullptr && region.paged()->skips_single_tokens;
-  return skips ? min(max(region.domain[1] - region.sequences(), 0), 1) : 1;
+  const int skipped = region.paged() != nullptr ? region.paged()->skipped_tokens : 0;
+  return skipped > 0 ? min(max(region.domain[1] - region.sequences() + 1 - skipped, 0), 1) : 1;
 }
 
 Dim query_tiles(const Region& region, int64_t tile_rows) {

@@ -1,4 +1,4 @@
-// Attention's candidates: a kernel for tiles of queries and, over pages, another for the sequences with one token.
+// Attention's candidates: a kernel for tiles of queries and, over pages, others for sequences with few tokens.
 #include "braze/backends/native/attention.h"
 
 #include <algorithm>
@@ -30,7 +30,7 @@ TileCounts count_tiles(const Region& region, const Workload& workload, int64_t t
   const int64_t after = reach(band.after);
   TileCounts counts;
   for (const auto& [rows, keys] : typical_sequences(region, workload.symbols)) {
-    if (rows == 1 && region.paged() != nullptr && region.paged()->skips_single_tokens) continue;
+    if (region.paged() != nullptr && rows <= region.paged()->skipped_tokens) continue;
     const int64_t each = ceil_divide(std::max<int64_t>(rows, 1), tile_queries * kMostSamples);
     for (int64_t top = 0; top < rows; top += each * tile_queries) {
       const int64_t first = std::clamp<int64_t>(top + keys - rows - before, 0, keys);
@@ -93,29 +93,27 @@ Candidate joined(Candidate decode, const Candidate& tiles) {
   return decode;
 }
 
-// A step may have both kinds of sequence, so each candidate has both kernels. The typical step has one kind, and only
-// the kernel for that varies. Decoding comes first, since it reads the cache before it waits.
+// A step may have sequences of any lengths, so each candidate has a kernel for each kind. The typical step has one
+// kind, and only the kernel for that varies. Decoding comes first, since it reads the cache before it waits.
 std::vector<Candidate> paged_attentions(const Region& region, const Workload& workload) {
-  const auto tiles_after = [&](const Candidate& decode) {
+  if (!suits_decode_attention(region)) return attend_after_append(region, workload, tile_attentions);
+  const std::optional<PlannedLaunch> drafts = draft_attention(region, workload);
+  const bool has_prompts = workload(region.domain[1]) > workload(region.sequences());
+  std::vector<Candidate> candidates;
+  for (Candidate& decode : decode_attentions(region, workload, has_prompts)) {
     Region rest = region;
     for (const TensorType& workspace : decode.workspaces) rest.buffers.push_back({workspace});
-    std::get<PagedOperands>(rest.attention().operands).skips_single_tokens = true;
-    return attend_after_append(std::move(rest), workload, tile_attentions);
-  };
-  std::optional<Candidate> crowded = crowded_decode_attention(region, workload);
-  if (!crowded) return attend_after_append(region, workload, tile_attentions);
-  std::vector<Candidate> candidates;
-  if (workload(region.domain[1]) > workload(region.sequences())) {
-    crowded->estimate_us = workload.estimate_us(0, 1);
-    for (const Candidate& tiles : tiles_after(*crowded)) candidates.push_back(joined(*crowded, tiles));
-    return candidates;
-  }
-  for (const Candidate& decode : decode_attentions(region, workload)) {
-    std::vector<Candidate> all = tiles_after(decode);
-    if (all.empty()) break;
-    Candidate& tiles = *std::ranges::min_element(all, {}, &Candidate::estimate_us);
-    tiles.estimate_us = 0;
-    candidates.push_back(joined(decode, tiles));
+    std::get<PagedOperands>(rest.attention().operands).skipped_tokens = drafts ? DecodeAttentionConfig::kMostTokens : 1;
+    if (drafts) decode.launches.push_back(*drafts);
+    std::vector<Candidate> all = attend_after_append(std::move(rest), workload, tile_attentions);
+    if (has_prompts) {
+      decode.estimate_us = workload.estimate_us(0, 1);
+      for (const Candidate& tiles : all) candidates.push_back(joined(decode, tiles));
+    } else if (!all.empty()) {
+      Candidate& tiles = *std::ranges::min_element(all, {}, &Candidate::estimate_us);
+      tiles.estimate_us = 0;
+      candidates.push_back(joined(decode, tiles));
+    }
   }
   return candidates;
 }

@@ -26,9 +26,11 @@ Candidate tiled_attention(KernelWriter& writer, const Workload& workload, const 
 std::vector<Candidate> flash_attentions(const Region& region, const Workload& workload);
 std::vector<Candidate> wgmma_attentions(const Region& region, const Workload& workload);
 
-// The launches for the sequences that have one token in a paged step. None if no kernel suits them.
-std::vector<Candidate> decode_attentions(const Region& region, const Workload& workload);
-// The one for hundreds of sequences.
-std::optional<Candidate> crowded_decode_attention(const Region& region, const Workload& workload);
+// Of a paged region. The two below need it.
+bool suits_decode_attention(const Region& region);
+// The launches for the sequences that have one token in the step. With `is_crowded`, only those for hundreds of them.
+std::vector<Candidate> decode_attentions(const Region& region, const Workload& workload, bool is_crowded);
+// The launch for those that have a few, as one with a draft has. None in a step so long that it gains little.
+std::optional<PlannedLaunch> draft_attention(const Region& region, const Workload& workload);
 
 }  // namespace braze

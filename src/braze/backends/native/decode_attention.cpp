@@ -1,5 +1,6 @@
-// Configs of attention for one new token of each sequence.
+// Configs of attention for sequences with one new token, or a few.
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "braze/backends/codegen/attention_functors.h"
@@ -11,6 +12,8 @@
 namespace braze {
 namespace {
 
+constexpr int kMaxCluster = 8;
+
 std::string variant_name(const DecodeAttentionConfig& config) {
   const std::string text =
       fmt::format("{} warps, {} stage{}", config.warps, config.stages, config.stages > 1 ? "s" : "");
@@ -20,12 +23,14 @@ std::string variant_name(const DecodeAttentionConfig& config) {
 
 class DecodePlanner {
  public:
-  DecodePlanner(const Region& region, const Workload& workload)
+  DecodePlanner(const Region& region, const Workload& workload, int tokens)
       : region_(region),
         workload_(workload),
         cache_(region.buffers[region.paged()->cache].type.shape),
         size_(static_cast<int>(region.depth().value())),
-        heads_(region.domain[0].value()) {
+        heads_(region.domain[0].value()),
+        tokens_(tokens),
+        gqa_group_(16 / tokens) {
     const int64_t heads_to_a_key = heads_ / cache_[2].value();
     while (heads_to_a_key % gqa_group_ != 0) --gqa_group_;
     const std::optional<Dim>& before = region.attention().band.before;
@@ -36,16 +41,9 @@ class DecodePlanner {
     }
   }
 
-  // The kernel holds a head in registers, and a tile of keys lies on one page.
-  bool applies() const {
-    return is_half(region_.matrix_type()) && size_ % (region_.has_fp8_cache() ? 16 : 8) == 0 && size_ <= 256 &&
-           cache_[3].value() % DecodeAttentionConfig::kTileKeys == 0;
-  }
-
   // A cluster saves stream-K's second launch, but gives each sequence the same blocks however long it is. So it is for
   // steps of a few tokens, in sizes that come near to filling the card.
   std::vector<int> clusters() const {
-    constexpr int kMaxCluster = 8;
     constexpr double kFewTokens = 4;
     std::vector<int> sizes{0};
     if (workload_(region_.domain[1]) > kFewTokens) return sizes;
@@ -57,12 +55,20 @@ class DecodePlanner {
     return sizes;
   }
 
+  // The blocks for each group of a sequence that would fill the card, or as many as a cluster has.
+  int filling_cluster(double sequences) const {
+    const double room = workload_.target.sm_count / (sequences * static_cast<double>(groups()));
+    return workload_.target.has_clusters
+               ? static_cast<int>(std::bit_floor(static_cast<unsigned>(std::clamp<double>(room, 1, kMaxCluster))))
+               : 1;
+  }
+
   // `stages` are of a 16-bit cache. As many bytes are under way with FP8.
   std::optional<Candidate> candidate(int warps, int stages, int cluster) const {
     if (region_.has_fp8_cache()) stages *= 2;
     constexpr int kRegisterFile = 65536;
     constexpr int kOtherRegisters = 32;
-    DecodeAttentionConfig config{size_, gqa_group_, warps, stages, cluster, region_.has_fp8_cache()};
+    DecodeAttentionConfig config{size_, gqa_group_, warps, stages, cluster, region_.has_fp8_cache(), 1, tokens_};
     const LaunchConfig launch = config.launch();
     const int registers =
         config.depth() * (1 + config.query_halves()) / 4 + kOtherRegisters * (config.is_balanced() ? 2 : 1);
@@ -90,16 +96,16 @@ class DecodePlanner {
     const Dim shares = groups() * (config.is_balanced() ? parts : sequences * cluster);
     Candidate result = native_candidate(
         writer, config, variant_name(config),
-        {.blocks = shares * may_decode(),
+        {.blocks = shares * (tokens_ > 1 ? has_longer() : may_decode()),
          .is_persistent = config.is_balanced(),
          .early_reads = {*region.attention().cu_seqlens, paged.kv_lengths, paged.block_table, paged.cache}},
         estimate_us(config, workload_(shares)));
     PlannedLaunch& main = result.launches[0];
     main.reads.push_back(paged.cache);
-    // Any longer sequence's tokens are another launch's.
-    const Dim only_decodes = 1 - min(max(region.domain[1] - sequences, 0), 1);
-    main.flops = main.flops * only_decodes;
-    main.bytes = main.bytes * only_decodes;
+    // The step's work counts for the launch that takes its longest sequence.
+    const Dim takes_all = tokens_ > 1 ? has_longer() - has_longer(tokens_) : 1 - has_longer();
+    main.flops = main.flops * takes_all;
+    main.bytes = main.bytes * takes_all;
     result.workspaces = std::move(workspaces);
     if (config.is_balanced()) result.launches.push_back(merging(region));
     return result;
@@ -107,6 +113,8 @@ class DecodePlanner {
 
  private:
   int64_t groups() const { return heads_ / gqa_group_; }
+  // 0 if no sequence can have more tokens than these.
+  Dim has_longer(int tokens = 1) const { return min(max(region_.domain[1] - region_.sequences() + 1 - tokens, 0), 1); }
   // 0 for a lone prompt.
   Dim may_decode() const { return min(max(region_.sequences() - 1, 0) + max(2 - region_.domain[1], 0), 1); }
   int first_workspace() const { return static_cast<int>(region_.buffers.size()); }
@@ -158,33 +166,51 @@ class DecodePlanner {
   const Shape& cache_;
   int size_;
   int64_t heads_;
-  int gqa_group_ = 16;  // the most that are the rows of one fragment
-  double keys_ = 0;     // that the typical step reads, for each head
+  int tokens_;
+  int gqa_group_;    // the most whose queries are the rows of one fragment
+  double keys_ = 0;  // that the typical step reads, for each head
   double longest_ = 0;
 };
 
 }  // namespace
 
-std::vector<Candidate> decode_attentions(const Region& region, const Workload& workload) {
-  const DecodePlanner planner(region, workload);
+// The kernel holds a head in registers, and a tile of keys lies on one page.
+bool suits_decode_attention(const Region& region) {
+  const int64_t size = region.depth().value();
+  return is_half(region.matrix_type()) && size % (region.has_fp8_cache() ? 16 : 8) == 0 && size <= 256 &&
+         region.buffers[region.paged()->cache].type.shape[3].value() % DecodeAttentionConfig::kTileKeys == 0;
+}
+
+std::vector<Candidate> decode_attentions(const Region& region, const Workload& workload, bool is_crowded) {
+  const DecodePlanner planner(region, workload, 1);
   std::vector<Candidate> candidates;
-  if (!planner.applies()) return candidates;
-  const auto add = [&](std::optional<Candidate> candidate) {
-    if (candidate) candidates.push_back(std::move(*candidate));
+  const auto add = [&](int warps, int stages, int cluster) {
+    if (std::optional<Candidate> fits = planner.candidate(warps, stages, cluster))
+      candidates.push_back(std::move(*fits));
   };
-  for (const int cluster : planner.clusters()) {
+  if (is_crowded && !region.has_fp8_cache()) add(4, 1, 0);
+  for (const int cluster : is_crowded ? std::vector<int>() : planner.clusters()) {
     for (const auto& [warps, stages] : {std::pair{8, 1}, {4, 2}, cluster == 0 ? std::pair{4, 1} : std::pair{8, 2}})
-      add(planner.candidate(warps, stages, cluster));
+      add(warps, stages, cluster);
   }
-  if (region.has_fp8_cache()) add(crowded_decode_attention(region, workload));
+  // Small blocks hide each other's starts, which weigh twice as much beside an FP8 cache's keys.
+  if (region.has_fp8_cache()) add(2, 2, 0);
   return candidates;
 }
 
-// Small blocks hide each other's starts, which weigh twice as much beside an FP8 cache's keys.
-std::optional<Candidate> crowded_decode_attention(const Region& region, const Workload& workload) {
-  const DecodePlanner planner(region, workload);
-  if (!planner.applies()) return std::nullopt;
-  return region.has_fp8_cache() ? planner.candidate(2, 2, 0) : planner.candidate(4, 1, 0);
+std::optional<PlannedLaunch> draft_attention(const Region& region, const Workload& workload) {
+  constexpr double kMostStepTokens = 16;
+  constexpr int kTokens = DecodeAttentionConfig::kMostTokens;
+  const double tokens = workload(region.domain[1]);
+  if (tokens < 2 || tokens > kMostStepTokens) return std::nullopt;
+  const DecodePlanner planner(region, workload, kTokens);
+  for (int cluster = planner.filling_cluster(std::ceil(tokens / kTokens)); cluster > 0; cluster /= 2) {
+    std::optional<Candidate> fits = planner.candidate(8, 1, cluster);
+    if (!fits) continue;
+    fits->launches.front().suffix = " (drafts)";
+    return std::move(fits->launches.front());
+  }
+  return std::nullopt;
 }
 
 }  // namespace braze

@@ -49,7 +49,7 @@ BRAZE_FN Sequence find_sequence(const Region& region, u32 wanted, const Place& p
 // Whether this launch computes that query of it.
 template <class Region>
 BRAZE_FN bool takes_query(const Sequence& sequence, int query) {
-  return u32(query) < u32(sequence.rows) && !(Region::kSkipsSingleTokens && sequence.rows == 1);
+  return u32(query) < u32(sequence.rows) && sequence.rows > Region::kSkippedTokens;
 }
 
 // Some queries of a sequence, from `top` on.

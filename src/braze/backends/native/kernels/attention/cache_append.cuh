@@ -1,7 +1,7 @@
 #pragma once
 
 #include "braze/backends/native/kernels/attention/configs.h"
-#include "braze/backends/native/kernels/common/platform.cuh"
+#include "braze/backends/native/kernels/attention/head_sum.cuh"
 
 // This needs the platform first.
 #include "braze/backends/codegen/kernels/cache_append.h"

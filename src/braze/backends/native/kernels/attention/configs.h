@@ -97,6 +97,7 @@ constexpr int partial_floats(int head_size) { return head_size + 4; }
 struct DecodeAttentionConfig {
   static constexpr SkeletonInfo kSkeleton{"decode_attention", "native/kernels/attention/decode_attention.cuh"};
   static constexpr int kTileKeys = 16;
+  static constexpr int kMostTokens = kTileKeys / 2;
   int head_size;
   int gqa_group;  // the heads of Q that a block takes, all of one head of K and V
   int warps;
@@ -106,23 +107,29 @@ struct DecodeAttentionConfig {
   int cluster;
   bool is_fp8 = false;  // the cache
   int blocks_per_sm = 1;
+  int tokens = 1;  // the most new ones of a sequence. With more than 1 it takes no sequence that has only 1
 
+  constexpr bool takes(int new_tokens) const { return new_tokens <= tokens && new_tokens > (tokens > 1 ? 1 : 0); }
+  constexpr int queries() const { return gqa_group * tokens; }  // of a block
   constexpr bool is_balanced() const { return cluster == 0; }
   constexpr int depth() const { return static_cast<int>(padded(head_size, is_fp8 ? 32 : 16)); }
-  constexpr int query_halves() const { return (gqa_group + 7) / 8; }  // of a fragment's 16 rows
+  constexpr int query_halves() const { return (queries() + 7) / 8; }  // of a fragment's 16 rows
   // Of a cached row, in 16 bits.
   constexpr int row_width() const { return is_fp8 ? head_size / 2 : head_size; }
 
-  // Shared memory has each warp's ring, which its partial results take over. Behind the rings are the new token's
-  // results, the inbox of the cluster's, the queries and an mbarrier.
-  constexpr int results_bytes() const { return gqa_group * partial_floats(head_size) * kFloatBytes; }
+  // Shared memory has each warp's ring, which its partial results take over. Behind the rings are the new tokens'
+  // tile, the inbox of the cluster's results, the queries and an mbarrier.
+  constexpr int tile_bytes() const { return swizzled_bytes(kTileKeys, row_width()); }
+  constexpr int result_bytes() const { return partial_floats(head_size) * kFloatBytes; }
   constexpr int warp_bytes() const {
-    return larger(2 * stages * swizzled_bytes(kTileKeys, row_width()), padded(results_bytes(), kSwizzleRowBytes));
+    return larger(2 * stages * tile_bytes(), padded(queries() * result_bytes(), kSwizzleRowBytes));
   }
-  constexpr int inbox_start() const { return warps * warp_bytes() + results_bytes(); }
-  constexpr int queries_start() const { return inbox_start() + (cluster > 1 ? cluster * results_bytes() : 0); }
+  constexpr int inbox_start() const { return warps * warp_bytes() + tile_bytes(); }
+  constexpr int queries_start() const {
+    return inbox_start() + (cluster > 1 ? static_cast<int>(padded(queries(), cluster)) * result_bytes() : 0);
+  }
   constexpr int query_stride() const { return depth() + 8; }
-  constexpr int mbarrier_start() const { return queries_start() + gqa_group * query_stride() * kHalfBytes; }
+  constexpr int mbarrier_start() const { return queries_start() + queries() * query_stride() * kHalfBytes; }
 
   constexpr LaunchConfig launch() const {
     return {.threads = warps * kWarpSize,
@@ -132,7 +139,7 @@ struct DecodeAttentionConfig {
             .defers_pdl_wait = true};
   }
 };
-BRAZE_CONFIG(DecodeAttentionConfig, head_size, gqa_group, warps, stages, cluster, is_fp8, blocks_per_sm)
+BRAZE_CONFIG(DecodeAttentionConfig, head_size, gqa_group, warps, stages, cluster, is_fp8, blocks_per_sm, tokens)
 
 struct MergeAttentionConfig {
   static constexpr SkeletonInfo kSkeleton{"merge_attention", "native/kernels/attention/merge_attention.cuh"};

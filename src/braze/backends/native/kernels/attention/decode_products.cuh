@@ -1,4 +1,4 @@
-// The two products of decode attention on a warp's tile of 16 keys, for each type of cache. The queries of a GQA group
+// The two products of decode attention on a warp's tile of 16 keys, for each type of cache. A block's queries
 // are the rows of the first. The second is transposed, so that they are its 8 columns and it takes half the registers
 // and half the time; the weights are its B operand just as the first leaves them.
 #pragma once
@@ -33,7 +33,7 @@ struct DecodeSums {
     const int g = threadIdx.x % kWarpSize / 4;
     BRAZE_UNROLL for (int i = 0; i < 2 * kHalves; ++i) {
       const int query = i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2;
-      if (query >= C.gqa_group) continue;
+      if (query >= C.queries()) continue;
       f32* row = row_of(query);
       BRAZE_UNROLL for (int column = 0; column < C.head_size; column += 16) {
         const f32 pair[] = {sums[i / 2][column / 16][i % 2], sums[i / 2][column / 16][2 + i % 2]};
@@ -54,8 +54,6 @@ template <DecodeAttentionConfig C, class Half, bool kIsFp8 = C.is_fp8>
 struct DecodeProducts {
   static constexpr int kDepth = C.depth();
   using Tile = SwizzledTile<C.kTileKeys, kDepth>;
-
-  static BRAZE_FN f32 as_cached(f32 x) { return widen(narrow<Half>(x)); }
 
   // query(row) points into shared memory.
   BRAZE_FN void load_queries(const auto& query) {
@@ -90,8 +88,6 @@ template <DecodeAttentionConfig C, class Half>
 struct DecodeProducts<C, Half, true> {
   static constexpr int kDepth = C.depth();
   using Tile = SwizzledTile<C.kTileKeys, kDepth / 2>;
-
-  static BRAZE_FN f32 as_cached(f32 x) { return widen(to_e4m3(x)); }
 
   BRAZE_FN void load_queries(const auto& query) {
     BRAZE_UNROLL for (int half = 0; half < 2; ++half) {

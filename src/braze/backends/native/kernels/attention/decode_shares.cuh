@@ -1,4 +1,4 @@
-// How decode_attention's blocks share the keys of the sequences that have one new token. It depends on lengths that are
+// How decode_attention's blocks share the keys of the sequences that it takes. It depends on lengths that are
 // in device memory, so one CUDA graph serves every step.
 #pragma once
 
@@ -17,17 +17,17 @@ struct KeyShare {
   int first_head;  // of Q
   int first;
   int end;
-  bool has_new_token;
+  bool has_new_tokens;
   int slot = 0;   // for its result, if that is one of several
   int parts = 1;  // that a second launch merges
 };
 
-// All that the new token sees in the cache.
+// All that the new tokens see in the cache.
 template <DecodeAttentionConfig C, class Region>
 BRAZE_FN KeyShare whole_share(const Region& region, int index, int first_head) {
   const Sequence sequence = sequence_at(region, index);
   const u32 oldest = Head<Region>{region, 0, sequence}.first_key(0);
-  return {sequence, first_head, int(oldest / C.kTileKeys * C.kTileKeys), sequence.keys - 1, true};
+  return {sequence, first_head, int(oldest / C.kTileKeys * C.kTileKeys), sequence.keys - sequence.rows, true};
 }
 
 // Stream-K: the sequences' tiles are laid end to end and cut into `parts` equal chunks, so that no length leaves an SM
@@ -63,7 +63,7 @@ BRAZE_FN void for_each_share_of(const Region& region, int first_head, u32 part, 
       const int origin = start + kStartCost;
       share.end = op::min(share.end, share.first + (int(to) - origin) * kTile);
       share.first += op::max(int(from) - origin, 0) * kTile;
-      share.has_new_token = start >= from;
+      share.has_new_tokens = start >= from;
       share.slot = index + part;  // both only rise, so no two pieces have the same
       share.parts = (end - 1) / chunk - start / chunk + 1;
       take(share);
@@ -87,8 +87,8 @@ BRAZE_FN void for_each_share(const Region& region, const Take& take) {
       prefetch_to_l1(region.block_table() + unit / kGroups * region.table_width() + threadIdx.x);
     KeyShare share = whole_share<C>(region, unit / kGroups, unit % kGroups * C.gqa_group);
     share.first += rank * C.kTileKeys;
-    share.has_new_token = rank == 0;
-    if (share.sequence.rows == 1) take(share);
+    share.has_new_tokens = rank == C.cluster - 1;  // which has the fewest tiles
+    if (C.takes(share.sequence.rows)) take(share);
   }
 }
 

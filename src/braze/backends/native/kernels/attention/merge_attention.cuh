@@ -21,7 +21,7 @@ BRAZE_FN void skeleton(const Region& region) {
   load<2, 2>(span, region.spans() + 2 * index);
   if (span[1] == 1) return;
   const auto row_of = [&](int part) BRAZE_INLINE { return Partial::in_slot(region, span[0] + part, head); };
-  Partial::merged(span[1], column, row_of).finish({region, head, sequence}, column);
+  Partial::merged(span[1], column, row_of).finish({region, head, sequence}, 0, column);
 }
 
 }  // namespace braze

@@ -39,11 +39,11 @@ struct PartialResult {
     if (column == 0) put(kSize, peak_and_total);
   }
 
-  BRAZE_FN void finish(const Head<Region>& head, int column) const {
+  BRAZE_FN void finish(const Head<Region>& head, int query, int column) const {
     const f32 divisor = Softmax::divisor(head.region, head.batch, peak_and_total[0], peak_and_total[1]);
     f32 results[4];
     BRAZE_LANES(4) results[lane] = values[lane] / divisor;
-    finish_four(head, 0, column, results);
+    finish_four(head, query, column, results);
   }
 
   // Where parts wait between two launches: [slots, heads, kFloats].
