@@ -115,6 +115,13 @@ def humming_layer(weight: torch.Tensor) -> Any:
     return layer
 
 
+def humming_tuning(layer: Any, rows: int) -> Any:
+    """Its own choice for these rows. Left to itself, it first builds its choices for all rows, which takes minutes."""
+    from humming.tune import get_heuristics_config
+
+    return get_heuristics_config(layer.humming_config, shape_m=rows)
+
+
 class Race:
     """The contenders for one shape of weight. Braze and cuBLAS read and write the very same activations."""
 
@@ -154,7 +161,8 @@ class Race:
             bf16 = x.bfloat16()
             contenders[PYTORCH] = lambda: [torch._weight_int4pack_mm(bf16, w, GROUP, s) for w, s in self._packed]
         if self._humming:
-            contenders[HUMMING] = lambda: [layer(x, y) for layer, y in zip(self._humming, ys, strict=True)]
+            pairs, tuning = [*zip(self._humming, ys, strict=True)], humming_tuning(self._humming[0], len(x))
+            contenders[HUMMING] = lambda: [layer(x, y, tuning_config=tuning) for layer, y in pairs]
         return contenders
 
     def _error(self, x: torch.Tensor, results: list[torch.Tensor]) -> float:

@@ -235,6 +235,10 @@ PTX(wgmma_mma_async_sync_aligned_f32_e4m3_e4m3) {
 PTX(wgmma_mma_async_sync_aligned_f32_f16_f16_from_registers) { wgmma<F16>(x, count, false); }
 PTX(wgmma_mma_async_sync_aligned_f32_bf16_bf16_from_registers) { wgmma<BF16>(x, count, false); }
 
+// Blocks run in order, so what one waits for is there already, or never will be.
+PTX(st_release_gpu_global_u64) { std::memcpy(std::bit_cast<void*>(x[0]), x + 1, sizeof(Word)); }
+PTX(ld_acquire_gpu_global_u64) { std::memcpy(x, global(x[1]), sizeof(Word)); }
+
 PTX(bar_sync) { at_named_barrier(x[0], static_cast<int>(x[1]), true); }
 PTX(bar_arrive) { at_named_barrier(x[0], static_cast<int>(x[1]), false); }
 PTX(barrier_cluster_arrive) { arrive_in_cluster(); }

@@ -56,7 +56,7 @@ class Case:
 
 FEW = ("streaming_matmul",)
 MANY = ("wgmma_packed_matmul", "mma_packed_matmul")
-WIDE, WIDE_AND_SPLIT = (r"wgmma_packed_matmul 256x\d+, paired",), (r"wgmma_packed_matmul 128x\d+, K over",)
+WIDE, WIDE_AND_SPLIT = (r"wgmma_packed_matmul 256x\d+$",), (r"wgmma_packed_matmul 128x\d+, K over",)
 
 # The GPU's kernels differ by rows, so each kind of format and of step comes with few rows and with more.
 SMALL = [
@@ -112,6 +112,9 @@ BETWEEN_TILES = [
     Case(Format(4, 64, "whole"), BF16, (65, 90, 100, 128), 4104, 2184, "add", WIDE_AND_SPLIT),
     Case(Format(4, 128), F16, (129, 170, 200, 256), 16776, 328, "bias", WIDE),
     Case(Format(8, 128), F16, (513, 600, 700, 810, 900, 1024), 4104, 328, "gate", WIDE),
+    # Deep enough for stream-K: with too few tiles, and with one wave and a part.
+    Case(Format(4, 128, "whole"), BF16, (257, 300, 400, 512), 1800, 4168, "bias add", MANY),
+    Case(Format(4, 128), F16, (800, 1000, 1024), 4616, 2184, "gate", WIDE),
 ]
 
 
@@ -283,7 +286,7 @@ def test_the_bound_shows_one_code_that_is_off_by_one():
     assert "columns 3:" in want.flaw_in(x @ weight.dequantized().T)
 
 
-@pytest.mark.parametrize(("rows", "widths"), [((513, 1024), 4), (1024, 1), ((33, 64), 1)], ids=str)
+@pytest.mark.parametrize(("rows", "widths"), [((513, 1024), 7), (1024, 1), ((33, 64), 1)], ids=str)
 def test_only_wide_tiles_over_open_rows_have_narrower_ones(cuda_build, tmp_path, rows, widths):
     layer = Layer(Case(Format(4, 128), F16, (), 4096, 4096))
     layer.compile("sm_90", backends="native", dims={"rows": rows}).save(tmp_path / "model.braze")
@@ -296,7 +299,8 @@ def test_only_wide_tiles_over_open_rows_have_narrower_ones(cuda_build, tmp_path,
 @pytest.mark.parametrize("case", [IN_F32[0], IN_F32[3], ODD[0]], ids=str)
 def test_f32_and_odd_sizes_build_for_hopper_with_their_epilogues(cuda_build, case):
     model = Layer(case).compile("sm_90", backends="native", dims={"rows": case.rows[-1]})
-    *_, winner = winners_in(model.inspect()["buckets"][0])
+    *norms, winner = winners_in(model.inspect()["buckets"][0])
+    assert [name.split()[0] for name in norms] == ["row_reduce"] * ("norm" in case.steps)
     assert not winner.startswith("plain") and len(launches(model)) == 1 + ("norm" in case.steps or case in ODD)
 
 

@@ -38,7 +38,6 @@ const GemmCosts kGemmCosts{
     .packed_lone_cycles = 24,
     .packed_l2_bytes_per_cycle = 55,
     .packed_ending_scale = 0.86,
-    .packed_pair_cycles = 2132,
     .packed_memory_share = 0.88,
     .packed_tensor_share = 0.92,
     .packed_blend = 5.13,

@@ -39,7 +39,6 @@ struct GemmCosts {
   double packed_lone_cycles;    // more, with one warpgroup
   double packed_l2_bytes_per_cycle;
   double packed_ending_scale;
-  double packed_pair_cycles;
   double packed_memory_share;
   double packed_tensor_share;
   double packed_blend;
@@ -77,12 +76,12 @@ BRAZE_CONFIG(GemmCosts, library_start_us, library_f32_start_us, library_memory_s
              dense_epilogue_cycles, dense_access_cycles, dense_last_turn, dense_pair_cycles, dense_split_cycles,
              dense_light_share, dense_memory_share, dense_tensor_share, dense_blend, packed_start_us,
              packed_cycles_per_us, packed_decode_cycles, packed_row_cycles, packed_lone_cycles,
-             packed_l2_bytes_per_cycle, packed_ending_scale, packed_pair_cycles, packed_memory_share,
-             packed_tensor_share, packed_blend, f32_start_us, f32_cycles_per_us, f32_weights_cycles,
-             f32_unpacking_scale, f32_rows_cycles, f32_exposed_share, f32_ending_scale, mma_start_us, mma_cycles_per_us,
-             mma_l2_bytes_per_cycle, mma_step_cycles, mma_decode_cycles, mma_exposed_share, mma_adding_cycles,
-             mma_split_us, mma_straddling_scale, mma_memory_share, mma_blend, gemv_start_us, gemv_memory_share,
-             gemv_draw, gemv_staged_bytes_per_us, gemv_split_us, gemv_blend)
+             packed_l2_bytes_per_cycle, packed_ending_scale, packed_memory_share, packed_tensor_share, packed_blend,
+             f32_start_us, f32_cycles_per_us, f32_weights_cycles, f32_unpacking_scale, f32_rows_cycles,
+             f32_exposed_share, f32_ending_scale, mma_start_us, mma_cycles_per_us, mma_l2_bytes_per_cycle,
+             mma_step_cycles, mma_decode_cycles, mma_exposed_share, mma_adding_cycles, mma_split_us,
+             mma_straddling_scale, mma_memory_share, mma_blend, gemv_start_us, gemv_memory_share, gemv_draw,
+             gemv_staged_bytes_per_us, gemv_split_us, gemv_blend)
 
 // The time of work that has two bounds. It is the longer if they are far apart, and more if they are close.
 double blended(double first, double second, double power);

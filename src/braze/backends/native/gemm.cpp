@@ -89,7 +89,7 @@ double rows_to_tile(const Region& region, const Workload& workload) {
 Dim block_count(const Region& region, const TileGrid& grid) {
   const Dim slots = row_slots(region, int64_t{grid.rows} * grid.cluster_rows);
   return region.domain[0] * (region.is_grouped() ? min(slots, region.domain[1]) : slots) *
-         ceil_div(region.columns(), int64_t{grid.columns} * grid.cluster_columns) * grid.cluster();
+         ceil_div(region.columns(), grid.columns) * grid.cluster();
 }
 
 // A cluster stays within one GPC, so large ones leave some SMs idle.

@@ -34,20 +34,42 @@ std::string variant_name(const WgmmaTiling& tiling, const TileGrid& grid, std::s
                      tiling.blocks_per_sm > 1 ? ", light" : "");
 }
 
+// With only the `index`th of its widths, where the 0th is the widest.
 template <class Config>
-Candidate wgmma_gemm(const Region& region, const Config& config, int lanes, const std::vector<TensorMap>& maps,
-                     std::string_view of_format, double estimate_us) {
-  // A persistent grid has work for as many blocks as the narrowest tile makes.
-  const bool is_persistent = config.tiling.parts() == 1;
-  const TileGrid grid = narrowed(config, is_persistent ? config.tiling.widths - 1 : 0).grid();
+Config narrowed(Config config, int index) {
+  config.tiling.n = config.tiling.width(index);
+  return config;
+}
+
+// A persistent grid has work for as many blocks as the narrowest tile makes. The workspace of one that streams is for
+// the target's SMs, and a few parts are all that is worth making of a tile.
+template <class Config>
+Dim grid_blocks(const Region& region, const Config& config, const Target& target) {
+  constexpr int kMostParts = 4;
+  const WgmmaTiling& tiling = config.tiling;
+  const Dim tiles = block_count(region, narrowed(config, tiling.parts() == 1 ? tiling.widths - 1 : 0).grid());
+  return tiling.streams ? min(tiles * kMostParts, target.sm_count) : tiles;
+}
+
+template <class Config>
+Candidate wgmma_gemm(Region region, const Target& target, const Config& config, int lanes,
+                     const std::vector<TensorMap>& maps, std::string_view of_format, double estimate_us) {
+  const WgmmaTiling& tiling = config.tiling;
+  const Dim blocks = grid_blocks(region, config, target);
+  const TensorType sums{DType::kF32, {blocks, 4 * tiling.consumers, tiling.streamed_warp_floats()}};
+  if (tiling.streams) region.buffers.push_back({sums});
   KernelWriter writer(region);
   write_pipelined_matmul(writer, lanes);
-  return native_candidate(writer, config, variant_name(config.tiling, config.grid(), of_format),
-                          {.blocks = block_count(region, grid),
-                           .tensor_maps = maps,
-                           .is_persistent = is_persistent,
-                           .early_reads = right_weights(region)},
-                          estimate_us);
+  if (tiling.streams)
+    writer.add_pointer("streamed_sums", writer.written_buffer(static_cast<int>(region.buffers.size()) - 1));
+  Candidate candidate = native_candidate(writer, config, variant_name(tiling, config.grid(), of_format),
+                                         {.blocks = blocks,
+                                          .tensor_maps = maps,
+                                          .is_persistent = tiling.parts() == 1,
+                                          .early_reads = right_weights(region)},
+                                         estimate_us);
+  if (tiling.streams) candidate.workspaces = {sums};
+  return candidate;
 }
 
 // A box is a swizzled tile of `box_rows`.
@@ -245,13 +267,16 @@ std::vector<Candidate> dense_gemms(const Region& region, const Workload& workloa
                        [&](const WgmmaDenseConfig& config) { return estimate(typical, config) < 0.97 * best_us; });
   std::vector<Candidate> candidates;
   for (const WgmmaDenseConfig& config : configs) {
-    candidates.push_back(
-        wgmma_gemm(region, config, lanes, dense_maps(region, config, lanes), "", estimate(workload, config)));
+    candidates.push_back(wgmma_gemm(region, workload.target, config, lanes, dense_maps(region, config, lanes), "",
+                                    estimate(workload, config)));
   }
   return candidates;
 }
 
 // Packed weights.
+
+// The tiles that adapt to a launch's rows, by narrowing and by stream-K. Narrower ones are bound by memory.
+constexpr int kNarrowestFlexible = 128;
 
 // All that could be of use for about this many rows, still without their registers and stages.
 std::vector<WgmmaPackedConfig> packed_tilings(double rows, const PackedFormat& format) {
@@ -273,7 +298,6 @@ std::vector<WgmmaPackedConfig> packed_tilings(double rows, const PackedFormat& f
         tiling.blocks_per_sm = 2;
         if (n <= 64) add(tiling);
       }
-      if (n >= 128 && teams == 1) add({.n = n, .consumers = consumers, .bands = bands, .multicast = 2});
     }
   }
   for (size_t i = configs.size(); format.group >= kSlabDepth && i-- > 0;) {
@@ -314,31 +338,43 @@ bool fit_ring(WgmmaPackedConfig& config, const Target& target) {
   return tiling.stages > 2 * tiling.teams;
 }
 
-// With one width, a bucket's rows would all take as long as the next multiple of its tile. Each width adds to the
-// build, so narrow tiles and fixed rows go without.
+// With one width, a bucket's rows would all take as long as the next multiple of its tile. Split-K sends the sums of
+// the widest, so it has fewer.
 void add_widths(WgmmaPackedConfig& config, const Region& region) {
-  constexpr int kMostWidths = 4;
-  constexpr int kNarrowestWithChoice = 128;
   WgmmaTiling& tiling = config.tiling;
-  if (tiling.n < kNarrowestWithChoice || region.domain[1].is_constant() || region.is_grouped()) return;
-  tiling.width_step = tiling.n > 160 ? 32 : 16;
-  while (tiling.widths < kMostWidths && splits_evenly(narrowed(config, tiling.widths).tiling)) ++tiling.widths;
+  if (tiling.n < kNarrowestFlexible || region.domain[1].is_constant() || region.is_grouped()) return;
+  tiling.widths = 1 + tiling.n * (tiling.parts() > 1 ? 2 : 3) / 8 / kWidthStep;
 }
 
-// A box is one block's share of a tile's rows.
 std::vector<TensorMap> packed_maps(const Region& region, const WgmmaPackedConfig& config) {
-  const int64_t unit = config.share_unit();
-  const int blocks = config.tiling.multicast;
   std::vector<TensorMap> maps;
-  for (int width = 0; width < config.tiling.widths; ++width) {
-    const int share = narrowed(config, width).tiling.n / blocks;
-    maps.push_back(tile_map(region, matrix_ref(region, 0), region.domain[1], share));
-    maps.back().box_rows = min(ceil_div(region.domain[1], unit * blocks) * unit, share);
+  for (int index = 0; index < config.tiling.widths; ++index) {
+    maps.push_back(tile_map(region, matrix_ref(region, 0), region.domain[1], config.tiling.width(index)));
+    maps.back().box_rows = min(region.domain[1], config.tiling.width(index));
   }
   return maps;
 }
 
-double estimate_us(const Region& region, const Workload& workload, const WgmmaPackedConfig& config) {
+// The width that the kernel takes at this shape, and the tiles of its busiest block: see WgmmaGemm::best_width.
+std::pair<WgmmaPackedConfig, double> width_and_waves(const Region& region, const Workload& workload,
+                                                     const WgmmaPackedConfig& config) {
+  const WgmmaTiling& tiling = config.tiling;
+  const double grid = workload(grid_blocks(region, config, workload.target));
+  const double steps = std::ceil(workload(region.depth()) / config.depth());
+  const auto at_width = [&](int index) {
+    const WgmmaPackedConfig narrow = narrowed(config, index);
+    const double blocks = workload(block_count(region, narrow.grid()));
+    if (!tiling.streams || blocks == 0)
+      return std::pair(narrow, blocks > grid ? HUGE_VAL : waves_of(region, workload, narrow.grid()));
+    const auto count = [](double number) { return static_cast<unsigned>(number); };
+    return std::pair(narrow, tiling.deal(count(blocks), count(grid), count(steps), config.depth()).steps / steps);
+  };
+  return std::ranges::min(std::views::iota(0, tiling.widths) | std::views::transform(at_width), {},
+                          [](const auto& each) { return each.second * WgmmaTiling::tile_cost(each.first.tiling.n); });
+}
+
+double estimate_us(const Region& region, const Workload& workload, const WgmmaPackedConfig& widest) {
+  const auto [config, waves] = width_and_waves(region, workload, widest);
   // In cycles of one SM, for 16 of K. Dequantizing hides little behind the products, and one or two warpgroups leave
   // gaps.
   constexpr double kFastestFeeding = 42;
@@ -351,29 +387,18 @@ double estimate_us(const Region& region, const Workload& workload, const WgmmaPa
   const double band = std::max(std::max(tiling.n / 2, 12) + decoding + gaps,
                                costs.packed_row_cycles * tiling.n + (groups == 1 ? gaps : 0));
   const double row_scale = load_scale(region, costs, 0, costs.packed_l2_bytes_per_cycle * costs.packed_cycles_per_us);
-  const double loaded = 32.0 * row_scale * tiling.n / tiling.multicast + 2.0 * config.format.bits * tiling.m();
+  const double loaded = 32.0 * row_scale * tiling.n + 2.0 * config.format.bits * tiling.m();
   const double step =
       std::max({tiling.consumers * tiling.bands * band, kFastestFeeding, loaded / costs.packed_l2_bytes_per_cycle}) +
       loaded / 1000;
   const double depth = std::ceil(workload(region.depth()) / (kSlabDepth * tiling.parts())) * kSlabDepth * tiling.teams;
-  const double cycles = waves_of(region, workload, config.grid()) *
-                            (step * depth / 16 + costs.packed_ending_scale * ending_cycles(region, tiling)) +
-                        costs.packed_ending_scale * meeting_cycles(tiling) + (tiling.blocks_per_sm > 1 ? 500 : 0) +
-                        (tiling.multicast > 1 ? costs.packed_pair_cycles : 0);
+  const double cycles =
+      waves * step * depth / 16 +
+      costs.packed_ending_scale * (std::max(waves, 1.0) * ending_cycles(region, tiling) + meeting_cycles(tiling)) +
+      (tiling.blocks_per_sm > 1 ? 500 : 0);
   const double bound_us = workload.roofline_us(region.bytes(), costs.packed_memory_share, region.flops(),
                                                costs.packed_tensor_share * workload.target.tensor_flops);
   return costs.packed_start_us + blended(bound_us, cycles / costs.packed_cycles_per_us, costs.packed_blend);
-}
-
-// The one that the kernel takes at this shape: see WgmmaGemm::cost.
-WgmmaPackedConfig width_taken(const Region& region, const Workload& workload, const WgmmaPackedConfig& config) {
-  const auto cost = [&](int width) {
-    const WgmmaPackedConfig narrow = narrowed(config, width);
-    const double blocks = workload(block_count(region, narrow.grid()));
-    if (config.tiling.parts() == 1) return narrow.tiling.tile_cost() * std::ceil(blocks / workload.target.sm_count);
-    return blocks > workload(block_count(region, config.grid())) ? HUGE_VAL : narrow.tiling.n;
-  };
-  return narrowed(config, std::ranges::min(std::views::iota(0, config.tiling.widths), {}, cost));
 }
 
 std::vector<Candidate> packed_gemms(const Region& region, const Workload& workload) {
@@ -383,20 +408,22 @@ std::vector<Candidate> packed_gemms(const Region& region, const Workload& worklo
   for (WgmmaPackedConfig& config : packed_tilings(rows_to_tile(region, typical), packed_format(region))) {
     WgmmaTiling& tiling = config.tiling;
     tiling.groups = static_cast<int>(region.matmul().groups);
-    if (tiling.multicast > 1 && region.is_grouped()) continue;
     if (tiling.blocks_per_sm > 1 && typical(block_count(region, config.grid())) <= workload.target.sm_count) continue;
     if (tiling.parts() > 1 && typical(region.depth()) < kSlabDepth * tiling.parts()) continue;
-    if (splits_evenly(tiling) && fit_registers(config) && fit_ring(config, workload.target)) configs.push_back(config);
-  }
-  keep_most_promising(configs, kMostCandidates, workload, [&](const Workload& at, const WgmmaPackedConfig& config) {
-    return estimate_us(region, at, config);
-  });
-  std::vector<Candidate> candidates;
-  for (WgmmaPackedConfig& config : configs) {
+    if (!splits_evenly(tiling) || !fit_registers(config) || !fit_ring(config, workload.target)) continue;
+    tiling.streams = tiling.n >= kNarrowestFlexible && tiling.parts() == 1 && !region.is_grouped();
     add_widths(config, region);
-    candidates.push_back(wgmma_gemm(region, config, matmul_lanes(region, 2), packed_maps(region, config),
-                                    config.scales_sums ? ", scaling sums" : "",
-                                    estimate_us(region, workload, width_taken(region, workload, config))));
+    configs.push_back(config);
+  }
+  const auto estimate = [&](const Workload& at, const WgmmaPackedConfig& config) {
+    return estimate_us(region, at, config);
+  };
+  keep_most_promising(configs, kMostCandidates, workload, estimate);
+  std::vector<Candidate> candidates;
+  for (const WgmmaPackedConfig& config : configs) {
+    candidates.push_back(wgmma_gemm(region, workload.target, config, matmul_lanes(region, 2),
+                                    packed_maps(region, config), config.scales_sums ? ", scaling sums" : "",
+                                    estimate(workload, config)));
   }
   return candidates;
 }
@@ -467,7 +494,8 @@ std::vector<Candidate> f32_gemms(const Region& region, const Workload& workload)
     maps.front().box_rows = min(region.domain[1], config.tiling.n);
     if (!config.is_packed())
       maps.push_back(tile_map(region, matrix_ref(region, 1), region.columns(), config.tiling.m()));
-    candidates.push_back(wgmma_gemm(region, config, matmul_lanes(region, 2), maps, "", estimate(workload, config)));
+    candidates.push_back(
+        wgmma_gemm(region, workload.target, config, matmul_lanes(region, 2), maps, "", estimate(workload, config)));
   }
   return candidates;
 }

@@ -36,14 +36,13 @@ struct LaunchConfig {
 struct TileGrid {
   int rows;  // of a block's tile
   int columns;
-  int band;              // how many clusters' tiles the order goes down before it moves across
-  int cluster_rows = 1;  // the tiles that the blocks of a cluster take together
-  int cluster_columns = 1;
+  int band;                       // how many clusters' tiles the order goes down before it moves across
+  int cluster_rows = 1;           // the tiles that the blocks of a cluster take together
   int split_k = 1;                // or the blocks of a cluster that share one tile's K
   bool is_often_one_row = false;  // of tiles. A branch then saves the divisions, at the price of a few registers
   int groups = 0;                 // of a grouped matmul
 
-  constexpr int cluster() const { return cluster_rows * cluster_columns * split_k; }
+  constexpr int cluster() const { return cluster_rows * split_k; }
   // Of shared memory, for where each group's rows and tiles start.
   constexpr int table_bytes() const { return groups > 0 ? (groups + 1) * 8 : 0; }
 };

@@ -21,6 +21,7 @@ BRAZE_FN TileIndex rasterize(u32 index, u32 row_tiles, u32 column_tiles) {
 // Where a block's tile starts.
 struct Tile {
   int batch, row, column;
+  int rows;                     // fewer than the grid's, where a launch has chosen narrower tiles
   int group_end, group_column;  // in a grouped matmul: where its group's rows end, and its place among all the weights
 };
 
@@ -32,10 +33,11 @@ struct StepRange {
 template <TileGrid G>
 class DenseTiles {
  public:
-  BRAZE_FN DenseTiles(i64 batches, i64 rows, i64 columns)
+  BRAZE_FN DenseTiles(i64 batches, i64 rows, i64 columns, int tile_rows)
       : batches_(batches),
-        row_tiles_(ceil_div(rows, G.rows * G.cluster_rows)),
-        column_tiles_(ceil_div(columns, G.columns * G.cluster_columns)) {}
+        tile_rows_(tile_rows),
+        row_tiles_((u32(rows) + tile_rows * G.cluster_rows - 1) / u32(tile_rows * G.cluster_rows)),
+        column_tiles_(ceil_div(columns, G.columns)) {}
 
   BRAZE_FN u32 count() const { return batches_ * row_tiles_ * column_tiles_; }
 
@@ -43,8 +45,8 @@ class DenseTiles {
     const u32 batch = batches_ == 1 ? 0 : index / (row_tiles_ * column_tiles_);
     const u32 in_batch = index - batch * (row_tiles_ * column_tiles_);
     const auto tile = [&](TileIndex at) BRAZE_INLINE -> Tile {
-      return {int(batch), int((at.down * G.cluster_rows + (G.cluster_rows > 1 ? rank() : 0)) * G.rows),
-              int((at.across * G.cluster_columns + (G.cluster_columns > 1 ? rank() : 0)) * G.columns)};
+      return {int(batch), int((at.down * G.cluster_rows + (G.cluster_rows > 1 ? rank() : 0)) * tile_rows_),
+              int(at.across * G.columns), tile_rows_};
     };
     if (G.is_often_one_row && row_tiles_ == 1) return tile({0, in_batch});
     return tile(rasterize<G.band>(in_batch, row_tiles_, column_tiles_));
@@ -54,6 +56,7 @@ class DenseTiles {
   static BRAZE_FN u32 rank() { return blockIdx.x % G.cluster(); }
 
   u32 batches_;
+  int tile_rows_;
   u32 row_tiles_;
   u32 column_tiles_;
 };
@@ -65,7 +68,6 @@ struct TileScheduler : Tiles {
 
   static BRAZE_FN u32 first() { return blockIdx.x / kCluster; }
   static BRAZE_FN u32 stride() { return gridDim.x / kCluster; }
-  BRAZE_FN u32 waves() const { return (this->count() + stride() - 1) / stride(); }
 
   // Two ways to split `steps` of K. Equal shares may run past its end, and exact ones may be empty.
   static BRAZE_FN StepRange equal_share(u32 steps) {

@@ -76,7 +76,7 @@ struct RowsAlongN {
 
   // TMA is slow to fill in rows that don't exist, so the last tile moves up, and leaves some to the one before it.
   static BRAZE_FN int first_row(const Region& region, Tile tile) {
-    return op::max(op::min<int>(tile.row, region.rows() - T.n), 0);
+    return op::max(op::min<int>(tile.row, region.rows() - tile.rows), 0);
   }
   // Among all the weights.
   static BRAZE_FN int first_strip(Tile tile) { return u32(weight_column<Region>(tile)) / kStripChannels; }
@@ -88,7 +88,9 @@ struct RowsAlongN {
     return {int(row + threadIdx.x % 4 * 2 + vector / kRowVectors),
             int(channel / kLanes + threadIdx.x % kWarpSize / 4 * kRowVectors + vector % kRowVectors)};
   }
-  static BRAZE_FN bool is_own(Tile tile, int row) { return row >= tile.row; }
+  static BRAZE_FN bool is_own(Tile tile, int row) {
+    return T.widths > 1 ? u32(row - tile.row) < u32(tile.rows) : row >= tile.row;
+  }
   static BRAZE_FN void arrange(f32 (&/*items*/)[1][4]) {}
   static BRAZE_FN f32 value(const f32 (&items)[1][4], int vector, int lane) {
     return items[0][2 * (vector % kRowVectors + lane) + vector / kRowVectors];

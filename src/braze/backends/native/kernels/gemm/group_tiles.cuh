@@ -35,7 +35,11 @@ class GroupTiles {
       (starts_[middle].tile <= int(down) ? group : high) = middle;
     }
     const int column = across * G.columns;
-    return {0, starts_[group].row + (int(down) - starts_[group].tile) * G.rows, column, starts_[group + 1].row,
+    return {0,
+            starts_[group].row + (int(down) - starts_[group].tile) * G.rows,
+            column,
+            G.rows,
+            starts_[group + 1].row,
             group * columns_ + column};
   }
 
@@ -69,11 +73,11 @@ class GroupTiles {
 
 // The tiles of any matmul. `table` is the shared memory that a grouped one needs.
 template <TileGrid G, class Region>
-BRAZE_FN auto tiles_of(const Region& region, u32 table) {
+BRAZE_FN auto tiles_of(const Region& region, u32 table, int tile_rows = G.rows) {
   if constexpr (G.groups > 0) {
     return GroupTiles<G>(region, table);
   } else {
-    return DenseTiles<G>(region.batches(), region.rows(), region.columns());
+    return DenseTiles<G>(region.batches(), region.rows(), region.columns(), tile_rows);
   }
 }
 

@@ -33,7 +33,6 @@ struct PackedStages {
   BRAZE_FN void load_codes(const EmptyStage& stage) const {
     const int bytes = strips_of(stage.tile) * kCodeBytes;
     stage.full.arrive_expecting(kChunks * bytes);
-    if (C.tiling.multicast > 1 && bytes == 0) return;
     BRAZE_LANES(kChunks) {
       const u32* from = region.right(0).chunk_at(stage.step * kChunks + lane, Layout::first_strip(stage.tile));
       tma_load_bytes(codes_at(stage.index, lane), from, bytes, stage.full);
@@ -44,7 +43,6 @@ struct PackedStages {
     const Weights weights = region.right(0);
     const int strips = strips_of(stage.tile);
     stage.full.arrive_expecting(kGroups * strips * (kScaleBytes + kZeroBytes));
-    if (C.tiling.multicast > 1 && strips == 0) return;
     BRAZE_LANES(kGroups) {
       const i64 offset =
           weights.offset_of(stage.step * kDepth / u32(Weights::kGroup) + lane, weight_column<Region>(stage.tile));
@@ -66,7 +64,7 @@ struct PackedStages {
 
   // Strips past the end aren't loaded. What lies there instead reaches only their own sums.
   BRAZE_FN int strips_of(Tile tile) const {
-    return op::min<int>(op::max<int>(region.right(0).strips - Layout::first_strip(tile), 0), kStrips);
+    return op::min<int>(region.right(0).strips - Layout::first_strip(tile), kStrips);
   }
 };
 

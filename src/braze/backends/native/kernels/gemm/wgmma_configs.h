@@ -5,6 +5,20 @@
 
 namespace braze {
 
+constexpr int kWidthStep = 16;
+
+// How many tiles a launch shares out by stream-K, which may be none.
+struct StreamShare {
+  unsigned tiles = 0;
+  unsigned chunk_steps = 0;  // of those, for each block
+};
+
+// How a launch deals its tiles, and what the busiest block then takes, in steps of K.
+struct Dealing {
+  StreamShare share;
+  float steps;
+};
+
 // A tile is m() x n, as wgmma names them. A format decides which of the two the result's rows go along.
 struct WgmmaTiling {
   int n;
@@ -16,9 +30,7 @@ struct WgmmaTiling {
   bool ping_pong = false;  // two consumers have a tile each, so that one's epilogue hides behind the other's products
   int blocks_per_sm = 1;
   int stages = 0;
-  // The kernel also holds the code for narrower tiles, `width_step` apart, and takes the one that suits the launch.
-  int widths = 1;
-  int width_step = 0;
+  int widths = 1;  // the kernel can also multiply narrower tiles, and takes the one that suits the launch
   int producer_warps = 4;
   // What setmaxnreg leaves each side. With 0, all keep what they start with.
   int producer_registers = 0;
@@ -26,18 +38,37 @@ struct WgmmaTiling {
   bool splits_by_warp = false;  // see split_k.cuh
   bool inbox_in_ring = false;   // split-K's sums take over the stages, at the price of waiting for all to leave them
   int least_smem_bytes = 0;
-  int groups = 0;  // of a grouped matmul
+  int groups = 0;        // of a grouped matmul
+  bool streams = false;  // see stream_k.cuh
 
   constexpr int sharers() const { return ping_pong ? 1 : consumers; }  // the warpgroups on one tile
   constexpr int m() const { return sharers() * bands * 64; }
   constexpr int warpgroups() const { return consumers * teams; }
   constexpr int parts() const { return teams * split_k; }  // of K
   constexpr int accumulators() const { return bands * n / 2; }
+  constexpr int width(int index) const { return n - kWidthStep * index; }
   // In proportion to a tile's time: its width, and some more for the A operand.
-  constexpr int tile_cost() const { return n + 32; }
+  static constexpr int tile_cost(int width) { return width + 32; }
   // An item is a warp's 16 x 8 of the sums.
   constexpr int warp_items() const { return bands * n / 8; }
   constexpr int team_items() const { return 4 * sharers() * warp_items(); }
+  static constexpr int kFlagFloats = 32;
+  constexpr int streamed_warp_floats() const { return kFlagFloats + warp_items() * 4 * kWarpSize; }
+
+  // Stream-K takes the last wave and the one before it, so that a tile has two parts unless there are too few tiles.
+  constexpr Dealing deal(unsigned tiles, unsigned blocks, unsigned steps, int step_depth) const {
+    constexpr float kPartDepth = 224;  // leaving a part's sums, or adding them, takes as long as so much of K
+    const unsigned waves = (tiles + blocks - 1) / blocks;
+    const Dealing whole{{}, static_cast<float>(waves) * static_cast<float>(steps)};
+    if (!streams || tiles == 0) return whole;
+    const unsigned whole_waves = waves > 2 ? waves - 2 : 0;
+    const unsigned shared = tiles - whole_waves * blocks;
+    const unsigned chunk = (shared * steps + blocks - 1) / blocks;
+    const unsigned trips = waves > 1 ? 2 : 2 + (steps - 1) / chunk;
+    const float streamed = static_cast<float>(whole_waves) * static_cast<float>(steps) + static_cast<float>(chunk) +
+                           static_cast<float>(trips) * kPartDepth / static_cast<float>(step_depth);
+    return streamed < whole.steps ? Dealing{{shared, chunk}, streamed} : whole;
+  }
 
   // Shared memory, once it is aligned, has the ring of stages, split-K's inbox, and mbarriers: the pipeline's,
   // split-K's, and any of the loader's own or else the groups' table.
@@ -64,15 +95,8 @@ struct WgmmaTiling {
   }
 };
 BRAZE_CONFIG(WgmmaTiling, n, consumers, bands, teams, split_k, multicast, ping_pong, blocks_per_sm, stages, widths,
-             width_step, producer_warps, producer_registers, consumer_registers, splits_by_warp, inbox_in_ring,
-             least_smem_bytes, groups)
-
-// The same for the `width`th of its tiles, where the 0th is the widest.
-template <class Config>
-constexpr Config narrowed(Config config, int width) {
-  config.tiling.n -= width * config.tiling.width_step;
-  return config;
-}
+             producer_warps, producer_registers, consumer_registers, splits_by_warp, inbox_in_ring, least_smem_bytes,
+             groups, streams)
 
 // 16-bit weights. A stage has the left operand's rows, along M, and then the weights.
 struct WgmmaDenseConfig {
@@ -116,13 +140,10 @@ struct WgmmaPackedConfig {
   constexpr int chunk_rows_bytes() const { return swizzled_bytes(tiling.n, kChunkDepth); }
   constexpr int weight_bytes() const { return tiling.m() / kStripChannels * format.strip_bytes(depth()); }
   constexpr int stage_bytes() const { return chunks * chunk_rows_bytes() + weight_bytes(); }
-  // Each block of a cluster loads a multiple of this many rows, since its share must start where the swizzle does.
-  constexpr int share_unit() const { return tiling.multicast > 1 ? 8 : 1; }
   constexpr TileGrid grid() const {
     return {.rows = tiling.n,
             .columns = tiling.m(),
             .band = (1024 + tiling.n / 2) / tiling.n,
-            .cluster_columns = tiling.multicast,
             .split_k = tiling.split_k,
             .is_often_one_row = true,
             .groups = tiling.groups};

@@ -9,6 +9,7 @@
 #include "braze/backends/native/kernels/common/wgmma.cuh"
 #include "braze/backends/native/kernels/gemm/epilogue.cuh"
 #include "braze/backends/native/kernels/gemm/split_k.cuh"
+#include "braze/backends/native/kernels/gemm/stream_k.cuh"
 
 namespace braze {
 
@@ -33,14 +34,15 @@ struct Producer {
   int index;
   const PipelineOf<T>& pipeline;
   const Scheduler& tiles;
-  StepRange steps;
+  Pieces<T, Scheduler> pieces;
 
   // Calls load(stage) as each comes free. It never waits for the launch before this one.
   template <class Load>
   BRAZE_FN void fill(const Load& load) const {
     typename PipelineOf<T>::Cursor cursor;
-    for (u32 at = tiles.first(); at < tiles.count(); at += tiles.stride()) {
-      const Tile tile = tiles[at];
+    for (Piece piece = pieces.first(); piece.tile < tiles.count(); piece = pieces.after(piece)) {
+      const Tile tile = tiles[piece.tile];
+      const StepRange steps = piece.steps;
       _Pragma("unroll 1") for (u32 step = steps.first; step < steps.first + steps.count; ++step, cursor.advance()) {
         pipeline.wait_until_empty(cursor);
         load(stage(tile, step, cursor));
@@ -51,6 +53,8 @@ struct Producer {
   // For a producer of both operands. If the first is a weight, its first lap starts while the launch before ends.
   template <class LoadFirst, class LoadSecond>
   BRAZE_FN void fill(bool first_is_weight, const LoadFirst& load_first, const LoadSecond& load_second) const {
+    static_assert(!T.streams);
+    const StepRange steps = pieces.whole;
     u32 early = first_is_weight ? op::min<u32>(T.stages, steps.count) : 0;
     const Tile first = tiles[tiles.first()];
     for (u32 step = 0; step < early; ++step) load_first(stage(first, steps.first + step, {step}));
@@ -82,6 +86,7 @@ struct FullStage {
   typename PipelineOf<T>::Cursor cursor;
   u32 previous;
   bool is_first;  // of this team's, in this tile
+  int width;      // the number of the tile's
 
   BRAZE_FN u32 index() const { return cursor.stage; }
   BRAZE_FN void wait() const { pipeline.wait_until_full(cursor); }
@@ -137,6 +142,7 @@ class WgmmaGemm {
   static constexpr int kTableStart = T.table_start(C.stage_bytes());
   static_assert(T.groups == Region::kGroups && (T.groups == 0 || T.widths == 1));
   static_assert(T.stages % T.teams == 0 && Loader::kProducers + Loader::kConverters <= T.producer_warps);
+  static_assert(!T.streams || (!kSplitsK && !T.ping_pong && T.multicast == 1 && T.groups == 0));
   static_assert(!T.ping_pong || (T.consumers == 2 && !kSplitsK));
   static_assert(T.consumer_registers == 0 || T.producer_warps == 4, "setmaxnreg is for whole warpgroups");
 
@@ -145,22 +151,15 @@ class WgmmaGemm {
       : region_(region),
         // Without the shuffle, each step would work the address out again.
         ring_(shuffle(align_for_swizzle(smem), 0)),
-        loader_(region, maps, ring_),
+        width_(best_width(region)),
+        loader_(region, maps + width_ * C.kMaps, ring_),
         pipeline_{ring_ + kMbarriersStart},
-        steps_(Loader::kReadsPastK ? Scheduler::equal_share(ceil_div(region.depth(), kDepth))
-                                   : Scheduler::exact_share(ceil_div(region.depth(), kDepth))),
-        tiles_{tiles_of<G>(region, ring_ + kTableStart)} {}
-
-  // Proportional to the busiest block's time, among the widths of one kernel.
-  static BRAZE_FN u32 cost(const Region& region) {
-    const Scheduler tiles{tiles_of<G>(region, 0)};
-    if constexpr (kSplitsK) return tiles.count() > tiles.stride() ? ~0U : T.n;  // a cluster takes only one
-    return tiles.waves() * T.tile_cost();
-  }
+        tiles_{tiles_of<G>(region, ring_ + kTableStart, T.widths > 1 ? T.n - kWidthStep * width_ : G.rows)},
+        pieces_{steps_of(region), deal(region, tiles_).share} {}
 
   BRAZE_FN void run() const {
-    // The grid is for the most tiles that the groups could have.
-    if (T.groups > 0 && tiles_.first() >= tiles_.count()) return;
+    // Such a grid is for the most tiles, or parts, that there could be.
+    if ((T.groups > 0 || T.streams) && pieces_.first().tile >= tiles_.count()) return;
     // The shuffle tells the compiler that a warp agrees on it.
     const int warp = shuffle(int(threadIdx.x / kWarpSize), 0);
     if (threadIdx.x % kWarpSize == 0) {
@@ -179,7 +178,7 @@ class WgmmaGemm {
       const int index = warp - kConsumerWarps;
       const bool converts = Loader::kConverters > 0 && index >= Loader::kProducers;
       if ((converts || threadIdx.x % kWarpSize == 0) && index < Loader::kProducers + Loader::kConverters) {
-        loader_.produce(Producer<T, Scheduler>{index, pipeline_, tiles_, steps_});
+        loader_.produce(Producer<T, Scheduler>{index, pipeline_, tiles_, pieces_});
       }
       __syncwarp();
       if constexpr (kSplitsK) SplitK<T>::stand_by();
@@ -193,6 +192,29 @@ class WgmmaGemm {
   }
 
  private:
+  static BRAZE_FN StepRange steps_of(const Region& region) {
+    const u32 steps = ceil_div(region.depth(), kDepth);
+    return Loader::kReadsPastK ? Scheduler::equal_share(steps) : Scheduler::exact_share(steps);
+  }
+  static BRAZE_FN Dealing deal(const Region& region, const Scheduler& tiles) {
+    return T.deal(tiles.count(), tiles.stride(), ceil_div(region.depth(), kDepth), kDepth);
+  }
+
+  // The number of the one that leaves the busiest block the least work. Each has tensor maps of its own, and a lane to
+  // work out its cost.
+  static BRAZE_FN int best_width(const Region& region) {
+    if constexpr (T.widths == 1) {
+      return 0;
+    } else {
+      const int mine = op::min<int>(threadIdx.x % kWarpSize, T.widths - 1), width = T.n - kWidthStep * mine;
+      const Scheduler tiles{tiles_of<G>(region, 0, width)};
+      const bool is_too_many = kSplitsK && tiles.count() > tiles.stride();  // such a cluster takes only one
+      const u32 cost = is_too_many ? ~0U : __float_as_uint(deal(region, tiles).steps * T.tile_cost(width));
+      static_assert(T.widths <= 8);
+      return __reduce_min_sync(kWholeWarp, cost / 8 * 8 + mine) % 8;
+    }
+  }
+
   BRAZE_FN SplitK<T> split_k(int team) const {
     return {ring_ + kInboxStart, {ring_ + kInboxMbarrierStart}, int(Scheduler::part()), team};
   }
@@ -202,9 +224,10 @@ class WgmmaGemm {
     constexpr int kTurns = T.ping_pong ? 2 : 1;
     const int turn = T.ping_pong ? group : 0, team = T.teams > 1 ? group : 0;
     Cursor cursor{u32(team)};
-    if constexpr (T.ping_pong) cursor.skip(turn * steps_.count);
+    if constexpr (T.ping_pong) cursor.skip(turn * pieces_.whole.count);
     pdl_wait();
-    for (u32 at = tiles_.first() + turn * tiles_.stride(); at < tiles_.count(); at += kTurns * tiles_.stride()) {
+    for (Piece own = pieces_.first(turn); own.tile < tiles_.count(); own = pieces_.after(own, kTurns)) {
+      const u32 at = own.tile;
       const Tile tile = tiles_[at];
       // By value, or this object would escape into the epilogue, and its constants be known too late to unroll by.
       const auto place_of = [&region = region_, tile, warp](int piece, int vector)
@@ -215,10 +238,21 @@ class WgmmaGemm {
       // Without the turn, a consumer could mistake an earlier lap of a stage for the one that it waits for.
       if (T.ping_pong && at != tiles_.first()) named_barrier_sync<2 * kWarpgroupThreads>(1 + turn);
       Sums sums;
-      multiply(sums, cursor, team, warp, [&]() BRAZE_INLINE {
+      multiply(sums, own.steps.count, cursor, team, warp, [&]() BRAZE_INLINE {
         if (T.ping_pong && at + tiles_.stride() < tiles_.count()) named_barrier_arrive<2 * kWarpgroupThreads>(2 - turn);
       });
 
+      if constexpr (T.streams) {
+        const auto of_block = [&](u32 block) BRAZE_INLINE {
+          return StreamedSums<T>(region_.streamed_sums(), block, warp, tile.rows);
+        };
+        if (own.steps.first > 0) {
+          of_block(blockIdx.x).leave(sums);
+          continue;
+        }
+        const u32 others = pieces_.other_parts(own);
+        _Pragma("unroll 1") for (u32 part = 1; part <= others; ++part) of_block(blockIdx.x - part).add_to(sums);
+      }
       if constexpr (kSplitsK) {
         split_k(team).send(sums, warp);
         if constexpr (!T.splits_by_warp) {
@@ -232,18 +266,18 @@ class WgmmaGemm {
         BRAZE_LANES(4) total[lane] = sums[item / (T.n / 8)][item % (T.n / 8)][lane];
       });
       if constexpr (kSplitsK) return;  // such a grid has a cluster for each tile
-      if constexpr (T.ping_pong) cursor.skip(steps_.count);
+      if constexpr (T.ping_pong) cursor.skip(pieces_.whole.count);
     }
   }
 
   // The main loop. `issued` is called once the last product is under way.
   template <class Callback>
-  BRAZE_FN void multiply(Sums& sums, Cursor& cursor, int team, int warp, const Callback& issued) const {
+  BRAZE_FN void multiply(Sums& sums, u32 steps, Cursor& cursor, int team, int warp, const Callback& issued) const {
     u32 previous = 0;
     loader_.clear(sums);
 #pragma unroll(Loader::kUnroll)
-    for (u32 step = team; step < steps_.count; step += T.teams) {
-      const Stage stage{pipeline_, cursor, previous, step < T.teams};
+    for (u32 step = team; step < steps; step += T.teams) {
+      const Stage stage{pipeline_, cursor, previous, step < T.teams, width_};
       previous = cursor.stage;
       BRAZE_LANES(T.teams) cursor.advance();
       // Or the advance sinks behind the last product, where nothing hides it.
@@ -253,7 +287,8 @@ class WgmmaGemm {
     issued();
     wgmma_wait<0>();
     // With K split, no producer is waiting for the last stage.
-    if constexpr (Loader::kReleasesLate && !kSplitsK) Stage{pipeline_, cursor, previous, false}.release_previous();
+    if constexpr (Loader::kReleasesLate && !kSplitsK)
+      Stage{pipeline_, cursor, previous, false, width_}.release_previous();
     BRAZE_LANES(T.bands) pin(sums[lane]);
   }
 
@@ -272,33 +307,17 @@ class WgmmaGemm {
 
   const Region& region_;
   u32 ring_;
+  int width_;
   Loader loader_;
   PipelineOf<T> pipeline_;
-  StepRange steps_;
   Scheduler tiles_;
+  Pieces<T, Scheduler> pieces_;
 };
 
-template <template <auto, class> class Loader, auto C, class Region, int kWidth>
-using WgmmaGemmOfWidth = WgmmaGemm<Loader, narrowed(C, kWidth), Region>;
-
-template <template <auto, class> class Loader, auto C, int kWidth, class Region>
-BRAZE_FN u32 least_cost(const Region& region) {
-  const u32 cost = WgmmaGemmOfWidth<Loader, C, Region, kWidth>::cost(region);
-  if constexpr (kWidth + 1 < C.tiling.widths) return op::min(cost, least_cost<Loader, C, kWidth + 1>(region));
-  return cost;
-}
-
-// Runs the width of tile that suits this launch's rows best. Each has tensor maps of its own.
-template <template <auto, class> class Loader, auto C, int kWidth = 0, class Region>
+template <template <auto, class> class Loader, auto C, class Region>
 BRAZE_FN void wgmma_gemm(const Region& region, const TensorMap* maps) {
   extern __shared__ __align__(16) char shared[];
-  using Gemm = WgmmaGemmOfWidth<Loader, C, Region, kWidth>;
-  if constexpr (kWidth + 1 < C.tiling.widths) {
-    if (least_cost<Loader, C, kWidth + 1>(region) < Gemm::cost(region)) {
-      return wgmma_gemm<Loader, C, kWidth + 1>(region, maps);
-    }
-  }
-  Gemm(region, maps + kWidth * decltype(C)::kMaps, shared_address(shared)).run();
+  WgmmaGemm<Loader, C, Region>(region, maps, shared_address(shared)).run();
 }
 
 }  // namespace braze

@@ -13,8 +13,8 @@ class WgmmaPackedLoader {
   using Weights = typename Region::Weights;
   using Group = Dequantizer<Half, Weights>;
   static constexpr WgmmaTiling T = C.tiling;
-  static constexpr int kDepth = C.depth(), kRowsBytes = C.chunk_rows_bytes(), kShareUnit = C.share_unit();
-  static_assert(!C.scales_sums || C.format.groups_in(kDepth) == 1);
+  static constexpr int kDepth = C.depth(), kRowsBytes = C.chunk_rows_bytes();
+  static_assert(T.multicast == 1 && (!C.scales_sums || C.format.groups_in(kDepth) == 1));
 
  public:
   using Layout = RowsAlongN<T, Region>;
@@ -75,13 +75,7 @@ class WgmmaPackedLoader {
         if constexpr (!C.scales_sums) groups[band].apply_scales(a);
       }
       pin(fragments[batch % 2]);
-      wgmma_fence();
-      BRAZE_LANES(C.batch_steps) {
-        const u32 bytes = (first + lane) / 4 * kRowsBytes + (first + lane) % 4 * 32;
-        wgmma<Half, false>(C.scales_sums ? unscaled[band] : sums[band], fragments[batch % 2][lane],
-                           advanced(rows, bytes), !C.scales_sums || first + lane > 0);
-      }
-      wgmma_commit();
+      issue(C.scales_sums ? unscaled[band] : sums[band], fragments[batch % 2], rows, first, stage.width);
       wgmma_wait<1>();
       if (kReleasesLate && batch == 0) stage.release_previous();
     }
@@ -99,18 +93,34 @@ class WgmmaPackedLoader {
  private:
   static constexpr int kItems = T.warp_items();
 
+  // One batch, from step `first` on. The widths part only here: each with a loop of its own would take registers of its
+  // own, and far longer to build.
+  template <int kFrom = 0, int kEnd = T.widths>
+  static BRAZE_FN void issue(f32 (&sums)[T.n / 8][4], const u32 (&fragments)[C.batch_steps][4], u64 rows, int first,
+                             int width) {
+    if constexpr (kEnd - kFrom > 1) {
+      constexpr int kMiddle = (kFrom + kEnd) / 2;
+      if (width < kMiddle) return issue<kFrom, kMiddle>(sums, fragments, rows, first, width);
+      issue<kMiddle, kEnd>(sums, fragments, rows, first, width);
+    } else {
+      wgmma_fence();
+      BRAZE_LANES(C.batch_steps) {
+        const u32 bytes = (first + lane) / 4 * kRowsBytes + (first + lane) % 4 * 32;
+        wgmma<Half, false>(reinterpret_cast<f32(&)[T.width(kFrom) / 8][4]>(sums), fragments[lane],
+                           advanced(rows, bytes), !C.scales_sums || first + lane > 0);
+      }
+      wgmma_commit();
+    }
+  }
+
   BRAZE_FN u32 rows_at(u32 stage, int chunk) const { return ring_ + (stage * C.chunks + chunk) * kRowsBytes; }
   BRAZE_FN PackedStages<C, Region> weights() const { return {region_, rows_at(T.stages, 0)}; }
 
-  // Each block of a cluster loads an equal share for all, which is its map's box.
   BRAZE_FN void load_rows(const EmptyStage& stage) const {
-    const u32 share = op::min<int>(ceil_div(region_.rows(), kShareUnit * T.multicast) * kShareUnit, T.n / T.multicast);
-    const u32 first = blockIdx.x % T.multicast * share;
-    stage.full.arrive_expecting(C.chunks * T.multicast * share * kSwizzleRowBytes);
+    stage.full.arrive_expecting(C.chunks * op::min<int>(region_.rows(), stage.tile.rows) * kSwizzleRowBytes);
     BRAZE_LANES(C.chunks) {
-      tma_load<T.multicast>(rows_at(stage.index, lane) + first * kSwizzleRowBytes, rows_map_, stage.full,
-                            stage.step * kDepth + lane * kChunkDepth, Layout::first_row(region_, stage.tile) + first,
-                            0);
+      tma_load<1>(rows_at(stage.index, lane), rows_map_, stage.full, stage.step * kDepth + lane * kChunkDepth,
+                  Layout::first_row(region_, stage.tile), 0);
     }
   }
 
