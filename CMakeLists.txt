@@ -41,6 +41,7 @@ if(BRAZE_COMPILER)
   # Their loops need vectorising.
   set_source_files_properties(src/braze/compiler/compare/reference.cpp src/braze/compiler/calibration/gptq.cpp
     src/braze/compiler/calibration/grid_search.cpp src/braze/compiler/calibration/rounding.cpp
+    src/braze/passes/quantize_matrix.cpp
     PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math" SKIP_PRECOMPILE_HEADERS ON)
   braze_use_json(frontends tuner compiler)
   braze_embed(braze_backends

@@ -42,6 +42,7 @@ struct Candidate {
   std::vector<std::string> libraries;  // that the runtime must load
   std::string backend;                 // filled in by Backend::candidates
   bool rewrites_weights = false;       // into a workspace, on every run
+  bool is_outclassed = false;          // on this target, another kind of kernel has always been faster
   bool is_plain = false;               // a GPU's matmul or attention for every case. Filled in by Backend::candidates
 };
 

@@ -55,11 +55,12 @@ CompileReport compile(const ModelSource& source, const std::string& output_path,
   if (settings.quantize != nullptr) quantization.emplace(model, options, settings, cache);
   const Graph graph =
       optimized(std::move(model.graph), options, settings, quantization ? &quantization->quantizer() : nullptr, dump);
-  const QuantizeReport losses = quantization ? quantization->finish(graph) : QuantizeReport();
+  QuantizeReport losses = quantization ? quantization->finish() : QuantizeReport();
 
   CompileReport report =
       lower_to_artifact(graph, {.language_model = model.language_model, .text_encoder = model.text_encoder}, options,
                         settings, cache, dump, output);
+  if (quantization) losses.divergence = quantization->measure(graph, output_path);
   report.quantization = losses;
   if (losses.divergence) options.reporter.note(losses.divergence->describe());
   report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();

@@ -60,6 +60,7 @@ CompileReport lower_to_artifact(const Graph& graph, Plan plan, const CompileOpti
   pose_problems(plan.entry_points.front(), buckets, problems);
 
   KernelBuilder builder(settings.target, {.jobs = settings.jobs}, cache, options.reporter);
+  if (plan.language_model) start_sampler_builds(plan, settings.target, builder);
   const Tuning tuning = tune(problems, settings.target, settings.tuning, builder, cache, options.reporter);
   if (settings.has_buckets) advise(problems, tuning.choices, settings.target, options);
   cache.trim_if_grown();

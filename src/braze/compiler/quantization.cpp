@@ -157,7 +157,8 @@ Calibration Quantization::calibrate_or_recall(const Graph& graph, std::span<cons
   }
 }
 
-std::optional<Divergence> Quantization::measure(const Graph& quantized) {
+std::optional<Divergence> Quantization::measure(const Graph& quantized, const std::string& artifact) {
+  if (!model_.language_model || quantizer_.report().quantized.empty()) return std::nullopt;
   const double seconds = measuring_seconds(floats_, device());
   if (calibration_ == "none" && seconds > kMostMeasuringSeconds) {
     options_.reporter.note(fmt::format("measuring what was lost would take about {} here. `braze compare` does it.",
@@ -167,7 +168,9 @@ std::optional<Divergence> Quantization::measure(const Graph& quantized) {
   // The artifact may be for a machine with more memory, so this is no reason to fail.
   std::string error;
   try {
-    const Model model = device().load(quantized, model_.language_model);
+    const Model model = device().target().name == settings_.target.name
+                            ? Model::load(artifact, options_.device.value_or(0))
+                            : device().load(quantized, model_.language_model);
     const SampledText sampled = sample_text(model, model_.start_id, kMeasuredTokens, kMeasuringSeed, options_.reporter);
     error = sampled.error;
     const auto precision = widens_f16(floats_, settings_.precision) ? std::optional(DType::kF32) : std::nullopt;
@@ -179,11 +182,10 @@ std::optional<Divergence> Quantization::measure(const Graph& quantized) {
   return std::nullopt;
 }
 
-QuantizeReport Quantization::finish(const Graph& quantized) {
+QuantizeReport Quantization::finish() {
   QuantizeReport report = quantizer_.report();
   report.calibration = calibration_;
   options_.reporter.note(report.summary());
-  if (model_.language_model && !report.quantized.empty()) report.divergence = measure(quantized);
   device_.reset();  // tuning wants the memory
   return report;
 }

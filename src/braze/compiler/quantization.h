@@ -17,14 +17,15 @@ class Quantization {
 
   // For the passes.
   Quantizer& quantizer() { return quantizer_; }
-  // Given their result.
-  QuantizeReport finish(const Graph& quantized);
+  // After them.
+  QuantizeReport finish();
+  // Given their result, and the artifact that was made of it. Nothing, unless a language model has lost something.
+  std::optional<Divergence> measure(const Graph& quantized, const std::string& artifact);
 
  private:
   LocalDevice& device();
   Calibration calibrate_or_recall(const Graph& graph, std::span<const QuantizableMatmul> matmuls);
   std::vector<Batch> samples_for(const Graph& graph, int64_t tokens, const std::string& model_digest);
-  std::optional<Divergence> measure(const Graph& quantized);
 
   const ImportedModel& model_;
   const CompileOptions& options_;

@@ -68,10 +68,12 @@ std::vector<const Backend*> resolve_backends(const CompileOptions& options, cons
   for (const std::string& name : options.backends)
     expect_one_of(fmt::format("for {}, --backends", target.name), name, names);
 
+  // With wgmma, one such build takes longer than all the rest of a compile, and the native GEMM is as fast.
+  const bool affords_slow_builds = options.tune == "full" || (options.tune == "fast" && !target.has_wgmma);
   std::vector<const Backend*> chosen;
   for (const Backend& backend : all_backends()) {
     const bool is_named = std::ranges::count(options.backends, backend.name) > 0;
-    const bool is_usual = backend.is_for_gpu == target.is_gpu() && !(backend.is_slow_to_build && options.tune == "off");
+    const bool is_usual = backend.is_for_gpu == target.is_gpu() && (!backend.is_slow_to_build || affords_slow_builds);
     if (options.backends.empty() ? !is_usual : !is_named) continue;
     const std::optional<std::string> missing = backend.why_missing != nullptr ? backend.why_missing() : std::nullopt;
     if (!missing) {

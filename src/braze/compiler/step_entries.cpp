@@ -39,6 +39,16 @@ constexpr const char* kSampleFields = R"(  const f32* logits;
 template <class Struct>
 constexpr int64_t kWordsOf = sizeof(Struct) / sizeof(int32_t);
 
+constexpr int kSampleCluster = 8;
+
+KernelSource source_of(const Plan& plan, const Target& target, const auto& on_gpu, const auto& on_cpu,
+                       std::string_view fields) {
+  const std::string region =
+      fmt::format("struct Region {{\n  static constexpr int kPageTokens = {};\n{}}};\n", page_tokens(plan), fields);
+  return target.is_gpu() ? kernel_source(ToolchainKind::kNvrtc, on_gpu, region)
+                         : kernel_source(ToolchainKind::kHost, on_cpu, region);
+}
+
 class StepEntries {
  public:
   StepEntries(Plan& plan, const Target& target, KernelBuilder& builder)
@@ -84,9 +94,8 @@ class StepEntries {
                  vocabulary, {.flops = rows * vocabulary, .bytes = rows * vocabulary * size_of(DType::kF32)});
     };
     if (target_.has_clusters) {
-      constexpr int kCluster = 8;
-      add_in_clusters_of(kCluster);
-      entry.buckets.back().max_rows = target_.sm_count / kCluster;
+      add_in_clusters_of(kSampleCluster);
+      entry.buckets.back().max_rows = target_.sm_count / kSampleCluster;
     }
     add_in_clusters_of(1);
     plan_.entry_points.push_back(std::move(entry));
@@ -103,10 +112,7 @@ class StepEntries {
 
   // With its kernel, but no arguments.
   KernelCall call_of(const auto& on_gpu, const auto& on_cpu, std::string_view fields, Dim blocks) {
-    const std::string region =
-        fmt::format("struct Region {{\n  static constexpr int kPageTokens = {};\n{}}};\n", page_tokens(plan_), fields);
-    const KernelSource source = target_.is_gpu() ? kernel_source(ToolchainKind::kNvrtc, on_gpu, region)
-                                                 : kernel_source(ToolchainKind::kHost, on_cpu, region);
+    const KernelSource source = source_of(plan_, target_, on_gpu, on_cpu, fields);
     builder_.build(std::array{&source});
     KernelCall call{.kernel = static_cast<int>(plan_.kernels.size()), .blocks = blocks};
     plan_.kernels.push_back({source.skeleton, builder_.image(source), source.symbol});
@@ -144,6 +150,13 @@ class StepEntries {
 };
 
 }  // namespace
+
+void start_sampler_builds(const Plan& plan, const Target& target, KernelBuilder& builder) {
+  for (const int blocks : {target.has_clusters ? kSampleCluster : 1, 1}) {
+    const KernelSource source = source_of(plan, target, SampleConfig{blocks}, CpuSampleConfig(), kSampleFields);
+    builder.start(std::array{&source});
+  }
+}
 
 void add_step_entries(Plan& plan, const Target& target, KernelBuilder& builder) {
   StepEntries entries(plan, target, builder);

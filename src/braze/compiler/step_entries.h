@@ -9,5 +9,7 @@ namespace braze {
 
 // Appends them and their kernels, built, to a plan that has its language_model and all its other kernels.
 void add_step_entries(Plan& plan, const Target& target, KernelBuilder& builder);
+// Its kernels take longer to build than any other, so they should start first.
+void start_sampler_builds(const Plan& plan, const Target& target, KernelBuilder& builder);
 
 }  // namespace braze

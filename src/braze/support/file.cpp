@@ -13,9 +13,11 @@
 #include <random>
 #include <system_error>
 
+#include "braze/support/arithmetic.h"
 #include "braze/support/environment.h"
 #include "braze/support/error.h"
 #include "braze/support/limits.h"
+#include "braze/support/parallel.h"
 #include "braze/support/process.h"
 #include "braze/support/text.h"
 
@@ -143,7 +145,13 @@ MappedFile::~MappedFile() {
 
 void MappedFile::copy(std::span<const std::byte> part, std::byte* to) const {
   const ReadableFile file(path_, what_);
-  file.read_at(part.data() - bytes_.data(), {to, part.size()});
+  // One thread reads, and faults in the pages that it fills, at a fraction of the memory's rate.
+  constexpr int64_t kPieceBytes = 8 << 20;
+  parallel_for(ceil_divide(std::ssize(part), kPieceBytes), core_count(), [&](int64_t piece) {
+    const int64_t first = piece * kPieceBytes;
+    file.read_at(part.data() - bytes_.data() + first,
+                 {to + first, to + std::min(first + kPieceBytes, std::ssize(part))});
+  });
   if (file.stamp() != stamp_) file.fail_as_changed();
 }
 

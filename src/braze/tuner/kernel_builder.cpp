@@ -1,88 +1,94 @@
 #include "braze/tuner/kernel_builder.h"
 
+#include <sys/resource.h>
+#include <unistd.h>
+
 #include <algorithm>
-#include <condition_variable>
-#include <list>
-#include <mutex>
-#include <vector>
+#include <chrono>
 
 #include "braze/support/error.h"
-#include "braze/support/parallel.h"
 #include "braze/support/sha256.h"
 
 namespace braze {
 
-struct KernelBuilder::Job {
-  const KernelSource& source;
-  const Toolchain& toolchain;
-  std::string key;
-  Result& result;
-};
-
-namespace {
-
-// Runs the jobs on up to `threads` threads, each as soon as the memory that it needs is free. One that needs more than
-// there is runs alone.
-template <class Job, class Need, class Run>
-void run_within_memory(std::list<Job> waiting, int threads, int64_t memory_bytes, const Need& need, const Run& run) {
-  std::mutex mutex;
-  std::condition_variable freed;
-  int64_t taken = 0;
-  const auto fits = [&](const Job& job) { return taken == 0 || need(job) <= memory_bytes - taken; };
-  const auto give_back = [&](const Job* job) {
-    const std::lock_guard lock(mutex);
-    taken -= need(*job);
-    freed.notify_all();
-  };
-  parallel_for(std::ssize(waiting), threads, [&](int64_t) {
-    std::unique_lock lock(mutex);
-    freed.wait(lock, [&] { return std::ranges::any_of(waiting, fits); });
-    const auto next = std::ranges::find_if(waiting, fits);
-    const Job job = std::move(*next);
-    waiting.erase(next);
-    taken += need(job);
-    lock.unlock();
-    const std::unique_ptr<const Job, decltype(give_back)> reservation(&job, give_back);
-    run(job);
-  });
+KernelBuilder::~KernelBuilder() {
+  const std::lock_guard lock(mutex_);
+  is_closing_ = true;
+  changed_.notify_all();
 }
 
-}  // namespace
-
-void KernelBuilder::build(std::span<const KernelSource* const> sources) {
+void KernelBuilder::start(std::span<const KernelSource* const> sources) {
   std::list<Job> jobs;
   for (const KernelSource* source : sources) {
     if (results_.contains(source->text)) continue;
     const Tool& compiler = tool(source->toolchain);
-    Job job{*source, *compiler.toolchain, sha256_of_parts({digest(*source), compiler.fingerprint, target_.name}),
-            results_[source->text]};
-    if (std::optional<std::string> image = cache_.read(Cache::Shelf::kBinaries, job.key)) {
-      job.result.image = std::move(*image);
+    std::string key = sha256_of_parts({digest(*source), compiler.fingerprint, target_.name});
+    auto& [text, result] = *results_.try_emplace(source->text).first;
+    if (std::optional<std::string> image = cache_.read(Cache::Shelf::kBinaries, key)) {
+      result.image = std::move(*image);
       ++cache_hits_;
     } else {
-      jobs.push_back(std::move(job));
+      result.is_pending = true;
+      jobs.push_back({text, *compiler.toolchain, source->build_seconds, std::move(key), result});
+      compiled_.push_back(source->toolchain);
     }
   }
-  if (jobs.empty()) return;
+  const std::lock_guard lock(mutex_);
+  waiting_.splice(waiting_.end(), jobs);
   // A long build that started late would end alone, with the other cores idle.
-  jobs.sort([](const Job& a, const Job& b) { return a.source.build_seconds > b.source.build_seconds; });
+  waiting_.sort([](const Job& a, const Job& b) { return a.seconds > b.seconds; });
+  while (std::ssize(threads_) < std::min<int64_t>(resources_.jobs, kernels_compiled() - done_))
+    threads_.emplace_back(&KernelBuilder::serve, this);
+  changed_.notify_all();
+}
 
-  const int64_t total = std::ssize(jobs);
-  std::mutex mutex;
-  int64_t done = 0;
-  reporter_.progress("building kernels", done, total);
-  const auto memory_for = [](const Job& job) { return job.toolchain.memory_per_build(); };
-  run_within_memory(std::move(jobs), resources_.jobs, resources_.memory_bytes, memory_for, [&](const Job& job) {
+void KernelBuilder::build(std::span<const KernelSource* const> sources) {
+  constexpr std::chrono::milliseconds kPatience{50};
+  start(sources);
+  for (const KernelSource* source : sources) {
+    const Result& result = results_.at(source->text);
+    for (std::unique_lock lock(mutex_); result.is_pending;) {
+      const int64_t done = done_;
+      lock.unlock();
+      reporter_.progress("building kernels", done, kernels_compiled());
+      lock.lock();
+      changed_.wait_for(lock, kPatience, [&] { return !result.is_pending; });
+    }
+  }
+}
+
+bool KernelBuilder::is_busy() const {
+  const std::lock_guard lock(mutex_);
+  return done_ < kernels_compiled();
+}
+
+// A job starts as soon as the memory that it needs is free. One that needs more than there is runs alone.
+void KernelBuilder::serve() {
+  constexpr int kNiceness = 10;  // so that the tuner, which measures meanwhile, never waits for a core
+  setpriority(PRIO_PROCESS, gettid(), std::max(kNiceness, getpriority(PRIO_PROCESS, gettid())));
+  const auto fits = [&](const Job& job) {
+    return taken_bytes_ == 0 || job.toolchain.memory_per_build() <= resources_.memory_bytes - taken_bytes_;
+  };
+  for (std::unique_lock lock(mutex_);;) {
+    changed_.wait(lock, [&] { return is_closing_ || std::ranges::any_of(waiting_, fits); });
+    if (is_closing_) return;
+    const auto next = std::ranges::find_if(waiting_, fits);
+    const Job job = std::move(*next);
+    waiting_.erase(next);
+    taken_bytes_ += job.toolchain.memory_per_build();
+    lock.unlock();
     try {
-      job.result.image = job.toolchain.build(job.source.text, target_);
+      job.result.image = job.toolchain.build(job.text, target_);
       cache_.write(Cache::Shelf::kBinaries, job.key, job.result.image);
-    } catch (const Error&) {
+    } catch (...) {
       job.result.failure = std::current_exception();
     }
-    const std::lock_guard lock(mutex);
-    compiled_.push_back(job.source.toolchain);
-    reporter_.progress("building kernels", ++done, total);
-  });
+    lock.lock();
+    taken_bytes_ -= job.toolchain.memory_per_build();
+    job.result.is_pending = false;
+    ++done_;
+    changed_.notify_all();
+  }
 }
 
 const std::string& KernelBuilder::image(const KernelSource& source) const {

@@ -2,12 +2,16 @@
 #pragma once
 
 #include <algorithm>
+#include <condition_variable>
 #include <exception>
 #include <functional>
+#include <list>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "braze/backends/toolchain.h"
@@ -34,10 +38,15 @@ class KernelBuilder {
         cache_(cache),
         reporter_(reporter),
         digests_(resources_.headers) {}
+  // Waits for the builds that are under way, and drops the others.
+  ~KernelBuilder();
 
-  // Builds those that weren't tried yet, in parallel as far as memory allows: the longest first, and otherwise in
-  // order. It fails if a compiler is missing, but not if one rejects a source.
+  // Starts to build those that weren't tried yet, in parallel as far as memory allows: the longest first, and otherwise
+  // in order. It fails if a compiler is missing, but not if one rejects a source.
+  void start(std::span<const KernelSource* const> sources);
+  // The same, and waits for these.
   void build(std::span<const KernelSource* const> sources);
+  bool is_busy() const;
   // Of a source that was given to build. Fails as its build did.
   const std::string& image(const KernelSource& source) const;
 
@@ -57,10 +66,18 @@ class KernelBuilder {
   struct Result {
     std::string image;
     std::exception_ptr failure;
+    bool is_pending = false;
   };
-  struct Job;
+  struct Job {
+    const std::string& text;
+    const Toolchain& toolchain;
+    int seconds;
+    std::string key;
+    Result& result;
+  };
 
   const Tool& tool(ToolchainKind kind);
+  void serve();
 
   const Target& target_;
   BuildResources resources_;
@@ -71,6 +88,14 @@ class KernelBuilder {
   std::map<std::string, Result> results_;  // by source
   std::vector<ToolchainKind> compiled_;
   int64_t cache_hits_ = 0;
+
+  mutable std::mutex mutex_;  // for what follows, and for a result while it is pending
+  std::condition_variable changed_;
+  std::list<Job> waiting_;
+  int64_t taken_bytes_ = 0;
+  int64_t done_ = 0;
+  bool is_closing_ = false;
+  std::vector<std::jthread> threads_;
 };
 
 }  // namespace braze

@@ -5,6 +5,7 @@
 #include <set>
 #include <string_view>
 
+#include "braze/fusion/fusion.h"
 #include "braze/support/text.h"
 #include "braze/tuner/lone_plan.h"
 
@@ -25,18 +26,22 @@ std::string family_of(const Candidate& candidate) {
          join(sources_of(candidate), ", ", [](const auto* source) { return source->skeleton; });
 }
 
-// What it costs to decode quantized weights is hard to estimate, so estimates rank a family's members far better than
-// they rank families. The reference is left to its estimate, since one run of it can take a large part of a second.
+// Estimates rank a family's members far better than they rank families, above all where weights must be decoded. The
+// reference is left to its estimate, since one run of it can take a large part of a second.
 void take_best_of_each_family(CandidateSet& set, const Effort& effort) {
-  // The estimates of grouped matmuls aren't fitted.
-  const bool trusts_estimates = !set.problem.region->is_grouped();
-  const double limit = effort.packed_ratio * set.candidates.front().estimate_us;
+  const Region& region = *set.problem.region;
+  const bool is_packed = region.packed() != nullptr;
+  const bool has_fitted_estimates = !region.is_grouped() && region.matrix_type() != DType::kE4M3;
+  const int members =
+      is_packed && set.workload(region.domain[1]) > kMostPrologueRows ? effort.packed_members : effort.members;
+  const double limit = is_packed ? effort.packed_ratio * set.candidates.front().estimate_us : INFINITY;
   std::map<std::string, int> places{{family_of(set.reference), 1}};
   for (TrackedCandidate& candidate : set.candidates) {
+    if (candidate.is_slow_to_build) continue;
     const int place = ++places[family_of(candidate)];
-    if (trusts_estimates && (place > effort.packed_members || candidate.estimate_us > limit))
-      candidate.is_shortlisted = false;
-    candidate.is_shortlisted |= place == 1;
+    if (has_fitted_estimates && (place > members || candidate.estimate_us > limit)) candidate.is_shortlisted = false;
+    candidate.is_shortlisted |= is_packed && place == 1;
+    candidate.is_shortlisted &= effort.tries_outclassed || !candidate.is_outclassed;
   }
 }
 
@@ -83,10 +88,9 @@ void shortlist(std::span<CandidateSet* const> sets, const Effort& effort) {
   for (CandidateSet* set : sets) {
     const double hopeless = effort.hopeless_ratio * set->candidates.front().estimate_us;
     for (TrackedCandidate& candidate : set->candidates) candidate.is_shortlisted = candidate.estimate_us <= hopeless;
-    if (set->problem.region->packed() != nullptr) {
-      take_best_of_each_family(*set, effort);
-      if (time_of(set) < effort.minor_share * run_times.at(set->problem.symbols)) keep_first(*set, 2);
-    }
+    if (set->problem.region->is<MatMul>()) take_best_of_each_family(*set, effort);
+    const bool is_minor = time_of(set) < effort.minor_share * run_times.at(set->problem.symbols);
+    if (is_minor && set->problem.region->packed() != nullptr) keep_first(*set, 2);
     add_best_of_each_backend(*set);
   }
   const std::set<std::string_view> builds = most_promising_builds(sets, effort.slow_builds);

@@ -46,6 +46,12 @@ std::optional<QuantizedBuffers> quantized_buffers(const Region& region) {
   return QuantizedBuffers{packed->format.bits, region.matmul().right.buffer, packed->scales, packed->zeros};
 }
 
+std::vector<const KernelSource*> all_sources(std::span<const Candidate* const> candidates) {
+  std::vector<const KernelSource*> sources;
+  for (const Candidate* candidate : candidates) std::ranges::copy(sources_of(*candidate), std::back_inserter(sources));
+  return sources;
+}
+
 std::string describe(const Problem& problem) {
   const std::string shape = to_string(problem.symbols);
   return in_quotes(problem.region->name) + (shape.empty() ? "" : " at " + shape);
@@ -123,7 +129,7 @@ class Tuner {
     if (!lasting.empty()) store_timings(cache_, device_.processor, set.work, lasting);
   }
 
-  // All builds end before any measuring starts, so that none disturbs a timing.
+  // A GPU measures while later sets' kernels are built. On the CPU those builds would disturb the timings.
   void measure() {
     while (true) {
       std::vector<CandidateSet*> open;
@@ -133,18 +139,21 @@ class Tuner {
       }
       if (open.empty()) return;
       find_worker();  // so that its absence costs no builds
-      build_for_measurement(open);
-      reporter_.progress("measuring kernels", 0, std::ssize(open));
+      const std::vector<const KernelSource*> sources = sources_to_measure(open);
+      open.front()->workload.target.is_gpu() ? builder_.start(sources) : builder_.build(sources);
       for (int64_t done = 0; CandidateSet * set : open) {
-        const MeasuringTurn turn([&] { reporter_.progress("measuring kernels", done, std::ssize(open)); });
+        const auto show = [&] { reporter_.progress("measuring kernels", done, std::ssize(open)); };
+        builder_.build(sources_to_measure({&set, 1}));
+        if (!builder_.is_busy()) show();
+        const MeasuringTurn turn(show);
         recall(*set);  // an earlier set may have been over the same work
         if (needs_measurement(set)) measure_set(*set);
-        reporter_.progress("measuring kernels", ++done, std::ssize(open));
+        ++done;
       }
     }
   }
 
-  void build_for_measurement(std::span<CandidateSet* const> sets) {
+  static std::vector<const KernelSource*> sources_to_measure(std::span<CandidateSet* const> sets) {
     std::vector<const Candidate*> candidates;
     for (CandidateSet* set : sets) {
       for (const TrackedCandidate& candidate : set->candidates) {
@@ -153,15 +162,10 @@ class Tuner {
       if (set->is_measured()) candidates.push_back(set->best());  // the baseline
       candidates.push_back(&set->reference);
     }
-    build(candidates);
+    return all_sources(candidates);
   }
 
-  void build(const std::vector<const Candidate*>& candidates) {
-    std::vector<const KernelSource*> sources;
-    for (const Candidate* candidate : candidates)
-      std::ranges::copy(sources_of(*candidate), std::back_inserter(sources));
-    builder_.build(sources);
-  }
+  void build(const std::vector<const Candidate*>& candidates) { builder_.build(all_sources(candidates)); }
 
   // Returns why not, if it didn't build.
   std::optional<Measurement> add_plan(MeasureRequest& request, const CandidateSet& set, const Candidate& candidate) {

@@ -34,14 +34,16 @@ struct Effort {
   double hopeless_ratio = 0;  // of an estimate to the best one, past which a candidate isn't tried
   size_t slow_builds = 0;     // for the whole model
   double extra_seconds = 0;   // for more rounds of timing, while the fastest is in doubt
-  // A matmul on packed weights has dozens of candidates, each a build that no other bucket shares. Of a family, only
-  // so many are tried, and none past this ratio but its best.
-  int packed_members = INT_MAX;
+  // A matmul has dozens of candidates, most of them builds that no other bucket shares. Of a family, only so many are
+  // tried; on packed weights, none past this ratio but its best.
+  int members = INT_MAX;
+  int packed_members = INT_MAX;  // past a GEMV's rows
   double packed_ratio = INFINITY;
   // One with less than this share of a run's time, as a calibrated model's rarer formats have, gets only two.
   double minor_share = 0;
+  bool tries_outclassed = true;
 };
-constexpr Effort kFastEffort{4, 24, 0.05, 6, 1.25, 0.03};
+constexpr Effort kFastEffort{4, 24, 0.05, 6, 4, 1.25, 0.03, false};
 constexpr Effort kFullEffort{16, 192, 0.5};
 
 // What the choices are for.

@@ -138,6 +138,21 @@ TEST_F(Building, RunsAsManyAtOnceAsMemoryAllows) {
   EXPECT_EQ(log.most_running, 3);
 }
 
+TEST_F(Building, StartsWithoutWaiting) {
+  resources.jobs = 2;
+  log.company = 2;  // so the first can't end before the second has started
+  const KernelSource first{.text = "first"};
+  const KernelSource second{.text = "second"};
+  const Reporter silent;
+  KernelBuilder builder(target_named("sm_90"), resources, cache, silent);
+  builder.start(std::vector{&first});
+  EXPECT_TRUE(builder.is_busy());
+  builder.build(std::vector{&second, &first});
+  EXPECT_FALSE(builder.is_busy());
+  EXPECT_EQ(builder.image(first), "image of first");
+  EXPECT_EQ(builder.kernels_compiled(), 2);
+}
+
 TEST_F(Building, GoesOnPastAFailure) {
   EXPECT_TRUE(fails_with([&] { build({"bad", "good"}); }, {"no good"}));
   EXPECT_EQ(build({"good"}), 0);

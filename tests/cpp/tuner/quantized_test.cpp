@@ -159,6 +159,22 @@ TEST(Quantized, AFastSearchTriesOnlyAFewOfAFamily) {
   EXPECT_GT(tried_with(kFullEffort), kFastEffort.packed_members);
 }
 
+TEST(Quantized, OnlyAFullSearchTriesTheOlderTensorCoresOfHopper) {
+  const Region region = gated_region(16);
+  const Problem problem{&region};
+  const TuneOptions options = gpu_options();
+  const auto tries_mma = [&](std::string_view target, const Effort& effort) {
+    CandidateSet set(problem, target_named(target), options);
+    shortlist(std::vector{&set}, effort);
+    return std::ranges::any_of(set.candidates, [](const TrackedCandidate& candidate) {
+      return candidate.is_shortlisted && candidate.name.starts_with("mma_packed");
+    });
+  };
+  EXPECT_FALSE(tries_mma("sm_90", kFastEffort));
+  EXPECT_TRUE(tries_mma("sm_90", kFullEffort));
+  EXPECT_TRUE(tries_mma("sm_80", kFastEffort));
+}
+
 TEST(Quantized, AMatmulThatFewLayersHaveGetsTwoBuilds) {
   const Region region = gated_region(16);
   const Problem usual{.region = &region, .uses = 63};

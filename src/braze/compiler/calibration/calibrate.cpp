@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "braze/compiler/calibration/divergence.h"
 #include "braze/compiler/calibration/gptq.h"
@@ -76,23 +77,24 @@ class Calibrating {
     const auto rows_of_run = [&](StagedRun& run) {
       return device_.upload(some_rows(run.rows_on_host(site.input, site.depth()), kRows));
     };
-    const auto logits = [&](const DeviceTensor& rows, const Tensor& weights) {
-      return device_.download(algebra_.times_transpose(rows, device_.upload(weights)));
+    const auto logits = [&](const DeviceTensor& rows, const DeviceTensor& weights) {
+      return device_.download(algebra_.times_transpose(rows, weights));
     };
-    const Tensor weights = widened(head.matrix, threads);
-    const Tensor wanted = logits(rows_of_run(floats_), weights);
+    DeviceTensor exact = device_.upload(widened(head.matrix, threads));
+    const Tensor wanted = logits(rows_of_run(floats_), exact);
     const DeviceTensor rows = rows_of_run(quantized_);
+    const double allowed =
+        divergence_between(wanted, logits(rows, std::exchange(exact, {})), threads).kl * kAllowedShare + kAllowedNats;
     const auto kl_with = [&](const Tensor& matrix) {
-      return divergence_between(wanted, logits(rows, matrix), threads).kl;
+      return divergence_between(wanted, logits(rows, device_.upload(matrix)), threads).kl;
     };
-    const double allowed = kl_with(weights) * kAllowedShare + kAllowedNats;
     if (!head.is_table) {
       const Rounded rounded = round(site, task_.mode);
       if (kl_with(rounded.weights.front().dequantized(DType::kF32, threads, rounded.factors)) <= allowed)
         return keep(site, rounded);
     }
     QuantizedMatrix wide = quantize_matrix(head.matrix, kInt8Mode, head.activations, threads);
-    if (kl_with(rounding_of(wide, threads).dequantized(DType::kF32, threads)) <= allowed)
+    if (kl_with(rounding_of(wide).dequantized(DType::kF32, threads)) <= allowed)
       result_.weights[head.matmul] = std::move(wide);
   }
 
@@ -139,7 +141,7 @@ class Calibrating {
       Rounding grids = search_grids(matrices[rounded.weights.size()], rounded.factors, gptq.costs(), mode, activations,
                                     matrix.data->name(), device_.pool());
       rounded.weights.push_back(gptq.round(std::move(grids), weights.rows(top, matrix.channels),
-                                           statistics.drift->rows(top, matrix.channels), rounded.factors));
+                                           statistics.drift.rows(top, matrix.channels), rounded.factors));
       top += matrix.channels;
     }
     return rounded;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <future>
 #include <numeric>
 
 #include "braze/compiler/calibration/sites.h"
@@ -77,7 +78,12 @@ Tensor logits_of(const Model& model, const Text& text, const Reporter& reporter)
 Divergence divergence_of(const Model& model, const Graph& imported, std::optional<DType> precision, const Text& text,
                          LocalDevice& device, const Reporter& reporter) {
   FloatModel floats(imported, precision, steps_of(text, model.language_model(), imported.symbols), device);
-  return divergence_between(floats.logits(reporter), logits_of(model, text, reporter), device.threads());
+  // With a GPU, each run's time is that of one host thread, which fills new pages.
+  std::future found = device.is_gpu()
+                          ? std::async(std::launch::async, [&] { return logits_of(model, text, {}); })
+                          : std::async(std::launch::deferred, [&] { return logits_of(model, text, reporter); });
+  const Tensor wanted = floats.logits(reporter);
+  return divergence_between(wanted, found.get(), device.threads());
 }
 
 double measuring_seconds(const Graph& imported, const LocalDevice& device) {

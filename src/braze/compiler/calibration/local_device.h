@@ -26,7 +26,8 @@ class LocalDevice {
   LocalDevice(const GpuTest& suits, int ordinal, int threads, Cache& cache);
 
   const std::string& name() const { return name_; }
-  bool is_gpu() const { return settings_.target.is_gpu(); }
+  const Target& target() const { return settings_.target; }
+  bool is_gpu() const { return target().is_gpu(); }
   int threads() const { return settings_.jobs; }
   ThreadPool& pool() { return pool_; }
   // What large f32 products come to, for saying how long work will take.

@@ -10,12 +10,6 @@ namespace {
 
 constexpr int64_t kTaskChannels = 64;
 
-void for_each_block(int64_t channels, int threads, const std::function<void(int64_t top, int64_t count)>& visit) {
-  parallel_for(ceil_divide(channels, kTaskChannels), threads, [&](int64_t task) {
-    visit(task * kTaskChannels, std::min(kTaskChannels, channels - task * kTaskChannels));
-  });
-}
-
 void unpack(const uint8_t* __restrict pairs, int64_t depth, uint8_t* __restrict to) {
   for (int64_t i = 0; i < depth / 2; ++i) {
     to[2 * i] = pairs[i] & 0xF;
@@ -37,11 +31,11 @@ Tensor Rounding::plain_codes() const {
 Tensor Rounding::dequantized(DType dtype, int threads, std::span<const float> factors) const {
   const int64_t groups = scales.extents()[1];
   Tensor result(dtype, {codes.extents()[0], depth});
-  for_each_block(codes.extents()[0], threads, [&](int64_t top, int64_t count) {
+  parallel_for(ceil_divide(codes.extents()[0], kTaskChannels), threads, [&](int64_t task) {
     std::vector<uint8_t> plain(depth);
     Tensor floats(DType::kF32, {depth});
     auto* const to = floats.mutable_data<float>();
-    for (int64_t n = top; n < top + count; ++n) {
+    for (int64_t n = task * kTaskChannels; n < std::min((task + 1) * kTaskChannels, codes.extents()[0]); ++n) {
       const uint8_t* from = codes.data<uint8_t>() + n * codes.extents()[1];
       if (format.bits == 4) {
         unpack(from, depth, plain.data());
@@ -68,29 +62,27 @@ QuantizedMatrix matrix_of(const Rounding& rounding, const std::string& name) {
           rounding.error};
 }
 
-Rounding rounding_of(const QuantizedMatrix& weight, int threads) {
+Rounding rounding_of(const QuantizedMatrix& weight) {
   Tensor zeros = weight.zeros ? weight.zeros->load() : Tensor(DType::kU8, weight.scales->extents());
   if (!weight.zeros) std::fill_n(zeros.mutable_data<uint8_t>(), zeros.size(), 1 << (weight.format.bits - 1));
   return {weight.format,
           weight.codes->extents()[1],
-          compact_codes(weight.codes->load(), weight.format.bits, threads),
+          compact_codes(weight.codes->load(), weight.format.bits),
           weight.scales->load(),
           zeros,
           weight.error};
 }
 
-Tensor compact_codes(const Tensor& plain, int bits, int threads) {
+Tensor compact_codes(const Tensor& plain, int bits) {
   if (bits == 8) return plain;
   Tensor pairs(DType::kU8, {plain.extents()[0], ceil_divide(plain.extents()[1], 2)});
-  for_each_block(plain.extents()[0], threads, [&](int64_t top, int64_t count) {
-    const int64_t depth = plain.extents()[1];
-    for (int64_t n = top; n < top + count; ++n) {
-      const uint8_t* __restrict from = plain.data<uint8_t>() + n * depth;
-      uint8_t* __restrict to = pairs.mutable_data<uint8_t>() + n * pairs.extents()[1];
-      for (int64_t i = 0; i < depth / 2; ++i) to[i] = from[2 * i] | from[2 * i + 1] << 4;
-      if (depth % 2 != 0) to[depth / 2] = from[depth - 1];
-    }
-  });
+  const int64_t depth = plain.extents()[1];
+  for (int64_t n = 0; n < plain.extents()[0]; ++n) {
+    const uint8_t* __restrict from = plain.data<uint8_t>() + n * depth;
+    uint8_t* __restrict to = pairs.mutable_data<uint8_t>() + n * pairs.extents()[1];
+    for (int64_t i = 0; i < depth / 2; ++i) to[i] = from[2 * i] | from[2 * i + 1] << 4;
+    if (depth % 2 != 0) to[depth / 2] = from[depth - 1];
+  }
   return pairs;
 }
 

@@ -22,9 +22,9 @@ struct Rounding {
 
 // `name` is the weight's in the model.
 QuantizedMatrix matrix_of(const Rounding& rounding, const std::string& name);
-Rounding rounding_of(const QuantizedMatrix& weight, int threads);
+Rounding rounding_of(const QuantizedMatrix& weight);
 
 // u8[N, K] as Rounding::codes has them.
-Tensor compact_codes(const Tensor& plain, int bits, int threads = 1);
+Tensor compact_codes(const Tensor& plain, int bits);
 
 }  // namespace braze

@@ -8,8 +8,8 @@
 namespace braze {
 
 struct Statistics {
-  DeviceTensor hessian;               // f32[K, K]
-  std::optional<DeviceTensor> drift;  // f32[N, K]
+  DeviceTensor hessian;  // f32[K, K]
+  DeviceTensor drift;    // f32[N, K]
   int64_t rows = 0;
 };
 

@@ -57,7 +57,7 @@ std::string key_of_weight(const std::string& key, ValueId matmul) {
 }
 
 json json_of(const QuantizedMatrix& weight) {
-  const Rounding rounding = rounding_of(weight, 1);
+  const Rounding rounding = rounding_of(weight);
   return {weight.codes->name(),    weight.format.bits,       weight.format.group,
           weight.format.zeros,     rounding.depth,           weight.error,
           json_of(rounding.codes), json_of(rounding.scales), json_of(rounding.zeros)};
