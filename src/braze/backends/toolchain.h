@@ -27,6 +27,8 @@ class Toolchain {
   // All that decides what it builds from a source and the embedded headers: its version, its flags, and any headers of
   // its own. It holds no path, so that it is the same on like machines.
   virtual std::string fingerprint(const Target& target) const = 0;
+  // If it is a library of this process.
+  virtual std::string library_path() const { return {}; }
   // About the most memory that one build takes.
   virtual int64_t memory_per_build() const { return int64_t{256} << 20; }
   // A cubin or a shared library. Fails with the compiler's messages. Safe to call from many threads.

@@ -59,7 +59,8 @@ CompileReport lower_to_artifact(const Graph& graph, Plan plan, const CompileOpti
   std::vector<Problem> problems;
   pose_problems(plan.entry_points.front(), buckets, problems);
 
-  KernelBuilder builder(settings.target, {.jobs = settings.jobs}, cache, options.reporter);
+  KernelBuilder builder(settings.target, {.jobs = settings.jobs, .has_worker = settings.tuning.device.is_here}, cache,
+                        options.reporter);
   if (plan.language_model) start_sampler_builds(plan, settings.target, builder);
   const Tuning tuning = tune(problems, settings.target, settings.tuning, builder, cache, options.reporter);
   if (settings.has_buckets) advise(problems, tuning.choices, settings.target, options);

@@ -23,6 +23,11 @@ uint32_t crc32c(std::span<const std::byte> bytes, uint32_t before) {
   for (size_t done = 0; done < bytes.size(); done += kMostAtOnce) {
     state = crc32_iscsi(data + done, static_cast<int>(std::min(bytes.size() - done, kMostAtOnce)), state);
   }
+#ifdef __x86_64__
+  // ISA-L 2.30 leaves the wide registers in use. Intel's cores then run this thread's SSE code, and that of any thread
+  // that it starts, many times as slowly.
+  if (__builtin_cpu_supports("avx")) asm volatile("vzeroupper");
+#endif
   return ~state;
 }
 

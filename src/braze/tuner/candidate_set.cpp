@@ -9,6 +9,10 @@ namespace {
 
 // Times this close are noise, which shouldn't decide what goes into an artifact.
 constexpr double kNearTie = 1.01;
+// With many rows on packed weights, the estimates have also set the buckets' ends. Their choice suits all of a bucket's
+// rows, where one that is barely faster at the typical shape may be far slower at others.
+constexpr double kWideNearTie = 1.03;
+constexpr double kMostNarrowRows = 128;
 
 const Backend& complete_backend(const Target& target) {
   return *std::ranges::find_if(all_backends(), [&](const Backend& backend) {
@@ -81,10 +85,14 @@ bool CandidateSet::is_eligible(const TrackedCandidate& candidate) const {
 
 TrackedCandidate* CandidateSet::best() {
   const double fastest = fastest_time(candidates);
+  const Region& region = *problem.region;
+  const bool is_wide =
+      region.packed() != nullptr && !region.domain[1].is_constant() && workload(region.domain[1]) > kMostNarrowRows;
+  const double tied = fastest * (is_wide ? kWideNearTie : kNearTie);
   TrackedCandidate* plain = nullptr;
   for (TrackedCandidate& candidate : candidates) {
     if (!std::isinf(fastest)) {
-      if (candidate.is_measured() && candidate.measurement->microseconds <= fastest * kNearTie) return &candidate;
+      if (candidate.is_measured() && candidate.measurement->microseconds <= tied) return &candidate;
     } else if (!candidate.is_dropped() && is_eligible(candidate)) {
       // Where the plain kernel's estimate is the lowest, the work is too small to matter, or the estimate is far out.
       if (!candidate.is_plain) return &candidate;

@@ -8,8 +8,14 @@
 
 #include "braze/support/error.h"
 #include "braze/support/sha256.h"
+#include "braze/tuner/nvrtc_process.h"
 
 namespace braze {
+namespace {
+
+constexpr size_t kThreadsOnOneNvrtc = 3;
+
+}  // namespace
 
 KernelBuilder::~KernelBuilder() {
   const std::lock_guard lock(mutex_);
@@ -38,7 +44,7 @@ void KernelBuilder::start(std::span<const KernelSource* const> sources) {
   // A long build that started late would end alone, with the other cores idle.
   waiting_.sort([](const Job& a, const Job& b) { return a.seconds > b.seconds; });
   while (std::ssize(threads_) < std::min<int64_t>(resources_.jobs, kernels_compiled() - done_))
-    threads_.emplace_back(&KernelBuilder::serve, this);
+    threads_.emplace_back(&KernelBuilder::serve, this, resources_.has_worker && threads_.size() >= kThreadsOnOneNvrtc);
   changed_.notify_all();
 }
 
@@ -63,9 +69,10 @@ bool KernelBuilder::is_busy() const {
 }
 
 // A job starts as soon as the memory that it needs is free. One that needs more than there is runs alone.
-void KernelBuilder::serve() {
+void KernelBuilder::serve(bool is_apart) {
   constexpr int kNiceness = 10;  // so that the tuner, which measures meanwhile, never waits for a core
   setpriority(PRIO_PROCESS, gettid(), std::max(kNiceness, getpriority(PRIO_PROCESS, gettid())));
+  NvrtcProcess process;
   const auto fits = [&](const Job& job) {
     return taken_bytes_ == 0 || job.toolchain.memory_per_build() <= resources_.memory_bytes - taken_bytes_;
   };
@@ -78,7 +85,9 @@ void KernelBuilder::serve() {
     taken_bytes_ += job.toolchain.memory_per_build();
     lock.unlock();
     try {
-      job.result.image = job.toolchain.build(job.text, target_);
+      std::optional<std::string> image;
+      if (is_apart && !job.toolchain.library_path().empty()) image = process.build(job.toolchain, job.text, target_);
+      job.result.image = image ? *std::move(image) : job.toolchain.build(job.text, target_);
       cache_.write(Cache::Shelf::kBinaries, job.key, job.result.image);
     } catch (...) {
       job.result.failure = std::current_exception();

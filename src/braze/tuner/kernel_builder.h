@@ -28,6 +28,7 @@ struct BuildResources {
   int64_t memory_bytes = free_memory_bytes();
   std::function<std::unique_ptr<Toolchain>(ToolchainKind)> find_toolchain = braze::find_toolchain;
   std::span<const EmbeddedFile> headers = embedded_files();
+  bool has_worker = false;  // braze-worker, which the compile needs anyway
 };
 
 class KernelBuilder {
@@ -77,7 +78,7 @@ class KernelBuilder {
   };
 
   const Tool& tool(ToolchainKind kind);
-  void serve();
+  void serve(bool is_apart);
 
   const Target& target_;
   BuildResources resources_;

@@ -2,7 +2,10 @@
 
 #include <nlohmann/json.hpp>
 
+#include "braze/backends/embedded_files.h"
 #include "braze/plan/serialize.h"
+#include "braze/support/sha256.h"
+#include "braze/support/text.h"
 
 namespace braze {
 
@@ -10,7 +13,12 @@ using Json = nlohmann::json;
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(QuantizedBuffers, bits, codes, scales, zeros)
 
-std::string worker_greeting() { return "braze-worker " BRAZE_VERSION ", protocol 6"; }
+// A worker builds kernels from its own copy of their headers.
+std::string worker_greeting() {
+  static const std::string headers =
+      sha256(join(embedded_files(), "", [](const EmbeddedFile& file) { return file.text; }));
+  return "braze-worker " BRAZE_VERSION ", protocol 7, headers " + headers;
+}
 
 void send(const Channel& channel, const MeasureRequest& request) {
   channel.send(Json{{"plans", request.plans.size()},

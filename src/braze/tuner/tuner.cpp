@@ -72,6 +72,7 @@ class Tuner {
       for (CandidateSet* set : with_alternatives_) look_up(*set);
     }
     if (options_.effort) shortlist(with_alternatives_, *options_.effort);
+    if (device_.is_here && target.is_gpu()) start_lone_candidates();
     if (device_.is_here) measure();
     if (options_.require_tuned) expect_all_measured();  // now, so that failing costs no builds
     build_winners();
@@ -127,6 +128,12 @@ class Tuner {
       if (record.measurement.is_lasting) lasting[candidate->key] = record;
     }
     if (!lasting.empty()) store_timings(cache_, device_.processor, set.work, lasting);
+  }
+
+  void start_lone_candidates() {
+    for (const CandidateSet& set : sets_) {
+      if (set.candidates.size() == 1) builder_.start(sources_of(set.candidates.front()));
+    }
   }
 
   // A GPU measures while later sets' kernels are built. On the CPU those builds would disturb the timings.

@@ -45,11 +45,11 @@ std::string find_worker() {
       in_quotes(folder.string()));
 }
 
-void Worker::start() {
+void start_worker(std::optional<ChildProcess>& process, std::vector<std::string> arguments) {
   const std::string program = find_worker();
-  if (process_.emplace(std::vector{program}).channel().receive(Clock::now() + kLoadingTime) == worker_greeting())
-    return;
-  process_.reset();
+  arguments.insert(arguments.begin(), program);
+  if (process.emplace(arguments).channel().receive(Clock::now() + kLoadingTime) == worker_greeting()) return;
+  process.reset();
   fail("{} is not the worker of this version of Braze. Build or install it again, or set BRAZE_WORKER.",
        in_quotes(program));
 }
@@ -59,7 +59,7 @@ MeasureResult Worker::measure(MeasureRequest request, Duration patience) {
   std::vector<size_t> places(result.measurements.size());  // in the result, of the plans still in the request
   std::iota(places.begin(), places.end(), 0);
   while (!places.empty()) {
-    if (!process_) start();
+    if (!process_) start_worker(process_);
     send(process_->channel(), request);
     std::vector<std::optional<Measurement>> measurements(request.plans.size());
     const Event last = follow(patience, measurements);

@@ -16,6 +16,9 @@ namespace braze {
 // none.
 std::string find_worker();
 
+// Starts it in `process`. Fails unless it is of this very build.
+void start_worker(std::optional<ChildProcess>& process, std::vector<std::string> arguments = {});
+
 struct MeasureResult {
   std::vector<Measurement> measurements;  // one for each plan but the reference
   std::string why_refused;                // if nothing could be measured
@@ -30,7 +33,6 @@ class Worker {
   MeasureResult measure(MeasureRequest request, Duration patience);
 
  private:
-  void start();
   // Passes on the measurements until the request ends, and returns the event that ended it.
   Event follow(Duration patience, std::vector<std::optional<Measurement>>& measurements);
 

@@ -1,4 +1,4 @@
-// braze-worker: measures the candidates that a compiler sends it, until that compiler is gone.
+// braze-worker: builds or measures the candidates that a compiler sends it, until that compiler is gone.
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -7,9 +7,10 @@
 #include <csignal>
 #include <cstdio>
 
+#include "braze/tuner/nvrtc_process.h"
 #include "braze/worker/measurer.h"
 
-int main() {
+int main(int count, char** arguments) {
   using namespace braze;
   if (struct stat input{}; fstat(STDIN_FILENO, &input) != 0 || !S_ISSOCK(input.st_mode)) {
     std::fputs("braze-worker measures kernels for `braze compile`, which starts it. It isn't for running by hand.\n",
@@ -22,5 +23,6 @@ int main() {
   const rlimit no_core{};
   setrlimit(RLIMIT_CORE, &no_core);
 
-  worker::serve(Channel::to_parent());
+  const bool builds = count > 1 && std::string_view(arguments[1]) == kBuildingArgument;
+  (builds ? serve_builds : worker::serve)(Channel::to_parent());
 }

@@ -8,6 +8,7 @@
 #include "braze/support/file.h"
 #include "braze/support/sha256.h"
 #include "braze/tuner/kernel_builder.h"
+#include "braze/tuner/nvrtc_process.h"
 #include "support/fails_with.h"
 
 namespace braze {
@@ -151,6 +152,22 @@ TEST_F(Building, StartsWithoutWaiting) {
   EXPECT_FALSE(builder.is_busy());
   EXPECT_EQ(builder.image(first), "image of first");
   EXPECT_EQ(builder.kernels_compiled(), 2);
+}
+
+TEST(NvrtcProcess, BuildsWhatThisProcessDoes) {
+  std::unique_ptr<Toolchain> nvrtc;
+  try {
+    nvrtc = find_toolchain(ToolchainKind::kNvrtc);
+  } catch (const Error& error) {
+    GTEST_SKIP() << error.what();
+  }
+  const Target& target = target_named("sm_90");
+  const std::string source =
+      "#include \"braze/backends/native/kernels/common/platform.cuh\"\n"
+      "extern \"C\" __global__ void kernel(float* x) { *x = braze::fast_exp2(*x); }";
+  NvrtcProcess process;
+  EXPECT_TRUE(fails_with([&] { process.build(*nvrtc, "no_such_type x;", target); }, {"NVRTC rejects", "no_such_type"}));
+  EXPECT_EQ(process.build(*nvrtc, source, target), nvrtc->build(source, target));
 }
 
 TEST_F(Building, GoesOnPastAFailure) {

@@ -25,6 +25,7 @@ class Nvrtc final : public Toolchain {
   }
 
   std::string description() const override { return fmt::format("NVRTC {} ({})", version(), library_.path()); }
+  std::string library_path() const override { return library_.path(); }
   std::string fingerprint(const Target& target) const override {
     return fmt::format("NVRTC {} {}{}", version(), join(flags(target), " "), target.has_ptx() ? ", with PTX" : "");
   }
@@ -41,7 +42,7 @@ class Nvrtc final : public Toolchain {
                                     names.data()));
     const std::unique_ptr<nvrtcProgram, nvrtcResult (*)(nvrtcProgram*)> owner(&program, NVRTC(nvrtcDestroyProgram));
     const std::vector<std::string> words = flags(target);
-    std::vector<const char*> options;
+    std::vector<const char*> options{"--no-cache"};  // its own would start the driver, and keep a second copy
     for (const std::string& word : words) options.push_back(word.c_str());
     if (NVRTC(nvrtcCompileProgram)(program, static_cast<int>(options.size()), options.data()) != NVRTC_SUCCESS) {
       internal_error("NVRTC rejects a generated kernel:\n{}",

@@ -30,7 +30,7 @@ struct WgmmaTiling {
   bool ping_pong = false;  // two consumers have a tile each, so that one's epilogue hides behind the other's products
   int blocks_per_sm = 1;
   int stages = 0;
-  int widths = 1;  // the kernel can also multiply narrower tiles, and takes the one that suits the launch
+  int widths = 1;  // the kernel also has main loops for narrower tiles, and takes the one that suits the launch
   int producer_warps = 4;
   // What setmaxnreg leaves each side. With 0, all keep what they start with.
   int producer_registers = 0;

@@ -80,13 +80,14 @@ struct Producer {
 
 // A stage, as a consumer sees it. A loader waits for it, and then either releases it or, while its products still run,
 // the one before it.
-template <WgmmaTiling T, bool kLanesReadIt>
+template <WgmmaTiling T, bool kLanesReadIt, int kTileWidth = T.n>
 struct FullStage {
+  static constexpr int kWidth = kTileWidth;
+
   const PipelineOf<T>& pipeline;
   typename PipelineOf<T>::Cursor cursor;
   u32 previous;
   bool is_first;  // of this team's, in this tile
-  int width;      // the number of the tile's
 
   BRAZE_FN u32 index() const { return cursor.stage; }
   BRAZE_FN void wait() const { pipeline.wait_until_full(cursor); }
@@ -130,7 +131,6 @@ class WgmmaGemm {
   using Layout = typename Loader::Layout;
   using Scheduler = TileScheduler<G, decltype(tiles_of<G>(Region(), 0))>;
   using Cursor = typename PipelineOf<T>::Cursor;
-  using Stage = FullStage<T, Loader::kLanesReadStages>;
   using Sums = SumsOf<T>;
   static constexpr int kDepth = C.depth(), kWarpItems = T.warp_items();
   static constexpr int kTileWarps = 4 * T.sharers(), kConsumerWarps = 4 * T.warpgroups();
@@ -270,25 +270,36 @@ class WgmmaGemm {
     }
   }
 
-  // The main loop. `issued` is called once the last product is under way.
-  template <class Callback>
+  // The main loop, of which each width has its own. `issued` is called once the last product is under way.
+  template <int kWidth = 0, class Callback>
   BRAZE_FN void multiply(Sums& sums, u32 steps, Cursor& cursor, int team, int warp, const Callback& issued) const {
+    if constexpr (kWidth + 1 < T.widths) {
+      if (width_ > kWidth) return multiply<kWidth + 1>(sums, steps, cursor, team, warp, issued);
+    }
+    using Stage = FullStage<T, Loader::kLanesReadStages, T.width(kWidth)>;
     u32 previous = 0;
     loader_.clear(sums);
-#pragma unroll(Loader::kUnroll)
-    for (u32 step = team; step < steps; step += T.teams) {
-      const Stage stage{pipeline_, cursor, previous, step < T.teams, width_};
+    const auto take = [&](bool is_first) BRAZE_INLINE {
+      const Stage stage{pipeline_, cursor, previous, is_first};
       previous = cursor.stage;
       BRAZE_LANES(T.teams) cursor.advance();
       // Or the advance sinks behind the last product, where nothing hides it.
       asm volatile("" : "+r"(cursor.stage), "+r"(cursor.parity));
       loader_.multiply(sums, stage, warp);
+    };
+    if constexpr (T.widths == 1) {
+#pragma unroll(Loader::kUnroll)
+      for (u32 step = team; step < steps; step += T.teams) take(step < T.teams);
+    } else if (!kSplitsK || team < steps) {
+      // The first stands apart. Otherwise the assembler keeps each loop's fragments in registers of their own.
+      take(true);
+#pragma unroll(Loader::kUnroll)
+      for (u32 step = team + T.teams; step < steps; step += T.teams) take(false);
     }
     issued();
     wgmma_wait<0>();
     // With K split, no producer is waiting for the last stage.
-    if constexpr (Loader::kReleasesLate && !kSplitsK)
-      Stage{pipeline_, cursor, previous, false, width_}.release_previous();
+    if constexpr (Loader::kReleasesLate && !kSplitsK) Stage{pipeline_, cursor, previous, false}.release_previous();
     BRAZE_LANES(T.bands) pin(sums[lane]);
   }
 

@@ -47,7 +47,9 @@ class WgmmaPackedLoader {
 
   // Products are issued in batches, which alternate between two sets of registers: one is filled while the other is
   // read. So a stage has an even number of them.
-  BRAZE_FN void multiply(SumsOf<T>& sums, const auto& stage, int warp) const {
+  template <class Stage>
+  BRAZE_FN void multiply(SumsOf<T>& sums, const Stage& stage, int warp) const {
+    using Band = f32[Stage::kWidth / 8][4];
     constexpr int kBatches = C.chunks * T.bands * 4 / C.batch_steps;
     static_assert(kBatches % 2 == 0);
     stage.wait();
@@ -75,7 +77,13 @@ class WgmmaPackedLoader {
         if constexpr (!C.scales_sums) groups[band].apply_scales(a);
       }
       pin(fragments[batch % 2]);
-      issue(C.scales_sums ? unscaled[band] : sums[band], fragments[batch % 2], rows, first, stage.width);
+      wgmma_fence();
+      BRAZE_LANES(C.batch_steps) {
+        const u32 bytes = (first + lane) / 4 * kRowsBytes + (first + lane) % 4 * 32;
+        wgmma<Half, false>(reinterpret_cast<Band&>(C.scales_sums ? unscaled[band] : sums[band]),
+                           fragments[batch % 2][lane], advanced(rows, bytes), !C.scales_sums || first + lane > 0);
+      }
+      wgmma_commit();
       wgmma_wait<1>();
       if (kReleasesLate && batch == 0) stage.release_previous();
     }
@@ -92,26 +100,6 @@ class WgmmaPackedLoader {
 
  private:
   static constexpr int kItems = T.warp_items();
-
-  // One batch, from step `first` on. The widths part only here: each with a loop of its own would take registers of its
-  // own, and far longer to build.
-  template <int kFrom = 0, int kEnd = T.widths>
-  static BRAZE_FN void issue(f32 (&sums)[T.n / 8][4], const u32 (&fragments)[C.batch_steps][4], u64 rows, int first,
-                             int width) {
-    if constexpr (kEnd - kFrom > 1) {
-      constexpr int kMiddle = (kFrom + kEnd) / 2;
-      if (width < kMiddle) return issue<kFrom, kMiddle>(sums, fragments, rows, first, width);
-      issue<kMiddle, kEnd>(sums, fragments, rows, first, width);
-    } else {
-      wgmma_fence();
-      BRAZE_LANES(C.batch_steps) {
-        const u32 bytes = (first + lane) / 4 * kRowsBytes + (first + lane) % 4 * 32;
-        wgmma<Half, false>(reinterpret_cast<f32(&)[T.width(kFrom) / 8][4]>(sums), fragments[lane],
-                           advanced(rows, bytes), !C.scales_sums || first + lane > 0);
-      }
-      wgmma_commit();
-    }
-  }
 
   BRAZE_FN u32 rows_at(u32 stage, int chunk) const { return ring_ + (stage * C.chunks + chunk) * kRowsBytes; }
   BRAZE_FN PackedStages<C, Region> weights() const { return {region_, rows_at(T.stages, 0)}; }

@@ -1,0 +1,51 @@
+// A request is three messages: the library's path, the target and the source. Its answer is two: an error, which may be
+// empty, and the image.
+#include "braze/tuner/nvrtc_process.h"
+
+#include "braze/support/error.h"
+#include "braze/support/shared_library.h"
+#include "braze/tuner/worker.h"
+
+namespace braze {
+
+std::optional<std::string> NvrtcProcess::build(const Toolchain& nvrtc, const std::string& source,
+                                               const Target& target) {
+  try {
+    if (!process_) start_worker(process_, {kBuildingArgument});
+  } catch (const Error&) {
+    return std::nullopt;  // no fault of the source's. Measuring reports it
+  }
+  const Channel channel = process_->channel();
+  channel.send(nvrtc.library_path());
+  channel.send(target.name);
+  channel.send(source);
+  const std::optional<std::string> error = channel.receive();
+  std::optional<std::string> image = channel.receive();
+  if (error && !error->empty()) fail("{}", *error);
+  if (!image) process_.reset();
+  return image;
+}
+
+void serve_builds(const Channel& channel) {
+  channel.send(worker_greeting());
+  std::unique_ptr<Toolchain> nvrtc;
+  while (const std::optional<std::string> library = channel.receive()) {
+    const std::optional<std::string> target = channel.receive();
+    const std::optional<std::string> source = channel.receive();
+    if (!target || !source) return;
+    std::string error;
+    std::string image;
+    try {
+      // Whoever then asks for the library by name gets this one.
+      if (!nvrtc) SharedLibrary::open({*library}, "{}");
+      if (!nvrtc) nvrtc = find_toolchain(ToolchainKind::kNvrtc);
+      image = nvrtc->build(*source, target_named(*target));
+    } catch (const Error& failure) {
+      error = failure.what();
+    }
+    channel.send(error);
+    channel.send(image);
+  }
+}
+
+}  // namespace braze

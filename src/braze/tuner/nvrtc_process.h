@@ -1,0 +1,27 @@
+// NVRTC parses only one source at a time in a process, which is too few for more than some cores. So further cores each
+// build in a braze-worker of their own.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "braze/backends/toolchain.h"
+#include "braze/support/process.h"
+
+namespace braze {
+
+// For one thread, which must outlive its use. The process starts when it is first needed.
+class NvrtcProcess {
+ public:
+  // As `nvrtc` would build it here. Nothing if the process can't start, or is killed.
+  std::optional<std::string> build(const Toolchain& nvrtc, const std::string& source, const Target& target);
+
+ private:
+  std::optional<ChildProcess> process_;
+};
+
+// The worker's side, which the argument asks for.
+constexpr const char* kBuildingArgument = "--build";
+void serve_builds(const Channel& channel);
+
+}  // namespace braze
