@@ -1,4 +1,4 @@
-"""Times a calibrated int4 compile of Llama-3-8B's shape with an empty cache, and watches the GPU's memory."""
+"""Times an int4 compile of Llama-3-8B's shape with an empty cache, and watches the GPU's memory."""
 
 import argparse
 import json
@@ -16,6 +16,8 @@ from llama_artifacts import Store, run_braze
 from llama_checkpoint import LLAMA_3_8B, TINY_3
 from random_models import DEVICE, machine
 
+MOST_SECONDS = {"self": 300, "none": 45}
+
 
 def measure(folder: Path, scratch: Path, arguments: argparse.Namespace) -> Figures:
     shape = LLAMA_3_8B if DEVICE == "cuda" else TINY_3
@@ -29,9 +31,11 @@ def measure(folder: Path, scratch: Path, arguments: argparse.Namespace) -> Figur
         time.sleep(0.02)
 
     watch(0)
-    flags, start = ["--quantize", "int4", "--json", *shlex.split(arguments.compile_flags)], time.perf_counter()
+    flags = ["--quantize", "int4", "--calibrate", arguments.calibrate, "--json", *shlex.split(arguments.compile_flags)]
+    start = time.perf_counter()
     report = json.loads(run_braze("compile", source, "-o", scratch / "model.braze", *flags, watch=watch))
-    yield Figure(f"{shape.name}'s shape: the whole compile", time.perf_counter() - start, "s", most=300)
+    seconds = time.perf_counter() - start
+    yield Figure(f"{shape.name}'s shape: the whole compile", seconds, "s", most=MOST_SECONDS[arguments.calibrate])
     yield Figure("  kernels built for the artifact", report["kernels_compiled"], "")
     yield Figure("  candidates measured", report["candidates_measured"], "")
     if free:
@@ -40,13 +44,14 @@ def measure(folder: Path, scratch: Path, arguments: argparse.Namespace) -> Figur
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--calibrate", choices=MOST_SECONDS, default="self", help="as for braze compile")
     parser.add_argument("--layers", type=int, metavar="N", help="fewer layers, for a quick run")
     parser.add_argument("--compile-flags", default="", metavar="FLAGS", help="as in --compile-flags='--tune off'")
     parser.add_argument("--folder", type=Path, help="keeps the checkpoint for the next run")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         figures = measure(arguments.folder or Path(scratch), Path(scratch), arguments)
-        print_table(f"Calibrating on {len(os.sched_getaffinity(0))} cores and {machine()}", figures)
+        print_table(f"Quantizing on {len(os.sched_getaffinity(0))} cores and {machine()}", figures)
 
 
 if __name__ == "__main__":

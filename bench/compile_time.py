@@ -69,7 +69,7 @@ class Compiles:
 
     def cold(self) -> Rows:
         if self.arguments.tune == "fast":
-            self.expect(self.first, "cold", seconds=120, slow_kernels_compiled=24)
+            self.expect(self.first, "cold", seconds=45 * max(16 / len(os.sched_getaffinity(0)), 1))
         yield f"cold, {self.size.layers} layers", self.first
 
     def warm(self) -> Rows:

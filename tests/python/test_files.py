@@ -13,6 +13,7 @@ import onnx
 import pytest
 
 import braze
+import checkpoints
 from onnx_sketch import Sketch
 
 NOTES = b"a year of notes\n"
@@ -177,6 +178,19 @@ def test_a_model_that_changes_during_its_compile_is_an_error(braze_cli, here, mo
     result = braze_cli(*COMPILE.split(), "-o", "new.braze")
     assert result.returncode == 1 and "model.onnx' has changed since it was opened" in result.stderr
     assert not os.path.exists("new.braze")
+
+
+def test_a_failure_while_measuring_the_loss_leaves_the_older_artifact(braze_cli, here, monkeypatch):
+    braze_cli(*COMPILE.split(), "-o", "old.braze", check=True)
+    before = (here / "old.braze").read_bytes()
+    checkpoints.save_float(here / "llama", hidden_size=128, intermediate_size=128, num_hidden_layers=1)
+    monkeypatch.setenv("BRAZE_CACHE_DIR", "cache")
+    # The sampler is the last of the artifact's kernels, so the next is of the float model.
+    use_compiler(here, monkeypatch, '[ -e sampler ] && exit 1; grep -qs kernels/sample.h -- "$@" && touch sampler')
+    flags = ["--target", "cpu", "--tune", "off", "--quantize", "int4", "--calibrate", "none"]
+    result = braze_cli("compile", "llama", *flags, "-o", "old.braze")
+    assert result.returncode != 0 and (here / "sampler").exists(), result.stderr
+    assert (here / "old.braze").read_bytes() == before
 
 
 @pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda s: s.name)

@@ -60,7 +60,8 @@ CompileReport compile(const ModelSource& source, const std::string& output_path,
   CompileReport report =
       lower_to_artifact(graph, {.language_model = model.language_model, .text_encoder = model.text_encoder}, options,
                         settings, cache, dump, output);
-  if (quantization) losses.divergence = quantization->measure(graph, output_path);
+  if (quantization) losses.divergence = quantization->measure(graph, output.draft_path());
+  output.commit();
   report.quantization = losses;
   if (losses.divergence) options.reporter.note(losses.divergence->describe());
   report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();

@@ -59,9 +59,10 @@ CompileReport lower_to_artifact(const Graph& graph, Plan plan, const CompileOpti
   std::vector<Problem> problems;
   pose_problems(plan.entry_points.front(), buckets, problems);
 
-  KernelBuilder builder(settings.target, {.jobs = settings.jobs, .has_worker = settings.tuning.device.is_here}, cache,
+  const bool measures_on_gpu = settings.target.is_gpu() && settings.tuning.device.is_here;
+  KernelBuilder builder(settings.target, {.jobs = settings.jobs, .is_beside_worker = measures_on_gpu}, cache,
                         options.reporter);
-  if (plan.language_model) start_sampler_builds(plan, settings.target, builder);
+  if (plan.language_model && settings.target.is_gpu()) start_sampler_builds(plan, settings.target, builder);
   const Tuning tuning = tune(problems, settings.target, settings.tuning, builder, cache, options.reporter);
   if (settings.has_buckets) advise(problems, tuning.choices, settings.target, options);
   cache.trim_if_grown();

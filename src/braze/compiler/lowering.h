@@ -7,8 +7,8 @@
 
 namespace braze {
 
-// `plan` has only its language_model or its text_encoder, if either. Commits `output`. The report has neither its
-// seconds nor its quantization.
+// `plan` has only its language_model or its text_encoder, if either. The caller commits `output`. The report has
+// neither its seconds nor its quantization.
 CompileReport lower_to_artifact(const Graph& graph, Plan plan, const CompileOptions& options, const Settings& settings,
                                 Cache& cache, Dump& dump, AtomicFile& output);
 

@@ -142,7 +142,6 @@ int64_t write_artifact(AtomicFile& file, const Plan& plan, const std::function<T
 
   header.checksum = checksum_of(header);
   file.write_at(0, std::as_bytes(std::span(&header, 1)));
-  file.commit();
   return header.file_bytes;
 }
 

@@ -15,7 +15,7 @@
 
 namespace braze {
 
-// Writes into `file`, and commits it. `load_weight` is called once for each of the plan's weights, from up to
+// Writes into `file`, for the caller to commit. `load_weight` is called once for each of the plan's weights, from up to
 // `threads` threads, and each result is dropped once written. Returns the file's size.
 int64_t write_artifact(AtomicFile& file, const Plan& plan, const std::function<Tensor(int)>& load_weight, int threads,
                        const Reporter& reporter);

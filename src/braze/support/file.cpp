@@ -147,7 +147,8 @@ void MappedFile::copy(std::span<const std::byte> part, std::byte* to) const {
   const ReadableFile file(path_, what_);
   // One thread reads, and faults in the pages that it fills, at a fraction of the memory's rate.
   constexpr int64_t kPieceBytes = 8 << 20;
-  parallel_for(ceil_divide(std::ssize(part), kPieceBytes), core_count(), [&](int64_t piece) {
+  constexpr int kMostReaders = 16;
+  parallel_for(ceil_divide(std::ssize(part), kPieceBytes), std::min(spare_cores(), kMostReaders), [&](int64_t piece) {
     const int64_t first = piece * kPieceBytes;
     file.read_at(part.data() - bytes_.data() + first,
                  {to + first, to + std::min(first + kPieceBytes, std::ssize(part))});
@@ -196,6 +197,8 @@ void AtomicFile::write_at(int64_t offset, std::span<const std::byte> bytes) {
     bytes = bytes.subspan(static_cast<size_t>(written));
   }
 }
+
+std::string AtomicFile::draft_path() const { return temporary_.empty() ? descriptor_path(descriptor_) : temporary_; }
 
 void AtomicFile::commit() {
   copy_permissions(path_, descriptor_);

@@ -79,6 +79,8 @@ class AtomicFile {
 
   // Safe to call from several threads.
   void write_at(int64_t offset, std::span<const std::byte> bytes);
+  // Where to read it before the commit.
+  std::string draft_path() const;
   void commit();
 
  private:

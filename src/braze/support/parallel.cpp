@@ -27,6 +27,8 @@ void spin_until(const Condition& condition) {
   while (!condition() && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
 }
 
+thread_local int tasks_under_way = 0;
+
 struct Job {
   int64_t count;
   const std::function<void(int64_t)>& task;
@@ -36,12 +38,14 @@ struct Job {
   std::exception_ptr failure;
 
   void work() {
+    ++tasks_under_way;
     try {
       for (int64_t index = next++; index < count; index = next++) task(index);
     } catch (...) {
       next = count;
       if (!failed.test_and_set()) failure = std::current_exception();
     }
+    --tasks_under_way;
   }
 };
 
@@ -99,11 +103,15 @@ struct ThreadPool::Helpers {
   }
 };
 
+void fail_to_start_threads(int threads, const std::exception& cause) {
+  fail("can't start {} threads: {}. Raise `ulimit -u` or `ulimit -v`, or use fewer.", threads, cause.what());
+}
+
 ThreadPool::ThreadPool(int threads) : helpers_(threads > 1 ? std::make_unique<Helpers>() : nullptr) {
   try {
     for (int i = 1; i < threads; ++i) helpers_->threads.emplace_back(&Helpers::serve, helpers_.get());
   } catch (const std::system_error& error) {
-    fail("can't start {} threads: {}. Raise `ulimit -u` or `ulimit -v`, or use fewer.", threads, error.what());
+    fail_to_start_threads(threads, error);
   }
 }
 
@@ -128,5 +136,7 @@ int core_count() {
   if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
   return static_cast<int>(std::max(1U, std::thread::hardware_concurrency()));
 }
+
+int spare_cores() { return tasks_under_way > 0 ? 1 : core_count(); }
 
 }  // namespace braze

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <exception>
 #include <functional>
 #include <memory>
 
@@ -9,6 +10,10 @@ namespace braze {
 
 // The cores that this process may run on.
 int core_count();
+// The same, but 1 within a pool's task, whose neighbours have the others.
+int spare_cores();
+
+[[noreturn]] void fail_to_start_threads(int threads, const std::exception& cause);
 
 class ThreadPool {
  public:
@@ -25,7 +30,7 @@ class ThreadPool {
   std::unique_ptr<Helpers> helpers_;
 };
 
-// The same on a pool of its own, for coarse work: building kernels, converting weights.
+// The same on a pool of its own, for coarse work: reading and converting weights.
 void parallel_for(int64_t count, int threads, const std::function<void(int64_t)>& task);
 
 }  // namespace braze

@@ -7,6 +7,7 @@
 #include <chrono>
 
 #include "braze/support/error.h"
+#include "braze/support/parallel.h"
 #include "braze/support/sha256.h"
 #include "braze/tuner/nvrtc_process.h"
 
@@ -43,8 +44,14 @@ void KernelBuilder::start(std::span<const KernelSource* const> sources) {
   waiting_.splice(waiting_.end(), jobs);
   // A long build that started late would end alone, with the other cores idle.
   waiting_.sort([](const Job& a, const Job& b) { return a.seconds > b.seconds; });
-  while (std::ssize(threads_) < std::min<int64_t>(resources_.jobs, kernels_compiled() - done_))
-    threads_.emplace_back(&KernelBuilder::serve, this, resources_.has_worker && threads_.size() >= kThreadsOnOneNvrtc);
+  try {
+    while (std::ssize(threads_) < std::min<int64_t>(resources_.jobs, kernels_compiled() - done_)) {
+      const bool is_apart = resources_.is_beside_worker && threads_.size() >= kThreadsOnOneNvrtc;
+      threads_.emplace_back(&KernelBuilder::serve, this, is_apart);
+    }
+  } catch (const std::system_error& error) {
+    fail_to_start_threads(resources_.jobs, error);
+  }
   changed_.notify_all();
 }
 
@@ -54,24 +61,27 @@ void KernelBuilder::build(std::span<const KernelSource* const> sources) {
   for (const KernelSource* source : sources) {
     const Result& result = results_.at(source->text);
     for (std::unique_lock lock(mutex_); result.is_pending;) {
-      const int64_t done = done_;
       lock.unlock();
-      reporter_.progress("building kernels", done, kernels_compiled());
+      report_if_busy();
       lock.lock();
       changed_.wait_for(lock, kPatience, [&] { return !result.is_pending; });
     }
   }
 }
 
-bool KernelBuilder::is_busy() const {
-  const std::lock_guard lock(mutex_);
-  return done_ < kernels_compiled();
+bool KernelBuilder::report_if_busy() const {
+  std::unique_lock lock(mutex_);
+  const int64_t done = done_;
+  lock.unlock();
+  if (done < kernels_compiled()) reporter_.progress("building kernels", done, kernels_compiled());
+  return done < kernels_compiled();
 }
 
 // A job starts as soon as the memory that it needs is free. One that needs more than there is runs alone.
 void KernelBuilder::serve(bool is_apart) {
-  constexpr int kNiceness = 10;  // so that the tuner, which measures meanwhile, never waits for a core
-  setpriority(PRIO_PROCESS, gettid(), std::max(kNiceness, getpriority(PRIO_PROCESS, gettid())));
+  constexpr int kNiceness = 10;
+  if (resources_.is_beside_worker)
+    setpriority(PRIO_PROCESS, gettid(), std::max(kNiceness, getpriority(PRIO_PROCESS, gettid())));
   NvrtcProcess process;
   const auto fits = [&](const Job& job) {
     return taken_bytes_ == 0 || job.toolchain.memory_per_build() <= resources_.memory_bytes - taken_bytes_;

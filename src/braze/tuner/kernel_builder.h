@@ -28,7 +28,8 @@ struct BuildResources {
   int64_t memory_bytes = free_memory_bytes();
   std::function<std::unique_ptr<Toolchain>(ToolchainKind)> find_toolchain = braze::find_toolchain;
   std::span<const EmbeddedFile> headers = embedded_files();
-  bool has_worker = false;  // braze-worker, which the compile needs anyway
+  // A braze-worker measures meanwhile. Builds then give way to it, and may use more of its kind.
+  bool is_beside_worker = false;
 };
 
 class KernelBuilder {
@@ -47,7 +48,8 @@ class KernelBuilder {
   void start(std::span<const KernelSource* const> sources);
   // The same, and waits for these.
   void build(std::span<const KernelSource* const> sources);
-  bool is_busy() const;
+  // Reports how far the builds are, and returns true, unless all have ended.
+  bool report_if_busy() const;
   // Of a source that was given to build. Fails as its build did.
   const std::string& image(const KernelSource& source) const;
 

@@ -151,7 +151,7 @@ class Tuner {
       for (int64_t done = 0; CandidateSet * set : open) {
         const auto show = [&] { reporter_.progress("measuring kernels", done, std::ssize(open)); };
         builder_.build(sources_to_measure({&set, 1}));
-        if (!builder_.is_busy()) show();
+        if (!builder_.report_if_busy()) show();
         const MeasuringTurn turn(show);
         recall(*set);  // an earlier set may have been over the same work
         if (needs_measurement(set)) measure_set(*set);

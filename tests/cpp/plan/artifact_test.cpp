@@ -140,6 +140,7 @@ class ArtifactFile : public testing::Test {
   ArtifactFile() {
     AtomicFile file(path);
     size = write_artifact(file, sample_plan(), weight, 2, {});
+    file.commit();
     whole = read_file(path, "the artifact");
   }
 

@@ -77,6 +77,7 @@ Model load_model(int64_t cache_elements = kContext) {
   plan.kernels.push_back({"toy", read_file(folder / "kernel.so", "the kernel")});
   AtomicFile file(folder / "model.braze");
   write_artifact(file, plan, {}, 1, {});
+  file.commit();
   return Model::load(folder / "model.braze");
 }
 

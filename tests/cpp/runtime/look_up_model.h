@@ -58,6 +58,7 @@ inline Model load_model() {
                    return integers({1, 2, 3, 4, 0});
                  },
                  1, {});
+  file.commit();
   return Model::load(folder / "model.braze");
 }
 

@@ -147,9 +147,9 @@ TEST_F(Building, StartsWithoutWaiting) {
   const Reporter silent;
   KernelBuilder builder(target_named("sm_90"), resources, cache, silent);
   builder.start(std::vector{&first});
-  EXPECT_TRUE(builder.is_busy());
+  EXPECT_TRUE(builder.report_if_busy());
   builder.build(std::vector{&second, &first});
-  EXPECT_FALSE(builder.is_busy());
+  EXPECT_FALSE(builder.report_if_busy());
   EXPECT_EQ(builder.image(first), "image of first");
   EXPECT_EQ(builder.kernels_compiled(), 2);
 }

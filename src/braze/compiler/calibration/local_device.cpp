@@ -85,7 +85,7 @@ Model LocalDevice::load(const Graph& graph, Plan plan, const Settings& settings)
   OutputGuard guard;
   Dump no_dump("", guard);
   lower_to_artifact(graph, std::move(plan), options_, settings, cache_, no_dump, file);
-  return Model::load(folder / "model.braze", ordinal_);
+  return Model::load(file.draft_path(), ordinal_);
 }
 
 Model LocalDevice::compiled(const Graph& graph, bool takes_any_size) {
