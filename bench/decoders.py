@@ -75,7 +75,8 @@ def measure(name: str, folder: Path, arguments: argparse.Namespace) -> Figures:
     reference.save_pretrained(folder)
     config, artifact = reference.config, folder / "model.braze"
     ids = np.random.default_rng(0).integers(config.vocab_size, size=32).tolist()
-    want = reference(torch.tensor([ids], device=DEVICE)).logits[0].float().cpu().numpy()
+    # In bf16, transformers is itself over a tenth from its f32 on a random gpt-oss.
+    want = reference.float()(torch.tensor([ids], device=DEVICE)).logits[0].cpu().numpy()
     sizes = {weights: step_bytes(reference, weights) for weights in arguments.weights}
     del reference
     torch.cuda.empty_cache()
@@ -96,7 +97,7 @@ def measure(name: str, folder: Path, arguments: argparse.Namespace) -> Figures:
         if weights == "bf16":  # the median row, since a near tie may give a token other experts
             errors = np.linalg.norm(model.logits(ids) - want, axis=1) / np.linalg.norm(want, axis=1)
             yield Figure(
-                "  its logits from transformers' in bf16", float(np.median(errors)), "", most=0.1, is_check=True
+                "  its logits from transformers' in f32", float(np.median(errors)), "", most=0.1, is_check=True
             )
         rate = throughput(model, config.vocab_size)
         yield Figure(f"  {REQUESTS} requests at once, {LENGTH} tokens in and as many out", rate, "tokens/s")
