@@ -56,7 +56,7 @@ Candidate wgmma_gemm(Region region, const Target& target, const Config& config, 
                      const std::vector<TensorMap>& maps, std::string_view of_format, double estimate_us) {
   const WgmmaTiling& tiling = config.tiling;
   const Dim blocks = grid_blocks(region, config, target);
-  const TensorType sums{DType::kF32, {blocks, 4 * tiling.consumers, tiling.streamed_warp_floats()}};
+  const TensorType sums{DType::kF32, {blocks, int64_t{4} * tiling.consumers, tiling.streamed_warp_floats()}};
   if (tiling.streams) region.buffers.push_back({sums});
   KernelWriter writer(region);
   write_pipelined_matmul(writer, lanes);

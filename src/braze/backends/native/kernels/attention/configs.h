@@ -122,7 +122,8 @@ struct DecodeAttentionConfig {
   constexpr int tile_bytes() const { return swizzled_bytes(kTileKeys, row_width()); }
   constexpr int result_bytes() const { return partial_floats(head_size) * kFloatBytes; }
   constexpr int warp_bytes() const {
-    return larger(2 * stages * tile_bytes(), padded(queries() * result_bytes(), kSwizzleRowBytes));
+    const int results = queries() * result_bytes();
+    return larger(2 * stages * tile_bytes(), padded(results, kSwizzleRowBytes));
   }
   constexpr int inbox_start() const { return warps * warp_bytes() + tile_bytes(); }
   constexpr int queries_start() const {
