@@ -69,7 +69,8 @@ class Compiles:
 
     def cold(self) -> Rows:
         if self.arguments.tune == "fast":
-            self.expect(self.first, "cold", seconds=45 * max(16 / len(os.sched_getaffinity(0)), 1))
+            seconds = min(45 * max(16 / len(os.sched_getaffinity(0)), 1), 120)
+            self.expect(self.first, "cold", seconds=seconds, slow_kernels_compiled=24)
         yield f"cold, {self.size.layers} layers", self.first
 
     def warm(self) -> Rows:
