@@ -197,8 +197,8 @@ class WgmmaGemm {
     return Loader::kReadsPastK ? Scheduler::equal_share(steps) : Scheduler::exact_share(steps);
   }
   static BRAZE_FN Dealing deal(const Region& region, const Scheduler& tiles) {
-    constexpr WgmmaTiling kTiling = T;  // to nvcc, a static member has no address on the device
-    return kTiling.deal(tiles.count(), tiles.stride(), ceil_div(region.depth(), kDepth), kDepth);
+    // Not T, since to nvcc a static member has no address on the device.
+    return C.tiling.deal(tiles.count(), tiles.stride(), ceil_div(region.depth(), kDepth), kDepth);
   }
 
   // The number of the one that leaves the busiest block the least work. Each has tensor maps of its own, and a lane to
