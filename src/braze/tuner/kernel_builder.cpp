@@ -67,6 +67,18 @@ void KernelBuilder::build(std::span<const KernelSource* const> sources) {
       changed_.wait_for(lock, kPatience, [&] { return !result.is_pending; });
     }
   }
+  report_fallbacks();
+}
+
+// Not from the building threads, since the reporter takes one call at a time.
+void KernelBuilder::report_fallbacks() {
+  std::unique_lock lock(mutex_);
+  const std::set<std::string> reasons = fallbacks_;
+  lock.unlock();
+  for (const std::string& why : reasons) {
+    if (reported_fallbacks_.insert(why).second)
+      reporter_.note("a kernel is built in the compiler's own process, since " + why);
+  }
 }
 
 bool KernelBuilder::report_if_busy() const {
@@ -82,7 +94,10 @@ void KernelBuilder::serve(bool is_apart) {
   constexpr int kNiceness = 10;
   if (resources_.is_beside_worker)
     setpriority(PRIO_PROCESS, gettid(), std::max(kNiceness, getpriority(PRIO_PROCESS, gettid())));
-  NvrtcProcess process;
+  NvrtcProcess process([this](std::string why) {
+    const std::lock_guard lock(mutex_);
+    fallbacks_.insert(std::move(why));
+  });
   const auto fits = [&](const Job& job) {
     return taken_bytes_ == 0 || job.toolchain.memory_per_build() <= resources_.memory_bytes - taken_bytes_;
   };
@@ -95,9 +110,9 @@ void KernelBuilder::serve(bool is_apart) {
     taken_bytes_ += job.toolchain.memory_per_build();
     lock.unlock();
     try {
-      std::optional<std::string> image;
-      if (is_apart && !job.toolchain.library_path().empty()) image = process.build(job.toolchain, job.text, target_);
-      job.result.image = image ? *std::move(image) : job.toolchain.build(job.text, target_);
+      job.result.image = is_apart && !job.toolchain.library_path().empty()
+                             ? process.build(job.toolchain, job.text, target_)
+                             : job.toolchain.build(job.text, target_);
       cache_.write(Cache::Shelf::kBinaries, job.key, job.result.image);
     } catch (...) {
       job.result.failure = std::current_exception();

@@ -9,6 +9,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <span>
 #include <string>
 #include <thread>
@@ -81,6 +82,7 @@ class KernelBuilder {
 
   const Tool& tool(ToolchainKind kind);
   void serve(bool is_apart);
+  void report_fallbacks();
 
   const Target& target_;
   BuildResources resources_;
@@ -91,10 +93,12 @@ class KernelBuilder {
   std::map<std::string, Result> results_;  // by source
   std::vector<ToolchainKind> compiled_;
   int64_t cache_hits_ = 0;
+  std::set<std::string> reported_fallbacks_;
 
   mutable std::mutex mutex_;  // for what follows, and for a result while it is pending
   std::condition_variable changed_;
   std::list<Job> waiting_;
+  std::set<std::string> fallbacks_;  // why kernels that were meant for a worker were built here
   int64_t taken_bytes_ = 0;
   int64_t done_ = 0;
   bool is_closing_ = false;

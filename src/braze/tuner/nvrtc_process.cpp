@@ -2,18 +2,20 @@
 // empty, and the image.
 #include "braze/tuner/nvrtc_process.h"
 
+#include <cstring>
+
 #include "braze/support/error.h"
 #include "braze/support/shared_library.h"
 #include "braze/tuner/worker.h"
 
 namespace braze {
 
-std::optional<std::string> NvrtcProcess::build(const Toolchain& nvrtc, const std::string& source,
-                                               const Target& target) {
+std::string NvrtcProcess::build(const Toolchain& nvrtc, const std::string& source, const Target& target) {
   try {
     if (!process_) start_worker(process_, {kBuildingArgument});
-  } catch (const Error&) {
-    return std::nullopt;  // no fault of the source's. Measuring reports it
+  } catch (const Error& failure) {
+    on_fallback_(fmt::format("a worker can't start: {}", failure.what()));
+    return nvrtc.build(source, target);
   }
   const Channel channel = process_->channel();
   channel.send(nvrtc.library_path());
@@ -22,8 +24,11 @@ std::optional<std::string> NvrtcProcess::build(const Toolchain& nvrtc, const std
   const std::optional<std::string> error = channel.receive();
   std::optional<std::string> image = channel.receive();
   if (error && !error->empty()) fail("{}", *error);
-  if (!image) process_.reset();
-  return image;
+  if (image) return *std::move(image);
+  const int signal = process_->stop();
+  process_.reset();
+  on_fallback_(fmt::format("a worker died ({}).", signal != 0 ? strsignal(signal) : "it exited"));
+  return nvrtc.build(source, target);
 }
 
 void serve_builds(const Channel& channel) {

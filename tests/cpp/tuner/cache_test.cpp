@@ -3,12 +3,14 @@
 #include <gtest/gtest.h>
 
 #include <condition_variable>
+#include <cstdlib>
 #include <filesystem>
 
 #include "braze/support/file.h"
 #include "braze/support/sha256.h"
 #include "braze/tuner/kernel_builder.h"
 #include "braze/tuner/nvrtc_process.h"
+#include "braze/tuner/protocol.h"
 #include "support/fails_with.h"
 
 namespace braze {
@@ -57,6 +59,7 @@ class Mock final : public Toolchain {
   explicit Mock(Log& log) : log_(log) {}
   std::string description() const override { return "mock"; }
   std::string fingerprint(const Target& /*target*/) const override { return log_.fingerprint; }
+  std::string library_path() const override { return "libmock.so"; }
   int64_t memory_per_build() const override { return 100; }
 
   std::string build(const std::string& source, const Target& /*target*/) const override {
@@ -84,9 +87,10 @@ class Building : public testing::Test {
     std::vector<const KernelSource*> pointers;
     for (const std::string& text : texts) sources.push_back({.text = text});
     for (const KernelSource& source : sources) pointers.push_back(&source);
-    const Reporter silent;
-    KernelBuilder builder(target_named(target), resources, cache, silent);
+    const Reporter reporter{.on_note = [&](std::string_view note) { notes.emplace_back(note); }};
+    KernelBuilder builder(target_named(target), resources, cache, reporter);
     builder.build(pointers);
+    builder.build(pointers);  // which must repeat nothing
     for (const KernelSource& source : sources) EXPECT_EQ(builder.image(source), "image of " + source.text);
     return builder.kernels_compiled();
   }
@@ -94,6 +98,7 @@ class Building : public testing::Test {
   TemporaryFolder folder;
   Cache cache{folder.path(), 1 << 20};
   Log log;
+  std::vector<std::string> notes;
   std::vector<EmbeddedFile> headers{
       {"k/outer.h", "#  include \"inner.h\""}, {"k/inner.h", "#include <k/outer.h>"}, {"k/apart.h", ""}};
   BuildResources resources{1, 1000, [this](ToolchainKind) { return std::make_unique<Mock>(log); }, headers};
@@ -154,6 +159,35 @@ TEST_F(Building, StartsWithoutWaiting) {
   EXPECT_EQ(builder.kernels_compiled(), 2);
 }
 
+class BuildingInWorkers : public Building {
+ protected:
+  void TearDown() override { unsetenv("BRAZE_WORKER"); }
+
+  // Each of five threads gets one source, and two of those threads have a worker.
+  void build_with(const std::string& worker) {
+    setenv("BRAZE_WORKER", worker.c_str(), 1);
+    resources.is_beside_worker = true;
+    resources.jobs = log.company = 5;
+    build({"a", "b", "c", "d", "e"});
+  }
+};
+
+TEST_F(BuildingInWorkers, SaysOnceThatAWorkerDied) {
+  const std::string greeting = worker_greeting();
+  const size_t length = greeting.size();
+  write_file(folder / "worker.greeting", std::string(reinterpret_cast<const char*>(&length), sizeof length) + greeting);
+  write_file(folder / "worker", "#!/bin/sh\ncat \"$0.greeting\" >&0\nkill -KILL $$\n", 0700);
+  build_with(folder / "worker");
+  EXPECT_EQ(notes,
+            std::vector<std::string>{"a kernel is built in the compiler's own process, since a worker died (Killed)."});
+}
+
+TEST_F(BuildingInWorkers, SaysOnceThatAWorkerCannotStart) {
+  build_with("/no/such/worker");
+  ASSERT_EQ(notes.size(), 1);
+  EXPECT_NE(notes[0].find("since a worker can't start: BRAZE_WORKER"), std::string::npos) << notes[0];
+}
+
 TEST(NvrtcProcess, BuildsWhatThisProcessDoes) {
   std::unique_ptr<Toolchain> nvrtc;
   try {
@@ -165,7 +199,7 @@ TEST(NvrtcProcess, BuildsWhatThisProcessDoes) {
   const std::string source =
       "#include \"braze/backends/native/kernels/common/platform.cuh\"\n"
       "extern \"C\" __global__ void kernel(float* x) { *x = braze::fast_exp2(*x); }";
-  NvrtcProcess process;
+  NvrtcProcess process([](const std::string& why) { ADD_FAILURE() << why; });
   EXPECT_TRUE(fails_with([&] { process.build(*nvrtc, "no_such_type x;", target); }, {"NVRTC rejects", "no_such_type"}));
   EXPECT_EQ(process.build(*nvrtc, source, target), nvrtc->build(source, target));
 }
