@@ -145,9 +145,13 @@ void write_new_tokens(KernelWriter& writer) {
   }
 }
 
+Dim has_longer(const Region& region, int tokens) {
+  return min(max(region.domain[1] - region.sequences() + 1 - tokens, 0), 1);
+}
+
 Dim has_tile_work(const Region& region) {
   const int skipped = region.paged() != nullptr ? region.paged()->skipped_tokens : 0;
-  return skipped > 0 ? min(max(region.domain[1] - region.sequences() + 1 - skipped, 0), 1) : 1;
+  return skipped > 0 ? has_longer(region, skipped) : 1;
 }
 
 Dim query_tiles(const Region& region, int64_t tile_rows) {

@@ -33,6 +33,8 @@ void write_hidden_keys(KernelWriter& writer);
 void write_new_tokens(KernelWriter& writer);
 int new_token_lanes(const Region& region);
 
+// 0 if no sequence of the step can have more than so many tokens, or else 1.
+Dim has_longer(const Region& region, int tokens);
 // 0 if the region skips sequences of one token and the step has no others, or else 1.
 Dim has_tile_work(const Region& region);
 // The grid's share of kernels/attention_head.h's query_slots().

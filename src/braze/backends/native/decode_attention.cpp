@@ -93,17 +93,18 @@ class DecodePlanner {
       writer.add_pointer("spans", writer.written_buffer(first_workspace() + 1));
     }
     const PagedOperands& paged = *region.paged();
+    const Dim has_several = has_longer(region_, 1);
     const Dim shares = groups() * (config.is_balanced() ? parts : sequences * cluster);
     Candidate result = native_candidate(
         writer, config, variant_name(config),
-        {.blocks = shares * (tokens_ > 1 ? has_longer() : may_decode()),
+        {.blocks = shares * (tokens_ > 1 ? has_several : may_decode()),
          .is_persistent = config.is_balanced(),
          .early_reads = {*region.attention().cu_seqlens, paged.kv_lengths, paged.block_table, paged.cache}},
         estimate_us(config, workload_(shares)));
     PlannedLaunch& main = result.launches[0];
     main.reads.push_back(paged.cache);
     // The step's work counts for the launch that takes its longest sequence.
-    const Dim takes_all = tokens_ > 1 ? has_longer() - has_longer(tokens_) : 1 - has_longer();
+    const Dim takes_all = tokens_ > 1 ? has_several - has_longer(region_, tokens_) : 1 - has_several;
     main.flops = main.flops * takes_all;
     main.bytes = main.bytes * takes_all;
     result.workspaces = std::move(workspaces);
@@ -113,8 +114,6 @@ class DecodePlanner {
 
  private:
   int64_t groups() const { return heads_ / gqa_group_; }
-  // 0 if no sequence can have more tokens than these.
-  Dim has_longer(int tokens = 1) const { return min(max(region_.domain[1] - region_.sequences() + 1 - tokens, 0), 1); }
   // 0 for a lone prompt.
   Dim may_decode() const { return min(max(region_.sequences() - 1, 0) + max(2 - region_.domain[1], 0), 1); }
   int first_workspace() const { return static_cast<int>(region_.buffers.size()); }
