@@ -14,11 +14,10 @@ namespace {
 static_assert(std::endian::native == std::endian::little, "codes are handled a word at a time");
 
 // Calls `task` with runs of 0 to count - 1, on all cores if the `weight` elements of each item make that worthwhile.
-void for_each_run(int64_t count, int64_t weight, const std::function<void(int64_t first, int64_t end)>& task) {
+void for_each_run(int64_t count, int64_t weight, const BlockTask& task) {
   constexpr int64_t kRunElements = int64_t{1} << 22;
   const int64_t length = std::max<int64_t>(1, kRunElements / std::max<int64_t>(1, weight));
-  parallel_for(ceil_divide(count, length), core_count(),
-               [&](int64_t run) { task(run * length, std::min(count, (run + 1) * length)); });
+  parallel_for_blocks(count, length, core_count(), task);
 }
 
 void unpack(const uint8_t* from, uint8_t* to, int64_t count) {

@@ -37,9 +37,9 @@ void visit_channels(const FloatMatrix& matrix, const T* data, int threads, const
   const int64_t depth = matrix.depth;
   const int64_t channel_stride = matrix.channel_stride;
   const int64_t depth_stride = matrix.depth_stride;
-  parallel_for(ceil_divide(matrix.channels, kBlock), threads, [&](int64_t block) {
-    const int64_t count = std::min(kBlock, matrix.channels - block * kBlock);
-    const T* first = data + matrix.start + block * kBlock * channel_stride;
+  parallel_for_blocks(matrix.channels, kBlock, threads, [&](int64_t begin, int64_t end) {
+    const int64_t count = end - begin;
+    const T* first = data + matrix.start + begin * channel_stride;
     int64_t pitch = channel_stride;
     std::vector<T> transposed;
     if (depth_stride != 1) {
@@ -55,7 +55,7 @@ void visit_channels(const FloatMatrix& matrix, const T* data, int threads, const
     std::vector<Lanes> values(ceil_divide(depth, kLanes));
     for (int64_t i = 0; i < count; ++i) {
       widen_channel(first + i * pitch, depth, values.data());
-      visit(block * kBlock + i, values);
+      visit(begin + i, values);
     }
   });
 }

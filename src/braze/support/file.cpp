@@ -13,7 +13,6 @@
 #include <random>
 #include <system_error>
 
-#include "braze/support/arithmetic.h"
 #include "braze/support/environment.h"
 #include "braze/support/error.h"
 #include "braze/support/limits.h"
@@ -148,10 +147,9 @@ void MappedFile::copy(std::span<const std::byte> part, std::byte* to) const {
   // One thread reads, and faults in the pages that it fills, at a fraction of the memory's rate.
   constexpr int64_t kPieceBytes = 8 << 20;
   constexpr int kMostReaders = 16;
-  parallel_for(ceil_divide(std::ssize(part), kPieceBytes), std::min(spare_cores(), kMostReaders), [&](int64_t piece) {
-    const int64_t first = piece * kPieceBytes;
-    file.read_at(part.data() - bytes_.data() + first,
-                 {to + first, to + std::min(first + kPieceBytes, std::ssize(part))});
+  const int readers = std::min(spare_cores(), kMostReaders);
+  parallel_for_blocks(std::ssize(part), kPieceBytes, readers, [&](int64_t first, int64_t end) {
+    file.read_at(part.data() - bytes_.data() + first, {to + first, to + end});
   });
   if (file.stamp() != stamp_) file.fail_as_changed();
 }

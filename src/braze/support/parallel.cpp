@@ -14,6 +14,7 @@
 #include <thread>
 #include <vector>
 
+#include "braze/support/arithmetic.h"
 #include "braze/support/error.h"
 
 namespace braze {
@@ -127,8 +128,16 @@ void ThreadPool::run(int64_t count, const std::function<void(int64_t)>& task) {
   if (job.failure) std::rethrow_exception(job.failure);
 }
 
+void ThreadPool::run_blocks(int64_t count, int64_t length, const BlockTask& task) {
+  run(ceil_divide(count, length), [&](int64_t block) { task(block * length, std::min((block + 1) * length, count)); });
+}
+
 void parallel_for(int64_t count, int threads, const std::function<void(int64_t)>& task) {
   ThreadPool(static_cast<int>(std::min<int64_t>(threads, count))).run(count, task);
+}
+
+void parallel_for_blocks(int64_t count, int64_t length, int threads, const BlockTask& task) {
+  ThreadPool(static_cast<int>(std::min<int64_t>(threads, ceil_divide(count, length)))).run_blocks(count, length, task);
 }
 
 int core_count() {

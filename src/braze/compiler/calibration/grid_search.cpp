@@ -58,9 +58,9 @@ Rounding search_grids(const Tensor& weights, std::span<const float> factors, std
 
   Tensor scales(DType::kF32, {channels, groups});
   Tensor zeros(DType::kU8, {channels, groups});
-  pool.run(ceil_divide(channels, kTaskChannels), [&](int64_t task) {
+  pool.run_blocks(channels, kTaskChannels, [&](int64_t first, int64_t end) {
     std::vector<float> stretched(depth);
-    for (int64_t n = task * kTaskChannels; n < std::min((task + 1) * kTaskChannels, channels); ++n) {
+    for (int64_t n = first; n < end; ++n) {
       for (int64_t k = 0; k < depth; ++k) stretched[k] = weights.data<float>()[n * depth + k] * factors[k];
       for (int64_t group = 0; group < groups; ++group) {
         const int64_t k = group * format.group;

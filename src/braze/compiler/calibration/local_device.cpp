@@ -8,7 +8,6 @@
 #include "braze/runtime/cpu/openblas.h"
 #include "braze/runtime/gpu.h"
 #include "braze/runtime/signature.h"
-#include "braze/support/arithmetic.h"
 
 namespace braze {
 namespace {
@@ -142,10 +141,8 @@ void LocalDevice::upload(const Tensor& from, const DeviceTensor& to) {
   std::byte* const pinned = staging(kLapBytes);
   for (int64_t first = 0; first < from.byte_size(); first += kLapBytes) {
     const int64_t bytes = std::min(kLapBytes, from.byte_size() - first);
-    pool_.run(ceil_divide(bytes, kTaskBytes), [&](int64_t task) {
-      const int64_t at = task * kTaskBytes;
-      std::copy_n(from.data() + first + at, std::min(kTaskBytes, bytes - at), pinned + at);
-    });
+    pool_.run_blocks(bytes, kTaskBytes,
+                     [&](int64_t at, int64_t end) { std::copy_n(from.data() + first + at, end - at, pinned + at); });
     copy(to.memory.get() + first, pinned, bytes, Queue::Direction::kToDevice);
   }
 }

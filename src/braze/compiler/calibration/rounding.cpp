@@ -31,11 +31,11 @@ Tensor Rounding::plain_codes() const {
 Tensor Rounding::dequantized(DType dtype, int threads, std::span<const float> factors) const {
   const int64_t groups = scales.extents()[1];
   Tensor result(dtype, {codes.extents()[0], depth});
-  parallel_for(ceil_divide(codes.extents()[0], kTaskChannels), threads, [&](int64_t task) {
+  parallel_for_blocks(codes.extents()[0], kTaskChannels, threads, [&](int64_t first, int64_t end) {
     std::vector<uint8_t> plain(depth);
     Tensor floats(DType::kF32, {depth});
     auto* const to = floats.mutable_data<float>();
-    for (int64_t n = task * kTaskChannels; n < std::min((task + 1) * kTaskChannels, codes.extents()[0]); ++n) {
+    for (int64_t n = first; n < end; ++n) {
       const uint8_t* from = codes.data<uint8_t>() + n * codes.extents()[1];
       if (format.bits == 4) {
         unpack(from, depth, plain.data());
@@ -44,8 +44,8 @@ Tensor Rounding::dequantized(DType dtype, int threads, std::span<const float> fa
       for (int64_t group = 0; group < groups; ++group) {
         const auto scale = static_cast<float>(scales.double_at(n * groups + group));
         const int zero = zeros.data<uint8_t>()[n * groups + group];
-        const int64_t end = std::min((group + 1) * format.group, depth);
-        for (int64_t k = group * format.group; k < end; ++k) to[k] = static_cast<float>(from[k] - zero) * scale;
+        const int64_t stop = std::min((group + 1) * format.group, depth);
+        for (int64_t k = group * format.group; k < stop; ++k) to[k] = static_cast<float>(from[k] - zero) * scale;
       }
       for (size_t k = 0; k < factors.size(); ++k) to[k] /= factors[k];
       std::ranges::copy(floats.cast(dtype).bytes(), result.mutable_data() + n * depth * size_of(dtype));
