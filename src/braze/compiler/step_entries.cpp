@@ -39,7 +39,10 @@ constexpr const char* kSampleFields = R"(  const f32* logits;
 template <class Struct>
 constexpr int64_t kWordsOf = sizeof(Struct) / sizeof(int32_t);
 
-constexpr int kSampleCluster = 8;
+// The blocks that share a row, in each of the sampler's buckets.
+std::vector<int> sample_clusters(const Target& target) {
+  return target.has_clusters ? std::vector{8, 1} : std::vector{1};
+}
 
 KernelSource source_of(const Plan& plan, const Target& target, const auto& on_gpu, const auto& on_cpu,
                        std::string_view fields) {
@@ -89,15 +92,11 @@ class StepEntries {
                      .outputs = {sampled(), integers("results", {rows, kStepSlots, kWordsOf<RowResult>})},
                      .symbols = {symbol("outputs"), symbol("words"), symbol("pages")},
                      .rows = rows};
-    const auto add_in_clusters_of = [&](int blocks) {
+    for (const int blocks : sample_clusters(target_)) {
       add_bucket(entry, call_of(SampleConfig{blocks}, CpuSampleConfig(), kSampleFields, rows * blocks), logits,
                  vocabulary, {.flops = rows * vocabulary, .bytes = rows * vocabulary * size_of(DType::kF32)});
-    };
-    if (target_.has_clusters) {
-      add_in_clusters_of(kSampleCluster);
-      entry.buckets.back().max_rows = target_.sm_count / kSampleCluster;
+      if (blocks > 1) entry.buckets.back().max_rows = target_.sm_count / blocks;
     }
-    add_in_clusters_of(1);
     plan_.entry_points.push_back(std::move(entry));
   }
 
@@ -152,7 +151,7 @@ class StepEntries {
 }  // namespace
 
 void start_sampler_builds(const Plan& plan, const Target& target, KernelBuilder& builder) {
-  for (const int blocks : {target.has_clusters ? kSampleCluster : 1, 1}) {
+  for (const int blocks : sample_clusters(target)) {
     const KernelSource source = source_of(plan, target, SampleConfig{blocks}, CpuSampleConfig(), kSampleFields);
     builder.start(std::array{&source});
   }
