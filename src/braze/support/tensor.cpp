@@ -62,6 +62,11 @@ Tensor Tensor::reshaped(Extents extents) const {
   return {dtype_, std::move(extents), data_, owner_};
 }
 
+Tensor Tensor::rows(int64_t first, int64_t count) const {
+  BRAZE_ASSERT(extents_.size() == 2 && first >= 0 && first + count <= extents_[0]);
+  return {dtype_, {count, extents_[1]}, data() + first * extents_[1] * size_of(dtype_), owner_};
+}
+
 Tensor Tensor::cast(DType dtype) const {
   Tensor result(dtype, extents_);
   visit_dtype(dtype_, [&]<class From>(From) {

@@ -51,6 +51,8 @@ class Tensor {
   int64_t integer_at(int64_t index) const;
 
   Tensor reshaped(Extents extents) const;
+  // Of a matrix, with which they share their bytes.
+  Tensor rows(int64_t first, int64_t count) const;
   // Converts as a Cast does: floats round to nearest, and integers wrap.
   Tensor cast(DType dtype) const;
 

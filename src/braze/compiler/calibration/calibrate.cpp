@@ -54,12 +54,6 @@ Tensor some_rows(const Tensor& matrix, int64_t most) {
   return chosen.cast(DType::kF32);
 }
 
-// Of an f32 matrix.
-Tensor rows_of(const Tensor& matrix, int64_t first, int64_t count) {
-  const int64_t width = matrix.extents()[1];
-  return {DType::kF32, {count, width}, matrix.data<float>() + first * width, std::make_shared<Tensor>(matrix)};
-}
-
 class Calibrating {
  public:
   Calibrating(const CalibrationTask& task, std::span<const Batch> batches, LocalDevice& device)
@@ -118,7 +112,7 @@ class Calibrating {
     for (int64_t i = 0; i < groups.groups(); ++i) {
       const Statistics statistics = groups.of(i);
       const Gptq gptq(statistics.hessian, statistics.rows, algebra_);
-      const Tensor own = rows_of(weights, i * channels, channels);
+      const Tensor own = weights.rows(i * channels, channels);
       Rounding grids = search_grids(own, ones, gptq.costs(), mode, activations, matrix.data->name(), device_.pool());
       experts.push_back(gptq.round(std::move(grids), device_.upload(own), std::nullopt, ones));
     }

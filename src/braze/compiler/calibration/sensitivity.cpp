@@ -67,14 +67,11 @@ std::vector<QuantizeMode> spend(double budget, std::span<const Site> sites, std:
 }  // namespace
 
 double mean_squared_row_error(const Tensor& wanted, const Tensor& found, int threads) {
-  const int64_t width = wanted.extents().back();
-  std::vector<double> errors(wanted.size() / std::max<int64_t>(width, 1));
+  const int64_t width = wanted.extents()[1];
+  std::vector<double> errors(wanted.extents()[0]);
   parallel_for(std::ssize(errors), threads, [&](int64_t row) {
-    const auto row_of = [&](const Tensor& all) {
-      return Tensor(all.dtype(), {width}, all.data() + row * width * size_of(all.dtype()), nullptr).cast(DType::kF32);
-    };
-    const Tensor a = row_of(wanted);
-    const Tensor b = row_of(found);
+    const Tensor a = wanted.rows(row, 1).cast(DType::kF32);
+    const Tensor b = found.rows(row, 1).cast(DType::kF32);
     double change = 0;
     double norm = 0;
     for (int64_t i = 0; i < width; ++i) {

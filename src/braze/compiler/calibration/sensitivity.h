@@ -12,7 +12,7 @@ std::vector<QuantizeMode> modes_by_sensitivity(const Graph& graph, std::span<con
                                                const QuantizeMode& mode, StagedRun floats, int threads,
                                                const Reporter& reporter);
 
-// The mean over rows of |found - wanted|^2 / |wanted|^2.
+// The mean over two matrices' rows of |found - wanted|^2 / |wanted|^2.
 double mean_squared_row_error(const Tensor& wanted, const Tensor& found, int threads = 1);
 
 }  // namespace braze
