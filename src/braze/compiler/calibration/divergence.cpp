@@ -79,9 +79,10 @@ Divergence divergence_of(const Model& model, const Graph& imported, std::optiona
                          LocalDevice& device, const Reporter& reporter) {
   FloatModel floats(imported, precision, steps_of(text, model.language_model(), imported.symbols), device);
   // With a GPU, each run's time is that of one host thread, which fills new pages.
-  std::future found = device.is_gpu()
-                          ? std::async(std::launch::async, [&] { return logits_of(model, text, {}); })
-                          : std::async(std::launch::deferred, [&] { return logits_of(model, text, reporter); });
+  const bool overlaps = device.is_gpu();
+  const Reporter silent;
+  std::future found = std::async(overlaps ? std::launch::async : std::launch::deferred,
+                                 [&] { return logits_of(model, text, overlaps ? silent : reporter); });
   const Tensor wanted = floats.logits(reporter);
   return divergence_between(wanted, found.get(), device.threads());
 }
