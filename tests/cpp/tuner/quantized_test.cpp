@@ -188,6 +188,23 @@ TEST(Quantized, AMatmulThatFewLayersHaveGetsTwoBuilds) {
   EXPECT_EQ(std::ranges::count_if(of_rare.candidates, is_built), 2);
 }
 
+TEST(Quantized, OnlyMmaIsOutclassedAndOnlyByWgmma) {
+  const Region region = gated_region(16);
+  const Problem problem{&region};
+  const TuneOptions options = gpu_options();
+  for (const char* name : {"sm_80", "sm_90"}) {
+    const Target& target = target_named(name);
+    const CandidateSet set(problem, target, options);
+    int mma_gemms = 0;
+    for (const TrackedCandidate& candidate : set.candidates) {
+      const bool is_mma = candidate.backend == "native" && sources_of(candidate).front()->skeleton.starts_with("mma_");
+      mma_gemms += is_mma ? 1 : 0;
+      EXPECT_EQ(candidate.is_outclassed, is_mma && target.has_wgmma) << name << ": " << candidate.name;
+    }
+    EXPECT_GT(mma_gemms, 0);
+  }
+}
+
 TEST(Quantized, EachFamilyIsTriedButTheReference) {
   const Region region = gated_region(16384);
   const Problem problem{&region};

@@ -104,13 +104,8 @@ std::vector<Candidate> native_matmuls(const Region& region, const Workload& work
   std::vector<Candidate> candidates{plain_gemm(region, workload)};
   const bool is_fp8 = region.matrix_type() == DType::kE4M3 && has_suitable_layout(region);
   const Region posed = is_fp8 ? in_pairs(region) : region;
-  for (const auto propose : {native_gemvs, native_mma_gemms, native_wgmma_gemms}) {
-    for (Candidate& candidate : propose(posed, workload)) {
-      candidate.is_outclassed = propose == native_mma_gemms && workload.target.has_wgmma &&
-                                region.packed() != nullptr && !region.is_grouped();
-      candidates.push_back(std::move(candidate));
-    }
-  }
+  for (const auto propose : {native_gemvs, native_mma_gemms, native_wgmma_gemms})
+    std::ranges::move(propose(posed, workload), std::back_inserter(candidates));
   for (Candidate& candidate : candidates) candidate.launches.front().flops = region.flops();
   return candidates;
 }

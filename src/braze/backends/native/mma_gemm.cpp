@@ -119,7 +119,11 @@ std::optional<MmaPackedConfig> packed_tile(const Region& region, int channels, i
 }  // namespace
 
 std::vector<Candidate> native_mma_gemms(const Region& region, const Workload& workload) {
-  if (suits_packed_loaders(region)) return mma_gemms(region, workload, packed_tile);
+  if (suits_packed_loaders(region)) {
+    std::vector<Candidate> candidates = mma_gemms(region, workload, packed_tile);
+    for (Candidate& candidate : candidates) candidate.is_outclassed = workload.target.has_wgmma && !region.is_grouped();
+    return candidates;
+  }
   // No library takes groups.
   const bool has_better = !region.is_grouped() && workload.for_configs()(region.domain[1]) > kFewRows;
   if (has_better || !suits_dense_loaders(region) || !exact_div(region.depth(), 8)) return {};
