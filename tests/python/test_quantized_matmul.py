@@ -54,7 +54,7 @@ class Case:
         return "-".join([str(self.form or "dense"), np.dtype(self.dtype).name, sizes, *self.steps.split()])
 
 
-FEW = ("streaming_matmul",)
+FEW, FEW_BY_TMA = ("streaming_matmul",), ("streaming_matmul.*TMA",)
 MANY = ("wgmma_packed_matmul", "mma_packed_matmul")
 WIDE, WIDE_AND_SPLIT = (r"wgmma_packed_matmul 256x\d+$",), (r"wgmma_packed_matmul 128x\d+, K over",)
 
@@ -104,6 +104,14 @@ LARGE = [
     Case(Format(4, 128), F16, (3, 4), 17000, 1096, "add", FEW),
     Case(Format(4, 128), F16, (1030, 1500), 4104, 712, "bias add", MANY),
     Case(None, F16, (2, 7), 1000, 1096, "norm add", FEW),
+]
+# Deep enough that a block's ring wraps, with a last stage that isn't full, and with groups that straddle stages.
+STREAMED = [
+    Case(Format(4, 128, "whole"), F16, (1,), 5000, 9344, "norm add", FEW_BY_TMA),
+    Case(Format(4, 384, "fractional"), BF16, (2, 4), 2200, 4992, "gate", FEW_BY_TMA),
+    Case(Format(8, None), F16, (1,), 2200, 2504, "bias", FEW_BY_TMA),
+    Case(None, BF16, (5, 8), 4250, 2880, "norm bias", FEW_BY_TMA),
+    Case("fp8", BF16, (1,), 2224, 2432, "add", FEW_BY_TMA),
 ]
 # Rows that lead a kernel of wide tiles to each of its narrower ones, or leave a tile all but empty.
 BETWEEN_TILES = [
@@ -213,6 +221,7 @@ def as_tensor(array):
         *IN_FP8,
         *ODD,
         *LARGE,
+        *STREAMED,
         *BETWEEN_TILES,
         *(pytest.param(case, marks=pytest.mark.sanitize) for case in SANITIZED),
         *SMALL,

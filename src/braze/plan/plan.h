@@ -56,6 +56,8 @@ struct TensorMap {
   int swizzle_bytes = 0;  // 0, 32, 64 or 128
   // Takes the place of box[1]. Filling in zeros is slower than reading, so a box should end where the rows do.
   std::optional<Dim> box_rows;
+  // L2 fetches 256 bytes around each miss, for the next box along the row. With this, only what the box has.
+  std::optional<bool> fetches_exactly;
 };
 
 // One of several pieces of work that share a launch. They take its blocks in turn, and may all run at once.

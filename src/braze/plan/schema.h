@@ -47,7 +47,7 @@ BRAZE_FIELDS(Port, name, type, axis_names);
 BRAZE_FIELDS(Buffer, space, index, type);
 BRAZE_FIELDS(BufferRef, buffer, offset);
 BRAZE_FIELDS(FaultSlot, site);
-BRAZE_FIELDS(TensorMap, data, dtype, extents, strides, box, swizzle_bytes, box_rows);
+BRAZE_FIELDS(TensorMap, data, dtype, extents, strides, box, swizzle_bytes, box_rows, fetches_exactly);
 BRAZE_FIELDS(Member, blocks, reads, writes);
 // Format 1 calls uses_pdl "overlaps".
 BRAZE_FIELDS(KernelCall, kernel, arguments, blocks, threads, scratch_bytes, tensor_maps, cluster, is_persistent,

@@ -15,10 +15,11 @@ constexpr int64_t kColumns = 1024;
 constexpr int64_t kDepth = 8192;
 
 // y = (x w)[even] * (x w)[odd], in bf16. The buffers are x, codes, scales, y and zeros.
-Region gated_region(int64_t rows, const WeightFormat& format = {4, 128, Zeros::kFractional}) {
-  const Shape domain{1, rows, kColumns / 2};
-  const Shape groups{kDepth / format.group, kColumns};
-  const Shape codes{kDepth / kChunkDepth, kColumns / kStripChannels, chunk_words(format.bits)};
+Region gated_region(int64_t rows, const WeightFormat& format = {4, 128, Zeros::kFractional},
+                    int64_t columns = kColumns) {
+  const Shape domain{1, rows, columns / 2};
+  const Shape groups{kDepth / format.group, columns};
+  const Shape codes{kDepth / kChunkDepth, columns / kStripChannels, chunk_words(format.bits)};
   return {.kind = MatMul{.left = {0, 0, kDepth, 1},
                          .right = {1, 0, 1, kDepth},
                          .depth = kDepth,
@@ -203,6 +204,26 @@ TEST(Quantized, OnlyMmaIsOutclassedAndOnlyByWgmma) {
     }
     EXPECT_GT(mma_gemms, 0);
   }
+}
+
+TEST(Quantized, AProducerIsTheOnlyGemvTriedForOneRowOfALargeWeight) {
+  const auto gemvs_tried = [](const char* target, int64_t rows, int64_t columns) {
+    const Region region = gated_region(rows, {4, 128, Zeros::kWhole}, columns);
+    const Problem problem{&region};
+    const TuneOptions options = gpu_options();
+    CandidateSet set(problem, target_named(target), options);
+    shortlist(std::vector{&set}, kFastEffort);
+    std::set<bool> have_producers;
+    for (const TrackedCandidate& candidate : set.candidates) {
+      if (candidate.is_shortlisted && candidate.name.starts_with("streaming_matmul"))
+        have_producers.insert(candidate.name.ends_with("TMA"));
+    }
+    return have_producers;
+  };
+  EXPECT_EQ(gemvs_tried("sm_90", 1, 4096), std::set{true});
+  EXPECT_TRUE(gemvs_tried("sm_90", 1, 1024).contains(false));
+  EXPECT_TRUE(gemvs_tried("sm_90", 4, 4096).contains(false));
+  EXPECT_EQ(gemvs_tried("sm_80", 1, 4096), std::set{false});
 }
 
 TEST(Quantized, EachFamilyIsTriedButTheReference) {

@@ -15,6 +15,13 @@
 namespace braze::cuda {
 namespace {
 
+CUtensorMapL2promotion promotion_of(const TensorMap& map) {
+  constexpr int64_t kLineBytes = 128;
+  if (!map.fetches_exactly.value_or(false)) return CU_TENSOR_MAP_L2_PROMOTION_L2_256B;
+  return map.box[0] * size_of(map.dtype) >= kLineBytes ? CU_TENSOR_MAP_L2_PROMOTION_L2_128B
+                                                       : CU_TENSOR_MAP_L2_PROMOTION_NONE;
+}
+
 // A tensor map bakes in its address, so it is encoded again only when that moves.
 class TensorMapRecipe {
  public:
@@ -23,6 +30,7 @@ class TensorMapRecipe {
         offset_(map.data.offset.evaluate(symbols)),
         element_bytes_(size_of(map.dtype)),
         swizzle_bytes_(map.swizzle_bytes),
+        promotion_(promotion_of(map)),
         box_(map.box.begin(), map.box.end()) {
     // The driver refuses an extent of 0. A kernel reads nothing through the map of an empty tensor.
     for (const int64_t extent : evaluate(map.extents, symbols)) extents_.push_back(std::max<int64_t>(extent, 1));
@@ -46,7 +54,7 @@ class TensorMapRecipe {
         driver().cuTensorMapEncodeTiled(&encoded, kTypes.at(std::countr_zero(static_cast<uint64_t>(element_bytes_))),
                                         static_cast<cuuint32_t>(box_.size()), address, extents_.data(), strides_.data(),
                                         box_.data(), kEveryElement.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
-                                        CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+                                        promotion_, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
         action);
     address_ = address;
   }
@@ -56,6 +64,7 @@ class TensorMapRecipe {
   int64_t offset_;
   int64_t element_bytes_;
   int swizzle_bytes_;
+  CUtensorMapL2promotion promotion_;
   std::vector<cuuint32_t> box_;
   std::vector<cuuint64_t> extents_;
   std::vector<cuuint64_t> strides_;

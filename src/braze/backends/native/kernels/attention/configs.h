@@ -137,7 +137,8 @@ struct DecodeAttentionConfig {
             .blocks_per_sm = blocks_per_sm,
             .cluster = larger(cluster, 1),
             .smem_bytes = mbarrier_start() + kMbarrierBytes,
-            .defers_pdl_wait = true};
+            .defers_pdl_wait = true,
+            .defers_pdl_signal = cluster > 0};
   }
 };
 BRAZE_CONFIG(DecodeAttentionConfig, head_size, gqa_group, warps, stages, cluster, is_fp8, blocks_per_sm, tokens)

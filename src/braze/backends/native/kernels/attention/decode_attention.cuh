@@ -65,6 +65,8 @@ class DecodeAttention {
     clear_padding();
 
     pdl_wait();
+    // Any sooner, the next launch's blocks would take the SMs that this one's clusters still wait for.
+    if constexpr (!C.is_balanced()) pdl_launch_dependents();
     take_new_tokens(new_pages);
     __syncthreads();
     attend(first, pages[kStages]);

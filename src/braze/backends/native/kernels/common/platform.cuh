@@ -200,6 +200,17 @@ BRAZE_FN void add_parts(f32 (&total)[kLanes], const Where& where) {
   }
 }
 
+// A barrier for kThreads of a block. Number 0 is __syncthreads's.
+template <int kThreads>
+BRAZE_FN void named_barrier_sync(int number) {
+  asm volatile("bar.sync %0, %1;" ::"r"(number), "n"(kThreads) : "memory");
+}
+
+template <int kThreads>
+BRAZE_FN void named_barrier_arrive(int number) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(number), "n"(kThreads) : "memory");
+}
+
 BRAZE_FN void keep_greatest(i64* to, i64 value) { atomicMax(to, value); }
 
 // The value that lane `source` holds. The whole warp must call it.

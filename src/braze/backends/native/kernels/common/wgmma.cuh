@@ -18,17 +18,6 @@ BRAZE_FN void claim_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
 }
 
-// A barrier for kThreads of a block. Number 0 is __syncthreads's.
-template <int kThreads>
-BRAZE_FN void named_barrier_sync(int number) {
-  asm volatile("bar.sync %0, %1;" ::"r"(number), "n"(kThreads) : "memory");
-}
-
-template <int kThreads>
-BRAZE_FN void named_barrier_arrive(int number) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(number), "n"(kThreads) : "memory");
-}
-
 // Where an operand lies. `address` may be a multiple of 32 bytes into a tile's first row. `next_tile_bytes` counts only
 // for a transposed B wider than one tile.
 BRAZE_FN u64 smem_descriptor(u32 address, u32 next_tile_bytes = 16) {

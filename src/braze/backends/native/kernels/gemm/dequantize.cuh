@@ -56,15 +56,17 @@ class Dequantizer {
     u32 stored = 0;
     if constexpr (Weights::kZeros == Zeros::kWhole) stored = reinterpret_cast<const u16*>(zeros)[pair];
     if constexpr (Weights::kZeros == Zeros::kFractional) stored = reinterpret_cast<const u32*>(zeros)[pair];
+    constexpr u32 kMask = zero_mask(kBits);
+    const u32 wholes = Weights::kZeros == Zeros::kMiddle ? 0x0101 << (kBits - 1) : stored & kMask * 0x0101;
     BRAZE_UNROLL for (int odd = 0; odd < 2; ++odd) {
-      constexpr u32 kMask = zero_mask(kBits);
       const u32 zero = Weights::kZeros == Zeros::kMiddle  ? 1 << (kBits - 1)
                        : Weights::kZeros == Zeros::kWhole ? stored >> 8 * odd & kMask
                                                           : 0;
       minus_zero_[odd] = kGoesThroughF32 ? kPowerInF32 + zero : (0x8000 + power(odd) + (zero << place(odd))) * kBoth;
       minus_fraction_[odd] = twice(stored, odd) ^ 0x8000 * kBoth;
-      zero_[odd] = Weights::kZeros == Zeros::kFractional ? widen(Half{u16(stored >> 16 * odd)})
-                                                         : float_of_bits(kPowerInF32 + zero) - 0x1p23F;
+      zero_[odd] = Weights::kZeros == Zeros::kFractional
+                       ? widen(Half{u16(stored >> 16 * odd)})
+                       : float_of_bits(__byte_perm(wholes, kPowerInF32, 0x7440 + odd)) - 0x1p23F;
     }
   }
 
@@ -90,24 +92,30 @@ class Dequantizer {
     }
   }
 
-  // The codes with no arithmetic at all: subnormals in f16, and 128 more in bf16. centred_sum makes up for that.
+  // The codes with no arithmetic at all: subnormals in f16, and 128 more in bf16. In f16 an even channel takes the
+  // whole byte, the odd one's nibble too, which saves a shift. centre_sums makes up for all that.
   static constexpr bool kHasBareCodes = !kGoesThroughF32 && !Weights::kIsFloat;
   static BRAZE_FN void bare(u32 (&a)[4], const Codes& codes, int step) {
     BRAZE_LANES(4) {
       const int odd = lane % 2;
-      if constexpr (kBits == 4) {
-        const u32 word = codes.word(step) >> (4 * lane - place(odd));
-        a[lane] = kIsF16 ? word & (0xF << place(odd)) * kBoth : mask_into(word, 0xF * kBoth, power(odd) * kBoth);
-      } else {
+      if constexpr (kBits == 8) {
         a[lane] = __byte_perm(codes.word(2 * step + lane / 2), 0, 0x4240 + odd * 0x0101);
+      } else if constexpr (kIsF16) {
+        a[lane] = odd ? a[lane - 1] & 0xF0 * kBoth : __byte_perm(codes.word(step), 0, 0x4240 + lane / 2 * 0x0101);
+      } else {
+        a[lane] = mask_into(codes.word(step) >> 4 * lane, 0xF * kBoth, power(odd) * kBoth);
       }
     }
   }
 
-  // The sum of (code - zero) * x, from those of bare codes times x and of x alone.
-  BRAZE_FN f32 centred_sum(int odd, f32 of_bare_codes, f32 of_x) const {
-    if constexpr (!kIsF16) return of_bare_codes - (128 + zero_[odd]) * of_x;
-    return of_bare_codes * (0x1p24F / (1 << place(odd))) - zero_[odd] * of_x;
+  // From a fragment of the sums of bare codes times x, and one of those of x alone, to the sums of (code - zero) * x.
+  BRAZE_FN void centre_sums(f32 (&sums)[4], const f32 (&of_x)[4]) const {
+    BRAZE_LANES(4) {
+      const int odd = lane / 2;
+      if (kIsF16 && kBits == 4 && !odd) sums[lane] -= sums[lane + 2];
+      sums[lane] = kIsF16 ? sums[lane] * (0x1p24F / (1 << place(odd))) - zero_[odd] * of_x[lane % 2]
+                          : sums[lane] - (128 + zero_[odd]) * of_x[lane % 2];
+    }
   }
 
   BRAZE_FN void apply_scales(u32 (&a)[4]) const {

@@ -1,16 +1,15 @@
 // The GEMV: matmul for up to eight rows, where all that counts is to keep the weights coming.
 //
 // A block takes kStrips strips of channels and holds the rows whole in shared memory, so the region's prologue can
-// write them there. Its warps, and those of the kSplit blocks of its cluster, take slices of K in turn. Each streams
-// its weights through a ring of its own and meets no barrier until the parts are added, in a fixed order. The rings
-// fill before the launch before this one has ended. In a grouped matmul a block has one row, and its group's weights.
+// write them there. Its warps, and those of the kSplit blocks of its cluster, take slices of K in turn, and their parts
+// are added in a fixed order. The weights come through rings, which fill before the launch before this one has ended.
+// In a grouped matmul a block has one row, and its group's weights.
 //
-// A loader, one for each weight format, says how one warp brings a unit in and multiplies it. Strips past its block's
-// own are not loaded, and their sums mean nothing.
+// A loader, one for each weight format, says how a unit is brought in and multiplied. Strips past its block's own are
+// not loaded, and their sums mean nothing.
 #pragma once
 
-#include "braze/backends/native/kernels/common/tiles.cuh"
-#include "braze/backends/native/kernels/gemm/gemv_configs.h"
+#include "braze/backends/native/kernels/gemm/gemv_rings.cuh"
 #include "braze/backends/native/kernels/gemm/streaming_copies.cuh"
 #include "braze/backends/native/kernels/reduction/row_reduce.cuh"
 
@@ -42,7 +41,7 @@ class Gemv {
   static constexpr int kThreads = T.threads(), kWarps = T.warps, kSplit = T.split_k;
   static constexpr int kRows = T.rows, kStrips = T.strips, kChannels = kStrips * kStripChannels;
   static constexpr int kSlices = T.slices, kRowStride = T.row_stride(kUnit);
-  static constexpr int kRingUnits = T.ring_units, kRingBytes = T.ring_bytes(kUnit);
+  static constexpr int kRingBytes = T.ring_bytes(kUnit);
   static constexpr int kLanes = Region::kLanes, kVectorsPerRow = kChannels / kLanes;
   static constexpr int kVectorsEach = ceil_div(kRows * kVectorsPerRow, kThreads* kSplit);
   static constexpr int kThreadsPerRow = T.threads_per_row();
@@ -50,7 +49,7 @@ class Gemv {
   using Sums = f32[kStrips][4];
 
  public:
-  BRAZE_FN Gemv(const Region& region, char* shared) : region_(region), shared_(shared) {
+  BRAZE_FN Gemv(const Region& region, u32 shared) : region_(region), shared_(shared) {
     constexpr u32 kTiles = T.channel_tiles;
     const u64 all_strips = ceil_div(region.columns(), kStripChannels);
     first_strip_ = tile() * all_strips / kTiles;
@@ -59,64 +58,52 @@ class Gemv {
     rows_ = op::min<i64>(region.rows() - first_row_, kRows);
   }
 
-  BRAZE_FN void run() const {
-    constexpr int kSliceStride = kWarps * kSplit;
-    const int first_slice = rank() * kWarps + warp();
-    Loader loader(region_, own_group() * (region_.columns() / kStripChannels) + first_strip_, strips_);
-    // A unit is one strip of one slice. They are numbered in the order in which this warp takes them.
-    const auto start_loading = [&](int place, int slice, int unit) BRAZE_INLINE {
-      slice += unit / kStrips * kSliceStride;
-      loader.start_loading(ring(warp()) + place * kUnit.bytes, slice, unit % kStrips, slice < kSlices);
-      cp_async_commit();
-    };
-    stage_rows([&]() BRAZE_INLINE {
-      BRAZE_UNROLL for (int unit = 0; unit < T.early_units; ++unit) start_loading(unit, first_slice, unit);
-      pdl_wait();
-    });
-    BRAZE_UNROLL for (int unit = T.early_units; unit < kRingUnits - 1; ++unit) {
-      start_loading(unit, first_slice, unit);
+  BRAZE_FN void run(const TensorMap* maps) const {
+    const GemvShare share{int(own_group() * (region_.columns() / kStripChannels) + first_strip_), strips_,
+                          rank() * kWarps + warp()};
+    if constexpr (T.has_producer) {
+      BlockRing<C, Loader> ring(region_, shared_, share);
+      if (ring.start(maps)) consume(ring, share.first_slice);
+    } else {
+      WarpRings<C, Loader> rings(region_, shared_, share);
+      consume(rings, share.first_slice);
     }
+  }
+
+ private:
+  BRAZE_FN void consume(auto& rings, int first_slice) const {
+    stage_rows([&]() BRAZE_INLINE { rings.wait_for_launch(); });
+    rings.fill();
     typename Region::Fetched fetched[kVectorsEach];
     BRAZE_LANES(kVectorsEach) {
       const int vector = own_vector(lane);
       fetched[lane] = region_.fetch(0, first_row_ + op::min(vector / kVectorsPerRow, rows_ - 1),
                                     op::min(column_vector(vector), region_.columns() / kLanes - 1));
     }
-    __syncthreads();
+    sync();
 
-    // The shuffle hides its value, so that each strip keeps a branch of its own. In straight code the assembler waits
-    // for all the strips before it multiplies the first, and runs out of registers.
-    const int strips = shuffle(strips_, 0);
     Sums sums = {};
-    int place = 0;
-    int spare = kRingUnits - 1;
-    _Pragma("unroll 1") for (int slice = first_slice; slice < kSlices; slice += kSliceStride) {
-      const auto tokens = Loader::tokens(staged(0) + slice * kUnit.depth, kRowStride, rows_);
+    _Pragma("unroll 1") for (int slice = first_slice; rings.has_turn(slice); slice += kWarps * kSplit) {
+      typename Loader::Tokens tokens{{staged(0) + op::min(slice, kSlices - 1) * kUnit.depth, kRowStride, rows_}};
       BRAZE_UNROLL for (int strip = 0; strip < kStrips; ++strip) {
-        cp_async_wait<kRingUnits - 2>();
-        __syncwarp();
-        start_loading(spare, slice, strip + kRingUnits - 1);
-        if (strip < strips) Loader::multiply(sums[strip], ring(warp()) + place * kUnit.bytes, tokens);
-        spare = place;
-        place = next_stage<kRingUnits>(place);
+        rings.take(slice, strip,
+                   [&](u32 stage) BRAZE_INLINE { Loader::multiply(sums[strip], stage, slice, tokens, strip == 0); });
       }
     }
-    cp_async_wait<0>();
-    __syncwarp();
+    rings.drain();
     write_partials(sums);
-    kSplit > 1 ? cluster_sync() : __syncthreads();
+    kSplit > 1 ? cluster_sync() : sync();
     finish(fetched);
     // No block may leave while another can still read its sums.
     if constexpr (kSplit > 1) cluster_sync();
   }
 
- private:
+  static BRAZE_FN void sync() { T.has_producer ? named_barrier_sync<kThreads>(1) : __syncthreads(); }
   static BRAZE_FN int rank() { return blockIdx.x % kSplit; }
   static BRAZE_FN u32 tile() { return blockIdx.x / kSplit % u32(T.channel_tiles); }
   static BRAZE_FN int warp() { return threadIdx.x / kWarpSize; }
-  BRAZE_FN char* ring(int of_warp) const { return shared_ + of_warp * kRingBytes; }
-  BRAZE_FN Half* staged(int row) const { return reinterpret_cast<Half*>(ring(kWarps)) + row * kRowStride; }
-  BRAZE_FN f32* partials(int of_warp) const { return reinterpret_cast<f32*>(ring(of_warp)); }
+  BRAZE_FN Half* staged(int row) const { return in_smem<Half>(shared_ + kWarps * kRingBytes) + row * kRowStride; }
+  BRAZE_FN f32* partials(int of_warp) const { return in_smem<f32>(shared_ + of_warp * kRingBytes); }
 
   // How many groups end before the block's row. Unless the ends are known to be there, it waits for them before it lets
   // the next launch start, to which they are then known to be.
@@ -142,7 +129,7 @@ class Gemv {
   }
 
   template <class Begin>
-  struct PrologueRow : SharedRow<RowReduceConfig{kThreads, kThreadsPerRow, T.prologue_slots}> {
+  struct PrologueRow : SharedRow<RowReduceConfig{kThreads, kThreadsPerRow, T.prologue_slots}, T.has_producer> {
     const Begin& begin;
   };
 
@@ -177,11 +164,8 @@ class Gemv {
     BRAZE_UNROLL for (int odd = 0; odd < op::min(kRows, 2); ++odd) {
       const int row = threadIdx.x % 4 * 2 + odd;
       if (row >= rows_) break;
-      f32* mine = partials(warp()) + row * kChannels + threadIdx.x % kWarpSize / 4 * 2;
-      BRAZE_UNROLL for (int strip = 0; strip < kStrips; ++strip) {
-        const f32 pair[] = {sums[strip][odd], sums[strip][2 + odd]};
-        store<2, 2>(mine + strip * kStripChannels, pair);
-      }
+      f32* mine = partials(warp()) + row * kChannels;
+      BRAZE_LANES(kStrips) Loader::write(mine + lane * kStripChannels, sums[lane][odd], sums[lane][2 + odd]);
     }
   }
 
@@ -203,7 +187,7 @@ class Gemv {
   }
 
   const Region& region_;
-  char* shared_;
+  u32 shared_;
   int first_strip_;
   int strips_;
   i64 first_row_;
@@ -211,9 +195,10 @@ class Gemv {
 };
 
 template <template <auto, class> class Loader, auto C, class Region>
-BRAZE_FN void gemv(const Region& region) {
+BRAZE_FN void gemv(const Region& region, const TensorMap* maps) {
   extern __shared__ __align__(128) char shared[];
-  Gemv<C, Region, Loader<C, Region>>(region, shared).run();
+  const u32 start = shared_address(shared);
+  Gemv<C, Region, Loader<C, Region>>(region, C.tiling.has_producer ? align_for_swizzle(start) : start).run(maps);
 }
 
 }  // namespace braze

@@ -5,8 +5,7 @@
 
 namespace braze {
 
-// A unit is a swizzled tile with the even channels in its first eight rows, so that a
-// lane has two neighbours, as it has of packed weights.
+// A unit is a swizzled tile.
 template <auto C, class Region>
 class GemvDenseLoader {
   using Half = typename Region::Operand;
@@ -14,6 +13,8 @@ class GemvDenseLoader {
   using Tile = SwizzledTile<kStripChannels, kDepth>;
 
  public:
+  struct Tokens : TokenFragments<kDepth> {};
+
   BRAZE_FN GemvDenseLoader(const Region& region, int first_strip, int strips)
       : weights_(from(transposed(region.right(0)), first_strip * kStripChannels + me() / 8, me() % 8 * 8)),
         channels_(op::min<i64>(region.columns() * larger(Region::kGroups, 1) - first_strip * kStripChannels,
@@ -21,24 +22,32 @@ class GemvDenseLoader {
                   me() / 8),
         depth_(region.depth() - me() % 8 * 8) {}
 
-  BRAZE_FN void start_loading(char* unit, int slice, int strip, bool exists) const {
+  BRAZE_FN void start_loading(u32 unit, int slice, int strip, bool exists) const {
     BRAZE_UNROLL for (int first = 0; first < kStripChannels; first += 4) {
       const int channel = strip * kStripChannels + first;
-      const u32 to = Tile{shared_address(unit)}.at(me() / 8 % 2 * 8 + me() / 16 + first / 2, me() % 8 * 8);
+      const u32 to = Tile{unit}.at(first + me() / 8, me() % 8 * 8);
       copies_.start(to, weights_.at(channel, slice * kDepth), exists && channel < channels_ && slice * kDepth < depth_);
     }
   }
 
-  static BRAZE_FN TokenFragments<kDepth> tokens(const Half* slice, int row_stride, int rows) {
-    return {slice, row_stride, rows};
+  static BRAZE_FN void load_stage(u32 stage, const TensorMap* maps, Mbarrier full, int first_slice, int strip) {
+    full.arrive_expecting(C.tiling.warps * Tile::kBytes);
+    StreamingCopies().start(stage, maps[0], full, 0, strip * kStripChannels, first_slice);
   }
 
-  static BRAZE_FN void multiply(f32 (&sums)[4], const char* unit, const TokenFragments<kDepth>& tokens) {
+  static BRAZE_FN void multiply(f32 (&sums)[4], u32 stage, int /*slice*/, const Tokens& tokens, bool /*is_first*/) {
+    const Tile unit{stage + own_unit<C.tiling>() * Tile::kBytes};
     BRAZE_LANES(kDepth / 16) {
       u32 a[4];
-      ldmatrix(a, Tile{shared_address(unit)}.at(me() % 16, lane * 16 + me() / 16 * 8));
+      ldmatrix(a, unit.at(me() % 16, lane * 16 + me() / 16 * 8));
       tokens.template multiply<Half>(sums, a, lane);
     }
+  }
+
+  // Puts a lane's two sums in their places among the strip's.
+  static BRAZE_FN void write(f32* strip, f32 first, f32 second) {
+    strip[me() / 4] = first;
+    strip[me() / 4 + 8] = second;
   }
 
  private:
@@ -52,8 +61,8 @@ class GemvDenseLoader {
 };
 
 template <GemvDenseConfig C, class Region>
-BRAZE_FN void skeleton(const Region& region) {
-  gemv<GemvDenseLoader, C>(region);
+BRAZE_FN void skeleton(const Region& region, const TensorMap* maps = nullptr) {
+  gemv<GemvDenseLoader, C>(region, maps);
 }
 
 }  // namespace braze

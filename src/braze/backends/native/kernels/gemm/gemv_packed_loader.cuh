@@ -17,72 +17,84 @@ class GemvPackedLoader {
   static constexpr int kDepth = C.unit().depth;
   static constexpr int kChunks = kDepth / kChunkDepth, kChunkBytes = C.format.code_bytes();
   static constexpr int kRuns = C.format.groups_in(kDepth), kRunSteps = kDepth / 16 / kRuns;
-  // A group's scales and then its zeros follow the codes, in pieces of 16 bytes that a lane each copies.
-  static constexpr int kScalePieces = C.format.scales_bytes() / 16, kZeroPieces = C.format.zeros_bytes() / 16;
-  static constexpr int kGroupPieces = kScalePieces + kZeroPieces;
+  static constexpr int kScaleBytes = C.format.scales_bytes(), kZeroBytes = C.format.zeros_bytes();
+  static constexpr u32 kGroupSlices = ceil_div(Weights::kGroup, kSlabDepth);
+  // A stage has its units' codes, then their groups' scales, and then their zeros.
+  static constexpr int kUnits = C.tiling.stage_units(), kScalesStart = kUnits * kChunks * kChunkBytes;
+  static constexpr int kZerosStart = kScalesStart + kUnits * kRuns * kScaleBytes;
+  // With cp.async, a lane copies each piece of 16 bytes of those.
+  static constexpr int kScalePieces = kScaleBytes / 16, kAllScalePieces = kRuns * kScalePieces;
+  static constexpr int kZeroPieces = kZeroBytes / 16;
   static_assert(C.format.template describes<Weights>());
 
  public:
   BRAZE_FN GemvPackedLoader(const Region& region, int first_strip, int strips) {
     const Weights weights = region.right(0);
-    const int piece = me() % kGroupPieces;
-    const i64 first = weights.offset_of(me() / kGroupPieces, first_strip * kStripChannels);
+    const bool has_scales = kZeroPieces == 0 || me() < kAllScalePieces;
+    const int pieces = has_scales ? kScalePieces : kZeroPieces, piece = has_scales ? me() : me() - kAllScalePieces;
+    const i64 first = weights.offset_of(piece / pieces, first_strip * kStripChannels);
+    const void* group = has_scales ? static_cast<const void*>(weights.scales + first) : weights.zeros + first;
     codes_ = reinterpret_cast<const char*>(weights.chunk_at(0, first_strip)) + me() * 16;
-    piece_ = piece < kScalePieces ? reinterpret_cast<const char*>(weights.scales + first) + piece * 16
-                                  : reinterpret_cast<const char*>(weights.zeros + first) + (piece - kScalePieces) * 16;
-    piece_stride_ = kStripChannels * (piece < kScalePieces ? sizeof(Half) : sizeof(Zero));
+    piece_ = static_cast<const char*>(group) + piece % pieces * 16;
+    piece_stride_ = pieces * 16;
     all_strips_ = weights.strips;
     strips_ = strips;
   }
 
-  BRAZE_FN void start_loading(char* unit, int slice, int strip, bool exists) const {
+  BRAZE_FN void start_loading(u32 unit, int slice, int strip, bool exists) const {
     exists &= strip < strips_;
-    const u32 to = shared_address(unit) + me() * 16;
+    const u32 to = unit + me() * 16;
     BRAZE_UNROLL for (int chunk = 0; chunk < kChunks; ++chunk) {
       const char* from = chunk_at(slice, chunk) + strip * kChunkBytes;
       BRAZE_UNROLL for (int byte = 0; byte < kChunkBytes; byte += kWarpSize * 16) {
         copies_.start_if(exists, to + chunk * kChunkBytes + byte, from + byte);
       }
     }
-    const u32 group = u32(slice * kRuns) / u32(ceil_div(Weights::kGroup, kSlabDepth));
-    const u32 stride = kZeroPieces == 0 ? kStripChannels * sizeof(Half) : piece_stride_;
-    copies_.start_if(exists && me() < kRuns * kGroupPieces, to + kChunks * kChunkBytes,
-                     piece_ + u64(group * all_strips_) * stride + strip * stride);
+    const u32 group = slice * kRuns / kGroupSlices;
+    copies_.start_if(exists && me() < kRuns * (kScalePieces + kZeroPieces), to + kScalesStart,
+                     piece_ + u64(group * all_strips_) * piece_stride_ + strip * piece_stride_);
   }
 
-  // With each run's sum, for the lane's two rows.
+  // Neighbouring blocks' scales and zeros share lines of L2, so they aren't the first to leave it.
+  static BRAZE_FN void load_stage(u32 stage, const TensorMap* maps, Mbarrier full, int first_slice, int strip) {
+    constexpr int kGroups = C.stage_groups();
+    const int first_group = first_slice * kRuns / kGroupSlices;
+    full.arrive_expecting(kScalesStart + kGroups * (kScaleBytes + kZeroBytes));
+    StreamingCopies().start(stage, maps[0], full, 0, strip, first_slice * kChunks);
+    tma_load<1>(stage + kScalesStart, maps[1], full, 0, strip, first_group);
+    if constexpr (kZeroBytes > 0) tma_load<1>(stage + kZerosStart, maps[2], full, 0, strip, first_group);
+  }
+
   struct Tokens : TokenFragments<kDepth> {
-    f32 sums[kRuns][4];
+    f32 sums[kRuns][4] = {};  // of each run, for the lane's two rows
   };
 
-  static BRAZE_FN Tokens tokens(const Half* slice, int row_stride, int rows) {
-    Tokens fragments{{slice, row_stride, rows}, {}};
+  // The slice's first strip also adds the tokens up, in the gaps of its own chain of products.
+  static BRAZE_FN void multiply(f32 (&sums)[4], u32 stage, int slice, Tokens& tokens, bool is_first) {
+    const u32 unit = own_unit<C.tiling>();
+    const u32 first_group = kGroupSlices > 1 ? slice / kGroupSlices - (slice - unit) / kGroupSlices : unit * kRuns;
     const u32 one = to_half2<Half>(1, 1);
-    const u32 ones[] = {one, one, one, one};
-    BRAZE_LANES(kDepth / 16) fragments.template multiply<Half>(fragments.sums[lane / kRunSteps], ones, lane);
-    return fragments;
-  }
-
-  static BRAZE_FN void multiply(f32 (&sums)[4], const char* unit, const Tokens& tokens) {
     typename Group::Codes codes[kChunks];
-    BRAZE_LANES(kChunks) codes[lane] = Group::Codes::at(unit + lane * kChunkBytes);
+    BRAZE_LANES(kChunks) codes[lane] = Group::Codes::at(in_smem<char>(stage + (unit * kChunks + lane) * kChunkBytes));
     BRAZE_UNROLL for (int run = 0; run < kRuns; ++run) {
-      const char* scales = unit + kChunks * kChunkBytes + run * kGroupPieces * 16;
-      const Group group(reinterpret_cast<const Half*>(scales),
-                        reinterpret_cast<const Zero*>(scales + kScalePieces * 16));
-      // Two chains of products, since a chain's length is latency.
-      f32 chains[2][4] = {};
+      const Group group(in_smem<Half>(stage + kScalesStart + (first_group + run) * kScaleBytes),
+                        in_smem<Zero>(stage + kZerosStart + (first_group + run) * kZeroBytes));
+      f32 products[4] = {};
       BRAZE_UNROLL for (int step = run * kRunSteps; step < (run + 1) * kRunSteps; ++step) {
         u32 a[4];
         Group::kHasBareCodes ? Group::bare(a, codes[step / 4], step % 4) : group.centred(a, codes[step / 4], step % 4);
-        tokens.template multiply<Half>(chains[kRunSteps > 4 ? step % 2 : 0], a, step);
+        tokens.template multiply<Half>(products, a, step);
+        if (is_first) tokens.template multiply<Half>(tokens.sums[run], {one, one, one, one}, step);
       }
-      BRAZE_LANES(4) {
-        f32 sum = kRunSteps > 4 ? chains[0][lane] + chains[1][lane] : chains[0][lane];
-        if constexpr (Group::kHasBareCodes) sum = group.centred_sum(lane / 2, sum, tokens.sums[run][lane % 2]);
-        sums[lane] += group.scale(lane / 2) * sum;
-      }
+      if constexpr (Group::kHasBareCodes) group.centre_sums(products, tokens.sums[run]);
+      BRAZE_LANES(4) sums[lane] += group.scale(lane / 2) * products[lane];
     }
+  }
+
+  // Puts a lane's two sums in their places among the strip's.
+  static BRAZE_FN void write(f32* strip, f32 first, f32 second) {
+    const f32 pair[] = {first, second};
+    store<2, 2>(strip + me() / 4 * 2, pair);
   }
 
  private:
@@ -100,8 +112,8 @@ class GemvPackedLoader {
 };
 
 template <GemvPackedConfig C, class Region>
-BRAZE_FN void skeleton(const Region& region) {
-  gemv<GemvPackedLoader, C>(region);
+BRAZE_FN void skeleton(const Region& region, const TensorMap* maps = nullptr) {
+  gemv<GemvPackedLoader, C>(region, maps);
 }
 
 }  // namespace braze

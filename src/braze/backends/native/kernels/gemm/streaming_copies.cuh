@@ -1,7 +1,7 @@
-// cp.async for bytes that a run reads once. They are the first to leave L2, which then keeps all else.
+// Copies of bytes that a run reads once. They are the first to leave L2, which then keeps all else.
 #pragma once
 
-#include "braze/backends/native/kernels/common/platform.cuh"
+#include "braze/backends/native/kernels/common/tma.cuh"
 
 namespace braze {
 
@@ -24,6 +24,15 @@ class StreamingCopies {
         "{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %3; }" ::"r"(
             to),
         "l"(from), "r"(int(wanted)), "l"(policy_)
+        : "memory");
+  }
+
+  // As tma_load.
+  BRAZE_FN void start(u32 to, const TensorMap& map, Mbarrier arrived, int x0, int x1, int x2) const {
+    asm volatile(
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+        " [%0], [%1, {%4, %5, %6}], [%2], %3;" ::"r"(to),
+        "l"(&map), "r"(arrived.address), "l"(policy_), "r"(x0), "r"(x1), "r"(x2)
         : "memory");
   }
 

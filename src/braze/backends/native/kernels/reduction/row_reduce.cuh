@@ -8,7 +8,8 @@
 
 namespace braze {
 
-template <RowReduceConfig C>
+// With kHasOtherThreads, the block has more than C.threads, and the others take no part.
+template <RowReduceConfig C, bool kHasOtherThreads = false>
 struct SharedRow {
   static constexpr int kThreads = C.threads_per_row;
   static constexpr int kBlocks = C.blocks_per_row();
@@ -53,7 +54,7 @@ struct SharedRow {
       const int warp = threadIdx.x / kWarpSize;
       const T of_warp = fold_lanes<Fold<T>, kWarpSize>(mine.value);
       if (threadIdx.x % kWarpSize == 0) of_warps[buffer][warp] = of_warp;
-      __syncthreads();
+      kHasOtherThreads ? named_barrier_sync<C.threads>(1) : __syncthreads();
       const T of_block = fold_lanes<Fold<T>, kWarps>(of_warps[buffer][warp / kWarps * kWarps + threadIdx.x % kWarps]);
       if constexpr (kBlocks == 1) {
         return of_block;
