@@ -35,9 +35,10 @@ struct GemvTiling {
   // Shared memory has the rings, which the warps' partial sums take over, then the rows, then a producer's mbarriers.
   constexpr int partial_bytes() const { return rows * strips * kStripChannels * kFloatBytes; }
   constexpr int ring_bytes(GemvUnit unit) const { return ring_units * unit.bytes; }
+  constexpr int rings_bytes(GemvUnit unit) const { return warps * ring_bytes(unit); }
   constexpr long long row_stride(GemvUnit unit) const { return slices * unit.depth + 8; }
   constexpr long long rows_bytes(GemvUnit unit) const { return rows * row_stride(unit) * kHalfBytes; }
-  constexpr long long mbarriers_start(GemvUnit unit) const { return warps * ring_bytes(unit) + rows_bytes(unit); }
+  constexpr long long mbarriers_start(GemvUnit unit) const { return rings_bytes(unit) + rows_bytes(unit); }
   constexpr long long smem_bytes(GemvUnit unit) const {
     return mbarriers_start(unit) + (has_producer ? 2 * ring_units * kMbarrierBytes + kSwizzleAlignment : 0);
   }
