@@ -6,6 +6,7 @@
 #include <cmath>
 #include <numeric>
 #include <random>
+#include <set>
 
 #include "braze/fusion/fusion.h"
 #include "braze/graph/composite.h"
@@ -259,6 +260,20 @@ TEST_P(AttentionKernels, EveryCandidateMatchesFloat64AndAppendsOnlyItsTokens) {
     if (of.form == Form::kPaged) example.check_cache(buffers.front());
     expect_near(buffers.back(), example.result, bound);
   });
+}
+
+TEST(DecodeAttention, ClustersThatLeaveSmsIdleHaveTheDeepestRings) {
+  const auto rings_of_clusters = [](int64_t key_heads) {
+    const FusedGraph fused = fuse(Example({"", Form::kPaged, DType::kF16, 32, key_heads, 128, {{1, 31}}}).graph());
+    std::set<std::string> rings;
+    for (const Candidate& candidate : own_candidates(fused.regions[0].region, target_named("sm_90"))) {
+      const size_t end = candidate.name.find(", keys over");
+      if (end != std::string::npos) rings.insert(candidate.name.substr(0, end));
+    }
+    return rings;
+  };
+  EXPECT_EQ(rings_of_clusters(8), std::set<std::string>{"decode_attention 8 warps, 2 stages"});
+  EXPECT_EQ(rings_of_clusters(32).size(), 3);
 }
 
 INSTANTIATE_TEST_SUITE_P(, AttentionKernels, testing::Combine(testing::Bool(), testing::ValuesIn(cases())),

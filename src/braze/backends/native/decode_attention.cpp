@@ -55,6 +55,12 @@ class DecodePlanner {
     return sizes;
   }
 
+  // Whether clusters of this size leave much of the card idle, in the bucket's smallest step.
+  bool leaves_sms_idle(int cluster) const {
+    const double blocks = std::ceil(workload_(region_.sequences()) / 2) * static_cast<double>(groups()) * cluster;
+    return cluster > 0 && 4 * blocks < 3 * workload_.target.sm_count;
+  }
+
   // The blocks for each group of a sequence that would fill the card, or as many as a cluster has.
   int filling_cluster(double sequences) const {
     const double room = workload_.target.sm_count / (sequences * static_cast<double>(groups()));
@@ -184,11 +190,14 @@ std::vector<Candidate> decode_attentions(const Region& region, const Workload& w
   const DecodePlanner planner(region, workload, 1);
   std::vector<Candidate> candidates;
   const auto add = [&](int warps, int stages, int cluster) {
-    if (std::optional<Candidate> fits = planner.candidate(warps, stages, cluster))
-      candidates.push_back(std::move(*fits));
+    std::optional<Candidate> fits = planner.candidate(warps, stages, cluster);
+    if (fits) candidates.push_back(std::move(*fits));
+    return fits.has_value();
   };
   if (is_crowded && !region.has_fp8_cache()) add(4, 1, 0);
   for (const int cluster : is_crowded ? std::vector<int>() : planner.clusters()) {
+    // So few blocks need the deepest rings to read a long context at memory's rate. The typical one can't show that.
+    if (planner.leaves_sms_idle(cluster) && add(8, 2, cluster)) continue;
     for (const auto& [warps, stages] : {std::pair{8, 1}, {4, 2}, cluster == 0 ? std::pair{4, 1} : std::pair{8, 2}})
       add(warps, stages, cluster);
   }
