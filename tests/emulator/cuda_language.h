@@ -62,10 +62,6 @@ inline unsigned __ballot_sync(unsigned, bool holds) {
 }
 inline bool __all_sync(unsigned mask, bool holds) { return __ballot_sync(mask, !holds) == 0; }
 template <class T>
-void __match_all_sync(unsigned mask, T value, int* agree) {
-  *agree = __all_sync(mask, emulated_word(value) == emulated_word(__shfl_sync(mask, value, 0)));
-}
-template <class T>
 T __reduce_max_sync(unsigned, T value) {
   return emulated_fold(value, [](T a, T b) { return a < b ? b : a; });
 }

@@ -318,21 +318,6 @@ def test_skipping_masked_tiles_changes_nothing(target):
             assert relative_error(got[sequence, rows], want[sequence, rows]) < 2e-3
 
 
-@pytest.mark.parametrize("keys", [256, 400])
-@pytest.mark.kernels
-def test_a_mask_of_keys_may_change_at_any_key(target, keys):
-    """Runs of 32 keys with one value take a shorter way on a GPU."""
-    sketch = attention(np.float32, 64, masking=padding(-10_000))
-    inputs = feed(sketch, 6, 70, keys)
-    key = np.arange(keys)
-    keep = [key >= 0, key < 31, key < 160, key >= 97, key != 127, key // 32 % 2 == 1]
-    inputs["keep"][:] = np.array(keep)[:, None, None]
-    want = reference(inputs, change=lambda scores: scores + np.where(inputs["keep"], 0, -10_000))
-    got = sketch.compile(target, precision="f16").run(inputs)["y"]
-    for sequence in range(len(keep)):
-        assert relative_error(got[sequence], want[sequence]) < 2e-3
-
-
 @pytest.mark.kernels
 def test_masked_tiles_are_not_read(gpu):
     sketch = attention(np.float32, 64, masking=padding(-np.inf))
@@ -346,18 +331,17 @@ def test_masked_tiles_are_not_read(gpu):
 
 
 @pytest.mark.parametrize(
-    ("masking", "softmax", "hides", "is_of_keys"),
+    ("masking", "softmax", "hides"),
     [
-        (None, plain_softmax, False, False),
-        (padding(LOWEST), plain_softmax, True, True),
-        (window_and_padding, plain_softmax, True, False),
-        (window_and_padding, masked_softmax, True, False),
-        (selection, masked_softmax, True, True),
+        (None, plain_softmax, False),
+        (padding(LOWEST), plain_softmax, True),
+        (window_and_padding, plain_softmax, True),
+        (window_and_padding, masked_softmax, True),
+        (selection, masked_softmax, True),
     ],
 )
-def test_masks_are_seen_through(cuda_build, tmp_path, masking, softmax, hides, is_of_keys):
+def test_masks_are_seen_through(cuda_build, tmp_path, masking, softmax, hides):
     sketch = attention(np.float32, 64, masking=masking, softmax=softmax)
     sketch.compile("sm_80", precision="f16", dims={"batch": 1, "queries": 256, "keys": 256}, dump=tmp_path)
     (kernel,) = tmp_path.glob("kernels/flash_attention*")
     assert f"kHidesKeys = {str(hides).lower()}" in kernel.read_text()
-    assert f"kHasKeyMask = {str(is_of_keys).lower()}" in kernel.read_text()

@@ -105,30 +105,6 @@ void write_scores(KernelWriter& writer) {
   writer.add_member(fmt::format("  BRAZE_FN Accumulator sink(i64 i0) const {{\n{}    return {};\n  }}\n", loads, sink));
 }
 
-void write_key_mask(KernelWriter& writer) {
-  constexpr int kQuery = 1, kKey = 2;
-  const Attention& attention = writer.region().attention();
-  std::vector<int> terms;
-  bool are_plain_loads = true;
-  for (int id = 0; const Instruction& instruction : attention.score) {
-    const Dim* expression = instruction.expression();
-    if (expression != nullptr && expression->uses_index(kKey)) {
-      terms.push_back(id);
-      are_plain_loads &= instruction.is<Load>() && instruction.operands.empty() && !expression->uses_index(kQuery);
-    }
-    are_plain_loads &= !instruction.is<CheckIndex>();
-    ++id;
-  }
-  const bool has_mask = are_plain_loads && !terms.empty();
-  writer.add_member(fmt::format("  static constexpr bool kHasKeyMask = {};\n", has_mask));
-  if (!has_mask) return;
-  ProgramPrinter printer(writer, attention.score, kKey, attention.keys, 1);
-  std::string statements = printer.statements(needed_by(attention.score, terms), "    ");
-  for (const int id : terms) statements += fmt::format("    take({});\n", printer.value(id));
-  writer.add_member(fmt::format(
-      "  BRAZE_FN void for_each_key_term(i64 i0, i64 i2, const auto& take) const {{\n{}  }}\n", statements));
-}
-
 std::vector<Matrix> attention_matrices(const Region& region) {
   if (region.paged() == nullptr) return region.matrices();
   const Dim head = Dim::index(0, region.domain[0]) * region.domain[1] * region.depth();

@@ -29,10 +29,6 @@ void write_result_address(KernelWriter& writer);
 // the key alone, comparisons of positions, and any logic over those.
 void write_hidden_keys(KernelWriter& writer);
 
-// kHasKeyMask: whether the score knows its key only through loads that don't depend on the query. If so,
-// for_each_key_term(i0, i2, take) gives `take` each of those, and keys that agree in all of them are scored alike.
-void write_key_mask(KernelWriter& writer);
-
 // For pages: kNewLanes, and query(), key() and value(), each of (i0, i1, i2, f32* vector).
 void write_new_tokens(KernelWriter& writer);
 int new_token_lanes(const Region& region);

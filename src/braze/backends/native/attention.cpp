@@ -140,7 +140,6 @@ Candidate tiled_attention(KernelWriter& writer, const Workload& workload, const 
   const Region& region = writer.region();
   write_attention(writer, widest_vector(region.body, region.domain[2], 4));
   write_hidden_keys(writer);
-  write_key_mask(writer);
   call.blocks = region.domain[0] * tiles.column_parts * query_tiles(region, tiles.queries);
 
   TileCounts counts = count_tiles(region, workload, tiles.queries, tiles.keys);

@@ -29,7 +29,6 @@ class TileScores {
       return head_.score(query(i / 2), i64(key) + (tile * 8 + i % 2), scores[tile][i]);
     };
     if (first_key >= clear_begin_ && first_key + kTiles * 8 <= clear_end_) {
-      if constexpr (Region::kHasKeyMask) return apply_in_runs(scores, first_key, score_of);
       BRAZE_UNROLL for (int tile = 0; tile < kTiles; ++tile) {
         BRAZE_LANES(4) scores[tile][lane] = score_of(tile, lane);
       }
@@ -48,34 +47,6 @@ class TileScores {
   }
 
  private:
-  // A padding mask seldom changes within a run of 32 keys. Then one load of it serves a thread in place of eight.
-  template <int kTiles>
-  BRAZE_FN void apply_in_runs(f32 (&scores)[kTiles][4], int first_key, const auto& score_of) const {
-    constexpr int kRunTiles = kWarpSize / 8, kRuns = ceil_div(kTiles, kRunTiles);
-    const auto own_key = [&](int run) BRAZE_INLINE {
-      return i64(first_key + int(threadIdx.x % op::min(kWarpSize, 8 * kTiles - run * kWarpSize))) + run * kWarpSize;
-    };
-    bool is_even[kRuns];
-    BRAZE_LANES(kRuns) {
-      is_even[lane] = true;
-      head_.region.for_each_key_term(head_.batch, own_key(lane),
-                                     [&](auto term) BRAZE_INLINE { is_even[lane] &= lanes_agree(term); });
-    }
-    BRAZE_UNROLL for (int run = 0; run < kRuns; ++run) {
-      const auto set_each = [&](const auto& score) BRAZE_INLINE {
-        BRAZE_UNROLL for (int tile = run * kRunTiles; tile < op::min((run + 1) * kRunTiles, kTiles); ++tile) {
-          BRAZE_LANES(4) scores[tile][lane] = score(tile, lane);
-        }
-      };
-      if (is_even[run]) {
-        set_each([&](int tile, int i)
-                     BRAZE_INLINE { return head_.score(query(i / 2), own_key(run), scores[tile][i]); });
-      } else {
-        set_each(score_of);
-      }
-    }
-  }
-
   BRAZE_FN int query(int row) const {
     return op::min<int>(top_ + threadIdx.x % kWarpSize / 4 + 8 * row, head_.rows() - 1);
   }

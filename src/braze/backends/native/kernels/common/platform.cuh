@@ -219,14 +219,6 @@ BRAZE_FN T shuffle(T value, int source) {
   return T(__shfl_sync(kWholeWarp, +value, source));  // the plus promotes a narrow integer
 }
 
-// Whether the whole warp, which must call it, holds the same bits.
-template <class T>
-BRAZE_FN bool lanes_agree(T value) {
-  int agree = 0;
-  __match_all_sync(kWholeWarp, +value, &agree);
-  return agree != 0;
-}
-
 // Folds over each group of kWidth neighbouring lanes. All of a group end with the same bits.
 template <class Fold, int kWidth, class T>
 BRAZE_FN T fold_lanes(T value) {
