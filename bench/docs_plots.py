@@ -13,7 +13,6 @@ MACHINE = "NVIDIA H200"
 INT4_TITLES = {
     "int4": "f16 x int4 matmul",
     "int4-7b": "f16 x int4 at Llama-7B's shapes",
-    "int4-untold": "f16 x int4 with no --opt-shape",
 }
 
 

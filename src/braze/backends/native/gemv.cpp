@@ -40,7 +40,7 @@ int64_t warp_units(const GemvTiling& tiling) {
 }
 
 // Among a step's other launches, a producer's ring is the fastest for one row of a large weight. Timing a launch by
-// itself doesn't show that.
+// itself may not show that.
 bool outclasses_warp_rings(const GemvTiling& tiling, GemvUnit unit, const Target& target) {
   constexpr int64_t kLeastBlockBytes = 60 << 10;
   return tiling.rows == 1 && !tiling.is_grouped && 10 * tiling.channel_tiles >= 9 * target.sm_count &&
