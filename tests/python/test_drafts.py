@@ -1,9 +1,11 @@
 """Speculative decoding changes how many steps an answer takes, and nothing else."""
 
 import pytest
+import transformers
 
 import braze
 from checkpoints import save_float
+from hub import smollm_folder
 
 SAMPLED = {"temperature": 0.7, "top_k": 20, "seed": 3, "repetition_penalty": 1.3, "frequency_penalty": 0.2}
 
@@ -76,3 +78,21 @@ def test_a_draft_that_cannot_serve_is_refused_at_once(models, tmp_path):
         braze.load(path, draft=3)
     with pytest.raises(braze.Error, match="look-up"):
         braze.load(path, draft="look-up")
+
+
+def test_editing_a_text_by_lookup_takes_at_most_half_the_steps(tmp_path):
+    request = (
+        "Fix the spelling mistakes in this text, and change nothing else:\n\n"
+        "The old lighthouse stands at the end of a narow road, three miles from the village. Every evning the keeper "
+        "climbs the stairs, cleans the glass and lights the lamp. In winter the storms are so strong that the windows "
+        "shake, and the boats stay in the harbour for days."
+    )
+    folder, path = smollm_folder(), tmp_path / "model.braze"
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    prompt = tokenizer.apply_chat_template([{"role": "user", "content": request}], add_generation_prompt=True)
+    braze.compile(folder, "cpu", precision="f32", tune="off", max_context=256).save(path)
+    plain, drafted = braze.load(path), braze.load(path, draft="lookup")
+    answer = plain.generate(prompt["input_ids"], 64)
+    assert "lighthouse" in tokenizer.decode(answer)
+    assert drafted.generate(prompt["input_ids"], 64) == answer
+    assert 2 * drafted.generation_counters["steps"] <= plain.generation_counters["steps"]
