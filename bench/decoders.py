@@ -75,7 +75,7 @@ def measure(name: str, folder: Path, arguments: argparse.Namespace) -> Figures:
     reference.save_pretrained(folder)
     config, artifact = reference.config, folder / "model.braze"
     ids = np.random.default_rng(0).integers(config.vocab_size, size=32).tolist()
-    # In bf16, transformers is itself over a tenth from its f32 on a random gpt-oss.
+    # In bf16, transformers is itself about a tenth from its f32 on a random gpt-oss.
     want = reference.float()(torch.tensor([ids], device=DEVICE)).logits[0].cpu().numpy()
     sizes = {weights: step_bytes(reference, weights) for weights in arguments.weights}
     del reference

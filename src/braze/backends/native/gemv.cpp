@@ -9,6 +9,7 @@
 #include "braze/backends/library_gemm.h"
 #include "braze/backends/native/gemm.h"
 #include "braze/backends/native/kernels/gemm/gemv_configs.h"
+#include "braze/support/arithmetic.h"
 
 namespace braze {
 namespace {
@@ -36,7 +37,7 @@ Dim block_count(const Region& region, const GemvTiling& tiling) {
 
 // That the busiest warp loads.
 int64_t warp_units(const GemvTiling& tiling) {
-  return ((tiling.slices - 1) / (int64_t{tiling.warps} * tiling.split_k) + 1) * tiling.strips;
+  return ceil_divide(tiling.slices, int64_t{tiling.warps} * tiling.split_k) * tiling.strips;
 }
 
 // Among a step's other launches, a producer's ring is the fastest for one row of a large weight. Timing a launch by
@@ -166,8 +167,8 @@ struct GemvWork {
 
   // The blocks that a tile of rows may have at once, with one or two to an SM.
   int64_t room(int64_t each) const { return std::max<int64_t>(each * sm_count / row_tiles, 1); }
-  int64_t waves(int64_t most_strips) const { return (strips - 1) / (room(1) * most_strips) + 1; }
-  int strips_of(int64_t tiles) const { return static_cast<int>((strips - 1) / tiles + 1); }
+  int64_t waves(int64_t most_strips) const { return ceil_divide(strips, room(1) * most_strips); }
+  int strips_of(int64_t tiles) const { return static_cast<int>(ceil_divide(strips, tiles)); }
 
   int64_t strips;
   int64_t slices;
@@ -234,8 +235,8 @@ std::vector<Candidate> gemvs(const Region& region, const Workload& workload, con
   const GemvWork work(region, workload, config.unit());
   std::vector<Candidate> candidates = warp_ring_gemvs(region, workload, work, config);
   if (const std::optional<Config> fed = with_producer(region, workload, work, config)) {
-    for (Candidate& candidate : candidates)
-      candidate.is_outclassed = outclasses_warp_rings(fed->tiling, fed->unit(), workload.target);
+    const bool outclasses = outclasses_warp_rings(fed->tiling, fed->unit(), workload.target);
+    for (Candidate& candidate : candidates) candidate.is_outclassed = outclasses;
     candidates.push_back(gemv(region, workload, *fed, ", TMA"));
   }
   return candidates;
