@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "braze/compiler/buckets.h"
 #include "braze/fusion/work_key.h"
 #include "braze/plan/language_model.h"
 #include "braze/runtime/signature.h"
@@ -34,7 +35,10 @@ std::vector<BucketRegions> regions_by_bucket(const Graph& graph, const FusedGrap
   return buckets;
 }
 
-void pose_problems(const EntryPoint& entry, std::vector<BucketRegions>& buckets, std::vector<Problem>& problems) {
+std::vector<Problem> pose_problems(const EntryPoint& entry, std::span<const SymbolValues> preferred,
+                                   std::vector<BucketRegions>& buckets) {
+  const std::vector<std::vector<SymbolValues>> lesser = lesser_shapes(entry, preferred);
+  std::vector<Problem> problems;
   for (size_t i = 0; i < buckets.size(); ++i) {
     const SymbolValues& typical = entry.buckets[i].typical;
     std::string why_unmeasurable;
@@ -47,11 +51,12 @@ void pose_problems(const EntryPoint& entry, std::vector<BucketRegions>& buckets,
     std::map<std::string, size_t> ids;
     for (const BoundRegion& bound : buckets[i].fused.regions) {
       const auto [id, is_new] = ids.try_emplace(work_key(bound.region), problems.size());
-      if (is_new) problems.push_back({&bound.region, typical, why_unmeasurable});
+      if (is_new) problems.push_back({&bound.region, typical, why_unmeasurable, 0, lesser[i]});
       ++problems[id->second].uses;
       buckets[i].problems.push_back(id->second);
     }
   }
+  return problems;
 }
 
 }  // namespace braze

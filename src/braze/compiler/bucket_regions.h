@@ -1,6 +1,7 @@
 // The regions of each shape bucket, and the problems that they pose the tuner.
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "braze/compiler/dump.h"
@@ -18,7 +19,8 @@ struct BucketRegions {
 std::vector<BucketRegions> regions_by_bucket(const Graph& graph, const FusedGraph& fused, const EntryPoint& entry,
                                              Fusion fusion, const Target& target, Dump& dump);
 
-// Appends them. A bucket's regions that do the same work share a problem, so 24 layers cost what one does.
-void pose_problems(const EntryPoint& entry, std::vector<BucketRegions>& buckets, std::vector<Problem>& problems);
+// A bucket's regions that do the same work share a problem, so 24 layers cost what one does.
+std::vector<Problem> pose_problems(const EntryPoint& entry, std::span<const SymbolValues> preferred,
+                                   std::vector<BucketRegions>& buckets);
 
 }  // namespace braze

@@ -150,4 +150,21 @@ std::vector<Bucket> make_buckets(const EntryPoint& entry, const Target& target, 
   return buckets;
 }
 
+std::vector<std::vector<SymbolValues>> lesser_shapes(const EntryPoint& entry, std::span<const SymbolValues> preferred) {
+  constexpr int64_t kSamples = 4;
+  std::vector<std::vector<SymbolValues>> shapes;
+  int64_t low = std::max<int64_t>(entry.rows.bounds().min, 0);
+  for (const Bucket& bucket : entry.buckets) {
+    std::vector<SymbolValues>& own = shapes.emplace_back();
+    const int64_t high = entry.rows.evaluate(bucket.typical);
+    const auto is_typical = [&](const SymbolValues& shape) { return bind_symbols(entry, shape) == bucket.typical; };
+    if (high - low >= 2 * kSamples && std::ranges::none_of(preferred, is_typical)) {
+      for (int64_t i = 0; i < kSamples; ++i)
+        own.push_back(shape_with_rows(entry, low + (high - low) / (2 * kSamples) * (2 * i + 1)));
+    }
+    low = bucket.max_rows.value_or(high);
+  }
+  return shapes;
+}
+
 }  // namespace braze

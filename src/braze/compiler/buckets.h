@@ -22,8 +22,12 @@ std::span<const int64_t> row_limits(std::string_view entry_point, const FusedGra
 std::vector<Bucket> make_buckets(const EntryPoint& entry, const Target& target, std::span<const SymbolValues> preferred,
                                  std::span<const int64_t> ends);
 
-// Those ends, and others between them: wherever the matmuls' kernels for more rows would, by estimate, lose much to
-// kernels of its own. So a small model gains none, and a large one has no steps in its time.
+// For each of the entry point's buckets, shapes that are spread over its rows below the typical one. A bucket whose
+// typical shape is one of `preferred` has none.
+std::vector<std::vector<SymbolValues>> lesser_shapes(const EntryPoint& entry, std::span<const SymbolValues> preferred);
+
+// The ends of row_limits, and others between them: wherever the matmuls' kernels for more rows would, by estimate, lose
+// much to kernels of its own. So a small model gains none, and a large one has no steps in its time.
 std::vector<int64_t> refined_limits(const EntryPoint& entry, const FusedGraph& fused, const Target& target,
                                     std::span<const int64_t> ends);
 

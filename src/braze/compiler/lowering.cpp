@@ -16,6 +16,12 @@
 namespace braze {
 namespace {
 
+// --opt-shape, in the entry point's own symbols.
+std::vector<SymbolValues> preferred_shapes(const EntryPoint& entry, const CompileOptions& options) {
+  if (entry.name == kForwardEntry) return preferred_steps(entry, options.opt_shapes);
+  return entry.name == kEncodeEntry ? preferred_batches(entry, options.opt_shapes) : options.opt_shapes;
+}
+
 // An entry point's launches, before their kernels are chosen.
 std::vector<BucketRegions> add_entry_point(Assembler& assembler, const std::string& name, const Graph& graph,
                                            const CompileOptions& options, const Settings& settings, Dump& dump) {
@@ -25,9 +31,7 @@ std::vector<BucketRegions> add_entry_point(Assembler& assembler, const std::stri
   // The head is a language model's largest matmul, but has only some of a step's rows.
   const bool is_step = name == kForwardEntry;
   entry.rows = is_step ? entry.inputs.front().type.shape.front() : bucket_key(fused);
-  const std::vector<SymbolValues> preferred = is_step                ? preferred_steps(entry, options.opt_shapes)
-                                              : name == kEncodeEntry ? preferred_batches(entry, options.opt_shapes)
-                                                                     : options.opt_shapes;
+  const std::vector<SymbolValues> preferred = preferred_shapes(entry, options);
   std::vector<int64_t> ends;
   if (settings.has_buckets) ends = refined_limits(entry, fused, settings.target, row_limits(name, fused));
   entry.buckets = make_buckets(entry, settings.target, preferred, ends);
@@ -56,8 +60,8 @@ CompileReport lower_to_artifact(const Graph& graph, Plan plan, const CompileOpti
   Assembler assembler(plan);
   const std::string name(plan.language_model ? kForwardEntry : plan.text_encoder ? kEncodeEntry : "main");
   std::vector<BucketRegions> buckets = add_entry_point(assembler, name, graph, options, settings, dump);
-  std::vector<Problem> problems;
-  pose_problems(plan.entry_points.front(), buckets, problems);
+  const std::vector<Problem> problems =
+      pose_problems(plan.entry_points.front(), preferred_shapes(plan.entry_points.front(), options), buckets);
 
   const bool measures_on_gpu = settings.target.is_gpu() && settings.tuning.device.is_here;
   KernelBuilder builder(settings.target, {.jobs = settings.jobs, .is_beside_worker = measures_on_gpu}, cache,

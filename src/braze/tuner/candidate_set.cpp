@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <tuple>
 
 namespace braze {
@@ -9,10 +10,6 @@ namespace {
 
 // Times this close are noise, which shouldn't decide what goes into an artifact.
 constexpr double kNearTie = 1.01;
-// With many rows on packed weights, the estimates have also set the buckets' ends. Their choice suits all of a bucket's
-// rows, where one that is barely faster at the typical shape may be far slower at others.
-constexpr double kWideNearTie = 1.03;
-constexpr double kMostNarrowRows = 128;
 
 const Backend& complete_backend(const Target& target) {
   return *std::ranges::find_if(all_backends(), [&](const Backend& backend) {
@@ -20,12 +17,19 @@ const Backend& complete_backend(const Target& target) {
   });
 }
 
-double fastest_time(std::span<const TrackedCandidate> candidates) {
-  double fastest = INFINITY;
+double least_time(std::span<const TrackedCandidate> candidates, const auto& time_of) {
+  double least = INFINITY;
   for (const TrackedCandidate& candidate : candidates) {
-    if (candidate.is_measured()) fastest = std::min(fastest, candidate.measurement->microseconds);
+    if (candidate.is_measured()) least = std::min(least, std::invoke(time_of, candidate));
   }
-  return fastest;
+  return least;
+}
+
+// With many rows on packed weights, kernels that tie at the typical shape may be a third apart at others, where their
+// tiles fit the rows differently. The estimates count tiles, so they know where.
+bool varies_within_bucket(const Region& region, const Workload& typical) {
+  constexpr double kMostNarrowRows = 128;
+  return region.packed() != nullptr && !region.is_grouped() && typical(region.domain[1]) > kMostNarrowRows;
 }
 
 CandidateSummary summary_of(const TrackedCandidate& candidate) {
@@ -58,10 +62,27 @@ CandidateSet::CandidateSet(const Problem& to_decide, const Target& target, const
 }
 
 void CandidateSet::admit(const Backend& backend) {
+  const size_t earlier = candidates.size();
   for (Candidate& proposed : backend.candidates(*problem.region, workload)) {
     candidates.push_back({std::move(proposed), backend.is_slow_to_build});
   }
+  if (options_.effort && varies_within_bucket(*problem.region, workload))
+    scale_to_bucket(backend, std::span(candidates).subspan(earlier));
   std::ranges::stable_sort(candidates, {}, &Candidate::estimate_us);
+}
+
+// The mean is geometric, so that a tenth more time counts the same at any shape.
+void CandidateSet::scale_to_bucket(const Backend& backend, std::span<TrackedCandidate> proposed) const {
+  const double share = 1 / static_cast<double>(problem.other_shapes.size() + 1);
+  for (const SymbolValues& shape : problem.other_shapes) {
+    const std::vector<Candidate> there = backend.candidates(
+        *problem.region, {.target = workload.target, .symbols = shape, .configured_for = &problem.symbols});
+    for (TrackedCandidate& candidate : proposed) {
+      const auto same = std::ranges::find(there, candidate.name, &Candidate::name);
+      BRAZE_ASSERT(same != there.end());
+      candidate.bucket_scale *= std::pow(same->estimate_us / candidate.estimate_us, share);
+    }
+  }
 }
 
 bool CandidateSet::fall_back() {
@@ -84,15 +105,11 @@ bool CandidateSet::is_eligible(const TrackedCandidate& candidate) const {
 }
 
 TrackedCandidate* CandidateSet::best() {
-  const double fastest = fastest_time(candidates);
-  const Region& region = *problem.region;
-  const bool is_wide =
-      region.packed() != nullptr && !region.domain[1].is_constant() && workload(region.domain[1]) > kMostNarrowRows;
-  const double tied = fastest * (is_wide ? kWideNearTie : kNearTie);
+  const double fastest = least_time(candidates, &TrackedCandidate::bucket_us);
   TrackedCandidate* plain = nullptr;
   for (TrackedCandidate& candidate : candidates) {
     if (!std::isinf(fastest)) {
-      if (candidate.is_measured() && candidate.measurement->microseconds <= tied) return &candidate;
+      if (candidate.is_measured() && candidate.bucket_us() <= kNearTie * fastest) return &candidate;
     } else if (!candidate.is_dropped() && is_eligible(candidate)) {
       // Where the plain kernel's estimate is the lowest, the work is too small to matter, or the estimate is far out.
       if (!candidate.is_plain) return &candidate;
@@ -117,9 +134,12 @@ Choice CandidateSet::choice(const std::string& processor) {
   const auto peers =
       std::ranges::count(choice.candidates, choice.candidates.front().outcome, &CandidateSummary::outcome);
   if (winner.measurement) {
-    const bool is_fastest = winner.measurement->microseconds == fastest_time(candidates);
+    const auto typical_us = [](const TrackedCandidate& candidate) { return candidate.measurement->microseconds; };
+    const double behind = typical_us(winner) / least_time(candidates, typical_us);
+    const bool is_tied = behind > 1 && behind <= kNearTie;
     choice.reason =
-        fmt::format("{}the fastest of {} measured on the {}", is_fastest ? "" : "tied with ", peers, processor);
+        fmt::format("{}the fastest of {} measured on the {}{}", is_tied ? "tied with " : "", peers, processor,
+                    behind > kNearTie ? ", once the bucket's other sizes are counted by estimate" : "");
   } else if (peers > 1) {
     choice.reason = fmt::format("the lowest estimate of {}", peers);
     if (choice.candidates[1].microseconds < winner.estimate_us) choice.reason += " but for the plain kernel's";

@@ -16,16 +16,19 @@ struct TrackedCandidate : Candidate {
   bool is_shortlisted = false;  // for measuring
   std::string key;              // of its Record
   std::optional<Measurement> measurement;
+  double bucket_scale = 1;  // its mean time over the problem's shapes, of that at the typical one, by estimate
 
   bool is_dropped() const { return measurement && measurement->is_dropped(); }
   bool is_measured() const { return measurement && !measurement->is_dropped(); }
+  double bucket_us() const { return measurement->microseconds * bucket_scale; }
 };
 
 class CandidateSet {
  public:
   CandidateSet(const Problem& to_decide, const Target& target, const TuneOptions& options);
 
-  // The fastest that was measured, else the lowest estimate, with the plain kernel last. Null if all are dropped.
+  // Of those measured, the fastest over the bucket; else the lowest estimate, with the plain kernel last. Null if all
+  // are dropped.
   TrackedCandidate* best();
   // With no best: lets in the complete backend, if --backends left it out.
   bool fall_back();
@@ -43,6 +46,7 @@ class CandidateSet {
 
  private:
   void admit(const Backend& backend);
+  void scale_to_bucket(const Backend& backend, std::span<TrackedCandidate> proposed) const;
   bool is_eligible(const TrackedCandidate& candidate) const;
 
   const TuneOptions& options_;

@@ -19,8 +19,9 @@ namespace braze {
 struct Problem {
   const Region* region = nullptr;
   SymbolValues symbols;
-  std::string why_unmeasurable;  // if the model can't take this shape
-  int64_t uses = 0;              // among the regions of a run at this shape
+  std::string why_unmeasurable;            // if the model can't take this shape
+  int64_t uses = 0;                        // among the regions of a run at this shape
+  std::vector<SymbolValues> other_shapes;  // a sample of those that the choice must serve too
 };
 
 struct Choice {

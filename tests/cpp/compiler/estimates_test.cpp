@@ -3,9 +3,11 @@
 
 #include <cmath>
 
+#include "braze/compiler/bucket_regions.h"
 #include "braze/compiler/buckets.h"
 #include "braze/compiler/matmul_estimates.h"
 #include "braze/support/text.h"
+#include "braze/tuner/candidate_set.h"
 #include "estimates/stored_timings.h"
 
 namespace braze::estimates {
@@ -149,6 +151,47 @@ TEST(Buckets, LeaveAnInt4LlamaLayerNoSteps) {
                    {"f16", "int4", 22016, 4096, "gate"},
                    {"f16", "int4", 4096, 11008, "residual"}},
                   kRestUs, kRestUsPerRow);
+}
+
+// On an H200, two tiles of 160 rows were as fast at 256 rows as one tile, and took a third longer at 162.
+TEST(Buckets, OfPackedWeightsGetTheKernelThatSuitsAllTheirRows) {
+  const FusedGraph fused = regions_of(std::vector<Linear>{{"f16", "int4", 27648, 5120, "none"}});
+  const Target& target = target_named("sm_90");
+  const TuneOptions options{.backends = {&all_backends().front()}, .effort = kFastEffort};
+  const auto choice_with = [&](const std::vector<SymbolValues>& preferred) {
+    EntryPoint entry{.symbols = {{"rows"}}, .rows = bucket_key(fused)};
+    entry.buckets = make_buckets(entry, target, preferred, std::vector<int64_t>{128, 256});
+    std::vector<BucketRegions> buckets(entry.buckets.size(), {fused});
+    const std::vector<Problem> problems = pose_problems(entry, preferred, buckets);
+    CandidateSet set(problems.at(1), target, options);
+    for (TrackedCandidate& candidate : set.candidates) {
+      if (candidate.name.ends_with(" 256x128")) candidate.measurement = Measurement{104};
+      if (candidate.name.ends_with(" 160x192")) candidate.measurement = Measurement{100};
+    }
+    return set.choice("X");
+  };
+  EXPECT_EQ(choice_with({}).winner.name, "wgmma_packed_matmul 256x128");
+  EXPECT_TRUE(choice_with({}).reason.ends_with("other sizes are counted by estimate"));
+  EXPECT_EQ(choice_with({{{"rows", 256}}}).winner.name, "wgmma_packed_matmul 160x192");
+}
+
+TEST(Estimates, ScaleEveryPackedCandidateToABucketOfFewerRows) {
+  const FusedGraph fused = regions_of(std::vector<Linear>{{"f16", "int4", 4096, 4104, "residual"},
+                                                          {"bf16", "int4", 28672, 1027, "gate"},
+                                                          {"f32", "int4", 1001, 1002, "gelu"}});
+  TuneOptions options{.effort = kFastEffort};
+  for (const Backend& backend : all_backends()) {
+    if (backend.is_for_gpu) options.backends.push_back(&backend);
+  }
+  for (const char* target : {"sm_80", "sm_90"}) {
+    for (const BoundRegion& bound : fused.regions) {
+      const Problem problem{&bound.region, {{"rows", 1024}}, "", 1, {{{"rows", 1}}, {{"rows", 100}}, {{"rows", 700}}}};
+      for (const TrackedCandidate& candidate : CandidateSet(problem, target_named(target), options).candidates) {
+        EXPECT_GT(candidate.bucket_scale, 0.05) << candidate.name;
+        EXPECT_TRUE(candidate.is_plain || candidate.bucket_scale < 1) << candidate.name;
+      }
+    }
+  }
 }
 
 TEST(Buckets, OfASmallModelAreOnlyTheFixedOnes) {
