@@ -26,7 +26,7 @@ class Candidates:
         for turn in range(max(map(len, all_records), default=1)):
             for records in all_records:
                 for place, record in enumerate(records):
-                    record["microseconds"] = 1 if place == turn % len(records) else 2
+                    record["microseconds"] = 1 if place == turn % len(records) else 1000
             (self._folder / "rigged.json").write_text(json.dumps(timings))
             self._braze("cache", "import", "rigged.json")
             yield self._compile(CUDA_VISIBLE_DEVICES="")
