@@ -10,6 +10,7 @@ from serving_plot import Load, plot
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 MACHINE = "NVIDIA H200"
+SERVING_MACHINE = "NVIDIA H100"
 INT4_TITLES = {
     "int4": "f16 x int4 matmul",
     "int4-7b": "f16 x int4 at Llama-7B's shapes",
@@ -37,7 +38,7 @@ def plots() -> dict[Path, str]:
     drawn = {name: draw_table(read(name), MACHINE, title) for name, title in INT4_TITLES.items()}
     drawn["bert-lengths"] = draw_bert(read("bert-lengths"))
     loads = [Load(int(row.pop("callers")), **row) for row in read("serving")]
-    drawn["serving"] = plot({"int4": loads}, f"Llama-3-8B's shape, 128 tokens in and 128 out. {MACHINE}")
+    drawn["serving"] = plot({"int4": loads}, f"Llama-3-8B's shape, 128 tokens in and 128 out. {SERVING_MACHINE}")
     return {DOCS / f"{name}.svg": svg for name, svg in drawn.items()}
 
 
