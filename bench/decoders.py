@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import torch
 
 import braze
@@ -17,6 +18,7 @@ from random_models import DEVICE, QWEN3_30B_A3B, TARGET, machine, random_model
 from read_floor import ReadFloor
 
 CACHED = 512
+CHECKED = (16, 32)  # prompts, and the tokens of each
 REQUESTS, LENGTH = (512, 128) if DEVICE == "cuda" else (4, 8)
 
 # The mixtures have some of their layers, so that a checkpoint and its artifact fit a disk of 64 GB.
@@ -67,6 +69,15 @@ def throughput(model: braze.Model, vocabulary: int) -> float:
     return sum(map(len, model.generate(prompts, LENGTH, stop_ids=[]))) / (time.perf_counter() - start)
 
 
+def logits_of(reference: Any, prompts: list[list[int]]) -> npt.NDArray[np.float32]:
+    return np.stack([reference(torch.tensor([ids], device=DEVICE)).logits[0].float().cpu().numpy() for ids in prompts])
+
+
+def distance(logits: npt.NDArray[np.float32], want: npt.NDArray[np.float32]) -> float:
+    """Of the median row, since a near tie may give a token other experts."""
+    return float(np.median(np.linalg.norm(logits - want, axis=-1) / np.linalg.norm(want, axis=-1)))
+
+
 def measure(name: str, folder: Path, arguments: argparse.Namespace) -> Figures:
     settings = MODELS[name] | (TINY if DEVICE == "cpu" else {})
     reference = random_model(
@@ -74,9 +85,9 @@ def measure(name: str, folder: Path, arguments: argparse.Namespace) -> Figures:
     )
     reference.save_pretrained(folder)
     config, artifact = reference.config, folder / "model.braze"
-    ids = np.random.default_rng(0).integers(config.vocab_size, size=32).tolist()
-    # In bf16, transformers is itself about a tenth from its f32 on a random gpt-oss.
-    want = reference.float()(torch.tensor([ids], device=DEVICE)).logits[0].cpu().numpy()
+    prompts = np.random.default_rng(0).integers(config.vocab_size, size=CHECKED).tolist()
+    rounded = logits_of(reference, prompts)
+    want = logits_of(reference.float(), prompts)
     sizes = {weights: step_bytes(reference, weights) for weights in arguments.weights}
     del reference
     torch.cuda.empty_cache()
@@ -94,11 +105,10 @@ def measure(name: str, folder: Path, arguments: argparse.Namespace) -> Figures:
             share = 100 * floor / report["median_us"]
             yield Figure("  its speed, of one read's", share, "%", least=LEAST.get((name, weights)))
         model = braze.load(artifact)
-        if weights == "bf16":  # the median row, since a near tie may give a token other experts
-            errors = np.linalg.norm(model.logits(ids) - want, axis=1) / np.linalg.norm(want, axis=1)
-            yield Figure(
-                "  its logits from transformers' in f32", float(np.median(errors)), "", most=0.1, is_check=True
-            )
+        if weights == "bf16":
+            error = distance(np.stack([model.logits(ids) for ids in prompts]), want)
+            yield Figure("  its logits from transformers' in f32", error, "", most=0.1, is_check=True)
+            yield Figure("  transformers' own in bf16, from the same", distance(rounded, want), "")
         rate = throughput(model, config.vocab_size)
         yield Figure(f"  {REQUESTS} requests at once, {LENGTH} tokens in and as many out", rate, "tokens/s")
         del model
