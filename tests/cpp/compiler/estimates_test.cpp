@@ -183,9 +183,11 @@ TEST(Estimates, ScaleEveryPackedCandidateToABucketOfFewerRows) {
   for (const Backend& backend : all_backends()) {
     if (backend.is_for_gpu) options.backends.push_back(&backend);
   }
+  // A slice may leave a matmul with no rows.
+  const std::vector<SymbolValues> lesser{{{"rows", 0}}, {{"rows", 1}}, {{"rows", 100}}, {{"rows", 700}}};
   for (const char* target : {"sm_80", "sm_90"}) {
     for (const BoundRegion& bound : fused.regions) {
-      const Problem problem{&bound.region, {{"rows", 1024}}, "", 1, {{{"rows", 1}}, {{"rows", 100}}, {{"rows", 700}}}};
+      const Problem problem{&bound.region, {{"rows", 1024}}, "", 1, lesser};
       for (const TrackedCandidate& candidate : CandidateSet(problem, target_named(target), options).candidates) {
         EXPECT_GT(candidate.bucket_scale, 0.05) << candidate.name;
         EXPECT_TRUE(candidate.is_plain || candidate.bucket_scale < 1) << candidate.name;
