@@ -18,10 +18,3 @@ braze_fuzzer(npy)
 braze_fuzzer(onnx braze_frontends braze_onnx_proto)
 braze_fuzzer(safetensors braze_frontends)
 braze_fuzzer(timings fuzzed_timings)
-
-# Most of the time that a small file takes goes to the standard library's headers.
-target_precompile_headers(braze_support PRIVATE
-  <algorithm> <filesystem> <fmt/format.h> <functional> <map> <memory> <set> <unordered_map> <variant> <vector>)
-foreach(library braze_shape braze_graph braze_frontends braze_plan fuzzed_timings)
-  target_precompile_headers(${library} REUSE_FROM braze_support)
-endforeach()

@@ -3,6 +3,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -132,6 +133,8 @@ template <>
 struct fmt::formatter<braze::Dim> {
   static constexpr auto parse(fmt::format_parse_context& context) { return context.begin(); }
   static auto format(const braze::Dim& dim, fmt::format_context& context) {
-    return fmt::format_to(context.out(), "{}", dim.str());
+    // With clang, fmt::format_to doesn't link to an fmt 9 that g++ built.
+    const std::string text = dim.str();
+    return std::copy(text.begin(), text.end(), context.out());
   }
 };
