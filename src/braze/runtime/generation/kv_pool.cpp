@@ -32,6 +32,7 @@ KvPool::KvPool(const Executable& executable, const Capacity& capacity)
       plan_(executable.artifact->plan()),
       page_tokens_(braze::page_tokens(plan_)),
       first_page_(is_paged(language_model_of(plan_)) ? 1 : 0),
+      running_pages_(capacity.max_sequences * (ceil_divide(capacity.max_context, page_tokens_) + 1)),
       is_fixed_(capacity.kv_cache_tokens != 0),
       cache_(executable, 0, pages_to_reserve(executable, capacity, first_page_)) {
   if (is_fixed_) {
@@ -86,7 +87,8 @@ int64_t KvPool::size_for(PageKind kind, int64_t pages) {
   if (pages > most_pages(kind)) return 0;
   // By whole pages' worth, so that neither kind takes what the other will need.
   const int64_t usual = std::clamp(cache_.pages(kind) * page_bytes(plan_) / 4, kLeastGrowthBytes, kMostGrowthBytes);
-  const int64_t roomy = cache_.pages(kind) + usual / page_bytes(plan_);
+  int64_t roomy = cache_.pages(kind) + usual / page_bytes(plan_);
+  if (pages <= running_pages_) roomy = std::min(roomy, first_page_ + running_pages_);
   return std::clamp(roomy, first_page_ + pages, first_page_ + most_pages(kind));
 }
 

@@ -44,6 +44,7 @@ class KvPool final : public engine::PagePool {
   const Plan& plan_;
   int64_t page_tokens_;
   int64_t first_page_;
+  int64_t running_pages_;  // the most that running sequences can ask for, with the one that each has to spare
   bool is_fixed_;
   KvCache cache_;
   int64_t cache_pages_ = 0;
