@@ -12,7 +12,7 @@ import torch
 
 import braze
 from figures import Figure, Figures, print_table
-from llama_artifacts import bench
+from llama_artifacts import WEIGHT_FLAGS, bench, run_braze
 from llama_checkpoint import INT4_BITS
 from random_models import DEVICE, QWEN3_30B_A3B, TARGET, machine, random_model
 from read_floor import ReadFloor
@@ -93,9 +93,10 @@ def measure(name: str, folder: Path, arguments: argparse.Namespace) -> Figures:
     torch.cuda.empty_cache()
 
     for weights, size in sizes.items():
-        options: dict[str, Any] = {"quantize": "int4", "calibrate": "none"} if weights == "int4" else {}
-        options |= {"tune": arguments.tune, "backends": arguments.backends}
-        braze.compile(folder, TARGET, max_context=2 * CACHED, **options).save(artifact)
+        flags = ["--target", TARGET, "--tune", arguments.tune, "--max-context", 2 * CACHED]
+        flags += ["--backends", arguments.backends] if arguments.backends else []
+        flags += WEIGHT_FLAGS[weights].split() if weights == "int4" else []
+        run_braze("compile", folder, "-o", artifact, *flags)  # Model.save would need the disk for a second copy
         report = bench(artifact, "decode", CACHED)
         yield Figure(f"{name}, {config.num_hidden_layers} layers in {weights}: a step", report["median_us"], "us")
         yield Figure("  its launches", report["launches"], "")
