@@ -9,6 +9,7 @@
 
 #include "braze/runtime/model.h"
 #include "braze/support/process.h"
+#include "runtime/artifact_of.h"
 #include "support/fails_with.h"
 
 namespace braze {
@@ -75,10 +76,7 @@ Model load_model(int64_t cache_elements = kContext) {
       run_process({"c++", "-shared", "-fPIC", "-nostdlib", folder / "kernel.cpp", "-o", folder / "kernel.so"});
   if (!built.succeeded) fail("{}", built.output);
   plan.kernels.push_back({"toy", read_file(folder / "kernel.so", "the kernel")});
-  AtomicFile file(folder / "model.braze");
-  write_artifact(file, plan, {}, 1, {});
-  file.commit();
-  return Model::load(folder / "model.braze");
+  return Model(artifact_of(plan));
 }
 
 TokenIds continuation(TokenIds ids, int64_t count) {

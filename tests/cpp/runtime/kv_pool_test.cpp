@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "braze/support/process.h"
+#include "runtime/artifact_of.h"
 
 namespace braze {
 namespace {
@@ -26,11 +26,7 @@ Executable paged_model() {
       .entry_points = {forward},
       .states = {{"cache", {DType::kF32, {pages.dim(), 2, 64, kPageTokens, 128}}}},
       .language_model = {{.vocabulary = 1, .max_context = 1024, .max_sequences = 1, .context_limit = 1024}}};
-  const TemporaryFolder folder;
-  AtomicFile file(folder / "model.braze");
-  write_artifact(file, plan, {}, 1, {});
-  file.commit();
-  return {Artifact::open(folder / "model.braze"), 0};
+  return {artifact_of(plan), 0};
 }
 
 int64_t grown_to(KvPool& pool, int64_t pages) {

@@ -3,6 +3,7 @@
 
 #include "braze/runtime/model.h"
 #include "braze/support/process.h"
+#include "runtime/artifact_of.h"
 
 namespace braze {
 
@@ -52,14 +53,8 @@ inline Model load_model() {
 #endif
   const ProcessResult built = run_process(command);
   if (!built.succeeded) fail("{}", built.output);
-  AtomicFile file(folder / "model.braze");
-  write_artifact(file, look_up_plan(read_file(folder / "kernel.so", "the kernel")),
-                 [](int) {
-                   return integers({1, 2, 3, 4, 0});
-                 },
-                 1, {});
-  file.commit();
-  return Model::load(folder / "model.braze");
+  const auto table = [](int) { return integers({1, 2, 3, 4, 0}); };
+  return Model(artifact_of(look_up_plan(read_file(folder / "kernel.so", "the kernel")), table));
 }
 
 }  // namespace braze
